@@ -1,0 +1,1 @@
+//! The commands and terminal UI of claudectl.

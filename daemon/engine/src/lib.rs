@@ -1,0 +1,1 @@
+//! The session actors and agent loop of clauded.

@@ -1,0 +1,1 @@
+//! Model providers, the catalog and the rate-limit scheduler of clauded.

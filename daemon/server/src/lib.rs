@@ -1,0 +1,1 @@
+//! The listeners and RPC methods of clauded.

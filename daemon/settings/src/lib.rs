@@ -1,0 +1,1 @@
+//! Configuration, environments and instructions for clauded.

@@ -1,0 +1,173 @@
+//! What every tool is to the engine.
+//!
+//! A call goes through four stages: `prepare` checks the input, the engine asks the policy about
+//! [`Call::access`], `preview` runs if a person must approve, and `run` acts. Tools hold no session
+//! state. They read it from the [`ToolContext`] and change it by returning [`Effect`]s, which the
+//! engine stores with the result.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use clauded_policy::Access;
+use clauded_proto::{
+    Answers, BlobId, CallId, Env, SessionId, Task, TaskId, TaskStatus, ToolDetail,
+};
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::process::Processes;
+
+pub trait Tool: Send + Sync {
+    fn spec(&self) -> &ToolSpec;
+
+    /// Checks the input and resolves its paths. It must be quick, and must neither act nor reveal
+    /// anything about a file, since nothing has been allowed yet.
+    fn prepare(&self, input: &Value, context: ToolContext) -> Result<Box<dyn Call>, ToolError>;
+}
+
+/// One use of a tool, with valid input.
+#[async_trait]
+pub trait Call: Send + Sync {
+    fn access(&self) -> Access;
+
+    /// The call on one line, for the user, without the tool's name.
+    fn summary(&self) -> String;
+
+    fn nature(&self) -> Nature {
+        Nature::default()
+    }
+
+    /// What would change, for the person who approves. An error spares them the question.
+    async fn preview(&self) -> Result<Option<ToolDetail>, ToolError> {
+        Ok(None)
+    }
+
+    /// Acts. The engine always awaits the result, also after it has cancelled.
+    async fn run(self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError>;
+}
+
+#[derive(Debug, Clone)]
+pub struct ToolSpec {
+    pub name: String,
+    /// For the model.
+    pub description: String,
+    pub input_schema: Value,
+    /// Text past this many characters is stored, and the model gets a part and a path. `None` is
+    /// for a tool that bounds its own output, since storing it would only lead to reading it again.
+    pub result_cap: Option<usize>,
+    /// Whether a failed call cancels the reply's later calls of this tool, which may build on it.
+    pub failure_cancels_siblings: bool,
+}
+
+/// How a call may be scheduled. The default is the cautious one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Nature {
+    /// It changes nothing, so it may start before its reply is stored, and run again after a crash.
+    pub read_only: bool,
+    /// It may run beside other calls that say so.
+    pub parallel_safe: bool,
+    /// It discards something whole, which the person who approves is told.
+    pub destructive: bool,
+}
+
+/// The session as it is when a call is prepared. Cheap to clone.
+#[derive(Clone)]
+pub struct ToolContext {
+    pub session_id: SessionId,
+    pub call_id: CallId,
+    /// The session's directory, with links resolved.
+    pub project: PathBuf,
+    /// Where the last command left the shell. Relative paths start here. It may no longer exist.
+    pub cwd: PathBuf,
+    /// The whole environment of commands. It holds no provider key.
+    pub env: Arc<Env>,
+    /// For spools. It may not exist yet, and it is removed with the session.
+    pub session_folder: PathBuf,
+    /// Searches leave this directory out, unless they start inside `session_folder`.
+    pub daemon_home: PathBuf,
+    /// By resolved path, the hash of each file's content when this session last read or wrote it.
+    pub seen_files: Arc<BTreeMap<PathBuf, BlobId>>,
+    /// The session's running tasks.
+    pub tasks: BTreeMap<TaskId, TaskHandle>,
+    pub processes: Arc<Processes>,
+}
+
+/// What a running call gets from the engine.
+pub struct Control {
+    /// Asks the call to stop. One that is about to finish a write does so first.
+    pub cancel: CancellationToken,
+    /// Takes the latest lines of output, for clients to show while the call runs.
+    pub progress: Box<dyn Fn(String) + Send + Sync>,
+    /// From the approval, if the call asked questions.
+    pub answers: Answers,
+}
+
+#[derive(Default)]
+pub struct ToolOutput {
+    pub text: String,
+    /// They follow the text.
+    pub media: Vec<MediaFile>,
+    /// It ran and failed, as a command with a non-zero status does.
+    pub is_error: bool,
+    pub detail: Option<ToolDetail>,
+    pub effects: Vec<Effect>,
+    pub background: Option<BackgroundTask>,
+}
+
+/// An image or a PDF that a provider will accept.
+#[derive(Debug, Clone, PartialEq)]
+pub struct MediaFile {
+    pub media_type: &'static str,
+    pub bytes: Bytes,
+}
+
+/// A change to the session's state. Paths are resolved, and hashes are BLAKE3 in hex.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Effect {
+    FileRead {
+        path: PathBuf,
+        hash: BlobId,
+    },
+    /// `before` is the whole earlier content, or `None` for a new file.
+    FileWritten {
+        path: PathBuf,
+        hash: BlobId,
+        before: Option<Bytes>,
+    },
+    CwdChanged(PathBuf),
+}
+
+/// Work that outlives its call. The engine drives `work`, and stores how it ended.
+pub struct BackgroundTask {
+    pub task: Task,
+    /// Makes `work` end soon.
+    pub stop: CancellationToken,
+    pub work: BoxFuture<'static, TaskEnd>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct TaskEnd {
+    pub status: TaskStatus,
+    /// A sentence or two for the model and the user: how it ended, and whether output was lost.
+    pub summary: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct TaskHandle {
+    pub stop: CancellationToken,
+    /// The engine cancels this once the task's work has returned.
+    pub ended: CancellationToken,
+}
+
+/// Why a call could not do its work. The model reads the message, so it names the way out.
+#[derive(Debug, thiserror::Error)]
+pub enum ToolError {
+    #[error("Invalid input: {0}")]
+    InvalidInput(String),
+    #[error("{0}")]
+    Failed(String),
+}

@@ -1,0 +1,82 @@
+//! Whatever waits for a person: a permission or a question.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{ApprovalId, CallId, SessionId, TimeMs, ToolDetail};
+
+/// A call that waits. Any client may answer, the first answer wins, and no timeout answers.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Approval {
+    pub approval_id: ApprovalId,
+    pub session_id: SessionId,
+    pub requested_at_ms: TimeMs,
+    #[serde(flatten)]
+    pub request: ApprovalRequest,
+}
+
+/// What is being asked.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ApprovalRequest {
+    pub call_id: CallId,
+    pub tool_name: String,
+    /// The call's whole input.
+    pub input: Value,
+    /// The call on one line, possibly cut short. Show `input` or `preview` before asking.
+    pub summary: String,
+    /// Why it asks.
+    pub reason: String,
+    /// What would change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<ToolDetail>,
+    /// Present when the model asks for answers and not for a permission.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub questions: Vec<Question>,
+}
+
+/// A question from the model. The user may always answer in their own words.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Question {
+    pub question: String,
+    /// A word or two that names the topic.
+    #[serde(default)]
+    pub header: String,
+    #[serde(default)]
+    pub options: Vec<QuestionOption>,
+    #[serde(default)]
+    pub multi_select: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct QuestionOption {
+    pub label: String,
+    #[serde(default)]
+    pub description: String,
+}
+
+/// Each question's text, mapped to its answer. Several choices are joined with `, `.
+pub type Answers = BTreeMap<String, String>;
+
+/// A client's answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Allow,
+    Deny,
+}
+
+/// How an approval stopped waiting.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Resolution {
+    Allow,
+    Deny,
+    /// Its turn ended first.
+    Cancelled,
+}

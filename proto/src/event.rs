@@ -1,0 +1,385 @@
+//! What a session tells its subscribers.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    Answers, ApprovalId, ApprovalRequest, BlobId, BlockId, CallId, ContentBlock, PermissionMode,
+    PromptId, PromptMode, ReplyBlock, Resolution, Session, SessionId, TaskId, TimeMs, ToolDetail,
+    Usage,
+};
+
+/// One thing that happened in a session.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Event {
+    #[serde(flatten)]
+    pub body: EventBody,
+    pub session_id: SessionId,
+    /// 1, 2, 3, … without gaps for stored events. Live events omit the key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seq: Option<u64>,
+    pub time_ms: TimeMs,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "type", rename_all_fields = "camelCase")]
+pub enum EventBody {
+    /// Always the first event.
+    #[serde(rename = "session.created")]
+    SessionCreated {
+        cwd: PathBuf,
+        model: String,
+        permission_mode: PermissionMode,
+        allowed_tools: Vec<String>,
+    },
+    /// Holds only what changed.
+    #[serde(rename = "session.updated")]
+    SessionUpdated(SessionChanges),
+    /// Its processes have ended. A later prompt opens it again.
+    #[serde(rename = "session.closed")]
+    SessionClosed,
+    /// A client brought other variables or another key. Values are never shown.
+    #[serde(rename = "environment.changed")]
+    EnvironmentChanged { endpoint: String },
+    /// From here on, requests have a new prefix.
+    #[serde(rename = "epoch.started")]
+    EpochStarted { reason: EpochReason, model: String },
+
+    #[serde(rename = "prompt.queued")]
+    PromptQueued { prompt_id: PromptId, mode: PromptMode, content: Vec<ContentBlock> },
+    /// A steering prompt joined the running turn, and gets no turn of its own.
+    #[serde(rename = "prompt.steered")]
+    PromptSteered { prompt_id: PromptId },
+    #[serde(rename = "turn.started")]
+    TurnStarted { prompt_id: PromptId },
+    /// The turn is being stopped. `turn.completed` follows once its calls have ended.
+    #[serde(rename = "turn.interrupting")]
+    TurnInterrupting,
+    /// The turn waits for `session/continue`.
+    #[serde(rename = "turn.paused")]
+    TurnPaused(Pause),
+    #[serde(rename = "turn.resumed")]
+    TurnResumed,
+    #[serde(rename = "turn.completed")]
+    TurnCompleted(TurnOutcome),
+
+    /// Text that the daemon told the model, as it was sent.
+    #[serde(rename = "context.added")]
+    ContextAdded { kind: ContextKind, text: String },
+    /// One reply of the model. It ends all of its blocks.
+    #[serde(rename = "reply.completed")]
+    ReplyCompleted(Reply),
+    /// The call was allowed, for the given reason, and may act from now on.
+    #[serde(rename = "tool.started")]
+    ToolStarted { call_id: CallId, name: String, summary: String, allowed_because: String },
+    /// Every call gets one, also a call that never started.
+    #[serde(rename = "tool.completed")]
+    ToolCompleted(ToolResult),
+    #[serde(rename = "approval.requested")]
+    ApprovalRequested {
+        approval_id: ApprovalId,
+        #[serde(flatten)]
+        request: ApprovalRequest,
+    },
+    #[serde(rename = "approval.resolved")]
+    ApprovalResolved(ApprovalOutcome),
+    #[serde(rename = "task.started")]
+    TaskStarted(Task),
+    #[serde(rename = "task.completed")]
+    TaskCompleted { task_id: TaskId, status: TaskStatus, summary: String },
+    /// Something that the user should know, and the model is not told.
+    #[serde(rename = "notice")]
+    Notice { text: String },
+
+    /// Live. `offset` counts the UTF-8 bytes of the block that came before `text`.
+    #[serde(rename = "text.delta")]
+    TextDelta { block_id: BlockId, offset: usize, text: String },
+    /// Live, like `text.delta`.
+    #[serde(rename = "thinking.delta")]
+    ThinkingDelta { block_id: BlockId, offset: usize, text: String },
+    /// Live: a block is whole while its reply still streams. `reply.completed` repeats it.
+    #[serde(rename = "block.completed")]
+    BlockCompleted { request_id: Option<String>, block: ReplyBlock },
+    /// Live: these blocks were streamed but will never be stored.
+    #[serde(rename = "blocks.dropped")]
+    BlocksDropped { block_ids: Vec<BlockId> },
+    /// Live: the latest lines of a running call. Each replaces the one before.
+    #[serde(rename = "tool.output")]
+    ToolOutput { call_id: CallId, tail: String },
+    /// Live: what the model request is doing now, or null between requests.
+    #[serde(rename = "request.status")]
+    RequestStatus { status: Option<RequestStatus> },
+    /// Live, and the last event of the subscription.
+    #[serde(rename = "session.deleted")]
+    SessionDeleted,
+
+    /// A type from a newer daemon. Clients ignore it.
+    #[serde(other, rename = "unknown")]
+    #[schemars(skip)]
+    Unknown,
+}
+
+/// What `daemon/subscribe` reports. A slow client gets only each session's latest state.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "type", rename_all_fields = "camelCase")]
+pub enum DaemonEvent {
+    #[serde(rename = "session.changed")]
+    SessionChanged { session_id: SessionId, session: Box<Session> },
+    #[serde(rename = "session.deleted")]
+    SessionDeleted { session_id: SessionId },
+    #[serde(other, rename = "unknown")]
+    #[schemars(skip)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionChanges {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub permission_mode: Option<PermissionMode>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allowed_tools: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archived: Option<bool>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum EpochReason {
+    /// The session's first request.
+    Start,
+    ModelSwitch,
+    /// The provider refused images or documents, and placeholders stand for them now.
+    MediaRemoved,
+    /// The provider refused earlier thinking.
+    ThinkingRejected,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ContextKind {
+    /// Directory, platform and git state.
+    Environment,
+    /// CLAUDE.md or AGENTS.md.
+    Instructions,
+    Date,
+    /// The last turn was interrupted.
+    Interrupted,
+    /// The last reply was cut off.
+    Continue,
+    /// Background work ended.
+    Task,
+    /// A restart lost secret variables.
+    LostVariables,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Reply {
+    pub model: String,
+    pub message_id: Option<String>,
+    pub request_id: Option<String>,
+    /// Why the request was made.
+    pub cause: RequestCause,
+    pub blocks: Vec<ReplyBlock>,
+    /// The provider's own word, or `interrupted`.
+    pub stop_reason: String,
+    pub usage: Usage,
+    /// From the first attempt to the last byte.
+    pub duration_ms: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RequestCause {
+    Prompt,
+    Steering,
+    ToolResults,
+    /// The reply before was cut off.
+    OutputLimit,
+    /// The provider paused the reply before.
+    PausedReply,
+    /// The provider refused the history, and it was repaired.
+    RepairedHistory,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolResult {
+    pub call_id: CallId,
+    pub name: String,
+    pub outcome: ToolOutcome,
+    /// As the model gets it.
+    pub content: Vec<ContentBlock>,
+    /// The whole text, when `content` holds only a part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub full_result: Option<BlobId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<ToolDetail>,
+    pub duration_ms: u64,
+}
+
+/// The model sees everything but `ok` as an error.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolOutcome {
+    Ok,
+    /// It ran and failed, or its input was wrong.
+    Error,
+    /// It was not allowed.
+    Denied,
+    /// An interrupt or a failed sibling stopped it, or kept it from starting.
+    Cancelled,
+    /// The daemon stopped while it ran.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ApprovalOutcome {
+    pub approval_id: ApprovalId,
+    pub decision: Resolution,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    #[serde(default, skip_serializing_if = "Answers::is_empty")]
+    pub answers: Answers,
+}
+
+/// Work that goes on beside the turns, such as a background command.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Task {
+    pub task_id: TaskId,
+    pub description: String,
+    pub output_file: PathBuf,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskStatus {
+    Completed,
+    Failed,
+    #[serde(other)]
+    Stopped,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Pause {
+    pub cause: PauseCause,
+    /// The cause and the way out, for the user.
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PauseCause {
+    /// A restart lost the key. Continue with `env`.
+    KeyNeeded,
+    /// The daemon died three times in this turn without storing a reply.
+    RepeatedCrashes,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TurnOutcome {
+    pub prompt_id: PromptId,
+    pub reason: TurnEnd,
+    /// The cause and the way out, unless the turn completed or was interrupted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Prompts that joined this turn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steered_prompt_ids: Vec<PromptId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub denials: Vec<Denial>,
+    /// Replies that the turn took.
+    pub replies: u32,
+    pub usage: Usage,
+    pub duration_ms: u64,
+    /// The part of the duration spent on model requests.
+    pub model_duration_ms: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TurnEnd {
+    Completed,
+    Interrupted,
+    /// The prompt was taken back before its turn began. The model never sees it.
+    Withdrawn,
+    MaxTurns,
+    /// Replies kept being cut off.
+    OutputLimit,
+    /// The model declined.
+    Refusal,
+    PromptTooLong,
+    /// The provider refused the request over media, even without any.
+    ImageError,
+    /// The provider refused the key.
+    AuthError,
+    ModelError,
+    /// A fault in the daemon.
+    InternalError,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Denial {
+    pub call_id: CallId,
+    pub tool_name: String,
+    pub input: Value,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "state", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum RequestStatus {
+    /// Sent, and nothing has come back.
+    Sent { host: String },
+    /// The reply streams. While the model writes a call, `drafting` names the tool.
+    Streaming { drafting: Option<String> },
+    /// Nothing has come for a while.
+    Silent { host: String, since_ms: TimeMs },
+    /// It failed, and will be sent again. Without `maxAttempts` it waits for the network.
+    Retrying {
+        host: String,
+        cause: String,
+        attempt: u32,
+        max_attempts: Option<u32>,
+        retry_at_ms: TimeMs,
+    },
+    /// Held back, since the provider asked requests with this key to wait.
+    Throttled { host: String, cause: String, until_ms: TimeMs },
+    #[serde(other)]
+    Other,
+}
+
+impl Reply {
+    /// The text blocks, joined.
+    pub fn text(&self) -> String {
+        let texts = self.blocks.iter().filter_map(|block| match block {
+            ReplyBlock::Text { text, .. } => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect()
+    }
+}

@@ -1,0 +1,86 @@
+//! Where a daemon keeps its state, and how clients find it.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::SessionId;
+
+/// The exit status of a daemon that found another one in its home.
+pub const EXIT_ALREADY_RUNNING: u8 = 3;
+
+/// `$CLAUDED_HOME`, as an absolute path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Home(PathBuf);
+
+/// The contents of `endpoint.json`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub url: String,
+    pub token: String,
+    pub pid: u32,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no home directory to keep state in; set CLAUDED_HOME")]
+pub struct NoHome;
+
+impl Home {
+    pub fn new(root: PathBuf) -> Self {
+        Self(root)
+    }
+
+    /// `$CLAUDED_HOME`, else `~/.clauded`.
+    pub fn from_env() -> Result<Self, NoHome> {
+        let named = std::env::var_os("CLAUDED_HOME").filter(|path| !path.is_empty());
+        let root =
+            named.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".clauded")));
+        root.and_then(|root| std::path::absolute(root).ok()).map(Self).ok_or(NoHome)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.0.join("clauded.db")
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.0.join("clauded.sock")
+    }
+
+    pub fn lock(&self) -> PathBuf {
+        self.0.join("clauded.lock")
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.0.join("config.toml")
+    }
+
+    pub fn endpoint(&self) -> PathBuf {
+        self.0.join("endpoint.json")
+    }
+
+    pub fn token(&self) -> PathBuf {
+        self.0.join("token")
+    }
+
+    pub fn credentials(&self) -> PathBuf {
+        self.0.join("credentials.json")
+    }
+
+    /// Holds `clauded.YYYY-MM-DD.log`, one file a day.
+    pub fn logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
+    pub fn sessions(&self) -> PathBuf {
+        self.0.join("sessions")
+    }
+
+    /// Files that this session's tools may read. `id` must be of a session that exists.
+    pub fn session(&self, id: &SessionId) -> PathBuf {
+        self.sessions().join(id.as_str())
+    }
+}

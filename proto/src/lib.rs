@@ -1,0 +1,34 @@
+//! The contract between the daemon and its clients: wire types, the RPC traits, and the fold from
+//! events to session state. This crate does no I/O and knows neither side.
+
+mod approval;
+mod content;
+mod error;
+mod event;
+mod home;
+mod ids;
+mod openrpc;
+mod params;
+mod rpc;
+mod session;
+mod usage;
+
+pub mod limits;
+
+pub use approval::*;
+pub use content::*;
+pub use error::*;
+pub use event::*;
+pub use home::*;
+pub use ids::*;
+pub use openrpc::*;
+pub use params::*;
+pub use rpc::*;
+pub use session::*;
+pub use usage::*;
+
+/// Rises when a client built for an older number could misbehave. Additions leave it alone.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// Milliseconds since the Unix epoch.
+pub type TimeMs = i64;

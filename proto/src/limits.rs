@@ -1,0 +1,28 @@
+//! Limits that both sides need to know. `docs/protocol.md` states them for users.
+
+/// One JSON-RPC message, in either direction.
+pub const MESSAGE_BYTES: usize = 64 << 20;
+/// The text of one prompt. The largest context window holds less than this.
+pub const PROMPT_TEXT_BYTES: usize = 8 << 20;
+/// Content blocks in one prompt.
+pub const PROMPT_BLOCKS: usize = 1000;
+/// The length of a client's `promptId`.
+pub const PROMPT_ID_BYTES: usize = 1024;
+/// Prompts that wait in one session.
+pub const QUEUED_PROMPTS: usize = 1000;
+/// The names and values of one environment, added up.
+pub const ENV_BYTES: usize = 1 << 20;
+/// Items in one page of a list, whatever `limit` asks for.
+pub const PAGE_ITEMS: u32 = 1000;
+/// Items in a page when `limit` is absent.
+pub const DEFAULT_PAGE_ITEMS: u32 = 200;
+/// A page ends early once it holds this much, but never before its first item.
+pub const PAGE_BYTES: usize = 4 << 20;
+/// Calls in one JSON-RPC batch.
+pub const BATCH_CALLS: usize = 2000;
+/// Unanswered calls on one connection. Further calls wait in the socket.
+pub const CALLS_IN_FLIGHT: usize = 4096;
+/// Subscriptions on one connection.
+pub const SUBSCRIPTIONS: u32 = 16_384;
+/// Open WebSocket connections.
+pub const CONNECTIONS: usize = 4096;

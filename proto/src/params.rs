@@ -1,0 +1,279 @@
+//! The parameters and results of the methods.
+//!
+//! Unknown parameters are refused, so that a misspelled restriction never passes for applied.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Answers, Approval, ApprovalId, BlobId, Decision, Event, PermissionMode, PromptContent,
+    PromptId, PromptMode, Session, SessionId, TaskId, TimeMs,
+};
+
+/// Variables for a session's commands. The provider's key and address are read from them.
+pub type Env = BTreeMap<String, String>;
+
+/// Declares parameter objects. None has `Debug`, since some carry keys.
+macro_rules! params {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        $item
+    )*};
+}
+
+macro_rules! responses {
+    ($($item:item)*) => {$(
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "camelCase")]
+        $item
+    )*};
+}
+
+params! {
+    #[derive(Default)]
+    pub struct NoParams {}
+
+    pub struct SessionParams {
+        pub session_id: SessionId,
+    }
+
+    #[derive(Default)]
+    pub struct CreateParams {
+        /// An absolute path to a directory that exists.
+        pub cwd: PathBuf,
+        /// A UUID of the client's choice. An error if it is taken.
+        pub session_id: Option<SessionId>,
+        /// Without it, the session gets the environment of the user's login shell.
+        pub env: Option<Env>,
+        /// A model's id, or an alias such as `opus`.
+        pub model: Option<String>,
+        pub permission_mode: Option<PermissionMode>,
+        /// Tools that never ask.
+        pub allowed_tools: Option<Vec<String>>,
+        /// Tools that the model is not offered.
+        pub disallowed_tools: Option<Vec<String>>,
+        /// The only tools that the model is offered. All, by default.
+        pub tools: Option<Vec<String>>,
+        /// Replaces the built-in system prompt.
+        pub system_prompt: Option<String>,
+        pub append_system_prompt: Option<String>,
+    }
+
+    pub struct PromptParams {
+        pub session_id: SessionId,
+        /// The same id again is a no-op; with other content it is an error.
+        pub prompt_id: PromptId,
+        pub content: PromptContent,
+        #[serde(default)]
+        pub mode: PromptMode,
+        /// Replaces the session's environment.
+        pub env: Option<Env>,
+        /// Ends the turn before it would make one more request than this.
+        pub max_turns: Option<u32>,
+        /// Nobody answers during this turn: a call that would ask is denied, and a request that
+        /// has used up its retries fails.
+        #[serde(default)]
+        pub headless: bool,
+        /// Stands in for the session's mode during this turn.
+        pub permission_mode: Option<PermissionMode>,
+        /// Added to the session's allowed tools during this turn.
+        pub allowed_tools: Option<Vec<String>>,
+        /// Denied during this turn.
+        pub disallowed_tools: Option<Vec<String>>,
+    }
+
+    pub struct SubscribeParams {
+        pub session_id: SessionId,
+        /// The last stored event that the client has.
+        #[serde(default)]
+        pub after_seq: u64,
+    }
+
+    pub struct EventsParams {
+        pub session_id: SessionId,
+        /// Pages forwards from here. The default is 0.
+        pub after_seq: Option<u64>,
+        /// Pages backwards from here. A page is still in rising order.
+        pub before_seq: Option<u64>,
+        pub limit: Option<u32>,
+    }
+
+    pub struct InterruptParams {
+        pub session_id: SessionId,
+        /// Acts on this prompt alone: interrupts its turn, or withdraws it from the queue.
+        pub prompt_id: Option<PromptId>,
+        /// With `promptId`: leaves the prompt alone if the model already has it.
+        #[serde(default)]
+        pub only_if_queued: bool,
+    }
+
+    pub struct ContinueParams {
+        pub session_id: SessionId,
+        /// Replaces the session's environment.
+        pub env: Option<Env>,
+    }
+
+    pub struct UpdateParams {
+        pub session_id: SessionId,
+        pub title: Option<String>,
+        /// Applies from the next turn on.
+        pub model: Option<String>,
+        pub permission_mode: Option<PermissionMode>,
+        /// Replaces the list.
+        pub allowed_tools: Option<Vec<String>>,
+        pub archived: Option<bool>,
+    }
+
+    pub struct CloseParams {
+        pub session_id: SessionId,
+        /// Leaves the session open if a turn runs or a prompt waits.
+        #[serde(default)]
+        pub only_if_idle: bool,
+    }
+
+    #[derive(Default)]
+    pub struct ListParams {
+        /// Only sessions in this directory.
+        pub cwd: Option<PathBuf>,
+        /// Only sessions whose id starts with this.
+        pub id_prefix: Option<String>,
+        #[serde(default)]
+        pub include_archived: bool,
+        /// The `nextCursor` of the page before.
+        pub cursor: Option<String>,
+        pub limit: Option<u32>,
+    }
+
+    #[derive(Default)]
+    pub struct ApprovalListParams {
+        pub session_id: Option<SessionId>,
+        /// The `nextCursor` of the page before.
+        pub cursor: Option<String>,
+        pub limit: Option<u32>,
+    }
+
+    pub struct AnswerParams {
+        pub approval_id: ApprovalId,
+        pub decision: Decision,
+        /// Passed on to the model with the result.
+        pub note: Option<String>,
+        /// Needed to allow a question: one answer for each of its questions.
+        pub answers: Option<Answers>,
+    }
+
+    pub struct TaskStopParams {
+        pub session_id: SessionId,
+        pub task_id: TaskId,
+    }
+
+    pub struct BlobParams {
+        pub session_id: SessionId,
+        pub blob_id: BlobId,
+    }
+
+    pub struct LoginParams {
+        /// May be left out for a local server that needs none.
+        pub api_key: Option<String>,
+        /// The only endpoint that the key is ever sent to. Anthropic's, by default.
+        pub base_url: Option<String>,
+    }
+}
+
+responses! {
+    pub struct EmptyResponse {}
+
+    pub struct InfoResponse {
+        pub version: String,
+        pub protocol_version: u32,
+        /// The names of the methods that this daemon serves.
+        pub capabilities: Vec<String>,
+        pub pid: u32,
+        pub started_at_ms: TimeMs,
+        pub home: PathBuf,
+        /// The WebSocket address on TCP.
+        pub url: String,
+        /// Sessions that are in memory now.
+        pub loaded_sessions: usize,
+    }
+
+    pub struct CreateResponse {
+        pub session_id: SessionId,
+    }
+
+    pub struct PromptResponse {
+        /// Of the prompt's `prompt.queued` event, also when the prompt was sent before.
+        pub seq: u64,
+    }
+
+    pub struct EventsResponse {
+        /// Empty at the end.
+        pub events: Vec<Event>,
+    }
+
+    pub struct InterruptResponse {
+        /// The prompt that was interrupted or withdrawn. Null if there was nothing to stop.
+        pub prompt_id: Option<PromptId>,
+    }
+
+    pub struct ListResponse {
+        /// The most recently active first.
+        pub sessions: Vec<Session>,
+        pub next_cursor: Option<String>,
+    }
+
+    pub struct ApprovalListResponse {
+        /// The oldest first.
+        pub approvals: Vec<Approval>,
+        pub next_cursor: Option<String>,
+    }
+
+    pub struct BlobResponse {
+        /// Base64.
+        pub data: String,
+    }
+
+    pub struct LoginResponse {
+        pub base_url: String,
+    }
+
+    pub struct LogoutResponse {
+        /// Whether there was a saved login.
+        pub removed: bool,
+    }
+}
+
+impl PromptParams {
+    /// A queued prompt with no options.
+    pub fn new(session_id: SessionId, prompt_id: PromptId, content: PromptContent) -> Self {
+        Self {
+            session_id,
+            prompt_id,
+            content,
+            mode: PromptMode::Queue,
+            env: None,
+            max_turns: None,
+            headless: false,
+            permission_mode: None,
+            allowed_tools: None,
+            disallowed_tools: None,
+        }
+    }
+}
+
+impl UpdateParams {
+    /// An update that changes nothing yet.
+    pub fn new(session_id: SessionId) -> Self {
+        Self {
+            session_id,
+            title: None,
+            model: None,
+            permission_mode: None,
+            allowed_tools: None,
+            archived: None,
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The table of methods. The server trait, the client trait and the OpenRPC document all come
+//! from it. jsonrpsee's own macro is no use here: it can't take one struct as the named parameters.
+
+use std::sync::Arc;
+
+use jsonrpsee::core::traits::ToRpcParams;
+use jsonrpsee::core::{JsonRawValue, RegisterMethodError};
+use jsonrpsee::types::{ErrorObjectOwned, Params};
+use jsonrpsee::{Extensions, RpcModule};
+use schemars::SchemaGenerator;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::openrpc::describe_method;
+use crate::*;
+
+/// The names that make up one kind of subscription.
+#[derive(Debug, Clone, Copy)]
+pub struct Topic {
+    pub subscribe: &'static str,
+    pub notification: &'static str,
+    pub unsubscribe: &'static str,
+}
+
+/// Takes [`SubscribeParams`] and reports [`Event`]s.
+pub const SESSION_TOPIC: Topic = Topic {
+    subscribe: "session/subscribe",
+    notification: "session/event",
+    unsubscribe: "session/unsubscribe",
+};
+
+/// Takes [`NoParams`] and reports [`DaemonEvent`]s.
+pub const DAEMON_TOPIC: Topic = Topic {
+    subscribe: "daemon/subscribe",
+    notification: "daemon/event",
+    unsubscribe: "daemon/unsubscribe",
+};
+
+/// Hands a parameter object to jsonrpsee's client.
+pub struct ByName<P>(pub P);
+
+macro_rules! methods {
+    ($(
+        $(#[doc = $doc:literal])+
+        $name:literal => fn $function:ident($params:ty) -> $response:ty;
+    )*) => {
+        /// The daemon's side of every method but the subscriptions.
+        pub trait ApiServer: Sized + Send + Sync + 'static {
+            $(
+                $(#[doc = $doc])+
+                fn $function(
+                    &self,
+                    params: $params,
+                ) -> impl Future<Output = Result<$response, ApiError>> + Send;
+            )*
+
+            /// Sees each call first, with what the transport knows of its sender.
+            fn authorize(&self, method: &str, sender: &Extensions) -> Result<(), ApiError>;
+
+            fn into_rpc(self) -> Result<RpcModule<Self>, RegisterMethodError> {
+                let mut module = RpcModule::new(self);
+                $(module.register_async_method($name, |raw, server: Arc<Self>, sender| async move {
+                    server.authorize($name, &sender)?;
+                    Ok::<_, ErrorObjectOwned>(server.$function(parse_params(&raw)?).await?)
+                })?;)*
+                Ok(module)
+            }
+        }
+
+        /// The client's side of every method but the subscriptions.
+        pub trait ApiClient: Sync {
+            type Error;
+
+            fn call<P: Serialize + Send + Sync, R: DeserializeOwned + Send>(
+                &self,
+                method: &'static str,
+                params: P,
+            ) -> impl Future<Output = Result<R, Self::Error>> + Send;
+
+            $(
+                $(#[doc = $doc])+
+                fn $function(
+                    &self,
+                    params: $params,
+                ) -> impl Future<Output = Result<$response, Self::Error>> + Send {
+                    self.call($name, params)
+                }
+            )*
+        }
+
+        pub(crate) fn describe_methods(schemas: &mut SchemaGenerator) -> Vec<serde_json::Value> {
+            vec![$(describe_method::<$params, $response>(schemas, $name, concat!($($doc),+))),*]
+        }
+    };
+}
+
+methods! {
+    /// This document.
+    "rpc.discover" => fn discover(NoParams) -> serde_json::Value;
+    /// What the daemon is and can do.
+    "daemon/info" => fn daemon_info(NoParams) -> InfoResponse;
+    /// Stops the daemon, as SIGTERM does. Running turns go on at the next start.
+    "daemon/stop" => fn daemon_stop(NoParams) -> EmptyResponse;
+    /// Saves a key and its endpoint, for sessions whose environment has no key.
+    "auth/login" => fn auth_login(LoginParams) -> LoginResponse;
+    /// Removes the saved key.
+    "auth/logout" => fn auth_logout(NoParams) -> LogoutResponse;
+    /// Creates a session. No request is made until its first prompt.
+    "session/create" => fn session_create(CreateParams) -> CreateResponse;
+    /// Adds a prompt, and returns once it is stored.
+    "session/prompt" => fn session_prompt(PromptParams) -> PromptResponse;
+    /// The session's state.
+    "session/get" => fn session_get(SessionParams) -> Session;
+    /// A page of sessions.
+    "session/list" => fn session_list(ListParams) -> ListResponse;
+    /// A page of stored events.
+    "session/events" => fn session_events(EventsParams) -> EventsResponse;
+    /// Stops the running turn. Queued prompts and background tasks go on.
+    "session/interrupt" => fn session_interrupt(InterruptParams) -> InterruptResponse;
+    /// Lets a paused turn go on.
+    "session/continue" => fn session_continue(ContinueParams) -> EmptyResponse;
+    /// Changes the settings that are named, and returns the new state.
+    "session/update" => fn session_update(UpdateParams) -> Session;
+    /// Ends the turn, the queue and every process of the session. A later prompt opens it again.
+    "session/close" => fn session_close(CloseParams) -> EmptyResponse;
+    /// Closes the session, and removes all that is stored for it.
+    "session/delete" => fn session_delete(SessionParams) -> EmptyResponse;
+    /// A page of the approvals that wait.
+    "approval/list" => fn approval_list(ApprovalListParams) -> ApprovalListResponse;
+    /// Answers an approval. An error if it was answered before.
+    "approval/answer" => fn approval_answer(AnswerParams) -> EmptyResponse;
+    /// Stops a background task. Its `task.completed` event follows.
+    "task/stop" => fn task_stop(TaskStopParams) -> EmptyResponse;
+    /// The bytes of an image, a document or a large result.
+    "blob/get" => fn blob_get(BlobParams) -> BlobResponse;
+}
+
+/// Reads named parameters. The error names the one that is wrong.
+pub fn parse_params<P: DeserializeOwned>(raw: &Params<'_>) -> Result<P, ApiError> {
+    let text = match raw.as_str() {
+        None | Some("null" | "[]") => "{}",
+        Some(text) if text.starts_with('{') => text,
+        Some(_) => {
+            return Err(ErrorCode::InvalidParams.with("send parameters by name, as an object"));
+        }
+    };
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(
+        |error| {
+            // The message may quote a value, which can be megabytes long.
+            let cause = one_line(&error.to_string(), 600);
+            ErrorCode::InvalidParams.with(format!("{cause}; rpc.discover describes the parameters"))
+        },
+    )
+}
+
+impl<P: Serialize> ToRpcParams for ByName<P> {
+    fn to_rpc_params(self) -> Result<Option<Box<JsonRawValue>>, serde_json::Error> {
+        serde_json::value::to_raw_value(&self.0).map(Some)
+    }
+}

@@ -1,0 +1,266 @@
+//! A session's state, and the fold that derives it from stored events.
+//!
+//! The daemon keeps its own copy with this same fold, so a client that applies the events after
+//! `lastSeq` to the result of `session/get` always agrees with the daemon.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Approval, CallId, Event, EventBody, Pause, PromptId, SessionChanges, SessionId, Task, TimeMs,
+    TurnEnd, Usage, one_line, plain_text,
+};
+
+const TITLE_CHARS: usize = 80;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Session {
+    pub session_id: SessionId,
+    /// The start of the first prompt, until someone renames the session.
+    pub title: String,
+    pub status: SessionStatus,
+    pub cwd: PathBuf,
+    pub model: String,
+    pub permission_mode: PermissionMode,
+    pub allowed_tools: Vec<String>,
+    pub archived: bool,
+    pub created_at_ms: TimeMs,
+    pub updated_at_ms: TimeMs,
+    /// The last event that this state includes.
+    pub last_seq: u64,
+    pub turn: Option<RunningTurn>,
+    pub last_turn_reason: Option<TurnEnd>,
+    /// In order of arrival.
+    pub queue: Vec<QueuedPrompt>,
+    pub approvals: Vec<Approval>,
+    /// Background work that still runs.
+    pub tasks: Vec<Task>,
+    pub usage: Usage,
+    /// The size of the conversation at the last reply.
+    pub context_tokens: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SessionStatus {
+    Running,
+    /// For an approval.
+    Waiting,
+    /// Until `session/continue`.
+    Paused,
+    Closed,
+    #[serde(other)]
+    Idle,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunningTurn {
+    pub prompt_id: PromptId,
+    pub started_at_ms: TimeMs,
+    pub interrupting: bool,
+    pub pause: Option<Pause>,
+    /// Calls that have started and not ended.
+    pub calls: Vec<RunningCall>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunningCall {
+    pub call_id: CallId,
+    pub name: String,
+    pub summary: String,
+    pub started_at_ms: TimeMs,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct QueuedPrompt {
+    pub prompt_id: PromptId,
+    pub mode: PromptMode,
+    /// Its start, on one line.
+    pub preview: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PromptMode {
+    /// Gets its own turn, after those before it.
+    #[default]
+    Queue,
+    /// Joins the running turn before its next request. With no turn to join, it gets its own.
+    Steer,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum PermissionMode {
+    /// Reading in the project is free, and the rest asks.
+    #[default]
+    #[serde(alias = "manual")]
+    Default,
+    /// Editing files in the project is free too.
+    AcceptEdits,
+    /// Whatever would ask for permission is denied.
+    DontAsk,
+    /// Everything is free, but for edits to protected paths.
+    BypassPermissions,
+}
+
+impl Session {
+    /// The state before the first event.
+    pub fn new(session_id: SessionId) -> Self {
+        Self {
+            session_id,
+            title: String::new(),
+            status: SessionStatus::Idle,
+            cwd: PathBuf::new(),
+            model: String::new(),
+            permission_mode: PermissionMode::Default,
+            allowed_tools: Vec::new(),
+            archived: false,
+            created_at_ms: 0,
+            updated_at_ms: 0,
+            last_seq: 0,
+            turn: None,
+            last_turn_reason: None,
+            queue: Vec::new(),
+            approvals: Vec::new(),
+            tasks: Vec::new(),
+            usage: Usage::ZERO,
+            context_tokens: 0,
+        }
+    }
+
+    /// Takes in the next stored event. Live events, and those already included, change nothing.
+    pub fn apply(&mut self, event: &Event) {
+        let Some(seq) = event.seq.filter(|seq| *seq > self.last_seq) else { return };
+        self.last_seq = seq;
+        self.updated_at_ms = event.time_ms;
+        self.apply_body(&event.body, event.time_ms);
+        self.status = match &self.turn {
+            Some(turn) if turn.pause.is_some() => SessionStatus::Paused,
+            Some(_) if !self.approvals.is_empty() => SessionStatus::Waiting,
+            Some(_) => SessionStatus::Running,
+            None if !self.queue.is_empty() => SessionStatus::Running,
+            None if self.status == SessionStatus::Closed => SessionStatus::Closed,
+            None => SessionStatus::Idle,
+        };
+    }
+
+    fn apply_body(&mut self, body: &EventBody, time_ms: TimeMs) {
+        match body {
+            EventBody::SessionCreated { cwd, model, permission_mode, allowed_tools } => {
+                self.cwd.clone_from(cwd);
+                self.model.clone_from(model);
+                self.permission_mode = *permission_mode;
+                self.allowed_tools.clone_from(allowed_tools);
+                self.created_at_ms = time_ms;
+            }
+            EventBody::SessionUpdated(changes) => self.change(changes.clone()),
+            EventBody::SessionClosed => self.status = SessionStatus::Closed,
+            EventBody::PromptQueued { prompt_id, mode, content } => {
+                let preview = one_line(&plain_text(content), TITLE_CHARS);
+                if self.title.is_empty() {
+                    self.title.clone_from(&preview);
+                }
+                self.archived = false;
+                self.queue.push(QueuedPrompt {
+                    prompt_id: prompt_id.clone(),
+                    mode: *mode,
+                    preview,
+                });
+            }
+            EventBody::PromptSteered { prompt_id } => self.dequeue(prompt_id),
+            EventBody::TurnStarted { prompt_id } => {
+                self.dequeue(prompt_id);
+                self.turn = Some(RunningTurn {
+                    prompt_id: prompt_id.clone(),
+                    started_at_ms: time_ms,
+                    interrupting: false,
+                    pause: None,
+                    calls: Vec::new(),
+                });
+            }
+            EventBody::TurnInterrupting => self.in_turn(|turn| turn.interrupting = true),
+            EventBody::TurnPaused(pause) => self.in_turn(|turn| turn.pause = Some(pause.clone())),
+            EventBody::TurnResumed => self.in_turn(|turn| turn.pause = None),
+            EventBody::TurnCompleted(outcome) => {
+                self.dequeue(&outcome.prompt_id);
+                if self.turn.take_if(|turn| turn.prompt_id == outcome.prompt_id).is_some() {
+                    self.last_turn_reason = Some(outcome.reason);
+                }
+            }
+            EventBody::ReplyCompleted(reply) => {
+                self.usage += reply.usage;
+                self.context_tokens = reply.usage.total_tokens();
+            }
+            EventBody::ToolStarted { call_id, name, summary, .. } => self.in_turn(|turn| {
+                // A read-only call starts a second time after a crash.
+                turn.calls.retain(|call| call.call_id != *call_id);
+                turn.calls.push(RunningCall {
+                    call_id: call_id.clone(),
+                    name: name.clone(),
+                    summary: summary.clone(),
+                    started_at_ms: time_ms,
+                });
+            }),
+            EventBody::ToolCompleted(result) => {
+                self.in_turn(|turn| turn.calls.retain(|call| call.call_id != result.call_id));
+            }
+            EventBody::ApprovalRequested { approval_id, request } => {
+                self.approvals.push(Approval {
+                    approval_id: approval_id.clone(),
+                    session_id: self.session_id.clone(),
+                    requested_at_ms: time_ms,
+                    request: request.clone(),
+                })
+            }
+            EventBody::ApprovalResolved(outcome) => {
+                self.approvals.retain(|approval| approval.approval_id != outcome.approval_id);
+            }
+            EventBody::TaskStarted(task) => self.tasks.push(task.clone()),
+            EventBody::TaskCompleted { task_id, .. } => {
+                self.tasks.retain(|task| task.task_id != *task_id);
+            }
+            EventBody::EnvironmentChanged { .. }
+            | EventBody::EpochStarted { .. }
+            | EventBody::ContextAdded { .. }
+            | EventBody::Notice { .. }
+            | EventBody::TextDelta { .. }
+            | EventBody::ThinkingDelta { .. }
+            | EventBody::BlockCompleted { .. }
+            | EventBody::BlocksDropped { .. }
+            | EventBody::ToolOutput { .. }
+            | EventBody::RequestStatus { .. }
+            | EventBody::SessionDeleted
+            | EventBody::Unknown => {}
+        }
+    }
+
+    fn change(&mut self, changes: SessionChanges) {
+        fn set<T>(field: &mut T, value: Option<T>) {
+            if let Some(value) = value {
+                *field = value;
+            }
+        }
+        set(&mut self.title, changes.title);
+        set(&mut self.model, changes.model);
+        set(&mut self.permission_mode, changes.permission_mode);
+        set(&mut self.allowed_tools, changes.allowed_tools);
+        set(&mut self.archived, changes.archived);
+    }
+
+    fn dequeue(&mut self, prompt_id: &PromptId) {
+        self.queue.retain(|prompt| prompt.prompt_id != *prompt_id);
+    }
+
+    fn in_turn(&mut self, change: impl FnOnce(&mut RunningTurn)) {
+        if let Some(turn) = &mut self.turn {
+            change(turn);
+        }
+    }
+}
