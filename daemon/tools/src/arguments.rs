@@ -1,0 +1,87 @@
+//! Reads a call's input, with errors that tell the model which parameter to fix and how.
+//!
+//! Models send `null` for what they leave out, and quote numbers and booleans. Both are accepted.
+
+use clauded_proto::one_line;
+use serde_json::{Map, Value};
+
+use crate::{ToolError, ToolSpec};
+
+/// An input object whose keys are all in the tool's schema.
+pub(crate) struct Arguments<'a>(&'a Map<String, Value>);
+
+impl<'a> Arguments<'a> {
+    pub(crate) fn new(spec: &ToolSpec, input: &'a Value) -> Result<Self, ToolError> {
+        Self::with_schema(&spec.name, &spec.input_schema, input)
+    }
+
+    /// For an object inside the input. `owner` is what errors call it.
+    pub(crate) fn with_schema(
+        owner: &str,
+        schema: &Value,
+        input: &'a Value,
+    ) -> Result<Self, ToolError> {
+        let properties = &schema["properties"];
+        let known = || {
+            let names = properties.as_object().into_iter().flat_map(Map::keys);
+            names.map(String::as_str).collect::<Vec<_>>().join(", ")
+        };
+        let Some(object) = input.as_object() else {
+            let message = format!("{owner} takes an object with these parameters: {}.", known());
+            return Err(ToolError::InvalidInput(message));
+        };
+        match object.keys().find(|name| properties.get(name).is_none()) {
+            Some(name) => Err(ToolError::InvalidInput(format!(
+                "{owner} has no parameter `{}`. Its parameters are: {}.",
+                one_line(name, 80),
+                known()
+            ))),
+            None => Ok(Self(object)),
+        }
+    }
+
+    pub(crate) fn value(&self, name: &str) -> Option<&'a Value> {
+        self.0.get(name).filter(|value| !value.is_null())
+    }
+
+    /// A required string, which may be empty.
+    pub(crate) fn string(&self, name: &str) -> Result<&'a str, ToolError> {
+        self.value(name).and_then(Value::as_str).ok_or_else(|| self.expected(name, "a string"))
+    }
+
+    pub(crate) fn non_empty_string(&self, name: &str) -> Result<&'a str, ToolError> {
+        self.optional_string(name)?.ok_or_else(|| self.expected(name, "a non-empty string"))
+    }
+
+    /// An empty string counts as absent.
+    pub(crate) fn optional_string(&self, name: &str) -> Result<Option<&'a str>, ToolError> {
+        let text = self.value(name).map(|_| self.string(name)).transpose()?;
+        Ok(text.filter(|text| !text.is_empty()))
+    }
+
+    pub(crate) fn number(&self, name: &str, least: u64) -> Result<Option<u64>, ToolError> {
+        let Some(value) = self.value(name) else { return Ok(None) };
+        let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+        match number {
+            Some(number) if number >= least as f64 && number.fract() == 0.0 => {
+                Ok(Some(number as u64))
+            }
+            _ => Err(self.expected(name, &format!("a whole number, {least} or more"))),
+        }
+    }
+
+    pub(crate) fn flag(&self, name: &str, default: bool) -> Result<bool, ToolError> {
+        let Some(value) = self.value(name) else { return Ok(default) };
+        let flag = value.as_bool().or_else(|| value.as_str()?.to_ascii_lowercase().parse().ok());
+        flag.ok_or_else(|| self.expected(name, "true or false"))
+    }
+
+    pub(crate) fn expected(&self, name: &str, what: &str) -> ToolError {
+        ToolError::InvalidInput(match self.value(name) {
+            Some(value) => {
+                format!("`{name}` must be {what}, but is {}.", one_line(&value.to_string(), 80))
+            }
+            None => format!("`{name}` is missing. It must be {what}."),
+        })
+    }
+}

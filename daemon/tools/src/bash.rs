@@ -1,0 +1,270 @@
+//! The Bash tool: runs a command to its end, or starts it as a background task.
+
+mod output;
+mod shell;
+
+use std::future::pending;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use clauded_policy::Access;
+use clauded_proto::{Env, Task, TaskStatus, ToolDetail, one_line};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use crate::arguments::Arguments;
+use crate::{BackgroundTask, Call, Control, Effect, TaskEnd, ToolContext, ToolError, ToolOutput};
+use output::Output;
+use shell::Shell;
+
+const DEFAULT_TIMEOUT_MS: u64 = 120_000;
+const MAX_TIMEOUT_MS: u64 = 600_000;
+/// Also the time before the first report, so a quick command sends none.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+const SUMMARY_CHARS: usize = 200;
+
+pub(crate) fn prepare(
+    arguments: &Arguments,
+    context: ToolContext,
+) -> Result<Box<dyn Call>, ToolError> {
+    let command = arguments.non_empty_string("command")?;
+    if command.contains('\0') {
+        return Err(ToolError::InvalidInput(
+            "`command` holds a NUL character, which a shell can't take. Use printf '\\0' to make one."
+                .into(),
+        ));
+    }
+    let in_background = arguments.flag("run_in_background", false)?;
+    let asked_ms = arguments.number("timeout", 1)?;
+    let timeout_ms =
+        if in_background { asked_ms } else { Some(foreground_timeout_ms(asked_ms, &context.env)) };
+    Ok(Box::new(Bash {
+        command: command.to_owned(),
+        description: arguments.optional_string("description")?.map(str::to_owned),
+        timeout: timeout_ms.map(Duration::from_millis),
+        in_background,
+        context,
+    }))
+}
+
+struct Bash {
+    command: String,
+    description: Option<String>,
+    timeout: Option<Duration>,
+    in_background: bool,
+    context: ToolContext,
+}
+
+enum Ending {
+    Exited(io::Result<ExitStatus>),
+    TimedOut(Duration),
+    Stopped,
+}
+
+#[async_trait]
+impl Call for Bash {
+    fn access(&self) -> Access {
+        Access::Command(self.command.clone())
+    }
+
+    fn summary(&self) -> String {
+        one_line(&self.command, SUMMARY_CHARS)
+    }
+
+    async fn run(self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError> {
+        if control.cancel.is_cancelled() {
+            return Err(ToolError::Failed("The command was cancelled before it started.".into()));
+        }
+        let start = self.starting_directory();
+        let (mut result, end) = if self.in_background {
+            (self.start_task(start).await?, None)
+        } else {
+            self.run_to_end(start, &control).await?
+        };
+        if start != self.context.cwd {
+            let (gone, start) = (self.context.cwd.display(), start.display());
+            let notice = format!("[{gone} no longer exists, so the command ran in {start}.]\n");
+            result.text.insert_str(0, &notice);
+        }
+        let cwd = end.unwrap_or_else(|| start.to_owned());
+        if cwd != self.context.cwd {
+            result.effects.push(Effect::CwdChanged(cwd));
+        }
+        Ok(result)
+    }
+}
+
+impl Bash {
+    fn starting_directory(&self) -> &Path {
+        let ToolContext { cwd, project, .. } = &self.context;
+        // From a deleted directory outside the project, going up would end somewhere like `/`.
+        let parents = cwd.ancestors().skip(1).take_while(|parent| parent.starts_with(project));
+        let mut candidates = [cwd.as_path()].into_iter().chain(parents).chain(project.ancestors());
+        candidates.find(|candidate| candidate.is_dir()).unwrap_or(project)
+    }
+
+    fn start_shell(&self, directory: &Path) -> Result<Shell, ToolError> {
+        Shell::start(&self.command, directory, &self.context).map_err(|error| {
+            let directory = directory.display();
+            ToolError::Failed(format!("Could not start a shell in {directory}: {error}."))
+        })
+    }
+
+    /// Also returns the directory in which the shell ended.
+    async fn run_to_end(
+        &self,
+        directory: &Path,
+        control: &Control,
+    ) -> Result<(ToolOutput, Option<PathBuf>), ToolError> {
+        let shell = self.start_shell(directory)?;
+        let mut output = Output::in_memory(&self.context.session_folder);
+        let (ending, end) =
+            watch(shell, &mut output, self.timeout, &control.cancel, Some(&control.progress)).await;
+
+        let mut text = output.into_text().await;
+        if !ending.is_success() {
+            if !text.is_empty() && !text.ends_with('\n') {
+                text.push('\n');
+            }
+            text += &match ending {
+                Ending::TimedOut(_) => format!(
+                    "[The command {}. If it needs longer, raise `timeout` or set \
+                     `run_in_background`.]",
+                    ending.describe()
+                ),
+                Ending::Exited(_) | Ending::Stopped => {
+                    format!("[The command {}.]", ending.describe())
+                }
+            };
+        } else if text.is_empty() {
+            text.push_str("[No output.]");
+        }
+        let exit_code = match &ending {
+            Ending::Exited(Ok(status)) => status.code(),
+            _ => None,
+        };
+        let timed_out = matches!(ending, Ending::TimedOut(_));
+        let detail = Some(ToolDetail::Command { exit_code, timed_out });
+        let is_error = !ending.is_success();
+        Ok((ToolOutput { text, is_error, detail, ..ToolOutput::default() }, end))
+    }
+
+    async fn start_task(&self, directory: &Path) -> Result<ToolOutput, ToolError> {
+        let task_id = format!("{:08x}", fastrand::u32(..));
+        let output_file = self.context.session_folder.join(format!("task-{task_id}.log"));
+        let mut output = Output::in_file(output_file.clone()).await.map_err(|error| {
+            ToolError::Failed(format!("Could not create {}: {error}.", output_file.display()))
+        })?;
+        let shell = self.start_shell(directory)?;
+
+        let text = format!(
+            "Started background task {task_id}. You will be told when it ends. Read its output in \
+             {}; past {} MiB, that file keeps only the start and the latest part.",
+            output_file.display(),
+            output::SPOOL_BYTES >> 20,
+        );
+        let stop = CancellationToken::new();
+        let (stopped, timeout) = (stop.clone(), self.timeout);
+        let work = Box::pin(async move {
+            let (ending, _) = watch(shell, &mut output, timeout, &stopped, None).await;
+            let status = match ending {
+                Ending::Stopped => TaskStatus::Stopped,
+                _ if ending.is_success() => TaskStatus::Completed,
+                _ => TaskStatus::Failed,
+            };
+            let loss = output.loss().map(|loss| format!(" {loss}")).unwrap_or_default();
+            TaskEnd { status, summary: format!("The command {}.{loss}", ending.describe()) }
+        });
+        let description =
+            one_line(self.description.as_ref().unwrap_or(&self.command), SUMMARY_CHARS);
+        let task = Task { task_id: task_id.into(), description, output_file };
+        let background = Some(BackgroundTask { task, stop, work });
+        Ok(ToolOutput { text, background, ..ToolOutput::default() })
+    }
+}
+
+impl Ending {
+    fn is_success(&self) -> bool {
+        matches!(self, Self::Exited(Ok(status)) if status.success())
+    }
+
+    /// Completes "The command …".
+    fn describe(&self) -> String {
+        match self {
+            Self::Exited(Ok(status)) => match (status.code(), status.signal()) {
+                (Some(code), _) => format!("ended with exit code {code}"),
+                (None, signal) => format!("was killed by signal {}", signal.unwrap_or_default()),
+            },
+            Self::Exited(Err(error)) => format!("ended with an unknown status: {error}"),
+            Self::TimedOut(timeout) => format!("timed out after {timeout:?} and was killed"),
+            Self::Stopped => "was stopped before it finished".into(),
+        }
+    }
+}
+
+fn foreground_timeout_ms(asked: Option<u64>, env: &Env) -> u64 {
+    let setting = |name: &str| env.get(name)?.trim().parse().ok().filter(|&ms: &u64| ms > 0);
+    let default = setting("BASH_DEFAULT_TIMEOUT_MS").unwrap_or(DEFAULT_TIMEOUT_MS);
+    let most = setting("BASH_MAX_TIMEOUT_MS").unwrap_or(MAX_TIMEOUT_MS.max(default));
+    asked.unwrap_or(default).min(most)
+}
+
+/// Collects output until the shell has ended. Also returns the shell's last directory.
+async fn watch(
+    shell: Shell,
+    output: &mut Output,
+    timeout: Option<Duration>,
+    stop: &CancellationToken,
+    progress: Option<&(dyn Fn(String) + Send + Sync)>,
+) -> (Ending, Option<PathBuf>) {
+    let Shell { child, mut pipe, mailbox } = shell;
+    let interruption = {
+        let mut ended = pin!(async {
+            let time_is_up = async {
+                let Some(timeout) = timeout else { return pending().await };
+                sleep(timeout).await;
+                Ending::TimedOut(timeout)
+            };
+            let interruption = tokio::select! {
+                biased;
+                () = child.exited() => return None,
+                () = stop.cancelled() => Ending::Stopped,
+                ending = time_is_up => ending,
+            };
+            child.terminate().await;
+            Some(interruption)
+        });
+        // Reading goes on during the grace, so a command that prints as it cleans up never blocks.
+        let mut report_at = None;
+        loop {
+            let mut chunk = Vec::new();
+            let report_is_due = async {
+                let Some((at, progress)) = report_at.zip(progress) else { return pending().await };
+                sleep_until(at).await;
+                progress
+            };
+            tokio::select! {
+                biased;
+                interruption = &mut ended => break interruption,
+                progress = report_is_due => {
+                    progress(output.latest_lines());
+                    report_at = None;
+                }
+                () = pipe.read(&mut chunk) => {
+                    output.push(&chunk).await;
+                    report_at.get_or_insert_with(|| Instant::now() + PROGRESS_INTERVAL);
+                }
+            }
+        }
+    };
+    let status = child.reap();
+    let mut rest = Vec::new();
+    pipe.finish(&mut rest).await;
+    output.push(&rest).await;
+    (interruption.unwrap_or(Ending::Exited(status)), mailbox.last_directory())
+}

@@ -1,0 +1,108 @@
+//! Starts the shell for one command, and learns in which directory it ended.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use clauded_proto::Env;
+
+use crate::ToolContext;
+use crate::process::{Child, EXTRA_FD, Launch, OutputPipe, find_program, memory_file};
+
+/// Nobody is there to close an editor, page through text or type a password.
+const NON_INTERACTIVE: &[(&str, &str)] = &[
+    ("EDITOR", "true"),
+    ("VISUAL", "true"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_SEQUENCE_EDITOR", "true"),
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("MANPAGER", "cat"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("GCM_INTERACTIVE", "never"),
+];
+/// Room for two reports of the longest path.
+const REPORT_BYTES: usize = 2 * (4096 + 2);
+
+pub(super) struct Shell {
+    pub(super) child: Child,
+    /// Both stdout and stderr, in the order of writing.
+    pub(super) pipe: OutputPipe,
+    pub(super) mailbox: Mailbox,
+}
+
+/// A file in memory from which the shell reads the command, and to which it adds its directory.
+///
+/// As an argument, a command would be limited to 128 KB, and `pkill -f` would match its own shell.
+pub(super) struct Mailbox {
+    file: File,
+    command_end: u64,
+}
+
+impl Shell {
+    pub(super) fn start(command: &str, cwd: &Path, context: &ToolContext) -> io::Result<Self> {
+        let (program, name, no_startup_files) = find_shell(cwd, &context.env)?;
+        let mailbox = Mailbox::new(command)?;
+        let (pipe, child_end) = OutputPipe::new()?;
+        let child = context.processes.spawn(&Launch {
+            session: &context.session_id,
+            call: context.call_id.as_str(),
+            program: &program,
+            args: &[name, no_startup_files, "-c", &script()],
+            cwd,
+            env: &context.env,
+            overrides: NON_INTERACTIVE,
+            stdout: child_end.as_fd(),
+            stderr: child_end.as_fd(),
+            extra: Some(mailbox.file.as_fd()),
+        })?;
+        Ok(Self { child, pipe, mailbox })
+    }
+}
+
+impl Mailbox {
+    fn new(command: &str) -> io::Result<Self> {
+        let file = memory_file()?;
+        let message = [command.as_bytes(), b"\0"].concat();
+        // This leaves the position, which the shell shares, at the start.
+        file.write_all_at(&message, 0)?;
+        Ok(Self { file, command_end: message.len() as u64 })
+    }
+
+    /// `None` if the shell was replaced or killed outright, or its directory was deleted.
+    pub(super) fn last_directory(&self) -> Option<PathBuf> {
+        let mut reports = vec![0; REPORT_BYTES];
+        let length = self.file.read_at(&mut reports, self.command_end).ok()?;
+        let last = reports[..length].rsplit(|&byte| byte == 0).next()?.strip_suffix(b"\n")?;
+        // Events are JSON, which can't hold a path that isn't UTF-8.
+        Some(PathBuf::from(OsStr::from_bytes(last).to_str()?)).filter(|path| path.is_absolute())
+    }
+}
+
+/// The shell's path, its name, and its flag against startup files.
+fn find_shell(cwd: &Path, env: &Env) -> io::Result<(PathBuf, &'static str, &'static str)> {
+    let preferred = env.get("SHELL").map_or("", String::as_str);
+    let found = [preferred, "bash", "/bin/bash"].into_iter().find_map(|candidate| {
+        let (name, flag) = match candidate.rsplit('/').next()? {
+            "bash" => ("bash", "--norc"),
+            "zsh" => ("zsh", "--no-rcs"),
+            _ => return None,
+        };
+        Some((find_program(candidate, cwd, env)?, name, flag))
+    });
+    found.ok_or_else(|| io::Error::other("bash is not installed, and SHELL does not name zsh"))
+}
+
+/// The directory is reported from a trap, for a command that calls `exit`, and again after the
+/// command, for one that sets a trap of its own. The redirections hide this from `set -x`.
+fn script() -> String {
+    let report = format!("{{ builtin printf \"\\0\"; builtin pwd -P; }} >&{EXTRA_FD} || :");
+    format!(
+        "IFS= read -r -d '' __command <&{EXTRA_FD}; trap '{{ {report}; }} 2>/dev/null' EXIT; \
+         eval \"$__command\"; {{ __status=$?; set +x; {report}; }} 2>/dev/null; exit $__status"
+    )
+}

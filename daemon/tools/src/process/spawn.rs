@@ -1,0 +1,152 @@
+//! Starts a process on Linux without copying the daemon's page tables.
+//!
+//! This is what `posix_spawn` does, with two things that it cannot do: the child's limit on open
+//! files is set before the program starts, and the parent gets a pidfd.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, c_char, c_int, c_void};
+use std::fs::File;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::{io, ptr};
+
+use rustix::process::{Pid, Resource, WaitId, WaitIdOptions};
+
+use super::Launch;
+
+/// Above the numbers that scripts pick for themselves, and below those of bash's own choosing.
+pub(crate) const EXTRA_FD: RawFd = 47;
+const CHILD_STACK_BYTES: usize = 64 << 10;
+const LAST_SIGNAL: c_int = 64;
+
+/// A file that has no name and never touches a disk.
+pub(crate) fn memory_file() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create("clauded", rustix::fs::MemfdFlags::CLOEXEC)?.into())
+}
+
+/// Returns once the program runs as the leader of a new session.
+pub(super) fn spawn(
+    launch: &Launch,
+    env: &BTreeMap<&str, &OsStr>,
+    open_files_limit: Option<u64>,
+) -> io::Result<(Pid, OwnedFd)> {
+    let args: Vec<_> =
+        launch.args.iter().map(|&arg| CString::new(arg)).collect::<Result<_, _>>()?;
+    let variables: Vec<_> = env
+        .iter()
+        .map(|(name, value)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()))
+        .collect::<Result<_, _>>()?;
+
+    // Sources are moved above every target, so that no `dup2` overwrites a later one's source.
+    let lift = |fd: BorrowedFd| rustix::io::fcntl_dupfd_cloexec(fd, EXTRA_FD + 1);
+    let stdio =
+        [lift(File::open("/dev/null")?.as_fd())?, lift(launch.stdout)?, lift(launch.stderr)?];
+    let extra = launch.extra.map(lift).transpose()?;
+
+    let mut plan = Plan {
+        program: CString::new(launch.program.as_os_str().as_bytes())?,
+        cwd: CString::new(launch.cwd.as_os_str().as_bytes())?,
+        args: pointers(&args),
+        env: pointers(&variables),
+        stdio: stdio.each_ref().map(AsRawFd::as_raw_fd),
+        extra: extra.as_ref().map(AsRawFd::as_raw_fd),
+        open_files: open_files_limit.map(|soft| {
+            let hard = rustix::process::getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+            libc::rlimit { rlim_cur: soft.min(hard) as _, rlim_max: hard as _ }
+        }),
+        error: None,
+    };
+    let (pid, pidfd) = clone(&mut plan)?;
+    if let Some(code) = plan.error {
+        rustix::process::waitid(WaitId::PidFd(pidfd.as_fd()), WaitIdOptions::EXITED)?;
+        return Err(io::Error::from_raw_os_error(code));
+    }
+    Ok((pid, pidfd))
+}
+
+/// Keeps this process running when its terminal, or whatever stops the daemon, signals it.
+pub(super) fn ignore_stop_signals() {
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGTSTP] {
+        // SAFETY: Ignoring a signal installs no handler.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+}
+
+/// All that the child needs, made beforehand because the child must not allocate.
+struct Plan {
+    program: CString,
+    cwd: CString,
+    args: Vec<*const c_char>,
+    env: Vec<*const c_char>,
+    stdio: [RawFd; 3],
+    extra: Option<RawFd>,
+    open_files: Option<libc::rlimit>,
+    /// Set by the child if it could not start the program.
+    error: Option<c_int>,
+}
+
+fn pointers(strings: &[CString]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+}
+
+fn clone(plan: &mut Plan) -> io::Result<(Pid, OwnedFd)> {
+    // The elements give the stack its 16-byte alignment.
+    let mut stack = Box::<[u128]>::new_uninit_slice(CHILD_STACK_BYTES / size_of::<u128>());
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD;
+    let mut pidfd: c_int = -1;
+    let mut all = MaybeUninit::uninit();
+    let mut before = MaybeUninit::uninit();
+    // SAFETY: CLONE_VFORK suspends this thread until the child has called `execve` or exited, so
+    // `plan`, the strings that it points to and `stack` outlive their use and are not shared.
+    // Signals stay blocked until the child has dropped the daemon's handlers, so none of those
+    // runs in it. Each signal set is filled before it is read.
+    let (pid, error) = unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let top = stack.as_mut_ptr_range().end.cast();
+        let pid = libc::clone(child_main, top, flags, ptr::from_mut(plan).cast(), &raw mut pidfd);
+        let error = io::Error::last_os_error();
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        (pid, error)
+    };
+    let pid = Pid::from_raw(pid.max(0)).ok_or(error)?;
+    if pidfd < 0 {
+        // An old kernel ignores the flag.
+        rustix::process::kill_process(pid, rustix::process::Signal::KILL)?;
+        rustix::process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED)?;
+        return Err(io::Error::other("running commands needs Linux 5.4 or later"));
+    }
+    // SAFETY: The kernel has just opened this descriptor, and nothing else owns it.
+    Ok((pid, unsafe { OwnedFd::from_raw_fd(pidfd) }))
+}
+
+/// Runs in the daemon's memory, beside its other threads: it may make system calls and no more.
+extern "C" fn child_main(plan: *mut c_void) -> c_int {
+    // SAFETY: `clone` passes a `Plan`, which nothing else uses until this process lets go of it.
+    let plan = unsafe { &mut *plan.cast::<Plan>() };
+    let mut no_signals = MaybeUninit::uninit();
+    // SAFETY: These are plain system calls, which take no lock and don't allocate. The strings end
+    // in NUL and the arrays in a null pointer. Handlers and descriptors are this process's copies.
+    unsafe {
+        for signal in 1..=LAST_SIGNAL {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+        // The daemon may itself have inherited descriptors that stay open across `execve`.
+        libc::syscall(libc::SYS_close_range, 3, c_int::MAX, libc::CLOSE_RANGE_CLOEXEC);
+        libc::sigemptyset(no_signals.as_mut_ptr());
+        let is_ready = libc::setsid() >= 0
+            && plan.stdio.iter().zip(0..3).all(|(&source, target)| libc::dup2(source, target) >= 0)
+            && plan.extra.is_none_or(|source| libc::dup2(source, EXTRA_FD) >= 0)
+            && libc::chdir(plan.cwd.as_ptr()) == 0
+            && plan
+                .open_files
+                .is_none_or(|limit| libc::setrlimit(libc::RLIMIT_NOFILE, &limit) == 0)
+            && libc::sigprocmask(libc::SIG_SETMASK, no_signals.as_ptr(), ptr::null_mut()) == 0;
+        if is_ready {
+            libc::execve(plan.program.as_ptr(), plan.args.as_ptr(), plan.env.as_ptr());
+        }
+        plan.error = Some(*libc::__errno_location());
+        libc::_exit(127)
+    }
+}
