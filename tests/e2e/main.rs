@@ -1,0 +1,4 @@
+//! End-to-end tests: the real binaries, in a temporary home, against the scripted model.
+#![allow(clippy::unwrap_used, clippy::expect_used)]
+
+mod support;

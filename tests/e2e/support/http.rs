@@ -1,0 +1,43 @@
+//! HTTP POST with exactly the headers that a test chooses.
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::world::Endpoint;
+use super::{Value, in_time};
+
+#[derive(Debug)]
+pub(crate) struct HttpResponse {
+    pub(crate) status: u16,
+    pub(crate) body: String,
+}
+
+impl Endpoint {
+    /// Posts to `/rpc` with the token.
+    pub(crate) async fn post(&self, body: &str) -> HttpResponse {
+        self.post_with(&[("authorization", &self.bearer())], body).await
+    }
+
+    /// Adds only `Content-Length`, and `Host` and `Content-Type` unless they are given.
+    pub(crate) async fn post_with(&self, headers: &[(&str, &str)], body: &str) -> HttpResponse {
+        let defaults = [("host", self.address()), ("content-type", "application/json")];
+        let missing = defaults.iter().filter(|(name, _)| headers.iter().all(|(n, _)| n != name));
+        // With HTTP/1.0 the response is never chunked, and ends when the connection does.
+        let mut request = format!("POST /rpc HTTP/1.0\r\ncontent-length: {}\r\n", body.len());
+        request.extend(missing.chain(headers).map(|(name, value)| format!("{name}: {value}\r\n")));
+
+        let mut socket = TcpStream::connect(self.address()).await.unwrap();
+        socket.write_all(format!("{request}\r\n{body}").as_bytes()).await.unwrap();
+        let mut response = String::new();
+        in_time("an HTTP response", socket.read_to_string(&mut response)).await.unwrap();
+        let (head, body) = response.split_once("\r\n\r\n").expect("an HTTP response");
+        HttpResponse { status: head.split(' ').nth(1).unwrap().parse().unwrap(), body: body.into() }
+    }
+}
+
+impl HttpResponse {
+    #[track_caller]
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_else(|error| panic!("{error} in {self:?}"))
+    }
+}

@@ -1,0 +1,18 @@
+//! What the tests share. It uses no clauded crate, and so sees only what an outside user would.
+
+mod client;
+mod command_gate;
+mod http;
+mod process;
+mod session;
+mod wait;
+mod world;
+
+pub(crate) use clauded_scripted_model::{API_KEY, Gate, Reply};
+pub(crate) use serde_json::{Value, json};
+
+pub(crate) use self::client::Client;
+pub(crate) use self::process::{Process, Signal, is_alive};
+pub(crate) use self::session::{Session, Turn};
+pub(crate) use self::wait::{in_time, wait_until};
+pub(crate) use self::world::World;
