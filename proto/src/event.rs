@@ -45,6 +45,15 @@ pub enum EventBody {
     /// A client brought other variables or another key. Values are never shown.
     #[serde(rename = "environment.changed")]
     EnvironmentChanged { endpoint: String },
+    /// The events before this one were copied from another session.
+    #[serde(rename = "session.forked")]
+    SessionForked { source_session_id: SessionId },
+    /// The model's view goes back to how it was after `toSeq`. The events between stay in the log.
+    #[serde(rename = "conversation.rewound")]
+    ConversationRewound { to_seq: u64 },
+    /// These files are put back to how they were after `toSeq`.
+    #[serde(rename = "files.rewound")]
+    FilesRewound { to_seq: u64, paths: Vec<PathBuf> },
     /// From here on, requests have a new prefix.
     #[serde(rename = "epoch.started")]
     EpochStarted { reason: EpochReason, model: String },
@@ -91,7 +100,7 @@ pub enum EventBody {
     TaskStarted(Task),
     #[serde(rename = "task.completed")]
     TaskCompleted { task_id: TaskId, status: TaskStatus, summary: String },
-    /// Something that the user should know, and the model is not told.
+    /// Something that the user should know. It is live only when it says that storing fails.
     #[serde(rename = "notice")]
     Notice { text: String },
 
@@ -157,6 +166,8 @@ pub enum EpochReason {
     /// The session's first request.
     Start,
     ModelSwitch,
+    /// The model stayed overloaded, and the fallback model finishes the turn.
+    Fallback,
     /// The provider refused images or documents, and placeholders stand for them now.
     MediaRemoved,
     /// The provider refused earlier thinking.
@@ -181,6 +192,8 @@ pub enum ContextKind {
     Task,
     /// A restart lost secret variables.
     LostVariables,
+    /// The session was forked or rewound.
+    History,
     #[serde(other)]
     Other,
 }
@@ -293,6 +306,8 @@ pub enum PauseCause {
     KeyNeeded,
     /// The daemon died three times in this turn without storing a reply.
     RepeatedCrashes,
+    /// It was running when a backup was made, and may have gone on after that.
+    Restored,
     #[serde(other)]
     Other,
 }

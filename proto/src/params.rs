@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Answers, Approval, ApprovalId, BlobId, Decision, Event, PermissionMode, PromptContent,
-    PromptId, PromptMode, Session, SessionId, TaskId, TimeMs,
+    PromptId, PromptMode, Session, SessionId, TaskId, TimeMs, ToolDetail,
 };
 
 /// Variables for a session's commands. The provider's key and address are read from them.
@@ -51,6 +51,8 @@ params! {
         pub env: Option<Env>,
         /// A model's id, or an alias such as `opus`.
         pub model: Option<String>,
+        /// Finishes a turn in which the model stays overloaded.
+        pub fallback_model: Option<String>,
         pub permission_mode: Option<PermissionMode>,
         /// Tools that never ask.
         pub allowed_tools: Option<Vec<String>>,
@@ -84,6 +86,8 @@ params! {
         pub allowed_tools: Option<Vec<String>>,
         /// Denied during this turn.
         pub disallowed_tools: Option<Vec<String>>,
+        /// Stands in for the session's fallback model during this turn.
+        pub fallback_model: Option<String>,
     }
 
     pub struct SubscribeParams {
@@ -175,6 +179,54 @@ params! {
         pub blob_id: BlobId,
     }
 
+    pub struct ForkParams {
+        pub session_id: SessionId,
+        /// The last event to take along. All, by default.
+        pub at_seq: Option<u64>,
+        /// A UUID for the new session. An error if it is taken.
+        pub new_session_id: Option<SessionId>,
+    }
+
+    pub struct RewindParams {
+        pub session_id: SessionId,
+        /// The last event to keep. To take a prompt back, use the one before its `turn.started`.
+        pub to_seq: u64,
+        #[serde(default)]
+        pub scope: RewindScope,
+        /// Reports what would happen, and changes nothing.
+        #[serde(default)]
+        pub preview: bool,
+    }
+
+    pub struct DiffParams {
+        pub session_id: SessionId,
+        /// Only changes after this event.
+        #[serde(default)]
+        pub after_seq: u64,
+        /// The `nextCursor` of the page before.
+        pub cursor: Option<String>,
+    }
+
+    pub struct SearchParams {
+        /// Words that must all occur in one prompt or reply. Double quotes hold a phrase together.
+        pub query: String,
+        pub session_id: Option<SessionId>,
+        /// The `nextCursor` of the page before.
+        pub cursor: Option<String>,
+        pub limit: Option<u32>,
+    }
+
+    #[derive(Default)]
+    pub struct CheckParams {
+        /// The environment that sessions would get.
+        pub env: Option<Env>,
+    }
+
+    pub struct BackupParams {
+        /// An absolute path on the daemon's machine, where no file is yet.
+        pub path: PathBuf,
+    }
+
     pub struct LoginParams {
         /// May be left out for a local server that needs none.
         pub api_key: Option<String>,
@@ -236,6 +288,66 @@ responses! {
         pub data: String,
     }
 
+    pub struct RewindResponse {
+        /// Each as the change from now to then.
+        pub files: Vec<FileDiff>,
+        /// Prompts that the model no longer sees. 0 when a rewind is undone.
+        pub prompts_undone: u32,
+        /// Commands that ran since. What they changed is not put back.
+        pub commands_since: u32,
+        /// Rewinding to this event undoes the rewind.
+        pub undo_seq: u64,
+    }
+
+    pub struct DiffResponse {
+        /// By path. Each compares the file before the session's first edit with the disk now.
+        pub files: Vec<FileDiff>,
+        pub next_cursor: Option<String>,
+    }
+
+    pub struct FileDiff {
+        pub path: PathBuf,
+        /// Null if the file can't be read.
+        pub diff: Option<ToolDetail>,
+        /// Whether the file is gone after the change.
+        pub deleted: bool,
+        /// Present if something other than the session's file tools changed it too, or it can't be
+        /// read or written. A rewind leaves such a file alone.
+        pub conflict: Option<String>,
+    }
+
+    pub struct SearchResponse {
+        /// The newest first.
+        pub hits: Vec<SearchHit>,
+        pub next_cursor: Option<String>,
+    }
+
+    pub struct SearchHit {
+        pub session_id: SessionId,
+        pub title: String,
+        /// Of a `prompt.queued` or `reply.completed` event.
+        pub seq: u64,
+        pub time_ms: TimeMs,
+        pub is_prompt: bool,
+        /// The text around the match, on one line.
+        pub snippet: String,
+    }
+
+    pub struct BackupResponse {
+        pub bytes: u64,
+    }
+
+    pub struct CheckResponse {
+        pub checks: Vec<Check>,
+    }
+
+    pub struct Check {
+        pub name: String,
+        pub ok: bool,
+        /// What was found and, if it is not ok, what to do.
+        pub detail: String,
+    }
+
     pub struct LoginResponse {
         pub base_url: String,
     }
@@ -244,6 +356,15 @@ responses! {
         /// Whether there was a saved login.
         pub removed: bool,
     }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RewindScope {
+    #[default]
+    Both,
+    Conversation,
+    Files,
 }
 
 impl PromptParams {
@@ -260,6 +381,7 @@ impl PromptParams {
             permission_mode: None,
             allowed_tools: None,
             disallowed_tools: None,
+            fallback_model: None,
         }
     }
 }

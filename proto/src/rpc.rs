@@ -101,6 +101,12 @@ methods! {
     "daemon/info" => fn daemon_info(NoParams) -> InfoResponse;
     /// Stops the daemon, as SIGTERM does. Running turns go on at the next start.
     "daemon/stop" => fn daemon_stop(NoParams) -> EmptyResponse;
+    /// Stops the daemon and starts its binary again, keeping the keys and variables in memory.
+    "daemon/restart" => fn daemon_restart(NoParams) -> EmptyResponse;
+    /// Copies the database while sessions go on.
+    "daemon/backup" => fn daemon_backup(BackupParams) -> BackupResponse;
+    /// Checks the database, the disk, the settings and the key. It makes no model request.
+    "daemon/check" => fn daemon_check(CheckParams) -> CheckResponse;
     /// Saves a key and its endpoint, for sessions whose environment has no key.
     "auth/login" => fn auth_login(LoginParams) -> LoginResponse;
     /// Removes the saved key.
@@ -121,6 +127,14 @@ methods! {
     "session/continue" => fn session_continue(ContinueParams) -> EmptyResponse;
     /// Changes the settings that are named, and returns the new state.
     "session/update" => fn session_update(UpdateParams) -> Session;
+    /// Makes a new, idle session with a copy of this one's events.
+    "session/fork" => fn session_fork(ForkParams) -> CreateResponse;
+    /// Takes the conversation, the edited files or both back to an earlier event.
+    "session/rewind" => fn session_rewind(RewindParams) -> RewindResponse;
+    /// What the session's file tools changed.
+    "session/diff" => fn session_diff(DiffParams) -> DiffResponse;
+    /// Searches prompts, replies and tool calls, but not their results.
+    "session/search" => fn session_search(SearchParams) -> SearchResponse;
     /// Ends the turn, the queue and every process of the session. A later prompt opens it again.
     "session/close" => fn session_close(CloseParams) -> EmptyResponse;
     /// Closes the session, and removes all that is stored for it.

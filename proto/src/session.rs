@@ -226,7 +226,16 @@ impl Session {
             EventBody::TaskCompleted { task_id, .. } => {
                 self.tasks.retain(|task| task.task_id != *task_id);
             }
+            EventBody::SessionForked { .. } => {
+                // The source has paid for the copied replies.
+                self.usage = Usage::ZERO;
+                self.created_at_ms = time_ms;
+                self.archived = false;
+                self.status = SessionStatus::Idle;
+            }
             EventBody::EnvironmentChanged { .. }
+            | EventBody::ConversationRewound { .. }
+            | EventBody::FilesRewound { .. }
             | EventBody::EpochStarted { .. }
             | EventBody::ContextAdded { .. }
             | EventBody::Notice { .. }

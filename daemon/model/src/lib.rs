@@ -1,1 +1,20 @@
-//! Model providers, the catalog and the rate-limit scheduler of clauded.
+//! Talks to the model: the history as it is sent, the Messages API, retries, and the scheduler that
+//! all sessions share. It knows nothing of sessions or storage.
+
+mod assembler;
+mod catalog;
+mod endpoint;
+mod error;
+mod history;
+mod provider;
+mod reply;
+mod request;
+mod scheduler;
+
+pub use catalog::*;
+pub use endpoint::*;
+pub use error::*;
+pub use history::*;
+pub use provider::*;
+pub use reply::*;
+pub use request::*;

@@ -1,1 +1,27 @@
-//! Configuration, environments and instructions for clauded.
+//! Reads what users write: the daemon's config, their `.claude` settings, instructions, saved
+//! logins and environments. It runs no programs.
+
+mod config;
+mod environment;
+mod instructions;
+mod login;
+mod text;
+mod user_settings;
+
+use std::path::PathBuf;
+
+pub use config::*;
+pub use environment::*;
+pub use instructions::*;
+pub use login::*;
+pub use text::write_private;
+pub use user_settings::*;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error("could not use {path}: {source}")]
+    File { path: PathBuf, source: std::io::Error },
+    /// The cause names the line.
+    #[error("{path} is not valid: {cause}")]
+    Invalid { path: PathBuf, cause: String },
+}

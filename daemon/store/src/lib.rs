@@ -1,1 +1,44 @@
-//! The SQLite store of clauded.
+//! All of the daemon's SQL. The store keeps events as opaque payloads, with the rows that are
+//! derived from them, and knows nothing of what they mean.
+
+mod commit;
+mod error;
+mod maintenance;
+mod open;
+mod read;
+mod search;
+mod writer;
+
+use std::sync::Arc;
+
+pub use commit::*;
+pub use error::StoreError;
+pub use open::check_database;
+pub use read::*;
+pub use search::*;
+use sqlx::{SqliteConnection, SqlitePool};
+use tokio::sync::{Mutex, mpsc};
+
+pub struct Store {
+    identity: Identity,
+    commits: mpsc::Sender<writer::Pending>,
+    /// The one connection that writes. It is `None` once the store is closed.
+    writer: Arc<Mutex<Option<SqliteConnection>>>,
+    readers: SqlitePool,
+}
+
+/// Random values that were made with the database.
+#[derive(Debug, Clone)]
+pub struct Identity {
+    pub instance: String,
+    pub salt: String,
+}
+
+impl Store {
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+}
+
+#[cfg(test)]
+mod tests;

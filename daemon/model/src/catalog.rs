@@ -1,0 +1,115 @@
+//! What each model can do and costs.
+
+use std::collections::HashMap;
+
+use clauded_proto::Usage;
+use serde::Deserialize;
+
+const CACHE_WRITE_FACTOR: f64 = 1.25;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Catalog {
+    aliases: HashMap<String, String>,
+    unknown: ModelTraits,
+    models: HashMap<String, ModelTraits>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModelTraits {
+    pub max_output: u32,
+    pub thinking: Thinking,
+    price: Option<Price>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Thinking {
+    Adaptive,
+    Budget,
+    None,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Price {
+    input: f64,
+    output: f64,
+    cache_read: f64,
+    long_prompt: Option<LongPrompt>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LongPrompt {
+    over: u64,
+    factor: f64,
+}
+
+impl Catalog {
+    pub fn built_in() -> Result<Self, toml::de::Error> {
+        toml::from_str(include_str!("../config/models.toml"))
+    }
+
+    /// The id to send for a name that a user gave. Every model that has the large window uses it,
+    /// so the `[1m]` suffix of existing settings asks for nothing more.
+    pub fn model_id(&self, name: &str) -> String {
+        let name = name.trim().trim_end_matches("[1m]");
+        self.aliases.get(name).map_or(name, String::as_str).to_owned()
+    }
+
+    pub fn traits(&self, id: &str) -> ModelTraits {
+        let is_date = |part: &str| part.len() == 8 && part.bytes().all(|b| b.is_ascii_digit());
+        let undated =
+            id.rsplit_once('-').filter(|(_, last)| is_date(last)).map_or(id, |(id, _)| id);
+        *self.models.get(undated).unwrap_or(&self.unknown)
+    }
+}
+
+impl ModelTraits {
+    pub fn priced(&self, usage: Usage) -> Usage {
+        let cost_usd = self.price.map(|price| {
+            let prompt_tokens = usage.total_tokens() - usage.output_tokens;
+            let long_prompt = price.long_prompt.filter(|tier| prompt_tokens > tier.over);
+            let per_million = usage.input_tokens as f64 * price.input
+                + usage.cache_write_tokens as f64 * price.input * CACHE_WRITE_FACTOR
+                + usage.cache_read_tokens as f64 * price.cache_read
+                + usage.output_tokens as f64 * price.output;
+            per_million * long_prompt.map_or(1.0, |tier| tier.factor) / 1e6
+        });
+        Usage { cost_usd, ..usage }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cost(model: &str, [input, output, read, write]: [u64; 4]) -> Option<f64> {
+        let catalog = Catalog::built_in().unwrap();
+        let usage = Usage {
+            input_tokens: input,
+            output_tokens: output,
+            cache_read_tokens: read,
+            cache_write_tokens: write,
+            cost_usd: None,
+        };
+        catalog.traits(&catalog.model_id(model)).priced(usage).cost_usd
+    }
+
+    #[test]
+    fn costs_follow_the_price_list() {
+        assert_eq!(cost("sonnet[1m]", [1_000_000; 4]), Some(2.0 + 10.0 + 0.1 + 2.5));
+        assert_eq!(cost("claude-haiku-4-5-20251001", [1_000_000, 0, 0, 0]), Some(1.0));
+        assert_eq!(cost("haiku", [100_000, 0, 0, 0]), Some(0.01));
+        assert_eq!(cost("haiku", [200_000, 0, 0, 0]), Some(0.1));
+        assert_eq!(cost("claude-sonnet-5-9", [1; 4]), None);
+    }
+
+    #[test]
+    fn every_alias_names_a_listed_model() {
+        let catalog = Catalog::built_in().unwrap();
+        assert!(catalog.aliases.values().all(|id| catalog.models.contains_key(id)));
+    }
+}

@@ -1,0 +1,190 @@
+//! Why a request failed, and whether sending it again can help.
+
+use std::error::Error;
+use std::time::Duration;
+
+use clauded_proto::one_line;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+const MESSAGE_CHARS: usize = 500;
+/// No header makes a turn wait longer than this between attempts.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct ModelError {
+    pub kind: ErrorKind,
+    pub message: String,
+    /// How long the provider asked us to wait.
+    pub(crate) retry_after: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// No connection could be made.
+    Unreachable,
+    RateLimited,
+    Overloaded,
+    /// Another fault that may pass: a 5xx, or a reply that broke off or went silent.
+    Passing,
+    KeyRefused,
+    PromptTooLong,
+    /// Too many bytes, images or pages.
+    TooMuchMedia,
+    BadMedia,
+    ThinkingRejected,
+    /// The same request would be refused again.
+    Refused,
+}
+
+impl ErrorKind {
+    pub(crate) fn may_pass(self) -> bool {
+        matches!(self, Self::Unreachable | Self::RateLimited | Self::Overloaded | Self::Passing)
+    }
+}
+
+impl ModelError {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), retry_after: None }
+    }
+
+    pub(crate) fn passing(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Passing, message)
+    }
+
+    pub(crate) fn from_response(status: u16, headers: &HeaderMap, body: &str) -> Self {
+        let json: Value = serde_json::from_str(body).unwrap_or_default();
+        let said = json["error"]["message"].as_str().or(json["error"].as_str()).unwrap_or(body);
+        let kind = match (classify(status, said), header(headers, "x-should-retry")) {
+            (kind, Some("false")) if kind.may_pass() => ErrorKind::Refused,
+            (ErrorKind::Refused, Some("true")) => ErrorKind::Passing,
+            (kind, _) => kind,
+        };
+        let message = format!("HTTP {status}: {}", one_line(said, MESSAGE_CHARS));
+        Self { kind, message, retry_after: retry_after(headers) }
+    }
+
+    /// From an `error` event after HTTP 200.
+    pub(crate) fn from_event(error: &Value) -> Self {
+        let status = match error["type"].as_str().unwrap_or_default() {
+            "invalid_request_error" => 400,
+            "authentication_error" => 401,
+            "billing_error" => 402,
+            "permission_error" => 403,
+            "not_found_error" => 404,
+            "request_too_large" => 413,
+            "rate_limit_error" => 429,
+            "overloaded_error" => 529,
+            _ => 500,
+        };
+        let said = error["message"].as_str().unwrap_or("the stream reported an error");
+        Self::new(classify(status, said), one_line(said, MESSAGE_CHARS))
+    }
+
+    pub(crate) fn from_transport(error: &reqwest::Error) -> Self {
+        let cause = root_cause(error);
+        if !error.is_connect() {
+            Self::passing(format!("the connection broke: {cause}"))
+        } else if cause.contains("certificate") {
+            Self::new(ErrorKind::Refused, format!("the server is not trusted: {cause}"))
+        } else {
+            Self::new(ErrorKind::Unreachable, format!("could not connect: {cause}"))
+        }
+    }
+}
+
+pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| (*error).source());
+    chain.last().map(ToString::to_string).unwrap_or_default()
+}
+
+pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// The time from now until a moment that a header names, at most [`LONGEST_WAIT`].
+pub(crate) fn wait_until(moment: jiff::Timestamp) -> Duration {
+    let wait = moment.duration_since(jiff::Timestamp::now());
+    Duration::try_from(wait).unwrap_or_default().min(LONGEST_WAIT)
+}
+
+/// The API gives these refusals no code, so only their words tell them apart.
+fn classify(status: u16, message: &str) -> ErrorKind {
+    let message = message.to_ascii_lowercase();
+    let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
+    let about_media = says(&["image", "pdf", "document", "media"]);
+    match status {
+        401 | 403 => ErrorKind::KeyRefused,
+        413 => ErrorKind::TooMuchMedia,
+        429 => ErrorKind::RateLimited,
+        529 => ErrorKind::Overloaded,
+        400 if says(&["prompt is too long", "context size", "context length", "context limit"]) => {
+            ErrorKind::PromptTooLong
+        }
+        400 if says(&["different conversation", "signature", "thinking block", "`thinking`"]) => {
+            ErrorKind::ThinkingRejected
+        }
+        400 if about_media && says(&["many", "maximum of", "at most"]) => ErrorKind::TooMuchMedia,
+        400 if about_media => ErrorKind::BadMedia,
+        // This is how llama.cpp answers when its model has no vision.
+        500 if about_media && says(&["not supported"]) => ErrorKind::BadMedia,
+        408 | 409 | 500.. => ErrorKind::Passing,
+        _ => ErrorKind::Refused,
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let number = |name, per_second: f64| {
+        let seconds = header(headers, name)?.trim().parse::<f64>().ok()? / per_second;
+        Some(Duration::try_from_secs_f64(seconds).ok()?.min(LONGEST_WAIT))
+    };
+    let date = || jiff::fmt::rfc2822::parse(header(headers, "retry-after")?).ok();
+    number("retry-after-ms", 1000.0)
+        .or_else(|| number("retry-after", 1.0))
+        .or_else(|| Some(wait_until(date()?.timestamp())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn headers(pairs: &[(&'static str, &str)]) -> HeaderMap {
+        pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+    }
+
+    #[test]
+    fn each_refusal_has_its_kind() {
+        use ErrorKind::*;
+        for (status, message, should_retry, expected) in [
+            (400, "prompt is too long: 1000001 tokens > 1000000 maximum", "", PromptTooLong),
+            (400, "Invalid `signature` in `thinking` block", "", ThinkingRejected),
+            (400, "dimensions exceed max allowed size for many-image requests", "", TooMuchMedia),
+            (400, "Could not process image", "", BadMedia),
+            (400, "max_tokens: too large", "", Refused),
+            (400, "odd", "true", Passing),
+            (401, "invalid x-api-key", "true", KeyRefused),
+            (402, "credit balance is too low", "", Refused),
+            (503, "<html>", "", Passing),
+            (529, "Overloaded", "false", Refused),
+        ] {
+            let body = serde_json::json!({ "error": { "message": message } }).to_string();
+            let headers = headers(&[("x-should-retry", should_retry)]);
+            assert_eq!(
+                ModelError::from_response(status, &headers, &body).kind,
+                expected,
+                "{message}"
+            );
+        }
+    }
+
+    #[test]
+    fn each_form_of_retry_after_is_read() {
+        let wait = |pairs: &[_]| retry_after(&headers(pairs)).map(|wait| wait.as_millis());
+        assert_eq!(wait(&[("retry-after", "2"), ("retry-after-ms", "250")]), Some(250));
+        assert_eq!(wait(&[("retry-after", "1.5")]), Some(1500));
+        assert_eq!(wait(&[("retry-after", "Sat, 01 Jan 2000 00:00:00 GMT")]), Some(0));
+        assert_eq!(wait(&[("retry-after", "Thu, 01 Jan 2099 00:00:00 GMT")]), Some(3_600_000));
+        assert_eq!(wait(&[("retry-after", "-1")]), None);
+    }
+}

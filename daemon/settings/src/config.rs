@@ -1,0 +1,131 @@
+//! `config.toml`, the settings of the daemon itself.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use crate::SettingsError;
+use crate::text::read_text;
+
+/// Every key with its default, commented out. A new home starts with a copy.
+pub const CONFIG_TEMPLATE: &str = include_str!("../config/config.toml");
+const MAX_SECONDS: f64 = 86_400.0;
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: Option<SocketAddr>,
+    pub log_level: LogLevel,
+    pub model: ModelConfig,
+    pub sessions: SessionsConfig,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+    Trace,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModelConfig {
+    pub default: String,
+    pub max_retries: u32,
+    #[serde(rename = "retry_delay_seconds", deserialize_with = "seconds")]
+    pub retry_delay: Duration,
+    #[serde(rename = "stream_idle_seconds", deserialize_with = "seconds")]
+    pub stream_idle: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SessionsConfig {
+    #[serde(rename = "unload_after_seconds", deserialize_with = "seconds")]
+    pub unload_after: Duration,
+    #[serde(rename = "stop_grace_seconds", deserialize_with = "seconds")]
+    pub stop_grace: Duration,
+    pub retention_days: u16,
+}
+
+impl Config {
+    /// The defaults if there is no file.
+    pub fn load(path: &Path) -> Result<Self, SettingsError> {
+        toml::from_str(&read_text(path)?.unwrap_or_default()).map_err(|error| {
+            SettingsError::Invalid { path: path.to_owned(), cause: error.to_string() }
+        })
+    }
+}
+
+impl Default for ModelConfig {
+    fn default() -> Self {
+        Self {
+            default: "sonnet".into(),
+            max_retries: 8,
+            retry_delay: Duration::from_millis(500),
+            stream_idle: Duration::from_secs(300),
+        }
+    }
+}
+
+impl Default for SessionsConfig {
+    fn default() -> Self {
+        Self {
+            unload_after: Duration::from_secs(10),
+            stop_grace: Duration::from_secs(5),
+            retention_days: 0,
+        }
+    }
+}
+
+fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    match f64::deserialize(deserializer)? {
+        seconds if seconds > 0.0 && seconds <= MAX_SECONDS => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err(D::Error::custom(format!("expected seconds above 0 and at most {MAX_SECONDS}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(bytes: impl AsRef<[u8]>) -> Result<Config, SettingsError> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        Config::load(file.path())
+    }
+
+    #[test]
+    fn the_template_shows_the_real_defaults() {
+        let lines = CONFIG_TEMPLATE.lines();
+        let active = lines.map(|line| if line.contains(" = ") { &line[2..] } else { line });
+        let config = load(active.collect::<Vec<_>>().join("\n")).unwrap();
+        let listen = Some("127.0.0.1:7420".parse().unwrap());
+        assert_eq!(config, Config { listen, ..Config::default() });
+    }
+
+    #[test]
+    fn a_mistake_is_reported_with_its_line() {
+        for (text, expected) in [
+            ("[model]\n\nmax_retrys = 1", ["line 3", "max_retrys"]),
+            ("[model]\nstream_idle_seconds = -1", ["line 2", "above 0"]),
+            ("log_level = \"loud\"", ["line 1", "debug"]),
+        ] {
+            let message = load(text).unwrap_err().to_string();
+            assert!(expected.iter().all(|part| message.contains(part)), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        let config = load("\u{feff}[model]\r\ndefault = \"opus\"\r\n").unwrap();
+        assert_eq!(config.model.default, "opus");
+    }
+}

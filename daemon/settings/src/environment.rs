@@ -1,0 +1,143 @@
+//! Sorts an environment into what may be stored, what stays in memory, and what only the provider
+//! may see.
+
+use clauded_proto::{Env, limits};
+
+const API_KEY: &str = "ANTHROPIC_API_KEY";
+const AUTH_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
+const BASE_URL: &str = "ANTHROPIC_BASE_URL";
+/// Credentials for a provider that we don't use, and still keep from commands.
+const OTHER_CREDENTIALS: &[&str] = &["ANTHROPIC_CUSTOM_HEADERS", "CLAUDE_CODE_OAUTH_TOKEN"];
+/// A shell sets these itself, so a stale value would only mislead.
+const SHELL_STATE: &[&str] = &["_", "OLDPWD", "PWD", "SHLVL"];
+
+const SECRET_PARTS: &[&str] =
+    &["APIKEY", "COOKIE", "CREDENTIAL", "PASSPHRASE", "PASSW", "PRIVATE", "SECRET", "WEBHOOK"];
+const SECRET_ENDINGS: &[&str] = &["KEY", "KEYS", "PASS", "PWD", "TOKEN"];
+const SECRET_WORDS: &[&str] = &["AUTH", "AUTHORIZATION", "BEARER", "DSN", "HEADERS", "JWT", "PAT"];
+/// Their names match, but their values only say where something is.
+const PLAIN_NAMES: &[&str] = &["GIT_ASKPASS", "SSH_ASKPASS", "SSH_AUTH_SOCK", "SUDO_ASKPASS"];
+const SECRET_PREFIXES: &[&str] =
+    &["-----BEGIN", "AKIA", "eyJ", "gho_", "ghp_", "github_pat_", "glpat-", "sk-", "xoxb-"];
+/// A shorter key, as people make up for local servers, turns up in other values by chance.
+const TELLING_KEY_BYTES: usize = 8;
+
+#[derive(Default)]
+pub struct SortedEnv {
+    pub plain: Env,
+    /// Commands get these too, but they are never written down.
+    pub secret: Env,
+    pub api_key: Option<String>,
+    pub auth_token: Option<String>,
+    pub base_url: Option<String>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum EnvError {
+    #[error(
+        "the environment is larger than {} bytes; unset its largest variables",
+        limits::ENV_BYTES
+    )]
+    TooLarge,
+    #[error("no process can have the variable {0:?}: remove the NUL, or the `=` in its name")]
+    BadVariable(String),
+}
+
+impl SortedEnv {
+    pub fn new(mut env: Env) -> Result<Self, EnvError> {
+        if env.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+            > limits::ENV_BYTES
+        {
+            return Err(EnvError::TooLarge);
+        }
+        let mut take = |name| {
+            // A value from a file that was saved on Windows ends in a carriage return.
+            env.remove(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+        };
+        let (api_key, auth_token, base_url) = (take(API_KEY), take(AUTH_TOKEN), take(BASE_URL));
+        let mut sorted = Self { api_key, auth_token, base_url, ..Self::default() };
+        for (name, value) in env {
+            if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+                return Err(EnvError::BadVariable(name));
+            }
+            if SHELL_STATE.contains(&&*name) || OTHER_CREDENTIALS.contains(&&*name) {
+                continue;
+            }
+            let is_secret = !value.is_empty() && (is_secret_name(&name) || is_secret_value(&value));
+            (if is_secret { &mut sorted.secret } else { &mut sorted.plain }).insert(name, value);
+        }
+        for key in [sorted.api_key.clone(), sorted.auth_token.clone()].into_iter().flatten() {
+            sorted.withhold(&key);
+        }
+        Ok(sorted)
+    }
+
+    /// Removes every variable that holds this key under another name.
+    pub fn withhold(&mut self, key: &str) {
+        if key.len() >= TELLING_KEY_BYTES {
+            self.plain.retain(|_, value| !value.contains(key));
+            self.secret.retain(|_, value| !value.contains(key));
+        }
+    }
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    let is_secret_word = |word: &str| {
+        SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending))
+    };
+    !PLAIN_NAMES.contains(&&*name)
+        && (SECRET_PARTS.iter().any(|part| name.contains(part))
+            || name.split(|c: char| !c.is_ascii_alphabetic()).any(is_secret_word))
+}
+
+fn is_secret_value(value: &str) -> bool {
+    let has_user_info = |rest: &str| rest.split(['/', ' ']).next().is_some_and(|a| a.contains('@'));
+    SECRET_PREFIXES.iter().any(|prefix| value.starts_with(prefix))
+        || value.split("://").skip(1).any(has_user_info)
+        || value.to_ascii_lowercase().contains("password=")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn place_of(name: &str, value: &str) -> &'static str {
+        let pairs = [(name, value), (API_KEY, "the-provider-key\r")];
+        let sorted = SortedEnv::new(pairs.map(|(n, v)| (n.into(), v.into())).into()).unwrap();
+        assert_eq!(sorted.api_key.as_deref(), Some("the-provider-key"));
+        match (sorted.plain.len(), sorted.secret.len()) {
+            (1, 0) => "stored",
+            (0, 1) => "memory",
+            _ => "withheld",
+        }
+    }
+
+    #[test]
+    fn each_variable_goes_where_it_is_safe() {
+        for (name, value, expected) in [
+            ("PATH", "/usr/bin", "stored"),
+            ("GIT_AUTHOR_NAME", "A", "stored"),
+            ("SSH_AUTH_SOCK", "/run/agent", "stored"),
+            ("CLAUDE_CODE_MAX_OUTPUT_TOKENS", "9000", "stored"),
+            ("DOCS", "https://example.invalid/@scope", "stored"),
+            ("GITHUB_TOKEN", "x", "memory"),
+            ("PGPASSWORD", "x", "memory"),
+            ("MYSQL_PWD", "x", "memory"),
+            ("aws_secret_access_key", "x", "memory"),
+            ("npm_config__authToken", "x", "memory"),
+            ("DATABASE_URL", "postgres://app:pw@db/app", "memory"),
+            ("WORK", "ghp_0123", "memory"),
+            ("ANTHROPIC_AUTH_TOKEN", "x", "withheld"),
+            ("COPY", "Bearer the-provider-key", "withheld"),
+        ] {
+            assert_eq!(place_of(name, value), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_variable_that_no_process_can_have_is_refused() {
+        let refused = SortedEnv::new(Env::from([("A=B".into(), "c".into())])).err();
+        assert_eq!(refused, Some(EnvError::BadVariable("A=B".into())));
+    }
+}

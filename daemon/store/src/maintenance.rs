@@ -1,0 +1,59 @@
+//! Deleting sessions and copying the database.
+
+use std::path::Path;
+
+use clauded_proto::SessionId;
+use sqlx::{Connection, SqliteConnection};
+
+use crate::{Store, StoreError};
+
+impl Store {
+    /// Removes the session with every blob that it alone needed. See [`Store::reclaim_space`].
+    pub async fn delete_session(&self, id: &SessionId) -> Result<(), StoreError> {
+        let mut writer = self.writer.lock().await;
+        let mut transaction = writer.as_mut().ok_or(StoreError::Closed)?.begin().await?;
+        // SQLite hands the highest rowids out again, and the index must not take them for seen.
+        let script = "\
+            DELETE FROM search WHERE rowid IN (SELECT id FROM events WHERE session = ? AND mark = 2); \
+            DELETE FROM sessions WHERE id = ?; \
+            UPDATE daemon SET indexed_event = \
+                min(indexed_event, (SELECT coalesce(max(id), 0) FROM events))";
+        sqlx::query(script).bind(id.as_str()).bind(id.as_str()).execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// Gives the pages of deleted sessions back to the file system.
+    pub async fn reclaim_space(&self) -> Result<(), StoreError> {
+        let mut writer = self.writer.lock().await;
+        // The checkpoint waits for readers while it holds up every commit, so it waits briefly.
+        let script = "INSERT INTO search (search, rank) VALUES ('merge', 500); \
+            PRAGMA incremental_vacuum; PRAGMA busy_timeout = 100; \
+            PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000";
+        sqlx::raw_sql(script).execute(writer.as_mut().ok_or(StoreError::Closed)?).await?;
+        Ok(())
+    }
+
+    /// Writes a consistent copy while commits go on.
+    pub async fn backup(&self, target: &Path) -> Result<(), StoreError> {
+        // A connection of its own leaves the pool to the sessions.
+        let mut connection =
+            SqliteConnection::connect_with(&self.readers.connect_options()).await?;
+        copy_database(&mut connection, target).await?;
+        Ok(connection.close().await?)
+    }
+}
+
+/// The copy is private to the user, and has its name only once it is whole and on disk.
+pub(crate) async fn copy_database(
+    connection: &mut SqliteConnection,
+    target: &Path,
+) -> Result<(), StoreError> {
+    let failed = |source| StoreError::File { path: target.to_owned(), source };
+    let directory = target.parent().unwrap_or(Path::new("/"));
+    let copy = tempfile::NamedTempFile::new_in(directory).map_err(failed)?;
+    sqlx::query("VACUUM INTO ?").bind(copy.path().to_string_lossy()).execute(connection).await?;
+    let synced = tokio::fs::File::from_std(copy.reopen().map_err(failed)?).sync_all().await;
+    synced.map_err(failed)?;
+    copy.persist(target).map_err(|error| failed(error.error))?;
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! Full-text search. The index follows the log at its own pace, off the path of any turn.
+
+use clauded_proto::SessionId;
+use sqlx::{Connection, QueryBuilder, Sqlite};
+
+use crate::read::event_row;
+use crate::{EventRow, Store, StoreError};
+
+/// Each batch holds up the writer, so it is small.
+const BATCH_EVENTS: i64 = 256;
+
+#[derive(Debug)]
+pub struct SearchRow {
+    /// Orders all events in the store, and serves as a cursor.
+    pub position: i64,
+    pub session_id: SessionId,
+    pub event: EventRow,
+}
+
+impl Store {
+    /// Indexes the searchable events that were committed since the last call.
+    pub async fn update_index(&self, text_of: fn(&EventRow) -> String) -> Result<(), StoreError> {
+        let newest: Option<i64> =
+            sqlx::query_scalar("SELECT max(id) FROM events").fetch_one(&self.readers).await?;
+        loop {
+            let mut writer = self.writer.lock().await;
+            let connection = writer.as_mut().ok_or(StoreError::Closed)?;
+            let sql = "SELECT id, seq, time, mark, version, payload FROM events \
+                       WHERE id > (SELECT indexed_event FROM daemon) AND id <= ? AND mark = 2 \
+                       ORDER BY id LIMIT ?";
+            let rows: Vec<(i64, _, _, _, _, _)> = sqlx::query_as(sql)
+                .bind(newest)
+                .bind(BATCH_EVENTS)
+                .fetch_all(&mut *connection)
+                .await?;
+            let Some(last) = rows.last().map(|row| row.0) else { return Ok(()) };
+
+            let mut script = QueryBuilder::<Sqlite>::new("INSERT INTO search (rowid, text) ");
+            script.push_values(rows, |mut row, (id, seq, time, mark, version, payload)| {
+                let text = text_of(&event_row((seq, time, mark, version, payload)));
+                row.push_bind(id).push_bind(space_out(&text));
+            });
+            script.push("; UPDATE daemon SET indexed_event = ").push_bind(last);
+            let mut transaction = connection.begin().await?;
+            script.build().persistent(false).execute(&mut *transaction).await?;
+            transaction.commit().await?;
+        }
+    }
+
+    /// The newest events before `position` that hold every term. A term's last word may go on.
+    pub async fn search(
+        &self,
+        terms: &[&str],
+        session: Option<&SessionId>,
+        position: Option<i64>,
+        limit: u32,
+    ) -> Result<Vec<SearchRow>, StoreError> {
+        // Quoting keeps the user's text from being read as FTS5 syntax.
+        let phrases =
+            terms.iter().map(|term| format!("\"{}\"*", space_out(term).replace('"', " ")));
+        let sql = "SELECT id, session, seq, time, mark, version, payload \
+                   FROM search CROSS JOIN events ON id = search.rowid \
+                   WHERE search MATCH ?1 AND search.rowid < ?2 AND (?3 IS NULL OR session = ?3) \
+                   ORDER BY search.rowid DESC LIMIT ?4";
+        let rows: Vec<(i64, String, _, _, _, _, _)> = sqlx::query_as(sql)
+            .bind(phrases.collect::<Vec<_>>().join(" "))
+            .bind(position.unwrap_or(i64::MAX))
+            .bind(session.map(SessionId::as_str))
+            .bind(limit)
+            .fetch_all(&self.readers)
+            .await?;
+        let found =
+            rows.into_iter().map(|(position, session, seq, time, mark, version, payload)| {
+                let event = event_row((seq, time, mark, version, payload));
+                SearchRow { position, session_id: session.into(), event }
+            });
+        Ok(found.collect())
+    }
+}
+
+/// Makes a word of each character in scripts that don't mark words, so that a phrase query finds
+/// any run of them, however short.
+fn space_out(text: &str) -> String {
+    let mut spaced = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '\0' => spaced.push(' '),
+            '\u{0e00}'..='\u{0eff}' // Thai and Lao
+            | '\u{2e80}'..='\u{9fff}' // Kana and Han
+            | '\u{ac00}'..='\u{d7af}' // Hangul, whose particles cling to their words
+            | '\u{f900}'..='\u{faff}'
+            | '\u{ff66}'..='\u{ff9f}'
+            | '\u{20000}'..='\u{3ffff}' => spaced.extend([' ', character, ' ']),
+            _ => spaced.push(character),
+        }
+    }
+    spaced
+}
