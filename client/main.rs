@@ -1,1 +1,5 @@
-fn main() {}
+//! The `claudectl` program.
+
+fn main() -> std::process::ExitCode {
+    clauded_cli::run()
+}

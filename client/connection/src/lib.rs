@@ -1,1 +1,18 @@
 //! A typed client for clauded that reconnects and resumes.
+//!
+//! [`Connection`] implements [`clauded_proto::ApiClient`]. It outlives any one socket: calls that
+//! are safe to repeat are sent again, and [`Connection::session_events_after`] resumes.
+
+mod connection;
+mod error;
+mod launcher;
+mod link;
+mod resume;
+mod streams;
+mod target;
+
+pub use connection::{Connection, ConnectionState, Options};
+pub use error::Error;
+pub use launcher::{Launcher, daemon_holds_lock};
+pub use streams::{DaemonUpdate, DaemonUpdates, SessionEvents};
+pub use target::Target;

@@ -1,0 +1,261 @@
+//! The command line. Flags keep the names that users' scripts know.
+
+use clap::{Parser, Subcommand, ValueEnum};
+use clauded_proto::PermissionMode;
+
+/// Chat with a coding agent that runs in the clauded daemon, and manage its sessions.
+///
+/// Without a command, this opens a chat. A session's id may be cut to any unique prefix.
+#[derive(Parser)]
+#[command(name = "claudectl", version, args_conflicts_with_subcommands = true)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    /// The first prompt. Piped input is added to it
+    pub prompt: Option<String>,
+    /// Print the answer and exit. Calls that would ask are denied
+    #[arg(short, long)]
+    pub print: bool,
+    /// What --print prints [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    pub output_format: Option<OutputFormat>,
+    #[command(flatten)]
+    pub session: SessionFlags,
+}
+
+/// Which session to talk to, and how it is set up.
+#[derive(clap::Args, Default)]
+pub(crate) struct SessionFlags {
+    /// Go on with this session
+    #[arg(short, long, value_name = "ID", conflicts_with = "latest")]
+    pub resume: Option<String>,
+    /// Go on with the latest session in this directory
+    #[arg(short = 'c', long = "continue")]
+    pub latest: bool,
+    /// Give the new session this id
+    #[arg(long, value_name = "UUID")]
+    pub session_id: Option<String>,
+    /// A model's id, or an alias such as `opus`
+    #[arg(long)]
+    pub model: Option<String>,
+    /// What runs without asking: default, acceptEdits, dontAsk or bypassPermissions
+    #[arg(long, value_name = "MODE", value_parser = permission_mode)]
+    permission_mode: Option<PermissionMode>,
+    /// The same as --permission-mode bypassPermissions
+    #[arg(long, conflicts_with = "permission_mode")]
+    dangerously_skip_permissions: bool,
+    /// Tools that never ask, separated by commas or spaces
+    #[arg(long = "allowedTools", visible_alias = "allowed-tools", value_name = "TOOLS", num_args = 1..)]
+    allowed_tools: Option<Vec<String>>,
+    /// Tools that are denied
+    #[arg(long = "disallowedTools", visible_alias = "disallowed-tools", value_name = "TOOLS", num_args = 1..)]
+    disallowed_tools: Option<Vec<String>>,
+    /// The only tools that the model is offered: "" for none, `default` for all
+    #[arg(long, num_args = 1..)]
+    tools: Option<Vec<String>>,
+    /// End a turn after this many model requests
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_turns: Option<u32>,
+    /// Replace the built-in system prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub system_prompt: Option<String>,
+    /// Add to the system prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub append_system_prompt: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum OutputFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Open a session in the chat [default: the latest in this directory]
+    Attach { id: Option<String> },
+    /// List sessions, the most recently active first
+    Ls {
+        /// Include archived sessions
+        #[arg(short, long)]
+        all: bool,
+        /// Print a JSON array, which includes archived sessions
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add a prompt to a session, without waiting for the answer
+    Send {
+        id: String,
+        text: String,
+        /// Join the running turn instead of waiting for its end
+        #[arg(long)]
+        steer: bool,
+    },
+    /// Show the calls and questions that wait for an answer
+    Approvals {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Allow a waiting call, or answer questions
+    Approve {
+        /// The approval's id, or a unique prefix
+        id: String,
+        /// One for each question: an option's number, or your own words
+        answers: Vec<String>,
+        /// Passed on to the model
+        #[arg(long)]
+        note: Option<String>,
+    },
+    /// Deny a waiting call
+    Deny {
+        /// The approval's id, or a unique prefix
+        id: String,
+        /// Passed on to the model
+        #[arg(long)]
+        note: Option<String>,
+    },
+    /// Stop a session's running turn
+    Interrupt { id: String },
+    /// Let a paused turn go on, with this shell's environment
+    Continue { id: String },
+    /// End a session's turn, queue and processes. A later prompt opens it again
+    Close { id: String },
+    /// Delete sessions and all that is stored for them
+    Rm {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+    /// Give a session a title
+    Rename { id: String, title: String },
+    /// Hide a session from `ls`
+    Archive { id: String },
+    /// Show an archived session in `ls` again
+    Unarchive { id: String },
+    /// Print a session's transcript
+    Log {
+        id: String,
+        /// Print the stored events, one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Stop a session's background task
+    Kill { id: String, task: String },
+    /// Save an API key, typed at a prompt or piped in
+    Login {
+        /// The only endpoint that the key is sent to. A local server may need no key
+        #[arg(long, value_name = "URL")]
+        base_url: Option<String>,
+    },
+    /// Remove the saved key
+    Logout,
+    /// Look at, start or stop the daemon
+    #[command(subcommand)]
+    Daemon(DaemonCommand),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum DaemonCommand {
+    /// Say whether the daemon runs. Exits with 1 if it does not
+    Status,
+    /// Start the daemon, unless it runs
+    Start,
+    /// Stop the daemon and wait until it has gone. Running turns go on at the next start
+    Stop,
+    /// Print the end of the daemon's log
+    Logs {
+        /// Keep printing as the log grows
+        #[arg(short, long)]
+        follow: bool,
+        /// How many lines to print
+        #[arg(short = 'n', long, default_value_t = 100)]
+        lines: usize,
+    },
+}
+
+impl SessionFlags {
+    /// This session, or without an id the latest in this directory.
+    pub(crate) fn resuming(id: Option<String>) -> Self {
+        Self { latest: id.is_none(), resume: id, ..Self::default() }
+    }
+
+    pub(crate) fn permission_mode(&self) -> Option<PermissionMode> {
+        let bypass = self.dangerously_skip_permissions.then_some(PermissionMode::BypassPermissions);
+        bypass.or(self.permission_mode)
+    }
+
+    pub(crate) fn allowed_tools(&self) -> Option<Vec<String>> {
+        self.allowed_tools.as_deref().map(split_tools)
+    }
+
+    pub(crate) fn disallowed_tools(&self) -> Option<Vec<String>> {
+        self.disallowed_tools.as_deref().map(split_tools)
+    }
+
+    pub(crate) fn tools(&self) -> Option<Vec<String>> {
+        self.tools.as_deref().map(split_tools).filter(|tools| *tools != ["default"])
+    }
+
+    /// A flag that was given and only has a meaning for a new session.
+    pub(crate) fn creation_flag(&self) -> Option<&'static str> {
+        let flags = [
+            ("--session-id", self.session_id.is_some()),
+            ("--tools", self.tools.is_some()),
+            ("--system-prompt", self.system_prompt.is_some()),
+            ("--append-system-prompt", self.append_system_prompt.is_some()),
+        ];
+        flags.into_iter().find_map(|(name, given)| given.then_some(name))
+    }
+}
+
+fn permission_mode(name: &str) -> Result<PermissionMode, serde_json::Error> {
+    serde_json::from_value(name.into())
+}
+
+/// Splits at commas and spaces, but not inside the parentheses of a rule.
+fn split_tools(values: &[String]) -> Vec<String> {
+    let names = values.iter().flat_map(|value| {
+        let mut depth = 0_usize;
+        value.split(move |character: char| {
+            match character {
+                '(' => depth += 1,
+                ')' => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            depth == 0 && (character == ',' || character.is_whitespace())
+        })
+    });
+    names.filter(|name| !name.is_empty()).map(str::to_owned).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(words: &[&str]) -> Args {
+        Args::try_parse_from(["claudectl"].iter().chain(words)).unwrap()
+    }
+
+    #[test]
+    fn a_command_name_after_a_flag_is_the_prompt() {
+        let args = parse(&["-p", "ls"]);
+        assert_eq!((args.prompt.as_deref(), args.command.is_some()), (Some("ls"), false));
+        assert!(matches!(parse(&["ls"]).command, Some(Command::Ls { .. })));
+    }
+
+    #[test]
+    fn tools_split_at_commas_and_spaces_outside_parentheses() {
+        let args =
+            parse(&["--allowedTools", "Read, Bash(git log, x) Edit", "--allowed-tools=Grep"]);
+        assert_eq!(
+            args.session.allowed_tools().unwrap(),
+            ["Read", "Bash(git log, x)", "Edit", "Grep"]
+        );
+    }
+
+    #[test]
+    fn tools_may_be_none_or_all() {
+        assert_eq!(parse(&["--tools", ""]).session.tools(), Some(Vec::new()));
+        assert_eq!(parse(&["--tools", "default"]).session.tools(), None);
+    }
+}

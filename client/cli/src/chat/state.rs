@@ -1,0 +1,208 @@
+//! All that the chat knows, and how news from the daemon changes it.
+
+use std::collections::{HashMap, VecDeque};
+use std::path::PathBuf;
+
+use clauded_connection::ConnectionState;
+use clauded_proto::{
+    ApprovalId, CallId, Event, EventBody, Pause, PauseCause, PromptMode, RequestStatus, Session,
+    SessionId, plain_text,
+};
+
+use super::composer::Composer;
+use super::dialog::Dialog;
+use super::requests::{Outcome, Request};
+use crate::args::SessionFlags;
+use crate::sessions::short_id;
+use crate::text::theme::{BAD, FAINT, STRONG};
+use crate::text::{Paragraph, units};
+use crate::transcript::{Detail, Transcript};
+
+pub(super) struct Chat {
+    /// Its id is empty until the first prompt has created it.
+    pub session: Session,
+    pub transcript: Transcript,
+    pub composer: Composer,
+    pub dialog: Option<Dialog>,
+    pub connection: ConnectionState,
+    pub request_status: Option<RequestStatus>,
+    /// The latest output of each running call.
+    pub tails: HashMap<CallId, String>,
+    /// Prompts that the daemon has not acknowledged, the oldest first.
+    pub unsent: VecDeque<String>,
+    /// For the loop to take.
+    pub requests: Vec<Request>,
+    /// Approvals that we have answered, and the daemon has not yet reported as resolved.
+    pub answered: Vec<ApprovalId>,
+    /// The last key was Ctrl+C, so another one leaves.
+    pub is_about_to_leave: bool,
+    pub is_leaving: bool,
+    /// Keeps a key that does not help from being sent again and again.
+    has_offered_key: bool,
+}
+
+impl Chat {
+    pub(super) fn fresh(cwd: PathBuf, flags: &SessionFlags) -> Self {
+        let mut chat = Self::new(Session {
+            cwd,
+            model: flags.model.clone().unwrap_or_default(),
+            permission_mode: flags.permission_mode().unwrap_or_default(),
+            ..Session::new("".into())
+        });
+        chat.introduce(concat!("claudectl ", env!("CARGO_PKG_VERSION")).to_owned());
+        chat
+    }
+
+    /// `page` holds the last events that `session` includes.
+    pub(super) fn attached(session: Session, page: &[Event]) -> Self {
+        let id = short_id(&session.session_id);
+        let mut chat = Self::new(session);
+        chat.introduce(format!("{id} {}", chat.session.title));
+        if page.first().is_some_and(|event| event.seq > Some(1)) {
+            chat.transcript.note(&format!("… `claudectl log {id}` has what came before"), FAINT);
+        }
+        for event in page {
+            chat.transcript.apply(event);
+            if let EventBody::PromptQueued { content, .. } = &event.body {
+                chat.composer.remember(plain_text(content));
+            }
+        }
+        chat.follow_session();
+        chat
+    }
+
+    pub(super) fn session_id(&self) -> Option<SessionId> {
+        Some(self.session.session_id.clone()).filter(|id| !id.as_str().is_empty())
+    }
+
+    pub(super) fn pause(&self) -> Option<&Pause> {
+        self.session.turn.as_ref()?.pause.as_ref()
+    }
+
+    /// Whether the screen changes with time alone.
+    pub(super) fn shows_a_clock(&self) -> bool {
+        self.session.turn.is_some()
+            && self.pause().is_none()
+            && self.dialog.is_none()
+            && self.connection == ConnectionState::Connected
+    }
+
+    pub(super) fn send(&mut self, text: String, mode: PromptMode) {
+        self.composer.remember(text.clone());
+        self.unsent.push_back(text.clone());
+        self.requests.push(Request::Prompt { text, mode });
+    }
+
+    pub(super) fn on_event(&mut self, event: &Event) {
+        // A prompt may have been queued before the page that we attached with.
+        if let EventBody::TurnStarted { prompt_id } | EventBody::PromptSteered { prompt_id } =
+            &event.body
+            && let Some(queued) =
+                self.session.queue.iter().find(|next| next.prompt_id == *prompt_id)
+        {
+            self.transcript.assume_queued(prompt_id.clone(), queued.preview.clone());
+        }
+        self.session.apply(event);
+        self.transcript.apply(event);
+        match &event.body {
+            EventBody::RequestStatus { status } => self.request_status.clone_from(status),
+            EventBody::ToolOutput { call_id, tail } => {
+                self.tails.insert(call_id.clone(), tail.clone());
+            }
+            EventBody::ToolCompleted(result) => drop(self.tails.remove(&result.call_id)),
+            EventBody::ReplyCompleted(_) | EventBody::TurnStarted { .. } => {
+                self.request_status = None;
+                self.has_offered_key = false;
+            }
+            _ => {}
+        }
+        self.follow_session();
+    }
+
+    pub(super) fn on_outcome(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Sent(session_id) => {
+                self.session.session_id = session_id;
+                self.unsent.pop_front();
+            }
+            Outcome::TakenBack(text) => self.composer.put_back(&text),
+            Outcome::FirstMode(mode) => self.session.permission_mode = mode,
+            Outcome::Failed(request, error) => {
+                self.transcript.note(&error.to_string(), BAD);
+                match request {
+                    Request::Prompt { text, .. } => {
+                        self.unsent.pop_front();
+                        self.composer.put_back(&text);
+                    }
+                    Request::Answer(answer) => self.answered.retain(|id| *id != answer.approval_id),
+                    _ => {}
+                }
+            }
+        }
+        self.follow_session();
+    }
+
+    pub(super) fn on_connection(&mut self, state: ConnectionState) {
+        // A new subscription says again what still holds.
+        if state != ConnectionState::Connected {
+            self.request_status = None;
+            self.has_offered_key = false;
+        }
+        self.connection = state;
+    }
+
+    /// Keeps the dialog on the oldest approval that waits, and brings a key that was lost.
+    pub(super) fn follow_session(&mut self) {
+        let approvals = &self.session.approvals;
+        self.answered.retain(|id| approvals.iter().any(|approval| approval.approval_id == *id));
+        let waiting = approvals.iter().find(|next| !self.answered.contains(&next.approval_id));
+        if self.dialog.as_ref().map(Dialog::id) != waiting.map(|approval| &approval.approval_id) {
+            // Words that were meant for an approval that has gone are not thrown away.
+            if let Some(mut gone) = self.dialog.take() {
+                self.composer.insert(&gone.take_text());
+            }
+            self.dialog = waiting.cloned().map(Dialog::new);
+        }
+        let needs_key = self.pause().is_some_and(|pause| pause.cause == PauseCause::KeyNeeded);
+        if needs_key && !std::mem::replace(&mut self.has_offered_key, true) {
+            self.requests.push(Request::Continue);
+        }
+    }
+
+    /// What to print after leaving.
+    pub(super) fn farewell(&self) -> Vec<String> {
+        let mut lines: Vec<_> =
+            self.unsent.iter().map(|text| format!("This may not have been sent: {text}")).collect();
+        if let Some(id) = self.session_id().as_ref().map(short_id) {
+            if self.session.turn.is_some() {
+                lines.push("The turn goes on.".to_owned());
+                lines.push(format!("Stop it:   claudectl interrupt {id}"));
+            }
+            lines.push(format!("Come back: claudectl attach {id}"));
+        }
+        lines
+    }
+
+    fn new(session: Session) -> Self {
+        Self {
+            session,
+            transcript: Transcript::new(Detail::Folded),
+            composer: Composer::default(),
+            dialog: None,
+            connection: ConnectionState::Connected,
+            request_status: None,
+            tails: HashMap::new(),
+            unsent: VecDeque::new(),
+            requests: Vec::new(),
+            answered: Vec::new(),
+            is_about_to_leave: false,
+            is_leaving: false,
+            has_offered_key: false,
+        }
+    }
+
+    fn introduce(&mut self, name: String) {
+        let place = format!(" in {}", units::directory(&self.session.cwd));
+        self.transcript.insert([Paragraph::new(name, STRONG).then(place, FAINT)]);
+    }
+}

@@ -1,0 +1,81 @@
+//! `claudectl ls`.
+
+use std::io::IsTerminal;
+
+use clauded_proto::{ApiClient, ListParams, Session, limits};
+use unicode_width::UnicodeWidthStr;
+
+use crate::error::Result;
+use crate::sessions::short_id;
+use crate::text::theme::PLAIN;
+use crate::text::{Paragraph, printable, units};
+use crate::{daemon, output};
+
+const HEADINGS: [&str; 6] = ["ID", "STATUS", "AGE", "COST", "DIRECTORY", "TITLE"];
+/// On a terminal, a longer directory gives way to the title.
+const DIRECTORY_CHARS: usize = 24;
+
+pub(super) async fn run(all: bool, json: bool) -> Result<()> {
+    let connection = daemon::connect().await?;
+    let mut params = ListParams {
+        include_archived: all || json,
+        limit: Some(limits::PAGE_ITEMS),
+        ..ListParams::default()
+    };
+    let mut sessions = Vec::new();
+    loop {
+        let page = connection.session_list(params.clone()).await?;
+        sessions.extend(page.sessions);
+        params.cursor = page.next_cursor;
+        if params.cursor.is_none() {
+            break;
+        }
+    }
+    if json {
+        return output::json(&sessions);
+    }
+    if sessions.is_empty() {
+        output::note("there are no sessions; `claudectl` starts one");
+        return Ok(());
+    }
+    let terminal = std::io::stdout().is_terminal().then(crossterm::terminal::size);
+    let width = terminal.and_then(|size| size.ok()).map(|(columns, _)| usize::from(columns));
+    output::line(table(&sessions, width.filter(|width| *width > 0)))
+}
+
+fn table(sessions: &[Session], terminal_width: Option<usize>) -> String {
+    let now_ms = units::now_ms();
+    let cells = sessions.iter().map(|session| {
+        let directory = printable(&units::directory(&session.cwd));
+        [
+            short_id(&session.session_id),
+            if session.archived { "archived".to_owned() } else { units::wire_name(session.status) },
+            units::duration(now_ms - session.updated_at_ms),
+            units::cost(session.usage.cost_usd),
+            if terminal_width.is_some() { end_of(directory) } else { directory },
+            printable(&session.title),
+        ]
+    });
+    let rows: Vec<_> = [HEADINGS.map(str::to_owned)].into_iter().chain(cells).collect();
+    let widths: [usize; HEADINGS.len()] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
+    let lines = rows.iter().map(|row| {
+        let padded = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)));
+        let line = padded.collect::<String>().trim_end().to_owned();
+        match terminal_width {
+            Some(width) => Paragraph::new(line, PLAIN).clipped().rows(width)[0].to_string(),
+            None => line,
+        }
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+fn end_of(directory: String) -> String {
+    match directory.chars().count().saturating_sub(DIRECTORY_CHARS) {
+        0 => directory,
+        excess => format!("…{}", directory.chars().skip(excess + 1).collect::<String>()),
+    }
+}

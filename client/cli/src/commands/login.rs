@@ -1,0 +1,28 @@
+//! `claudectl login` and `logout`. A key is never an argument, which any user could read.
+
+use std::io::IsTerminal;
+
+use clauded_proto::{ApiClient, LoginParams, NoParams};
+
+use crate::error::{Error, Result};
+use crate::{daemon, output, piped_input};
+
+pub(super) async fn login(base_url: Option<String>) -> Result<()> {
+    let typed = if std::io::stdin().is_terminal() {
+        let prompt = if base_url.is_some() { "API key (Enter for none): " } else { "API key: " };
+        rpassword::prompt_password(prompt).map_err(Error::io("read the key"))?
+    } else {
+        piped_input::read_all()?
+    };
+    let api_key = Some(typed.trim().to_owned()).filter(|key| !key.is_empty());
+    if api_key.is_none() && base_url.is_none() {
+        return Err(Error::usage("no key was given; for a server that needs none, add --base-url"));
+    }
+    let saved = daemon::connect().await?.auth_login(LoginParams { api_key, base_url }).await?;
+    output::line(format!("Saved the login for {}.", saved.base_url))
+}
+
+pub(super) async fn logout() -> Result<()> {
+    let removed = daemon::connect().await?.auth_logout(NoParams {}).await?.removed;
+    output::line(if removed { "Removed the saved login." } else { "There was no saved login." })
+}

@@ -1,0 +1,53 @@
+//! Standard output and standard error, for everything but the chat.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+
+use serde::Serialize;
+
+use crate::error::{Error, Result};
+use crate::text::{Paragraph, is_control, printable};
+
+/// Prints `text` and a line end, with control characters spelled out.
+pub(crate) fn line(text: impl Display) -> Result<()> {
+    verbatim(&printable_lines(&text.to_string()))
+}
+
+pub(crate) fn paragraphs(paragraphs: &[Paragraph]) -> Result<()> {
+    verbatim(&paragraphs.iter().map(|paragraph| paragraph.plain() + "\n").collect::<String>())
+}
+
+/// Prints one line of JSON, escaping also what JSON allows raw but a terminal would act on.
+pub(crate) fn json(value: &impl Serialize) -> Result<()> {
+    let raw = serde_json::to_string(value).map_err(io::Error::from);
+    let mut escaped = String::new();
+    for character in raw.map_err(Error::io("write JSON"))?.chars() {
+        if is_control(character) {
+            escaped.push_str(&format!("\\u{:04x}", u32::from(character)));
+        } else {
+            escaped.push(character);
+        }
+    }
+    verbatim(&(escaped + "\n"))
+}
+
+/// Only for text that is known to be safe, or that does not go to a terminal.
+pub(crate) fn verbatim(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).map_err(|error| {
+        match error.kind() {
+            ErrorKind::BrokenPipe => Error::OutputClosed,
+            _ => Error::io("write to standard output")(error),
+        }
+    })
+}
+
+/// Tells the user something on standard error.
+pub(crate) fn note(text: impl Display) {
+    // With standard error closed there is nobody left to tell.
+    let _ = io::stderr().write_all(printable_lines(&format!("claudectl: {text}")).as_bytes());
+}
+
+fn printable_lines(text: &str) -> String {
+    text.lines().map(|line| printable(line) + "\n").collect()
+}

@@ -1,0 +1,74 @@
+//! Numbers, times and paths as people read them.
+
+use std::path::Path;
+
+use clauded_proto::TimeMs;
+
+pub(crate) fn now_ms() -> TimeMs {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+/// In the largest unit that still gives a useful number.
+pub(crate) fn duration(ms: i64) -> String {
+    match ms.max(0) / 1000 {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds @ ..172_800 => format!("{} h", seconds / 3600),
+        seconds => format!("{} d", seconds / 86_400),
+    }
+}
+
+pub(crate) fn cost(usd: Option<f64>) -> String {
+    match usd {
+        None => "$?".to_owned(),
+        Some(usd) if usd > 0.0 && usd < 0.005 => "<$0.01".to_owned(),
+        Some(usd) => format!("${usd:.2}"),
+    }
+}
+
+pub(crate) fn tokens(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{:.1}k", count as f64 / 1000.0),
+    }
+}
+
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// With `~` for the home directory.
+pub(crate) fn directory(path: &Path) -> String {
+    match std::env::home_dir().and_then(|home| path.strip_prefix(home).ok()) {
+        Some(rest) if rest.as_os_str().is_empty() => "~".to_owned(),
+        Some(rest) => format!("~/{}", rest.display()),
+        None => path.display().to_string(),
+    }
+}
+
+/// The name that a unit variant has on the wire.
+pub(crate) fn wire_name(variant: impl serde::Serialize) -> String {
+    let name = serde_json::to_value(variant).unwrap_or_default();
+    name.as_str().unwrap_or_default().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_or_tiny_cost_never_reads_as_free() {
+        assert_eq!(
+            [None, Some(0.001), Some(0.0), Some(1.5)].map(cost),
+            ["$?", "<$0.01", "$0.00", "$1.50"]
+        );
+    }
+
+    #[test]
+    fn durations_pick_their_unit() {
+        assert_eq!(
+            [-5, 61_000, 600_000, 259_200_000].map(duration),
+            ["0 s", "61 s", "10 min", "3 d"]
+        );
+    }
+}

@@ -1,0 +1,107 @@
+//! Tool calls: a line for a success, and what is needed to understand a failure.
+
+use clauded_proto::{ToolDetail, ToolOutcome, ToolResult, one_line, plain_text};
+use serde_json::Value;
+
+use super::Detail;
+use crate::text::theme::{ACCENT, ATTENTION, BAD, FAINT, GOOD, PLAIN};
+use crate::text::units::{count, duration};
+use crate::text::{Paragraph, without_colours};
+
+const FAILURE_LINES: usize = 8;
+const DIFF_LINES: usize = 40;
+const TITLE_CHARS: usize = 160;
+const OUTPUT_LINE_CHARS: usize = 400;
+const OUTPUT_BAR: &str = "       │ ";
+
+pub(crate) fn title(name: &str, summary: &str) -> String {
+    one_line(&format!("{name} {summary}"), TITLE_CHARS)
+}
+
+/// The last lines of a command's output, as they would have stood on its terminal.
+pub(crate) fn last_lines(output: &str, limit: usize) -> Vec<Paragraph> {
+    let output = without_colours(output);
+    let lines: Vec<&str> = output.trim_end().lines().collect();
+    let shown = lines[lines.len().saturating_sub(limit)..].iter().map(|line| {
+        // Progress bars redraw their line after a carriage return.
+        let line = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default();
+        let mut cut: String = line.chars().take(OUTPUT_LINE_CHARS).collect();
+        if cut.len() < line.len() {
+            cut.push('…');
+        }
+        output_line(&cut)
+    });
+    shown.collect()
+}
+
+/// For a call that ends without starting, and so never gets a summary from the daemon.
+pub(super) fn title_from_input(name: &str, input: &Value) -> String {
+    let first_text = input.as_object().and_then(|fields| fields.values().find_map(Value::as_str));
+    title(name, first_text.unwrap_or_default())
+}
+
+pub(super) fn ended(title: &str, result: &ToolResult, detail: Detail) -> Vec<Paragraph> {
+    let output = plain_text(&result.content);
+    let (label, style) = match result.outcome {
+        ToolOutcome::Ok => ("  ok   ", GOOD),
+        ToolOutcome::Error => ("  FAIL ", BAD),
+        ToolOutcome::Denied => ("  deny ", ATTENTION),
+        ToolOutcome::Cancelled => ("  stop ", ATTENTION),
+        ToolOutcome::Unknown => ("  lost ", ATTENTION),
+    };
+    let mut heading = Paragraph::new(title, PLAIN).lead(label, style);
+    if let Some(facts) = facts(result, &output) {
+        heading = heading.then(format!("  {facts}"), FAINT);
+    }
+    let mut paragraphs = vec![heading];
+    match (&result.detail, detail) {
+        (Some(ToolDetail::Diff { hunks, truncated, .. }), _) => {
+            let limit = if detail == Detail::Whole { usize::MAX } else { DIFF_LINES };
+            let lines = hunks.lines().take(limit);
+            paragraphs.extend(lines.map(|line| diff_line(line).bar(OUTPUT_BAR, FAINT)));
+            if *truncated || hunks.lines().count() > limit {
+                paragraphs.push(output_line("… the diff goes on"));
+            }
+        }
+        (_, Detail::Whole) => paragraphs.extend(without_colours(&output).lines().map(output_line)),
+        (_, Detail::Folded) if result.outcome == ToolOutcome::Ok => {}
+        (_, Detail::Folded) => paragraphs.extend(last_lines(&output, FAILURE_LINES)),
+    }
+    paragraphs
+}
+
+pub(super) fn diff_line(line: &str) -> Paragraph {
+    let style = match line.chars().next() {
+        Some('+') => GOOD,
+        Some('-') => BAD,
+        Some('@') => ACCENT,
+        _ => PLAIN,
+    };
+    Paragraph::new(line, style).exact()
+}
+
+fn output_line(line: &str) -> Paragraph {
+    Paragraph::new(line, FAINT).bar(OUTPUT_BAR, FAINT)
+}
+
+fn facts(result: &ToolResult, output: &str) -> Option<String> {
+    let mut facts = Vec::new();
+    match &result.detail {
+        Some(ToolDetail::Diff { added, removed, .. }) => facts.push(format!("+{added} -{removed}")),
+        Some(ToolDetail::Command { timed_out: true, .. }) => facts.push("timed out".to_owned()),
+        Some(ToolDetail::Command { exit_code: None, .. }) => facts.push("killed".to_owned()),
+        Some(ToolDetail::Command { exit_code: Some(0), .. } | ToolDetail::Other) | None => {}
+        Some(ToolDetail::Command { exit_code: Some(code), .. }) => {
+            facts.push(format!("exit {code}"));
+        }
+    }
+    if result.duration_ms >= 1000 {
+        facts.push(duration(result.duration_ms.try_into().unwrap_or(i64::MAX)));
+    }
+    let is_diff = matches!(result.detail, Some(ToolDetail::Diff { .. }));
+    if let (lines @ 2.., false) = (output.lines().count(), is_diff) {
+        let bound = if result.full_result.is_some() { "over " } else { "" };
+        facts.push(format!("{bound}{}", count(lines, "line")));
+    }
+    (!facts.is_empty()).then(|| facts.join(", "))
+}

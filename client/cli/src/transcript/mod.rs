@@ -1,0 +1,223 @@
+//! A session's events as text to read. Finished paragraphs never change, since the terminal's
+//! scrollback can't.
+
+pub(crate) mod approval;
+mod calls;
+mod reply;
+pub(crate) mod status;
+
+use std::collections::HashMap;
+
+use clauded_proto::{
+    BlockId, CallId, Event, EventBody, PromptId, Reply, ReplyBlock, Resolution, TaskStatus,
+    TurnEnd, plain_text,
+};
+use ratatui::style::Style;
+
+pub(crate) use self::calls::{last_lines, title};
+use self::reply::{Streamed, Voice};
+use crate::text::Paragraph;
+use crate::text::theme::{ACCENT, ATTENTION, BAD, FAINT, STRONG};
+use crate::text::units::{count, wire_name};
+
+/// Lines of a prompt that are shown where output is folded.
+const PROMPT_LINES: usize = 20;
+
+pub(crate) struct Transcript {
+    page: Page,
+    detail: Detail,
+    /// Prompts that the model does not have yet. They join the transcript when it gets them.
+    queued: HashMap<PromptId, String>,
+    /// What to call each call that has not ended.
+    calls: HashMap<CallId, String>,
+    reply: Streamed,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Detail {
+    /// Successes take a line, and long output is cut.
+    Folded,
+    Whole,
+}
+
+/// Finished paragraphs, with a blank line between things of different kinds.
+#[derive(Default)]
+struct Page {
+    finished: Vec<Paragraph>,
+    last_kind: Option<Kind>,
+    ends_in_text: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Prompt,
+    Reply,
+    Call,
+    Note,
+}
+
+impl Transcript {
+    pub(crate) fn new(detail: Detail) -> Self {
+        Self {
+            page: Page::default(),
+            detail,
+            queued: HashMap::new(),
+            calls: HashMap::new(),
+            reply: Streamed::default(),
+        }
+    }
+
+    pub(crate) fn apply(&mut self, event: &Event) {
+        match &event.body {
+            EventBody::PromptQueued { prompt_id, content, .. } => {
+                self.queued.insert(prompt_id.clone(), plain_text(content));
+            }
+            EventBody::TurnStarted { prompt_id } | EventBody::PromptSteered { prompt_id } => {
+                self.show_prompt(prompt_id);
+            }
+            EventBody::TextDelta { block_id, text, .. } => {
+                self.reply.append(&mut self.page, block_id, Voice::Answer, text);
+            }
+            EventBody::ThinkingDelta { block_id, text, .. } => {
+                self.reply.append(&mut self.page, block_id, Voice::Thinking, text);
+            }
+            EventBody::BlockCompleted { block, .. } => self.reply.complete(&mut self.page, block),
+            EventBody::BlocksDropped { block_ids } => self.drop_blocks(block_ids),
+            EventBody::ReplyCompleted(reply) => self.complete_reply(reply),
+            EventBody::ToolStarted { call_id, name, summary, .. } => {
+                self.calls.insert(call_id.clone(), title(name, summary));
+            }
+            EventBody::ApprovalRequested { request, .. } => {
+                let title = title(&request.tool_name, &request.summary);
+                self.calls.insert(request.call_id.clone(), title);
+            }
+            EventBody::ApprovalResolved(outcome) if outcome.decision == Resolution::Allow => {
+                for (question, answer) in &outcome.answers {
+                    self.note(&format!("{question} → {answer}"), FAINT);
+                }
+                if let Some(note) = &outcome.note {
+                    self.note(&format!("Allowed, with a note: {note}"), FAINT);
+                }
+            }
+            EventBody::ToolCompleted(result) => {
+                let title = self.calls.remove(&result.call_id);
+                let title = title.as_deref().unwrap_or(&result.name);
+                self.page.add(Kind::Call, calls::ended(title, result, self.detail));
+            }
+            EventBody::TaskStarted(task) => {
+                self.note(&format!("Task {} started: {}", task.task_id, task.description), FAINT);
+            }
+            EventBody::TaskCompleted { task_id, status, summary } => {
+                let style = if *status == TaskStatus::Failed { BAD } else { FAINT };
+                self.note(&format!("Task {task_id} {}: {summary}", wire_name(status)), style);
+            }
+            EventBody::TurnPaused(pause) => {
+                self.note(&format!("Paused: {}", pause.message), ATTENTION);
+            }
+            EventBody::TurnCompleted(outcome) => {
+                self.queued.remove(&outcome.prompt_id);
+                match outcome.reason {
+                    TurnEnd::Completed | TurnEnd::Withdrawn => {}
+                    TurnEnd::Interrupted => self.note("Interrupted.", ATTENTION),
+                    _ => self.note(&status::turn_failure(outcome), BAD),
+                }
+            }
+            EventBody::Notice { text } => self.note(text, ATTENTION),
+            _ => {}
+        }
+    }
+
+    /// Adds something that is not the model's or the user's text.
+    pub(crate) fn note(&mut self, text: &str, style: Style) {
+        self.insert(text.lines().map(|line| Paragraph::new(line, style).lead("  ", style)));
+    }
+
+    pub(crate) fn insert(&mut self, paragraphs: impl IntoIterator<Item = Paragraph>) {
+        self.page.add(Kind::Note, paragraphs);
+    }
+
+    /// The paragraphs that were finished since the last call.
+    pub(crate) fn take_finished(&mut self) -> Vec<Paragraph> {
+        std::mem::take(&mut self.page.finished)
+    }
+
+    /// The line that is still being streamed.
+    pub(crate) fn unfinished(&self) -> Option<Paragraph> {
+        self.reply.unfinished()
+    }
+
+    /// Finishes the streamed line as it stands, for a reader who is leaving.
+    pub(crate) fn flush(&mut self) {
+        self.reply.end_block(&mut self.page);
+    }
+
+    /// Whether a blank line is needed to set something off from the finished paragraphs.
+    pub(crate) fn ends_in_text(&self) -> bool {
+        self.page.ends_in_text
+    }
+
+    pub(crate) fn queued_text(&self, prompt_id: &PromptId) -> Option<&str> {
+        self.queued.get(prompt_id).map(String::as_str)
+    }
+
+    /// Stands in for a waiting prompt whose event is older than those that were applied.
+    pub(crate) fn assume_queued(&mut self, prompt_id: PromptId, text: String) {
+        self.queued.entry(prompt_id).or_insert(text);
+    }
+
+    fn show_prompt(&mut self, prompt_id: &PromptId) {
+        let Some(text) = self.queued.remove(prompt_id) else { return };
+        let limit = if self.detail == Detail::Whole { usize::MAX } else { PROMPT_LINES };
+        let lines = text.lines().take(limit).enumerate().map(|(index, line)| {
+            Paragraph::new(line, STRONG).lead(if index == 0 { "> " } else { "  " }, ACCENT)
+        });
+        self.page.separate();
+        self.page.add(Kind::Prompt, lines);
+        if let hidden @ 1.. = text.lines().count().saturating_sub(limit) {
+            let more = format!("  … {}", count(hidden, "more line"));
+            self.page.add(Kind::Prompt, [Paragraph::new(more, FAINT)]);
+        }
+    }
+
+    fn drop_blocks(&mut self, block_ids: &[BlockId]) {
+        if self.reply.forget(&mut self.page, block_ids) {
+            self.note("The unfinished text above was dropped.", ATTENTION);
+        }
+    }
+
+    fn complete_reply(&mut self, reply: &Reply) {
+        for block in &reply.blocks {
+            self.reply.complete(&mut self.page, block);
+            if let ReplyBlock::ToolCall { call_id, name, input, .. } = block {
+                let from_input = || calls::title_from_input(name, input);
+                self.calls.entry(call_id.clone()).or_insert_with(from_input);
+            }
+        }
+        self.reply = Streamed::default();
+    }
+}
+
+impl Page {
+    fn add(&mut self, kind: Kind, paragraphs: impl IntoIterator<Item = Paragraph>) {
+        self.begin(kind);
+        for paragraph in paragraphs {
+            self.ends_in_text = !paragraph.is_blank();
+            self.finished.push(paragraph);
+        }
+    }
+
+    fn begin(&mut self, kind: Kind) {
+        if self.last_kind.replace(kind) != Some(kind) {
+            self.separate();
+        }
+    }
+
+    fn separate(&mut self) {
+        if std::mem::take(&mut self.ends_in_text) {
+            self.finished.push(Paragraph::default());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

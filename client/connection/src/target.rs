@@ -1,0 +1,89 @@
+//! Where a daemon is, and one attempt to reach it.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use clauded_proto::{Endpoint, Home};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::http::HeaderValue;
+use tokio_tungstenite::tungstenite::http::header::AUTHORIZATION;
+
+use crate::link::Link;
+use crate::{Error, Launcher, daemon_holds_lock};
+
+#[derive(Clone)]
+pub enum Target {
+    /// The Unix socket in `home`. Without a launcher, no daemon is ever started.
+    Local { home: Home, launcher: Option<Launcher> },
+    /// A TCP address and its token.
+    Remote(Endpoint),
+}
+
+/// When an attempt may start a daemon.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Start {
+    IfAbsent,
+    /// Someone who stops the daemon does not want an attached client to bring it back.
+    IfCrashed,
+}
+
+impl Target {
+    /// [`Error::Lost`] means that a daemon is on its way in or out, so another attempt may do.
+    pub(crate) async fn dial(&self, start: Start, ping_interval: Duration) -> Result<Link, Error> {
+        let (home, launcher) = match self {
+            Self::Local { home, launcher } => (home, launcher),
+            Self::Remote(endpoint) => return dial_tcp(endpoint, ping_interval).await,
+        };
+        if let Some(link) = dial_socket(home, ping_interval).await? {
+            return Ok(link);
+        }
+        // The lock is looked at first: a daemon that is stopping still has its endpoint file.
+        if daemon_holds_lock(home) {
+            return Err(Error::Lost);
+        }
+        if start == Start::IfCrashed && !home.endpoint().exists() {
+            return Err(Error::Stopped);
+        }
+        launcher.as_ref().ok_or(Error::NotRunning)?.launch(home).await?;
+        dial_socket(home, ping_interval).await?.ok_or(Error::Lost)
+    }
+}
+
+/// `None` if nothing listens.
+async fn dial_socket(home: &Home, ping_interval: Duration) -> Result<Option<Link>, Error> {
+    let path = home.socket();
+    let stream = match UnixStream::connect(&path).await {
+        Ok(stream) => stream,
+        Err(error) => {
+            return match error.kind() {
+                ErrorKind::NotFound | ErrorKind::ConnectionRefused => Ok(None),
+                // The backlog of a slow daemon is full.
+                ErrorKind::WouldBlock => Err(Error::Lost),
+                _ => Err(unreachable(path.display(), format!("{error}; check CLAUDED_HOME"))),
+            };
+        }
+    };
+    let request = "ws://localhost/rpc".into_client_request();
+    let request = request.map_err(|error| unreachable(path.display(), error))?;
+    Link::handshake(stream, request, ping_interval).await.map(Some)
+}
+
+async fn dial_tcp(endpoint: &Endpoint, ping_interval: Duration) -> Result<Link, Error> {
+    let url = endpoint.url.as_str();
+    let mut request = url.into_client_request().map_err(|error| unreachable(url, error))?;
+    let uri = request.uri();
+    let (Some("ws"), Some(host)) = (uri.scheme_str(), uri.host()) else {
+        return Err(unreachable(url, "the address must look like ws://HOST:PORT/rpc"));
+    };
+    let address = format!("{host}:{}", uri.port_u16().unwrap_or(80));
+    let bearer = HeaderValue::try_from(format!("Bearer {}", endpoint.token));
+    request.headers_mut().insert(AUTHORIZATION, bearer.map_err(|_| Error::Unauthorized)?);
+    let stream = TcpStream::connect(address).await.map_err(|error| unreachable(url, error))?;
+    stream.set_nodelay(true).map_err(|error| unreachable(url, error))?;
+    Link::handshake(stream, request, ping_interval).await
+}
+
+fn unreachable(place: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
+    Error::Unreachable(format!("{place}: {cause}"))
+}
