@@ -8,19 +8,17 @@ use serde_json::{Map, Value};
 use crate::{ToolError, ToolSpec};
 
 /// An input object whose keys are all in the tool's schema.
-pub(crate) struct Arguments<'a>(&'a Map<String, Value>);
+pub(crate) struct Arguments<'a> {
+    object: &'a Map<String, Value>,
+    schema: &'a Value,
+}
 
 impl<'a> Arguments<'a> {
-    pub(crate) fn new(spec: &ToolSpec, input: &'a Value) -> Result<Self, ToolError> {
+    pub(crate) fn new(spec: &'a ToolSpec, input: &'a Value) -> Result<Self, ToolError> {
         Self::with_schema(&spec.name, &spec.input_schema, input)
     }
 
-    /// For an object inside the input. `owner` is what errors call it.
-    pub(crate) fn with_schema(
-        owner: &str,
-        schema: &Value,
-        input: &'a Value,
-    ) -> Result<Self, ToolError> {
+    fn with_schema(owner: &str, schema: &'a Value, input: &'a Value) -> Result<Self, ToolError> {
         let properties = &schema["properties"];
         let known = || {
             let names = properties.as_object().into_iter().flat_map(Map::keys);
@@ -36,12 +34,12 @@ impl<'a> Arguments<'a> {
                 one_line(name, 80),
                 known()
             ))),
-            None => Ok(Self(object)),
+            None => Ok(Self { object, schema }),
         }
     }
 
     pub(crate) fn value(&self, name: &str) -> Option<&'a Value> {
-        self.0.get(name).filter(|value| !value.is_null())
+        self.object.get(name).filter(|value| !value.is_null())
     }
 
     /// A required string, which may be empty.
@@ -74,6 +72,20 @@ impl<'a> Arguments<'a> {
         let Some(value) = self.value(name) else { return Ok(default) };
         let flag = value.as_bool().or_else(|| value.as_str()?.to_ascii_lowercase().parse().ok());
         flag.ok_or_else(|| self.expected(name, "true or false"))
+    }
+
+    /// An array of objects, within the schema's `minItems` and `maxItems`. Absent is empty.
+    pub(crate) fn objects(&self, name: &str) -> Result<Vec<Self>, ToolError> {
+        let schema = &self.schema["properties"][name];
+        let least = schema["minItems"].as_u64().unwrap_or(0);
+        let most = schema["maxItems"].as_u64().unwrap_or(u64::MAX);
+        let items = self.value(name).map_or(Some(&[][..]), |value| Some(value.as_array()?));
+        let items =
+            items.filter(|items| (least..=most).contains(&(items.len() as u64))).ok_or_else(
+                || self.expected(name, &format!("an array of {least} to {most} objects")),
+            )?;
+        let owner = format!("an item of `{name}`");
+        items.iter().map(|item| Self::with_schema(&owner, &schema["items"], item)).collect()
     }
 
     pub(crate) fn expected(&self, name: &str, what: &str) -> ToolError {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::arguments::Arguments;
-use crate::{Call, Tool, ToolContext, ToolError, ToolSpec, bash};
+use crate::{
+    Call, Nature, Tool, ToolContext, ToolError, ToolSpec, ask_user, bash, files, search, task_stop,
+};
 
 macro_rules! spec {
     ($name:literal, $result_cap:expr) => {
@@ -28,7 +30,28 @@ macro_rules! spec {
 /// Every built-in tool, sorted by name.
 pub fn built_in() -> Vec<Arc<dyn Tool>> {
     let bash = ToolSpec { failure_cancels_siblings: true, ..spec!("Bash", Some(30_000)) };
-    vec![tool(bash, bash::prepare)]
+    vec![
+        tool(spec!("AskUserQuestion", Some(30_000)), ask_user::prepare),
+        tool(bash, bash::prepare),
+        tool(spec!("Edit", None), files::edit::prepare),
+        tool(spec!("Glob", None), search::glob::prepare),
+        tool(spec!("Grep", None), search::grep::prepare),
+        tool(spec!("Read", None), files::read::prepare),
+        tool(spec!("TaskStop", None), task_stop::prepare),
+        tool(spec!("Write", None), files::write::prepare),
+    ]
+}
+
+/// The nature of a call that only looks.
+pub(crate) const LOOKING: Nature =
+    Nature { read_only: true, parallel_safe: true, destructive: false };
+
+/// Runs a call's file work away from the runtime's threads.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ToolError> + Send + 'static,
+) -> Result<T, ToolError> {
+    let result = tokio::task::spawn_blocking(work).await;
+    result.map_err(|error| ToolError::Failed(format!("The tool failed unexpectedly: {error}.")))?
 }
 
 type Prepare = fn(&Arguments, ToolContext) -> Result<Box<dyn Call>, ToolError>;

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitOptions};
-use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::net::unix::pipe;
 
 use super::marker::{Marker, Scope};
+use super::spawn;
 use super::sweep::Sweeper;
 
 const READ_BYTES: usize = 64 << 10;
@@ -46,7 +46,7 @@ impl Child {
         marker: Marker,
         sweeper: Arc<Sweeper>,
     ) -> io::Result<Self> {
-        let pidfd = AsyncFd::with_interest(pidfd, Interest::READABLE).inspect_err(|_| {
+        let pidfd = spawn::register(pidfd).inspect_err(|_| {
             let _ = rustix::process::kill_process_group(pid, Signal::KILL);
             let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
         })?;

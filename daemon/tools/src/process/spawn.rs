@@ -12,6 +12,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::{io, ptr};
 
 use rustix::process::{Pid, Resource, WaitId, WaitIdOptions};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 use super::Launch;
 
@@ -63,6 +65,12 @@ pub(super) fn spawn(
         return Err(io::Error::from_raw_os_error(code));
     }
     Ok((pid, pidfd))
+}
+
+/// Lets the runtime wait for a pidfd, which becomes readable when its process exits.
+pub(super) fn register(pidfd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: The `AsyncFd` owns the descriptor, which therefore stays open as long as it does.
+    Ok(unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }?)
 }
 
 /// Keeps this process running when its terminal, or whatever stops the daemon, signals it.

@@ -1,0 +1,14 @@
+//! The tools that read and change single files.
+
+mod change;
+mod diff;
+mod disk;
+pub(crate) mod edit;
+mod encoding;
+mod lock;
+mod miss;
+mod numbering;
+pub(crate) mod read;
+pub(crate) mod write;
+
+pub use change::replace_file;

@@ -1,0 +1,50 @@
+//! The TaskStop tool: ends one of the session's background tasks.
+
+use async_trait::async_trait;
+use clauded_policy::Access;
+use clauded_proto::TaskId;
+
+use crate::arguments::Arguments;
+use crate::{Call, Control, TaskHandle, ToolContext, ToolError, ToolOutput};
+
+pub(crate) fn prepare(
+    arguments: &Arguments,
+    mut context: ToolContext,
+) -> Result<Box<dyn Call>, ToolError> {
+    let task_id = TaskId::from(arguments.non_empty_string("task_id")?);
+    if let Some(task) = context.tasks.remove(&task_id) {
+        return Ok(Box::new(TaskStop { task_id, task }));
+    }
+    let running: Vec<_> = context.tasks.keys().map(TaskId::as_str).collect();
+    let running = if running.is_empty() { "none".to_owned() } else { running.join(", ") };
+    Err(ToolError::Failed(format!(
+        "No running task has that id; it may have ended already. Running tasks: {running}."
+    )))
+}
+
+struct TaskStop {
+    task_id: TaskId,
+    task: TaskHandle,
+}
+
+#[async_trait]
+impl Call for TaskStop {
+    fn access(&self) -> Access {
+        Access::Session
+    }
+
+    fn summary(&self) -> String {
+        self.task_id.to_string()
+    }
+
+    async fn run(self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError> {
+        let Self { task_id, task } = *self;
+        task.stop.cancel();
+        let text = tokio::select! {
+            biased;
+            () = task.ended.cancelled() => format!("Task {task_id} has ended."),
+            () = control.cancel.cancelled() => format!("Task {task_id} was told to stop."),
+        };
+        Ok(ToolOutput { text, ..ToolOutput::default() })
+    }
+}
