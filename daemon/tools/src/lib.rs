@@ -15,3 +15,6 @@ mod tool;
 pub use built_in::built_in;
 pub use files::replace_file;
 pub use tool::*;
+
+#[cfg(test)]
+mod tests;

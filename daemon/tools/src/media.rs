@@ -10,6 +10,8 @@ use bytes::Bytes;
 use image::codecs::jpeg::JpegEncoder;
 use image::imageops::FilterType;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, Rgb, RgbImage};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::zune_core::options::DecoderOptions;
 
 use crate::MediaFile;
 
@@ -112,16 +114,21 @@ pub(crate) fn pdf_file(bytes: Bytes) -> Result<MediaFile, MediaError> {
 
 fn prepare_image(bytes: Bytes, format: ImageFormat) -> Result<MediaFile, MediaError> {
     let _turn = DECODING.lock().unwrap_or_else(PoisonError::into_inner);
-    let prepared = decode(&bytes, format).and_then(|image| {
-        if longest_side(&image) <= IMAGE_SIDE && bytes.len() <= IMAGE_BYTES {
-            return Ok(MediaFile { media_type: format.to_mime_type(), bytes });
-        }
-        shrink(image, format)
-    });
-    prepared.map_err(|error| match error {
+    let explain = |error| match error {
         image::ImageError::Limits(_) => MediaError::TooManyPixels,
         error => MediaError::DamagedImage(error.to_string()),
-    })
+    };
+    let image = decode(&bytes, format).map_err(explain)?;
+    if longest_side(&image) > IMAGE_SIDE || bytes.len() > IMAGE_BYTES {
+        return shrink(image, format).map_err(explain);
+    }
+    // `image` paints over damage in a JPEG, and these bytes go to the provider as they are.
+    if format == ImageFormat::Jpeg {
+        let strict = DecoderOptions::default().set_strict_mode(true);
+        let decoded = JpegDecoder::new_with_options(Cursor::new(&*bytes), strict).decode();
+        decoded.map_err(|error| MediaError::DamagedImage(error.to_string()))?;
+    }
+    Ok(MediaFile { media_type: format.to_mime_type(), bytes })
 }
 
 fn decode(bytes: &[u8], format: ImageFormat) -> image::ImageResult<DynamicImage> {
