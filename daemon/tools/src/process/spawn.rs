@@ -17,7 +17,7 @@ use tokio::io::unix::AsyncFd;
 
 use super::Launch;
 
-/// Above the numbers that scripts pick for themselves, and below those of bash's own choosing.
+/// Clear of the numbers that scripts tend to pick, and of those that bash takes first.
 pub(crate) const EXTRA_FD: RawFd = 47;
 const CHILD_STACK_BYTES: usize = 64 << 10;
 const LAST_SIGNAL: c_int = 64;
