@@ -103,6 +103,17 @@ pub enum ToolDetail {
     Other,
 }
 
+impl ReplyBlock {
+    pub fn id(&self) -> Option<&BlockId> {
+        match self {
+            Self::Text { block_id, .. }
+            | Self::Thinking { block_id, .. }
+            | Self::ToolCall { block_id, .. } => Some(block_id),
+            Self::Other => None,
+        }
+    }
+}
+
 impl ContentBlock {
     pub fn text(text: impl Into<String>) -> Self {
         Self::Text { text: text.into() }

@@ -44,6 +44,9 @@ macro_rules! methods {
         $(#[doc = $doc:literal])+
         $name:literal => fn $function:ident($params:ty) -> $response:ty;
     )*) => {
+        /// The names of all methods but the subscriptions.
+        pub const METHODS: &[&str] = &[$($name),*];
+
         /// The daemon's side of every method but the subscriptions.
         pub trait ApiServer: Sized + Send + Sync + 'static {
             $(
@@ -55,12 +58,17 @@ macro_rules! methods {
             )*
 
             /// Sees each call first, with what the transport knows of its sender.
-            fn authorize(&self, method: &str, sender: &Extensions) -> Result<(), ApiError>;
+            fn authorize(
+                &self,
+                method: &str,
+                params: &Params<'_>,
+                sender: &Extensions,
+            ) -> Result<(), ApiError>;
 
             fn into_rpc(self) -> Result<RpcModule<Self>, RegisterMethodError> {
                 let mut module = RpcModule::new(self);
                 $(module.register_async_method($name, |raw, server: Arc<Self>, sender| async move {
-                    server.authorize($name, &sender)?;
+                    server.authorize($name, &raw, &sender)?;
                     Ok::<_, ErrorObjectOwned>(server.$function(parse_params(&raw)?).await?)
                 })?;)*
                 Ok(module)

@@ -1,1 +1,76 @@
-//! The session actors and agent loop of clauded.
+//! Session actors and the agent loop.
+//!
+//! Each session has an append-only log, and its state is a fold over that log. An actor asks the
+//! state what comes next, stores that it is doing it, and only then does it. Starting after a
+//! crash is therefore the same code as starting at all.
+
+mod actor;
+mod care;
+mod context;
+mod engine;
+mod error;
+mod feed;
+mod file_history;
+mod fork;
+mod intake;
+mod keys;
+mod log;
+mod notes;
+mod queries;
+mod registry;
+mod results;
+mod search;
+mod subscription;
+mod watchers;
+
+use std::sync::Arc;
+
+pub use care::pause_restored_turns;
+use clauded_model::{Catalog, Provider};
+use clauded_proto::{Home, TimeMs};
+use clauded_settings::Config;
+use clauded_store::Store;
+use clauded_tools::Tool;
+use clauded_tools::process::Processes;
+pub use engine::EngineParts;
+pub use error::EngineError;
+pub use keys::Handover;
+pub use subscription::Subscription;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+pub use watchers::Watcher;
+
+/// What all sessions share.
+pub struct Engine {
+    home: Home,
+    config: Config,
+    store: Store,
+    catalog: Catalog,
+    provider: Provider,
+    /// Sorted by name, so that every session lists them alike.
+    tools: Vec<Arc<dyn Tool>>,
+    processes: Arc<Processes>,
+    keys: keys::Keyring,
+    registry: registry::Registry,
+    feeds: feed::Feeds,
+    watchers: watchers::Watchers,
+    /// Wakes the task that keeps the search index up to date.
+    turn_ended: Notify,
+    stopping: CancellationToken,
+    tasks: TaskTracker,
+}
+
+fn now_ms() -> TimeMs {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+/// Runs work that would stall other sessions on a thread of its own. A panic comes back here.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop the caller.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -18,7 +18,7 @@ pub struct Catalog {
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ModelTraits {
-    pub max_output: u32,
+    max_output: u32,
     pub thinking: Thinking,
     price: Option<Price>,
 }
@@ -68,6 +68,14 @@ impl Catalog {
 }
 
 impl ModelTraits {
+    /// The `max_tokens` to send. For a model that is not listed, the user's wish has no ceiling.
+    pub fn output_limit(&self, wanted: Option<u32>, usual: u32) -> u32 {
+        match wanted {
+            Some(wanted) if self.price.is_none() => wanted,
+            wanted => wanted.unwrap_or(usual).min(self.max_output),
+        }
+    }
+
     pub fn priced(&self, usage: Usage) -> Usage {
         let cost_usd = self.price.map(|price| {
             let prompt_tokens = usage.total_tokens() - usage.output_tokens;

@@ -17,7 +17,7 @@ pub struct Commit {
     pub rows: Rows,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Rows {
     pub events: Vec<EventRow>,
     /// Each with the `seq` of the event that needs it.

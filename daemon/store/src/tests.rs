@@ -46,11 +46,11 @@ fn with_a_second_migration() -> Migrator {
 #[tokio::test]
 async fn a_bad_commit_fails_alone_and_leaves_nothing() {
     let (store, _, _directory) = open().await;
-    store.commit(commit("a", 1, "first")).await.unwrap();
+    store.commit(commit("a", 1, "first").into()).await.unwrap();
     let mut clash = commit("a", 1, "clash");
     clash.session.title = "changed".into();
     let group = [commit("b", 1, "b"), clash, commit("c", 1, "c")];
-    let outcomes = join_all(group.map(|commit| store.commit(commit))).await;
+    let outcomes = join_all(group.map(|commit| store.commit(commit.into()))).await;
     assert_eq!(outcomes.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, true]);
     assert_eq!(payloads(&store, "a").await, ["first"]);
     assert_eq!(store.session(&"a".into()).await.unwrap().unwrap().title, "");
@@ -61,7 +61,8 @@ async fn a_group_updates_each_session_with_its_own_state() {
     let (store, _, _directory) = open().await;
     let ids: Vec<String> = (0..40).map(|n| format!("s{n}")).collect();
     for seq in 1..=2 {
-        let outcomes = join_all(ids.iter().map(|id| store.commit(commit(id, seq, id)))).await;
+        let outcomes =
+            join_all(ids.iter().map(|id| store.commit(commit(id, seq, id).into()))).await;
         assert!(outcomes.iter().all(Result::is_ok));
     }
     for id in ids {
@@ -77,7 +78,7 @@ async fn a_blob_goes_with_its_last_reference_and_the_file_shrinks() {
     for session in ["a", "b"] {
         let mut commit = commit(session, 1, "");
         commit.rows.blobs.push((1, blob.clone()));
-        store.commit(commit).await.unwrap();
+        store.commit(commit.into()).await.unwrap();
     }
     let mut sizes = Vec::new();
     for session in ["a", "b"].map(SessionId::from) {
@@ -94,7 +95,7 @@ async fn search_takes_text_literally_and_finds_short_cjk_words() {
     let (store, _, _directory) = open().await;
     for (seq, text) in (1..).zip(["修复登录页面", "Café AND NOT tea", "run parse_config()"])
     {
-        store.commit(commit("a", seq, text)).await.unwrap();
+        store.commit(commit("a", seq, text).into()).await.unwrap();
     }
     assert_eq!(find(&store, "登录").await, ["修复登录页面"]);
     assert_eq!(find(&store, "录登").await, [""; 0]);
@@ -104,7 +105,7 @@ async fn search_takes_text_literally_and_finds_short_cjk_words() {
     assert_eq!(find(&store, "(*").await, [""; 0]);
 
     store.delete_session(&"a".into()).await.unwrap();
-    store.commit(commit("b", 1, "a reused rowid")).await.unwrap();
+    store.commit(commit("b", 1, "a reused rowid").into()).await.unwrap();
     assert_eq!(find(&store, "reused").await, ["a reused rowid"]);
     assert_eq!(find(&store, "登录").await, [""; 0]);
 }
@@ -112,7 +113,7 @@ async fn search_takes_text_literally_and_finds_short_cjk_words() {
 #[tokio::test]
 async fn a_migration_leaves_a_backup_and_the_older_version_refuses_the_result() {
     let (store, path, directory) = open().await;
-    store.commit(commit("a", 1, "kept")).await.unwrap();
+    store.commit(commit("a", 1, "kept").into()).await.unwrap();
     store.close().await.unwrap();
 
     let store = Store::open_with(&path, &with_a_second_migration()).await.unwrap();
@@ -130,8 +131,8 @@ async fn a_full_disk_refuses_the_commit_and_the_next_one_works() {
     let mut writer = store.writer.lock().await;
     sqlx::raw_sql("PRAGMA max_page_count = 64").execute(writer.as_mut().unwrap()).await.unwrap();
     drop(writer);
-    let outcome = store.commit(commit("a", 1, &"x".repeat(1 << 20))).await;
+    let outcome = store.commit(commit("a", 1, &"x".repeat(1 << 20)).into()).await;
     assert!(matches!(outcome, Err(StoreError::DiskFull)), "{outcome:?}");
-    store.commit(commit("a", 1, "small")).await.unwrap();
+    store.commit(commit("a", 1, "small").into()).await.unwrap();
     assert_eq!(payloads(&store, "a").await, ["small"]);
 }

@@ -18,14 +18,14 @@ const STATEMENT_ROWS: usize = 1000;
 const CACHED_SCRIPT_EVENTS: usize = 6;
 
 pub(crate) struct Pending {
-    commit: Commit,
+    commit: Arc<Commit>,
     state: String,
     done: oneshot::Sender<Result<(), StoreError>>,
 }
 
 impl Store {
     /// Returns once all of the commit is on disk. After an error, none of it is.
-    pub async fn commit(&self, commit: Commit) -> Result<(), StoreError> {
+    pub async fn commit(&self, commit: Arc<Commit>) -> Result<(), StoreError> {
         let state = serde_json::to_string(&commit.session)?;
         let (done, outcome) = oneshot::channel();
         self.commits.send(Pending { commit, state, done }).await.map_err(|_| StoreError::Closed)?;
@@ -81,7 +81,8 @@ impl Script {
         self.statement(
             "INSERT INTO sessions (id, cwd, archived, busy, active_at, state)",
             group.iter().filter(|pending| pending.commit.relist),
-            |mut row, Pending { commit: Commit { session, .. }, state, .. }| {
+            |mut row, Pending { commit, state, .. }| {
+                let session = &commit.session;
                 row.push_bind(session.session_id.as_str())
                     .push_bind(session.cwd.to_string_lossy())
                     .push_bind(session.archived)

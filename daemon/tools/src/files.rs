@@ -9,6 +9,7 @@ mod lock;
 mod miss;
 mod numbering;
 pub(crate) mod read;
+mod versions;
 pub(crate) mod write;
 
-pub use change::replace_file;
+pub use versions::{diff_versions, load_file, replace_file};

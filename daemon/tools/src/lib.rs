@@ -13,7 +13,7 @@ mod task_stop;
 mod tool;
 
 pub use built_in::built_in;
-pub use files::replace_file;
+pub use files::{diff_versions, load_file, replace_file};
 pub use tool::*;
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! What Edit, Write and rewinding share: check that the file is as it was seen, then replace it.
+//! What Edit and Write share: check that the file is as it was seen, then replace it.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,31 +15,6 @@ use super::lock::FileLock;
 use crate::arguments::Arguments;
 use crate::built_in::blocking;
 use crate::{Call, Control, Effect, Nature, ToolContext, ToolError, ToolOutput, paths};
-
-/// Sets or, without `content`, removes the file at a resolved path, if its hash is still
-/// `expected`. Without `expected` it must not exist. It blocks.
-pub fn replace_file(
-    path: &Path,
-    expected: Option<&BlobId>,
-    content: Option<&[u8]>,
-) -> Result<(), ToolError> {
-    let _lock = FileLock::acquire(path);
-    let before = disk::load(path)?;
-    if before.as_deref().map(disk::hash).as_ref() != expected {
-        return Err(ToolError::Failed(format!(
-            "{} has changed since this session last saw it, so it was left alone.",
-            path.display()
-        )));
-    }
-    if before.is_some() {
-        disk::check_writable(path)?;
-    }
-    match (before, content) {
-        (before, Some(content)) => disk::save(path, before.as_deref(), content),
-        (Some(_), None) => disk::remove(path),
-        (None, None) => Ok(()),
-    }
-}
 
 /// How a tool gets from a file's text to its new text.
 pub(super) trait Rewrite: Send + Sync + 'static {

@@ -1,0 +1,269 @@
+//! The one owner of a session. It waits for something to happen, appends what follows from it,
+//! commits, and only then answers, publishes and acts.
+
+mod calls;
+mod commands;
+mod lifecycle;
+mod request;
+mod rewind;
+
+use std::collections::{BTreeMap, HashMap};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clauded_model::{Endpoint, Prefix};
+use clauded_proto::{
+    BlobId, CallId, Env, ErrorCode, EventBody, SessionId, SessionStatus, TaskId, ToolOutcome,
+};
+use clauded_tools::{TaskEnd, TaskHandle, ToolError, ToolOutput};
+pub(crate) use commands::{Command, Reply};
+use futures_util::FutureExt;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use crate::feed::Feed;
+use crate::log::record::{Ending, Record};
+use crate::log::{Log, Stage, Step};
+use crate::{Engine, EngineError, notes};
+
+const FIRST_COMMIT_RETRY: Duration = Duration::from_millis(250);
+const LAST_COMMIT_RETRY: Duration = Duration::from_secs(8);
+
+pub(crate) type Mailbox = mpsc::Receiver<Box<Command>>;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Start {
+    Normal,
+    AfterPanic,
+}
+
+pub(crate) struct Actor {
+    engine: Arc<Engine>,
+    log: Log,
+    feed: Arc<Feed>,
+    /// For commands: the stored variables and the secret ones.
+    env: Arc<Env>,
+    /// The current epoch's, with the blob that it came from.
+    prefix: Option<(BlobId, Prefix)>,
+    /// Found by a preparation, for the request that follows it.
+    endpoint: Option<Endpoint>,
+    /// The model request, or its preparation. There is one at most.
+    exchange: Option<request::Exchange>,
+    calls: HashMap<CallId, calls::RunningCall>,
+    tasks: BTreeMap<TaskId, TaskHandle>,
+    jobs: JoinSet<Done>,
+    jobs_started: u64,
+    /// Work that may begin once the records that announce it are on disk.
+    launches: Vec<Launch>,
+    /// Callers who are answered once their records are on disk.
+    acknowledgements: Vec<commands::Acknowledgement>,
+    closing: Option<lifecycle::Closing>,
+}
+
+enum Launch {
+    Request(clauded_proto::RequestCause),
+    Call(calls::Allowed),
+}
+
+/// The end of a job that ran beside the actor. `None` means that it panicked.
+enum Done {
+    Call { job: u64, output: Option<Result<ToolOutput, ToolError>> },
+    Task { id: TaskId, end: Option<TaskEnd> },
+}
+
+impl Actor {
+    /// Returns `Ok` once it has left the register, or the daemon stops.
+    pub(crate) async fn run(
+        engine: &Arc<Engine>,
+        id: &SessionId,
+        mailbox: &mut Mailbox,
+        start: Start,
+    ) -> Result<(), EngineError> {
+        let Some((mut actor, first)) = Self::open(engine, id, mailbox, start).await? else {
+            return Ok(());
+        };
+        if let Some(command) = first {
+            actor.handle(*command).await;
+        }
+        loop {
+            actor.advance().await;
+            actor.commit(mailbox).await?;
+            if Box::pin(actor.finish_closing(mailbox)).await? {
+                return Ok(());
+            }
+            let is_closed = actor.log.state().session.status == SessionStatus::Closed;
+            let patience =
+                if is_closed { Duration::ZERO } else { engine.config.sessions.unload_after };
+            let at_rest = actor.exchange.is_none() && actor.jobs.is_empty();
+            tokio::select! {
+                biased;
+                () = engine.stopping.cancelled() => return Box::pin(actor.suspend(mailbox)).await,
+                Some(command) = mailbox.recv(), if actor.closing.is_none() => actor.handle(*command).await,
+                Some(Ok(done)) = actor.jobs.join_next() => actor.take_done(done).await,
+                news = request::next_news(&mut actor.exchange) => actor.take_news(news),
+                () = tokio::time::sleep(patience), if at_rest => {
+                    if engine.registry.retire(id, mailbox) {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+    }
+
+    /// The agent loop. It appends all that can be decided now, and returns when it must wait.
+    async fn advance(&mut self) {
+        loop {
+            let step = self.log.state().next_step();
+            let is_stopping =
+                self.log.state().turn.as_ref().is_some_and(|turn| turn.ending.is_some());
+            if self.exchange.is_some() && !is_stopping {
+                return;
+            }
+            let went_on = match step {
+                Step::Rest => false,
+                Step::StartTurn(prompt_id) => {
+                    self.tell_notes(true);
+                    self.log.append(Record::TurnStarted { prompt_id });
+                    true
+                }
+                Step::Steer(prompt_id) => {
+                    self.tell_notes(false);
+                    self.log.append(Record::Steered { prompt_id });
+                    true
+                }
+                Step::Request(cause) => {
+                    self.plan_request(cause);
+                    false
+                }
+                Step::RunCalls => self.advance_calls().await,
+                Step::Pause(pause) => {
+                    self.log.append(Record::TurnPaused(pause));
+                    false
+                }
+                Step::End(ending) => self.end_turn(ending).await,
+            };
+            if !went_on {
+                return;
+            }
+        }
+    }
+
+    /// Returns false while cancelled calls have yet to report.
+    async fn end_turn(&mut self, ending: Ending) -> bool {
+        self.abandon_exchange();
+        self.collect_finished_calls().await;
+        self.calls.values().for_each(calls::RunningCall::cancel);
+        let is_unstarted = |stage: &Stage| !matches!(stage, Stage::Started { .. });
+        self.log.close_calls(
+            |call| is_unstarted(&call.stage),
+            ToolOutcome::Cancelled,
+            notes::NOT_RUN,
+        );
+        if !self.log.pending_calls().is_empty() {
+            return false;
+        }
+        self.calls.clear();
+        self.log.complete_turn(ending);
+        true
+    }
+
+    /// Has the turn wind down, unless it already does.
+    fn stop_turn(&mut self, ending: Ending) {
+        if self.log.state().turn.as_ref().is_some_and(|turn| turn.ending.is_none()) {
+            self.log.append(Record::TurnStopping(ending));
+        }
+    }
+
+    async fn take_done(&mut self, done: Done) {
+        match done {
+            Done::Call { job, output } => {
+                self.take_output(job, output);
+                self.collect_finished_calls().await;
+            }
+            Done::Task { id, end } => self.complete_task(id, end),
+        }
+    }
+
+    /// Stores what was appended, and then lets it take effect.
+    async fn commit(&mut self, mailbox: &mut Mailbox) -> Result<(), EngineError> {
+        let mut delay = FIRST_COMMIT_RETRY;
+        while self.log.has_uncommitted() {
+            if let Err(error) = self.try_commit().await {
+                Box::pin(self.survive_failed_commit(error, delay, mailbox)).await?;
+                delay = LAST_COMMIT_RETRY.min(delay * 2);
+            }
+        }
+        for acknowledge in self.acknowledgements.drain(..) {
+            acknowledge(Ok(()));
+        }
+        for launch in std::mem::take(&mut self.launches) {
+            match launch {
+                Launch::Request(cause) => self.launch_request(cause).await?,
+                Launch::Call(call) => self.launch_call(call),
+            }
+        }
+        Ok(())
+    }
+
+    async fn try_commit(&mut self) -> Result<(), EngineError> {
+        let events = self.log.commit(&self.engine.store).await?;
+        self.feed.publish(&events);
+        self.engine.watchers.session_changed(&self.log.state().session);
+        if events.iter().any(|event| matches!(event.body, EventBody::TurnCompleted(_))) {
+            self.engine.turn_ended.notify_one();
+        }
+        Ok(())
+    }
+
+    /// A client's command is refused and undone. The session's own work is kept for another try,
+    /// since a reply or a result can't be had a second time.
+    async fn survive_failed_commit(
+        &mut self,
+        error: EngineError,
+        delay: Duration,
+        mailbox: &mut Mailbox,
+    ) -> Result<(), EngineError> {
+        tracing::error!("could not store events: {error}");
+        if error.code() != ErrorCode::Storage || self.engine.stopping.is_cancelled() {
+            return Err(error);
+        }
+        if !self.acknowledgements.is_empty() {
+            for acknowledge in self.acknowledgements.drain(..) {
+                acknowledge(Err(error.clone()));
+            }
+            self.launches.clear();
+            self.log = Log::load(&self.engine.store, self.log.id(), u64::MAX).await?;
+            self.load_env().await?;
+            if self.exchange.is_none() {
+                self.feed.change(|live| live.end_request());
+            }
+            self.advance().await;
+            return Ok(());
+        }
+        if self.log.is_spoilt() {
+            return Err(error);
+        }
+        let trouble = format!("The session waits, and tries again by itself: {error}");
+        self.feed.change(|live| live.trouble = Some(trouble));
+        let refuse_commands = async {
+            while let Some(command) = mailbox.recv().await {
+                command.refuse(error.clone());
+            }
+        };
+        let waiting = self.engine.stopping.run_until_cancelled(refuse_commands);
+        let _ = tokio::time::timeout(delay, waiting).await;
+        Ok(())
+    }
+
+    /// Runs a job beside the actor. A panic in it stays there.
+    fn spawn_job<T>(
+        &mut self,
+        work: impl Future<Output = T> + Send + 'static,
+        done: impl FnOnce(Option<T>) -> Done + Send + 'static,
+    ) {
+        let job = AssertUnwindSafe(work).catch_unwind().map(|outcome| done(outcome.ok()));
+        self.jobs.spawn(job.in_current_span());
+    }
+}

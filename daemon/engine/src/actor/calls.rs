@@ -1,0 +1,425 @@
+//! The tools' half of the loop: deciding on each call, running it, and storing its result.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clauded_model::ReplyPart;
+use clauded_policy::{Access, Policy, Verdict};
+use clauded_proto::{
+    Answers, ApprovalRequest, CallId, ContentBlock, TaskId, TaskStatus, ToolOutcome, ToolResult,
+    one_line,
+};
+use clauded_store::Blob;
+use clauded_tools::{
+    BackgroundTask, Call, Control, Effect, TaskEnd, TaskHandle, Tool, ToolContext, ToolError,
+    ToolOutput,
+};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{Actor, Done, Launch};
+use crate::intake::media_block;
+use crate::log::record::{CallEffect, Ending, FileWrite, Record};
+use crate::log::{PendingCall, Stage};
+use crate::{notes, results};
+
+const PARALLEL_CALLS: usize = 10;
+const SUMMARY_CHARS: usize = 200;
+
+/// A call that may run.
+pub(super) struct Allowed {
+    id: CallId,
+    call: Box<dyn Call>,
+    answers: Answers,
+}
+
+pub(super) struct RunningCall {
+    /// Tells this run from an earlier one with the same id, whose reply was dropped.
+    job: u64,
+    parallel_safe: bool,
+    cancel: CancellationToken,
+    began: Instant,
+    /// A call that started early keeps its output here until its reply is stored.
+    finished: Option<(ToolOutput, u64)>,
+}
+
+/// What became of a call that was looked at.
+enum Outcome {
+    Closed,
+    /// It runs or waits for a person, and others may join it.
+    Shares,
+    /// Those after it must wait.
+    Blocks,
+}
+
+impl RunningCall {
+    pub(super) fn cancel(&self) {
+        self.cancel.cancel();
+    }
+}
+
+impl Actor {
+    /// Takes the reply's calls as far as they can go, in order. Returns whether all have results.
+    pub(super) async fn advance_calls(&mut self) -> bool {
+        self.note_lost_variables();
+        let (mut index, mut active) = (0, 0);
+        while let Some(pending) = self.log.pending_calls().get(index)
+            && active < PARALLEL_CALLS
+        {
+            let shares = |yes: bool| if yes { Outcome::Shares } else { Outcome::Blocks };
+            let outcome = match &pending.stage {
+                Stage::Done { .. } => Outcome::Closed,
+                Stage::Started { .. } => {
+                    shares(self.calls.get(&pending.id).is_some_and(|c| c.parallel_safe))
+                }
+                Stage::Asked { .. } => {
+                    shares(self.prepare_call(pending).is_ok_and(|c| c.nature().parallel_safe))
+                }
+                Stage::Ready => self.consider(pending.clone(), active > 0).await,
+            };
+            match outcome {
+                Outcome::Closed => {}
+                Outcome::Shares => active += 1,
+                Outcome::Blocks => break,
+            }
+            index += 1;
+        }
+        self.log.pending_calls().is_empty()
+    }
+
+    /// Starts a call of a reply that still streams, if nothing is lost should that reply be dropped.
+    pub(super) fn start_early(&mut self, part: &ReplyPart) -> bool {
+        let Some(pending) = PendingCall::new(part).filter(|_| self.calls.len() < PARALLEL_CALLS)
+        else {
+            return false;
+        };
+        let Ok(call) = self.prepare_call(&pending) else { return false };
+        let nature = call.nature();
+        let is_allowed = matches!(self.decide(&pending.name, &call.access()), Verdict::Allow(_));
+        let starts = is_allowed && nature.read_only && nature.parallel_safe;
+        if starts {
+            self.launch_call(Allowed { id: pending.id, call, answers: Answers::new() });
+        }
+        starts
+    }
+
+    /// Forgets the early calls that no stored reply holds.
+    pub(super) fn discard_early_calls(&mut self) {
+        let pending = self.log.pending_calls();
+        let stray = self.calls.extract_if(|id, _| !pending.iter().any(|call| call.id == *id));
+        stray.for_each(|(_, call)| call.cancel());
+    }
+
+    pub(super) fn launch_call(&mut self, Allowed { id, call, answers }: Allowed) {
+        self.jobs_started += 1;
+        let (job, cancel, began) = (self.jobs_started, CancellationToken::new(), Instant::now());
+        let (feed, call_id) = (Arc::clone(&self.feed), id.clone());
+        let progress = Box::new(move |tail| feed.change(|live| live.set_tail(&call_id, tail)));
+        let control = Control { cancel: cancel.clone(), progress, answers };
+        let parallel_safe = call.nature().parallel_safe;
+        self.calls.insert(id, RunningCall { job, parallel_safe, cancel, began, finished: None });
+        self.spawn_job(call.run(control), move |output| Done::Call { job, output });
+    }
+
+    pub(super) fn take_output(&mut self, job: u64, output: Option<Result<ToolOutput, ToolError>>) {
+        let Some(call) = self.calls.values_mut().find(|call| call.job == job) else { return };
+        let failed = |text: String| ToolOutput { text, is_error: true, ..ToolOutput::default() };
+        let panicked = output.is_none();
+        let output = output.map_or_else(
+            || failed("A fault in the daemon ended this call, so its outcome is unknown.".into()),
+            |output| output.unwrap_or_else(|error| failed(error.to_string())),
+        );
+        call.finished = Some((output, call.began.elapsed().as_millis() as u64));
+        if panicked {
+            self.stop_turn(Ending::panicked());
+        }
+    }
+
+    /// Appends the results of the calls that have finished and whose start is in the log.
+    pub(super) async fn collect_finished_calls(&mut self) {
+        let is_finished = |call: &&PendingCall| {
+            matches!(call.stage, Stage::Started { .. })
+                && self.calls.get(&call.id).is_some_and(|running| running.finished.is_some())
+        };
+        let finished = self.log.pending_calls().iter().filter(is_finished);
+        for id in finished.map(|call| call.id.clone()).collect::<Vec<_>>() {
+            self.complete_call(&id).await;
+        }
+    }
+
+    pub(super) fn complete_task(&mut self, task_id: TaskId, end: Option<TaskEnd>) {
+        let TaskEnd { status, mut summary } = end.unwrap_or_else(|| TaskEnd {
+            status: TaskStatus::Failed,
+            summary: "A fault in the daemon ended it.".into(),
+        });
+        if status == TaskStatus::Stopped && self.engine.stopping.is_cancelled() {
+            summary = notes::TASK_LOST.into();
+        }
+        if let Some(handle) = self.tasks.remove(&task_id) {
+            self.log.append(Record::TaskCompleted { task_id, status, summary });
+            handle.ended.cancel();
+        }
+    }
+
+    async fn consider(&mut self, pending: PendingCall, others_active: bool) -> Outcome {
+        let is_failed_sibling = |other: &PendingCall| {
+            let failed = matches!(other.stage, Stage::Done { ran: true, outcome, .. } if outcome != ToolOutcome::Ok);
+            failed && other.name == pending.name
+        };
+        if self.tool(&pending.name).is_some_and(|tool| tool.spec().failure_cancels_siblings)
+            && self.log.pending_calls().iter().any(is_failed_sibling)
+        {
+            return self.refuse(
+                &pending.id,
+                ToolOutcome::Cancelled,
+                &notes::sibling_failed(&pending.name),
+            );
+        }
+        let call = match self.prepare_call(&pending) {
+            Ok(call) => call,
+            Err(text) => return self.refuse(&pending.id, ToolOutcome::Error, &text),
+        };
+        let (nature, access) = (call.nature(), call.access());
+        if others_active && !nature.parallel_safe {
+            return Outcome::Blocks;
+        }
+        // A yes covers the file that was shown, and not one that a link has come to point at.
+        let grant = pending.grant.as_ref().filter(|grant| grant.target == target_of(&access));
+        let because = match (self.decide(&pending.name, &access), grant) {
+            (Verdict::Deny(reason), _) => {
+                return self.refuse(
+                    &pending.id,
+                    ToolOutcome::Denied,
+                    &notes::denied_by_policy(&reason),
+                );
+            }
+            (_, Some(_)) => "the user allowed it".to_owned(),
+            (Verdict::Allow(reason), None) => reason,
+            (Verdict::Ask(reason), None) => return self.ask(pending, &*call, reason).await,
+        };
+
+        let answers = grant.map(|grant| grant.answers.clone()).unwrap_or_default();
+        let (id, summary) = (pending.id, one_line(&call.summary(), SUMMARY_CHARS));
+        let (name, read_only) = (pending.name, nature.read_only);
+        self.log.append(Record::CallStarted {
+            call_id: id.clone(),
+            name,
+            summary,
+            because,
+            read_only,
+        });
+        match self.calls.get(&id).map(|early| early.finished.is_some()) {
+            Some(true) => {
+                self.complete_call(&id).await;
+                return Outcome::Closed;
+            }
+            Some(false) => {}
+            None => self.launches.push(Launch::Call(Allowed { id, call, answers })),
+        }
+        if nature.parallel_safe { Outcome::Shares } else { Outcome::Blocks }
+    }
+
+    async fn ask(&mut self, pending: PendingCall, call: &dyn Call, mut reason: String) -> Outcome {
+        let preview = match call.preview().await {
+            Ok(preview) => preview,
+            Err(error) => return self.refuse(&pending.id, ToolOutcome::Error, &error.to_string()),
+        };
+        let (nature, access) = (call.nature(), call.access());
+        if nature.destructive {
+            reason.push_str(", and replaces all that is in it");
+        }
+        self.forget_early_call(&pending.id);
+        let target = target_of(&access);
+        let request = ApprovalRequest {
+            call_id: pending.id,
+            tool_name: pending.name,
+            input: pending.input,
+            summary: one_line(&call.summary(), SUMMARY_CHARS),
+            reason,
+            preview,
+            questions: if let Access::Question(questions) = access {
+                questions
+            } else {
+                Vec::new()
+            },
+        };
+        // People type these, so they are short. The store refuses the rare repeat.
+        let approval_id = uuid::Uuid::new_v4().simple().to_string()[..12].into();
+        self.log.append(Record::Asked { approval_id, request, target });
+        if nature.parallel_safe { Outcome::Shares } else { Outcome::Blocks }
+    }
+
+    fn refuse(&mut self, id: &CallId, outcome: ToolOutcome, text: &str) -> Outcome {
+        self.forget_early_call(id);
+        self.log.close_call(id, outcome, text);
+        Outcome::Closed
+    }
+
+    fn forget_early_call(&mut self, id: &CallId) {
+        self.calls.remove(id).inspect(|early| early.cancel());
+    }
+
+    async fn complete_call(&mut self, id: &CallId) {
+        let pending = self.log.pending_calls().iter().find(|call| call.id == *id);
+        let (
+            Some(pending),
+            Some(RunningCall { cancel, finished: Some((output, duration_ms)), .. }),
+        ) = (pending, self.calls.remove(id))
+        else {
+            return;
+        };
+        let (name, note) =
+            (pending.name.clone(), pending.grant.as_ref().and_then(|grant| grant.note.clone()));
+        let outcome = match (output.is_error, cancel.is_cancelled()) {
+            (false, _) => ToolOutcome::Ok,
+            (true, false) => ToolOutcome::Error,
+            (true, true) if self.is_cut_by_shutdown() => ToolOutcome::Unknown,
+            (true, true) => ToolOutcome::Cancelled,
+        };
+        if outcome == ToolOutcome::Unknown
+            && matches!(pending.stage, Stage::Started { read_only: true })
+        {
+            // It stays open, and so runs again at the next start.
+            return;
+        }
+
+        let (mut text, mut full_result) = (output.text, None);
+        let cap = self.tool(&name).and_then(|tool| tool.spec().result_cap);
+        if results::is_too_large(&text, cap, self.round_chars()) {
+            let path = self.engine.result_path(self.log.id(), id);
+            let excerpt = results::excerpt(&text, &path);
+            let whole = Blob::new(std::mem::replace(&mut text, excerpt));
+            results::write_copy(path, whole.data().clone()).await;
+            full_result = Some(self.log.attach(whole));
+        }
+        if text.trim().is_empty() {
+            text = if output.media.is_empty() { "(no output)".into() } else { String::new() };
+        }
+        if outcome == ToolOutcome::Unknown {
+            text = format!("{text}\n\n{}", notes::STOPPED_BY_SHUTDOWN);
+        }
+        if let Some(note) = note {
+            text = format!("{text}\n\nThe user allowed this call, and said: {note}");
+        }
+
+        let mut content = Vec::from_iter((!text.is_empty()).then_some(ContentBlock::Text { text }));
+        for (block, blob) in output.media.into_iter().map(media_block) {
+            self.log.attach(blob);
+            content.push(block);
+        }
+        let effects =
+            output.effects.into_iter().filter_map(|effect| self.store_effect(effect)).collect();
+        let (call_id, detail) = (id.clone(), output.detail);
+        let result =
+            ToolResult { call_id, name, outcome, content, full_result, detail, duration_ms };
+        self.log.append(Record::CallCompleted { result, effects });
+        if let Some(task) = output.background {
+            self.adopt_task(task);
+        }
+    }
+
+    fn is_cut_by_shutdown(&self) -> bool {
+        let turn = self.log.state().turn.as_ref();
+        self.engine.stopping.is_cancelled() && turn.is_some_and(|turn| turn.ending.is_none())
+    }
+
+    /// `None` for a path that JSON can't hold, which the session then simply does not remember.
+    fn store_effect(&mut self, effect: Effect) -> Option<CallEffect> {
+        let (Effect::FileRead { path, .. }
+        | Effect::FileWritten { path, .. }
+        | Effect::CwdChanged(path)) = &effect;
+        path.to_str()?;
+        Some(match effect {
+            Effect::FileRead { path, hash } => CallEffect::Read { path, hash },
+            Effect::FileWritten { path, hash, before } => {
+                let before = before.map(|content| self.log.attach(Blob::new(content)));
+                CallEffect::Wrote(FileWrite { path, before, after: Some(hash) })
+            }
+            Effect::CwdChanged(path) => CallEffect::Cwd(path),
+        })
+    }
+
+    fn adopt_task(&mut self, BackgroundTask { task, stop, work }: BackgroundTask) {
+        let id = task.task_id.clone();
+        if self.closing.is_some() || self.engine.stopping.is_cancelled() {
+            stop.cancel();
+        }
+        self.tasks.insert(id.clone(), TaskHandle { stop, ended: CancellationToken::new() });
+        self.log.append(Record::TaskStarted(task));
+        self.spawn_job(work, move |end| Done::Task { id, end });
+    }
+
+    /// The size of the results that the reply's calls have so far.
+    fn round_chars(&self) -> usize {
+        let contents = self.log.pending_calls().iter().flat_map(|call| match &call.stage {
+            Stage::Done { content, .. } => &content[..],
+            _ => &[],
+        });
+        let sizes = contents.map(|block| match block {
+            ContentBlock::Text { text } => text.chars().count(),
+            ContentBlock::Image(_) | ContentBlock::Document(_) => 0,
+        });
+        sizes.sum()
+    }
+
+    fn tool(&self, name: &str) -> Option<&dyn Tool> {
+        self.engine.offered_tools(&self.log.state().setup).find(|tool| tool.spec().name == name)
+    }
+
+    /// The error is the text for the model.
+    fn prepare_call(&self, pending: &PendingCall) -> Result<Box<dyn Call>, String> {
+        let state = self.log.state();
+        let Some(tool) = self.tool(&pending.name) else {
+            let names: Vec<_> =
+                self.engine.offered_tools(&state.setup).map(|t| &*t.spec().name).collect();
+            return Err(format!(
+                "There is no tool `{}`. The tools are: {}.",
+                pending.name,
+                names.join(", ")
+            ));
+        };
+        if let Some(cause) = &pending.malformed {
+            return Err(format!("Invalid input: {cause}. Make the call again with a JSON object."));
+        }
+        let context = ToolContext {
+            session_id: self.log.id().clone(),
+            call_id: pending.id.clone(),
+            project: state.session.cwd.clone(),
+            cwd: state.shell_cwd.clone(),
+            env: Arc::clone(&self.env),
+            session_folder: self.engine.home.session(self.log.id()),
+            daemon_home: self.engine.home.root().to_owned(),
+            seen_files: Arc::clone(&state.conversation.seen_files),
+            tasks: self.tasks.clone(),
+            processes: Arc::clone(&self.engine.processes),
+        };
+        tool.prepare(&pending.input, context).map_err(|error| error.to_string())
+    }
+
+    fn decide(&self, tool: &str, access: &Access) -> Verdict {
+        let state = self.log.state();
+        let Some(options) = state.turn.as_ref().map(|turn| &turn.options) else {
+            return Verdict::Deny("no turn is running".into());
+        };
+        let allowed = state.session.allowed_tools.iter().chain(&options.allowed_tools);
+        let policy = Policy {
+            mode: options.permission_mode.unwrap_or(state.session.permission_mode),
+            allowed_tools: allowed.map(String::as_str).collect(),
+            denied_tools: options.disallowed_tools.iter().map(String::as_str).collect(),
+            headless: options.headless,
+            project: &state.session.cwd,
+            daemon_home: self.engine.home.root(),
+            session_folder: &self.engine.home.session(self.log.id()),
+        };
+        policy.decide(tool, access)
+    }
+}
+
+fn target_of(access: &Access) -> Option<PathBuf> {
+    match access {
+        Access::Read(target) | Access::Write(target) => {
+            Some(target.resolved.to_string_lossy().into_owned().into())
+        }
+        Access::Command(_) | Access::Question(_) | Access::Session => None,
+    }
+}

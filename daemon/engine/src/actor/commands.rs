@@ -1,0 +1,324 @@
+//! What clients ask of a session. A command checks everything before it appends anything.
+
+use clauded_proto::{
+    AnswerParams, ApprovalOutcome, CloseParams, ContinueParams, Decision, Env, ErrorCode,
+    InterruptParams, PauseCause, PromptId, PromptParams, Resolution, RewindParams, RewindResponse,
+    Session, SessionChanges, TaskId, TimeMs, ToolOutcome, UpdateParams, limits, one_line,
+};
+use tokio::sync::oneshot;
+
+use super::Actor;
+use super::request::Exchange;
+use crate::intake::{checked_content, checked_tools, into_blocks, prompt_hash};
+use crate::keys::Admitted;
+use crate::log::Log;
+use crate::log::record::{Ending, Prompt, Record, TurnOptions};
+use crate::{EngineError, notes};
+
+const TITLE_CHARS: usize = 200;
+
+pub(crate) type Reply<T> = oneshot::Sender<Result<T, EngineError>>;
+/// Told whether the command's records were stored.
+pub(super) type Acknowledgement = Box<dyn FnOnce(Result<(), EngineError>) + Send + Sync>;
+
+pub(crate) enum Command {
+    /// Stores a new session, with its secret variables. The log is not committed yet.
+    Create(Box<Log>, Env, Reply<()>),
+    /// Only loads the session, which lets it recover.
+    Wake,
+    Prompt(PromptParams, Reply<u64>),
+    Interrupt(InterruptParams, Reply<Option<PromptId>>),
+    Continue(ContinueParams, Reply<()>),
+    Update(UpdateParams, Reply<Session>),
+    Answer(AnswerParams, Reply<()>),
+    StopTask(TaskId, Reply<()>),
+    Rewind(RewindParams, Reply<RewindResponse>),
+    Close(CloseParams, Reply<()>),
+    /// With a time, it spares a session that was used since.
+    Delete(Option<TimeMs>, Reply<()>),
+}
+
+impl Command {
+    pub(crate) fn refuse(self, error: EngineError) {
+        match self {
+            Self::Wake => {}
+            Self::Prompt(_, reply) => drop(reply.send(Err(error))),
+            Self::Interrupt(_, reply) => drop(reply.send(Err(error))),
+            Self::Update(_, reply) => drop(reply.send(Err(error))),
+            Self::Rewind(_, reply) => drop(reply.send(Err(error))),
+            Self::Create(.., reply)
+            | Self::Continue(_, reply)
+            | Self::Answer(_, reply)
+            | Self::StopTask(_, reply)
+            | Self::Close(_, reply)
+            | Self::Delete(_, reply) => drop(reply.send(Err(error))),
+        }
+    }
+}
+
+impl Actor {
+    /// Boxed, so that the rare large futures in here don't weigh on every waiting actor.
+    pub(super) fn handle(&mut self, command: Command) -> futures_util::future::BoxFuture<'_, ()> {
+        Box::pin(async move {
+            match command {
+                Command::Create(..) => {
+                    let message = format!(
+                        "the session {} exists; resume it, or pick another id",
+                        self.log.id()
+                    );
+                    command.refuse(EngineError::new(ErrorCode::Conflict, message));
+                }
+                Command::Wake => {}
+                Command::Prompt(params, reply) => {
+                    let outcome = self.prompt(params).await;
+                    self.answer(reply, outcome);
+                }
+                Command::Interrupt(params, reply) => {
+                    let outcome = Ok(self.interrupt(params));
+                    self.answer(reply, outcome);
+                }
+                Command::Continue(params, reply) => {
+                    let outcome = self.continue_turn(params.env);
+                    self.answer(reply, outcome);
+                }
+                Command::Update(params, reply) => {
+                    let outcome = self.update(params);
+                    self.answer(reply, outcome);
+                }
+                Command::Answer(params, reply) => {
+                    let outcome = self.answer_approval(params);
+                    self.answer(reply, outcome);
+                }
+                Command::StopTask(id, reply) => {
+                    let outcome = self.stop_task(&id);
+                    self.answer(reply, outcome);
+                }
+                Command::Rewind(params, reply) => {
+                    match self.rewind(params).await {
+                        // It commits by itself. If that failed, the refusal must undo its records.
+                        Err(error) if self.log.has_uncommitted() => {
+                            self.undo_and_refuse(reply, error)
+                        }
+                        outcome => self.answer(reply, outcome),
+                    }
+                }
+                Command::Close(params, reply) => self.begin_close(params.only_if_idle, reply),
+                Command::Delete(time, reply) => self.begin_delete(time, reply),
+            }
+        })
+    }
+
+    pub(super) fn answer<T: Send + Sync + 'static>(
+        &mut self,
+        reply: Reply<T>,
+        outcome: Result<T, EngineError>,
+    ) {
+        // A caller that has gone changes nothing: the work belongs to the daemon.
+        self.acknowledgements.push(Box::new(|stored| drop(reply.send(stored.and(outcome)))));
+    }
+
+    fn undo_and_refuse(&mut self, reply: Reply<RewindResponse>, error: EngineError) {
+        self.log.spoil(error.clone());
+        self.answer(reply, Err(error));
+    }
+
+    async fn prompt(&mut self, params: PromptParams) -> Result<u64, EngineError> {
+        let (id, blocks) = (params.prompt_id, into_blocks(params.content));
+        if id.as_str().len() > limits::PROMPT_ID_BYTES {
+            let message = format!("a promptId may have {} bytes", limits::PROMPT_ID_BYTES);
+            return Err(EngineError::new(ErrorCode::LimitExceeded, message));
+        }
+        let hash = prompt_hash(&blocks)?;
+        if let Some(known) = self.engine.store.prompt(self.log.id(), &id).await? {
+            if known.content_hash != hash {
+                let message =
+                    format!("the promptId `{id}` was used for other content; pick a new one");
+                return Err(EngineError::new(ErrorCode::Conflict, message));
+            }
+            // It may be sent again because the daemon restarted, and then bring the lost key.
+            if self.log.state().pause().is_some_and(|pause| pause.cause == PauseCause::KeyNeeded) {
+                let _ = self.continue_turn(params.env);
+            }
+            return Ok(known.seq);
+        }
+        if self.log.state().queue.len() >= limits::QUEUED_PROMPTS {
+            let message = format!(
+                "{} prompts wait in this session; let some run first",
+                limits::QUEUED_PROMPTS
+            );
+            return Err(EngineError::new(ErrorCode::LimitExceeded, message));
+        }
+        if params.max_turns == Some(0) {
+            return Err(EngineError::invalid("maxTurns must be at least 1"));
+        }
+        let options = TurnOptions {
+            max_turns: params.max_turns,
+            headless: params.headless,
+            permission_mode: params.permission_mode,
+            allowed_tools: checked_tools(params.allowed_tools)?,
+            disallowed_tools: checked_tools(params.disallowed_tools)?,
+            fallback_model: params
+                .fallback_model
+                .map(|name| self.engine.checked_model(&name))
+                .transpose()?,
+        };
+        let content = checked_content(blocks).await?;
+        let cwd = &self.log.state().session.cwd;
+        if !cwd.is_dir() {
+            let message = format!(
+                "the session's directory {} is gone; put it back, or start a new session",
+                cwd.display()
+            );
+            return Err(EngineError::new(ErrorCode::MissingDirectory, message));
+        }
+        let admitted = self.admit(params.env)?;
+        self.engine.restore_results(self.log.state()).await?;
+
+        if let Some(admitted) = admitted {
+            self.change_env(admitted);
+        }
+        self.resume_if_key_is_back();
+        for blob in content.blobs {
+            self.log.attach(blob);
+        }
+        let prompt = Prompt { id, mode: params.mode, content: content.blocks, options };
+        Ok(self.log.append_prompt(prompt, hash))
+    }
+
+    fn interrupt(&mut self, params: InterruptParams) -> Option<PromptId> {
+        let state = self.log.state();
+        if let Some(id) =
+            params.prompt_id.clone().filter(|id| state.queue.iter().any(|p| p.id == *id))
+        {
+            self.log.withdraw(id.clone());
+            return Some(id);
+        }
+        let (running, steered) =
+            (&state.session.turn.as_ref()?.prompt_id, &state.turn.as_ref()?.steered);
+        let is_meant =
+            params.prompt_id.as_ref().is_none_or(|id| id == running || steered.contains(id));
+        let stopped = (is_meant && !params.only_if_queued).then(|| running.clone())?;
+        self.stop_turn(Ending::INTERRUPTED);
+        Some(stopped)
+    }
+
+    fn continue_turn(&mut self, env: Option<Env>) -> Result<(), EngineError> {
+        if let Some(admitted) = self.admit(env)? {
+            self.change_env(admitted);
+        }
+        self.resume_if_key_is_back();
+        match self.log.state().pause().map(|pause| pause.cause) {
+            Some(PauseCause::KeyNeeded) => return Err(self.log.state().env.access.missing_key()),
+            Some(_) => drop(self.log.append(Record::TurnResumed)),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn update(&mut self, params: UpdateParams) -> Result<Session, EngineError> {
+        let title = params.title.map(|title| one_line(&title, TITLE_CHARS));
+        if title.as_ref().is_some_and(String::is_empty) {
+            return Err(EngineError::invalid("the title is empty"));
+        }
+        let changes = SessionChanges {
+            title,
+            model: params.model.map(|name| self.engine.checked_model(&name)).transpose()?,
+            permission_mode: params.permission_mode,
+            allowed_tools: params
+                .allowed_tools
+                .map(|names| checked_tools(Some(names)))
+                .transpose()?,
+            archived: params.archived,
+        };
+        if changes != SessionChanges::default() {
+            self.log.append(Record::Updated(changes));
+        }
+        Ok(self.log.state().session.clone())
+    }
+
+    fn answer_approval(&mut self, params: AnswerParams) -> Result<(), EngineError> {
+        let AnswerParams { approval_id, decision, note, answers } = params;
+        let mut waiting = self.log.state().session.approvals.iter();
+        let Some(request) = waiting.find(|a| a.approval_id == approval_id).map(|a| &a.request)
+        else {
+            let message = format!(
+                "the approval {approval_id} no longer waits: it was answered, or its turn ended"
+            );
+            return Err(EngineError::new(ErrorCode::AlreadyAnswered, message));
+        };
+        let (note, answers) =
+            (note.filter(|note| !note.trim().is_empty()), answers.unwrap_or_default());
+        let said = note.iter().chain(answers.values()).map(String::len).sum::<usize>();
+        if said > limits::PROMPT_TEXT_BYTES {
+            return Err(EngineError::new(
+                ErrorCode::LimitExceeded,
+                "the answer is longer than a prompt may be",
+            ));
+        }
+        let questions = || request.questions.iter().map(|question| &question.question);
+        if let Some(stray) =
+            answers.keys().find(|key| !questions().any(|question| question == *key))
+        {
+            return Err(EngineError::invalid(format!(
+                "answers: {:?} was not asked",
+                one_line(stray, 200)
+            )));
+        }
+        if decision == Decision::Allow
+            && let Some(open) = questions().find(|question| !answers.contains_key(*question))
+        {
+            return Err(EngineError::invalid(format!(
+                "answers: {open:?} needs an answer; deny to give none"
+            )));
+        }
+
+        let denial = notes::denied_by_user(!request.questions.is_empty(), note.as_deref());
+        let call_id = request.call_id.clone();
+        let resolution =
+            if decision == Decision::Allow { Resolution::Allow } else { Resolution::Deny };
+        self.log.append(Record::Answered(ApprovalOutcome {
+            approval_id,
+            decision: resolution,
+            note,
+            answers,
+        }));
+        if decision == Decision::Deny {
+            self.log.close_call(&call_id, ToolOutcome::Denied, &denial);
+        }
+        Ok(())
+    }
+
+    fn stop_task(&self, id: &TaskId) -> Result<(), EngineError> {
+        let missing =
+            || format!("no task `{id}` runs in this session; session/get lists those that do");
+        let task =
+            self.tasks.get(id).ok_or_else(|| EngineError::new(ErrorCode::NotFound, missing()))?;
+        task.stop.cancel();
+        Ok(())
+    }
+
+    /// Checks a fresh environment. A session that never had a key looks again, as the user may
+    /// have logged in since. One that lost its key takes a prompt without, and then waits visibly.
+    fn admit(&self, env: Option<Env>) -> Result<Option<Admitted>, EngineError> {
+        let access = &self.log.state().env.access;
+        let Some(env) = env.or_else(|| access.lacks_key().then(|| Env::clone(&self.env))) else {
+            return Ok(None);
+        };
+        let admitted = self.engine.admit_env(env, Some(access))?;
+        if !admitted.has_key {
+            return Err(admitted.stored.access.missing_key());
+        }
+        Ok(Some(admitted))
+    }
+
+    fn change_env(&mut self, admitted: Admitted) {
+        self.engine.keys.set_secrets(self.log.id(), admitted.secrets);
+        self.set_env(admitted.variables);
+        if admitted.stored != self.log.state().env {
+            // A preparation that is under way looks for the old key.
+            self.exchange.take_if(|exchange| matches!(exchange, Exchange::Preparing(_)));
+            self.log.attach(admitted.plain);
+            self.log.append(Record::EnvChanged(admitted.stored));
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! How an actor comes and goes: loading and recovery, closing, and the daemon's stop.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use clauded_proto::{Env, ErrorCode, PauseCause, SessionId, SessionStatus, TimeMs, ToolOutcome};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Actor, Command, Mailbox, Reply, Start};
+use crate::log::record::{Ending, Record};
+use crate::log::{Log, Stage, needed_blob};
+use crate::{Engine, EngineError, notes};
+
+/// How long cancelled work may take to report when the daemon stops.
+const CANCEL_GRACE: Duration = Duration::from_secs(4);
+
+/// A close or a delete that waits for the session's work to end. No command is read meanwhile.
+pub(super) struct Closing {
+    delete: bool,
+    reply: Reply<()>,
+}
+
+impl Actor {
+    /// Returns the actor with a command that it has yet to handle, or `None` if it has retired.
+    pub(super) async fn open(
+        engine: &Arc<Engine>,
+        id: &SessionId,
+        mailbox: &mut Mailbox,
+        start: Start,
+    ) -> Result<Option<(Self, Option<Box<Command>>)>, EngineError> {
+        loop {
+            let error = match Self::load(engine, id, start).await {
+                Ok(mut actor) => {
+                    actor.commit(mailbox).await?;
+                    // It goes before the first step, as a prompt may bring what a restart lost.
+                    return Ok(Some((actor, mailbox.try_recv().ok())));
+                }
+                Err(error) => error,
+            };
+            match mailbox.try_recv().map(|command| *command) {
+                Ok(Command::Create(mut log, secrets, reply))
+                    if error.code() == ErrorCode::NotFound =>
+                {
+                    match log.commit(&engine.store).await {
+                        Ok(_) => {
+                            engine.keys.set_secrets(id, secrets);
+                            engine.watchers.session_changed(&log.state().session);
+                            let _ = reply.send(Ok(()));
+                            return Ok(Some((Self::new(engine, *log).await?, None)));
+                        }
+                        Err(error) => drop(reply.send(Err(error))),
+                    }
+                }
+                // A session that can't be read can still be thrown away.
+                Ok(Command::Delete(None, reply)) if error.code() == ErrorCode::Storage => {
+                    let _ = reply.send(engine.erase(id).await);
+                }
+                Ok(command) => {
+                    if error.code() != ErrorCode::NotFound {
+                        tracing::error!("could not load the session: {error}");
+                    }
+                    command.refuse(error);
+                }
+                Err(_) => {}
+            }
+            if engine.registry.retire(id, mailbox) {
+                return Ok(None);
+            }
+        }
+    }
+
+    async fn load(engine: &Arc<Engine>, id: &SessionId, start: Start) -> Result<Self, EngineError> {
+        let mut actor = Self::new(engine, Log::load(&engine.store, id, u64::MAX).await?).await?;
+        if actor.log.state().turn.is_some() {
+            engine.restore_results(actor.log.state()).await?;
+        }
+        actor.recover(start);
+        Ok(actor)
+    }
+
+    async fn new(engine: &Arc<Engine>, log: Log) -> Result<Self, EngineError> {
+        let feed = engine.feeds.get(log.id());
+        let last_seq = log.state().session.last_seq;
+        feed.change(|live| *live = crate::feed::Live { last_seq, ..Default::default() });
+        let mut actor = Self {
+            engine: Arc::clone(engine),
+            log,
+            feed,
+            env: Arc::default(),
+            prefix: None,
+            endpoint: None,
+            exchange: None,
+            calls: HashMap::new(),
+            tasks: BTreeMap::new(),
+            jobs: JoinSet::new(),
+            jobs_started: 0,
+            launches: Vec::new(),
+            acknowledgements: Vec::new(),
+            closing: None,
+        };
+        actor.load_env().await?;
+        Ok(actor)
+    }
+
+    /// Closes whatever the log shows as running, since nothing of it is in this actor.
+    fn recover(&mut self, start: Start) {
+        self.log.close_tasks(notes::TASK_LOST);
+        let state = self.log.state();
+        let Some(turn) = &state.turn else { return };
+        let has_started_calls =
+            turn.calls.iter().any(|call| matches!(call.stage, Stage::Started { .. }));
+        let only_waits = state.session.status != SessionStatus::Running && !has_started_calls;
+        if start == Start::AfterPanic {
+            self.stop_turn(Ending::panicked());
+        } else if !only_waits {
+            self.log.append(Record::TurnRecovered { crashed: !turn.suspended });
+        }
+        let is_started = |stage: &Stage| matches!(stage, Stage::Started { .. });
+        self.log.close_calls(
+            |call| is_started(&call.stage),
+            ToolOutcome::Unknown,
+            notes::OUTCOME_UNKNOWN,
+        );
+        self.resume_if_key_is_back();
+    }
+
+    pub(super) async fn load_env(&mut self) -> Result<(), EngineError> {
+        let plain =
+            needed_blob(&self.engine.store, self.log.id(), &self.log.state().env.plain).await?;
+        self.set_env(serde_json::from_slice(&plain)?);
+        Ok(())
+    }
+
+    pub(super) fn set_env(&mut self, mut plain: Env) {
+        if let Some(secrets) = self.engine.keys.secrets(self.log.id()) {
+            plain.extend(Env::clone(&secrets));
+        }
+        self.env = Arc::new(plain);
+    }
+
+    /// Called when the variables are about to be missed, since a prompt may bring them before.
+    pub(super) fn note_lost_variables(&mut self) {
+        let names = &self.log.state().env.secret_names;
+        if !names.is_empty() && self.engine.keys.secrets(self.log.id()).is_none() {
+            self.log.append(Record::VariablesLost { names: names.clone() });
+        }
+    }
+
+    pub(super) fn resume_if_key_is_back(&mut self) {
+        let state = self.log.state();
+        if state.pause().is_some_and(|pause| pause.cause == PauseCause::KeyNeeded)
+            && let Ok(settings) = self.engine.user_settings(&self.env)
+            && self.engine.has_key(&state.env.access, &settings)
+        {
+            self.log.append(Record::TurnResumed);
+        }
+    }
+
+    pub(super) fn begin_close(&mut self, only_if_idle: bool, reply: Reply<()>) {
+        if only_if_idle && self.log.state().turn.is_some() {
+            return self.answer(reply, Ok(()));
+        }
+        self.wind_down(Closing { delete: false, reply });
+    }
+
+    pub(super) fn begin_delete(&mut self, unless_used_since: Option<TimeMs>, reply: Reply<()>) {
+        if unless_used_since.is_some_and(|time| self.log.state().session.updated_at_ms >= time) {
+            return self.answer(reply, Ok(()));
+        }
+        self.wind_down(Closing { delete: true, reply });
+    }
+
+    fn wind_down(&mut self, closing: Closing) {
+        self.log.withdraw_queue();
+        self.stop_turn(Ending::INTERRUPTED);
+        self.tasks.values().for_each(|task| task.stop.cancel());
+        self.closing = Some(closing);
+    }
+
+    /// Returns whether the actor has retired.
+    pub(super) async fn finish_closing(
+        &mut self,
+        mailbox: &mut Mailbox,
+    ) -> Result<bool, EngineError> {
+        let is_quiet = self.log.state().turn.is_none() && self.tasks.is_empty();
+        let Some(Closing { delete, reply }) = self.closing.take_if(|_| is_quiet) else {
+            return Ok(false);
+        };
+        let id = self.log.id().clone();
+        if delete {
+            let erased = self.engine.erase(&id).await;
+            let is_gone = erased.is_ok();
+            let _ = reply.send(erased);
+            return match is_gone {
+                true if self.engine.registry.retire(&id, mailbox) => Ok(true),
+                true => Err(EngineError::no_session(&id)),
+                false => Ok(false),
+            };
+        }
+        self.engine.processes.end_session(&id).await;
+        // The store has them all, and the next prompt brings them back.
+        let _ = tokio::fs::remove_dir_all(self.engine.results_folder(&id)).await;
+        if self.log.state().session.status != SessionStatus::Closed {
+            self.log.append(Record::Closed);
+        }
+        self.answer(reply, Ok(()));
+        self.commit(mailbox).await?;
+        Ok(false)
+    }
+
+    /// The daemon stops: nothing new starts, running calls get a grace, and the turn stays open.
+    pub(super) async fn suspend(mut self, mailbox: &mut Mailbox) -> Result<(), EngineError> {
+        mailbox.close();
+        self.exchange = None;
+        self.discard_early_calls();
+        let had_work =
+            self.log.state().session.status == SessionStatus::Running || !self.calls.is_empty();
+        if had_work && self.log.state().turn.is_some() {
+            self.log.append(Record::TurnSuspended);
+        }
+        self.commit(mailbox).await?;
+        self.tasks.values().for_each(|task| task.stop.cancel());
+        for grace in [self.engine.config.sessions.stop_grace, CANCEL_GRACE] {
+            let deadline = Instant::now() + grace;
+            while let Ok(Some(Ok(done))) = timeout_at(deadline, self.jobs.join_next()).await {
+                self.take_done(done).await;
+                self.commit(mailbox).await?;
+            }
+            self.calls.values().for_each(|call| call.cancel());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! Backups, and checks of the daemon's health.
+
+use clauded_proto::{BackupParams, Check, CheckParams, Env, ErrorCode, Pause, PauseCause};
+use clauded_settings::Config;
+use clauded_store::{Store, check_database};
+
+use crate::log::record::{KeyRef, Record};
+use crate::log::{Log, Step};
+use crate::{Engine, EngineError};
+
+const LOW_DISK_BYTES: u64 = 200 << 20;
+
+impl Engine {
+    /// Returns the size of the copy.
+    pub async fn backup(&self, params: BackupParams) -> Result<u64, EngineError> {
+        let path = params.path;
+        if !path.is_absolute() || !path.parent().is_some_and(|parent| parent.is_dir()) {
+            return Err(EngineError::invalid(
+                "path must be absolute, and in a directory that exists",
+            ));
+        }
+        if path.symlink_metadata().is_ok() {
+            let message = format!(
+                "{} exists, and a backup replaces nothing; pick another name",
+                path.display()
+            );
+            return Err(EngineError::new(ErrorCode::Conflict, message));
+        }
+        self.store.backup(&path).await?;
+        Ok(path.metadata().map_or(0, |metadata| metadata.len()))
+    }
+
+    pub async fn check(&self, params: CheckParams) -> Vec<Check> {
+        let probe = "check".into();
+        let env = match params.env {
+            Some(env) => env,
+            None => self.login_env(&probe).await,
+        };
+        let database = check_database(&self.home.database()).await;
+        let config = Config::load(&self.home.config()).map_err(|error| error.to_string());
+        let program = async |name: &str| {
+            let (root, limit) = (self.home.root(), std::time::Duration::from_secs(5));
+            let captured =
+                self.processes.capture(&probe, name, &["--version"], root, &env, limit).await;
+            let output =
+                captured.map_err(|error| format!("{error}; install it, or add it to PATH"))?.stdout;
+            Ok(String::from_utf8_lossy(&output).lines().next().unwrap_or_default().to_owned())
+        };
+        let checks = [
+            (
+                "database",
+                database.map(|()| "it is whole".into()).map_err(|error| error.to_string()),
+            ),
+            ("disk", self.check_disk()),
+            (
+                "config",
+                config.map(|config| match config == self.config {
+                    true => "config.toml is in force".into(),
+                    false => {
+                        "config.toml has changed; `claudectl daemon restart` applies it".into()
+                    }
+                }),
+            ),
+            ("key", self.check_key(env.clone()).map_err(|error| error.to_string())),
+            ("bash", program("bash").await),
+            ("git", program("git").await),
+        ];
+        let check = |(name, found): (&str, Result<String, String>)| Check {
+            name: name.to_owned(),
+            ok: found.is_ok(),
+            detail: found.unwrap_or_else(|problem| problem),
+        };
+        checks.map(check).into()
+    }
+
+    fn check_disk(&self) -> Result<String, String> {
+        let disk = rustix::fs::statvfs(self.home.root()).map_err(|error| error.to_string())?;
+        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+        let found = format!("{} MB free", free / 1_000_000);
+        if free < LOW_DISK_BYTES {
+            Err(format!("only {found}; sessions stop when it is full"))
+        } else {
+            Ok(found)
+        }
+    }
+
+    fn check_key(&self, env: Env) -> Result<String, EngineError> {
+        let admitted = self.admit_env(env, None)?;
+        let access = admitted.stored.access;
+        let key = match access.key {
+            _ if !admitted.has_key => return Err(access.missing_key()),
+            KeyRef::None => "no key",
+            KeyRef::Key(_) => "a key",
+            KeyRef::Helper(_) => "a key from apiKeyHelper",
+        };
+        Ok(format!("requests go to {} with {key}", access.base_url.as_str()))
+    }
+}
+
+/// Keeps the turns in a restored backup from going on by themselves. They may have gone on after
+/// the backup was made, and would then do the same things twice.
+pub async fn pause_restored_turns(store: &Store) -> Result<usize, EngineError> {
+    let mut paused = 0;
+    for session in store.busy_sessions().await? {
+        let mut log = Log::load(store, &session.session_id, u64::MAX).await?;
+        // A turn that only winds down would let the queue behind it start.
+        if let Step::End(ending) = log.state().next_step() {
+            log.close_calls(
+                |_| true,
+                clauded_proto::ToolOutcome::Unknown,
+                crate::notes::OUTCOME_UNKNOWN,
+            );
+            log.complete_turn(ending);
+        }
+        if let Step::StartTurn(prompt_id) = log.state().next_step() {
+            log.append(Record::TurnStarted { prompt_id });
+        }
+        if log.state().turn.is_some() {
+            let message = "this turn was running when the restored backup was made, and may have \
+                           gone on after that; `claudectl continue` goes on, and `claudectl interrupt` ends it";
+            log.append(Record::TurnPaused(Pause {
+                cause: PauseCause::Restored,
+                message: message.into(),
+            }));
+            paused += 1;
+        }
+        if log.has_uncommitted() {
+            log.commit(store).await?;
+        }
+    }
+    Ok(paused)
+}

@@ -1,0 +1,258 @@
+//! The engine's own life, and the calls that change a session.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use clauded_model::{BaseUrl, Catalog, Key, Provider};
+use clauded_proto::{
+    AnswerParams, CloseParams, ContinueParams, CreateParams, Env, ErrorCode, Home, InterruptParams,
+    LoginParams, PromptId, PromptParams, RewindParams, RewindResponse, Session, SessionId,
+    TaskStopParams, UpdateParams, one_line,
+};
+use clauded_settings::{Config, Login};
+use clauded_store::Store;
+use clauded_tools::Tool;
+use clauded_tools::process::Processes;
+
+use crate::actor::Command;
+use crate::intake::{checked_tools, new_session_id};
+use crate::keys::{Handover, Keyring};
+use crate::log::Log;
+use crate::log::record::{Record, Setup};
+use crate::{Engine, EngineError, now_ms};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+pub struct EngineParts {
+    /// With its links resolved.
+    pub home: Home,
+    pub config: Config,
+    pub store: Store,
+    pub tools: Vec<Arc<dyn Tool>>,
+    pub processes: Arc<Processes>,
+    pub daemon_env: Env,
+    /// Whether a session that brings no key may use the one in `daemon_env`. Not so if a client
+    /// started the daemon, since that key then belongs to one project's shell.
+    pub lends_own_key: bool,
+    pub handover: Handover,
+}
+
+impl Engine {
+    /// Ends what an earlier run left behind, and lets every unfinished turn go on.
+    pub async fn start(parts: EngineParts) -> Result<Arc<Self>, EngineError> {
+        let EngineParts { home, config, store, mut tools, processes, .. } = parts;
+        tools.sort_by(|a, b| a.spec().name.cmp(&b.spec().name));
+        let catalog = Catalog::built_in().map_err(|error| {
+            EngineError::new(ErrorCode::Internal, format!("models.toml: {error}"))
+        })?;
+        let engine = Arc::new(Self {
+            home,
+            config,
+            store,
+            catalog,
+            provider: Provider::default(),
+            tools,
+            processes,
+            keys: Keyring::new(parts.daemon_env, parts.lends_own_key, parts.handover),
+            registry: Default::default(),
+            feeds: Default::default(),
+            watchers: Default::default(),
+            turn_ended: Default::default(),
+            stopping: Default::default(),
+            tasks: Default::default(),
+        });
+        let ((), busy) = tokio::join!(engine.processes.end_all(), engine.store.busy_sessions());
+        for session in busy? {
+            engine.send(&session.session_id, Command::Wake)?;
+        }
+        engine.spawn_upkeep(Arc::clone(&engine).keep_index());
+        if engine.config.sessions.retention_days > 0 {
+            engine.spawn_upkeep(Arc::clone(&engine).apply_retention());
+        }
+        Ok(engine)
+    }
+
+    /// Leaves every turn resumable, ends all children, and closes the store.
+    pub async fn stop(&self) -> Handover {
+        self.stopping.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.processes.end_all().await;
+        if let Err(error) = self.store.close().await {
+            tracing::error!("could not close the database: {error}");
+        }
+        self.keys.handover()
+    }
+
+    pub fn loaded_sessions(&self) -> usize {
+        self.registry.len()
+    }
+
+    pub async fn create(self: &Arc<Self>, params: CreateParams) -> Result<SessionId, EngineError> {
+        let id = new_session_id(params.session_id)?;
+        let shown = one_line(&params.cwd.to_string_lossy(), 500);
+        if !params.cwd.is_absolute() {
+            return Err(EngineError::invalid(format!(
+                "cwd must be an absolute path, and `{shown}` is not"
+            )));
+        }
+        let cwd =
+            params.cwd.canonicalize().ok().filter(|cwd| cwd.is_dir() && cwd.to_str().is_some());
+        let cwd = cwd.ok_or_else(|| {
+            let message =
+                format!("there is no directory {shown} on the daemon's machine; create it first");
+            EngineError::new(ErrorCode::MissingDirectory, message)
+        })?;
+        let setup = Setup {
+            tools: params.tools.map(|names| self.known_tools(names)).transpose()?,
+            disallowed_tools: checked_tools(params.disallowed_tools)?,
+            system_prompt: params.system_prompt,
+            append_system_prompt: params.append_system_prompt,
+            fallback_model: params
+                .fallback_model
+                .map(|name| self.checked_model(&name))
+                .transpose()?,
+        };
+        let allowed_tools = checked_tools(params.allowed_tools)?;
+        let env = match params.env {
+            Some(env) => env,
+            None => self.login_env(&id).await,
+        };
+        let admitted = self.admit_env(env, None)?;
+        let model =
+            self.checked_model(params.model.or(admitted.model).as_deref().unwrap_or("default"))?;
+
+        let permission_mode = params.permission_mode.unwrap_or_default();
+        let env = admitted.stored;
+        let created = Record::Created { cwd, model, permission_mode, allowed_tools, setup, env };
+        let log = Log::create(id.clone(), created, admitted.plain)?;
+        self.ask(&id, |reply| Command::Create(Box::new(log), admitted.secrets, reply)).await?;
+        Ok(id)
+    }
+
+    /// Returns the `seq` of the stored prompt.
+    pub async fn prompt(self: &Arc<Self>, params: PromptParams) -> Result<u64, EngineError> {
+        self.ask(&params.session_id.clone(), |reply| Command::Prompt(params, reply)).await
+    }
+
+    pub async fn interrupt(
+        self: &Arc<Self>,
+        params: InterruptParams,
+    ) -> Result<Option<PromptId>, EngineError> {
+        self.ask(&params.session_id.clone(), |reply| Command::Interrupt(params, reply)).await
+    }
+
+    pub async fn continue_turn(
+        self: &Arc<Self>,
+        params: ContinueParams,
+    ) -> Result<(), EngineError> {
+        self.ask(&params.session_id.clone(), |reply| Command::Continue(params, reply)).await
+    }
+
+    pub async fn update(self: &Arc<Self>, params: UpdateParams) -> Result<Session, EngineError> {
+        self.ask(&params.session_id.clone(), |reply| Command::Update(params, reply)).await
+    }
+
+    pub async fn answer(self: &Arc<Self>, params: AnswerParams) -> Result<(), EngineError> {
+        let session =
+            self.store.session_of_approval(&params.approval_id).await?.ok_or_else(|| {
+                let id = one_line(params.approval_id.as_str(), 80);
+                let message =
+                    format!("there is no approval `{id}`; `claudectl approvals` lists them");
+                EngineError::new(ErrorCode::NotFound, message)
+            })?;
+        self.ask(&session, |reply| Command::Answer(params, reply)).await
+    }
+
+    pub async fn stop_task(self: &Arc<Self>, params: TaskStopParams) -> Result<(), EngineError> {
+        self.ask(&params.session_id, |reply| Command::StopTask(params.task_id, reply)).await
+    }
+
+    pub async fn rewind(
+        self: &Arc<Self>,
+        params: RewindParams,
+    ) -> Result<RewindResponse, EngineError> {
+        self.ask(&params.session_id.clone(), |reply| Command::Rewind(params, reply)).await
+    }
+
+    pub async fn close(self: &Arc<Self>, params: CloseParams) -> Result<(), EngineError> {
+        self.ask(&params.session_id.clone(), |reply| Command::Close(params, reply)).await
+    }
+
+    pub async fn delete(self: &Arc<Self>, id: &SessionId) -> Result<(), EngineError> {
+        self.ask(id, |reply| Command::Delete(None, reply)).await?;
+        Ok(self.store.reclaim_space().await?)
+    }
+
+    /// Returns the endpoint that the key is now bound to.
+    pub fn login(&self, params: LoginParams) -> Result<String, EngineError> {
+        let base_url =
+            params.base_url.as_deref().map_or(Ok(BaseUrl::anthropic()), BaseUrl::parse)?;
+        let api_key = params.api_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        let key = Key::new(api_key, None)?;
+        if key.is_empty() && base_url.needs_key() {
+            return Err(EngineError::invalid(format!("{} needs a key", base_url.host())));
+        }
+        let base_url = base_url.as_str().to_owned();
+        let login = Login { base_url: base_url.clone(), api_key: key.api_key };
+        login.save(&self.home.credentials())?;
+        Ok(base_url)
+    }
+
+    /// Returns whether there was a login.
+    pub fn logout(&self) -> Result<bool, EngineError> {
+        Ok(Login::remove(&self.home.credentials())?)
+    }
+
+    /// Removes all that there is of a session. Only its actor calls this.
+    pub(crate) async fn erase(&self, id: &SessionId) -> Result<(), EngineError> {
+        self.processes.end_session(id).await;
+        // The folder goes first, since nothing would lead to it after a crash in between.
+        if uuid::Uuid::try_parse(id.as_str()).is_ok() {
+            let _ = tokio::fs::remove_dir_all(self.home.session(id)).await;
+        }
+        self.store.delete_session(id).await?;
+        self.keys.set_secrets(id, Env::new());
+        self.feeds.get(id).change(|live| live.deleted = true);
+        self.watchers.session_deleted(id);
+        Ok(())
+    }
+
+    fn known_tools(&self, names: Vec<String>) -> Result<Vec<String>, EngineError> {
+        let known: Vec<&str> = self.tools.iter().map(|tool| &*tool.spec().name).collect();
+        match names.iter().find(|name| !known.contains(&name.as_str())) {
+            Some(name) => Err(EngineError::invalid(format!(
+                "tools: there is no tool `{}`; the tools are {}",
+                one_line(name, 80),
+                known.join(", ")
+            ))),
+            None => Ok(names),
+        }
+    }
+
+    fn spawn_upkeep(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(work));
+    }
+
+    async fn apply_retention(self: Arc<Self>) {
+        let kept = DAY * self.config.sessions.retention_days.into();
+        let sweep = async || -> Result<(), EngineError> {
+            let oldest = now_ms() - kept.as_millis() as i64;
+            let expired = self.store.sessions_idle_since(oldest).await?;
+            for id in &expired {
+                tracing::info!("deleting {id}, which is past the retention period");
+                self.ask(id, |reply| Command::Delete(Some(oldest), reply)).await?;
+            }
+            if !expired.is_empty() {
+                self.store.reclaim_space().await?;
+            }
+            Ok(())
+        };
+        loop {
+            if let Err(error) = sweep().await {
+                tracing::warn!("could not apply the retention period: {error}");
+            }
+            tokio::time::sleep(DAY).await;
+        }
+    }
+}

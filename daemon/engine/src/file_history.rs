@@ -1,0 +1,117 @@
+//! Compares the files that a session's tools wrote with how they were before.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use clauded_proto::{BlobId, DiffParams, DiffResponse, FileDiff, SessionId, ToolDetail, limits};
+use clauded_store::{FileChange, content_hash};
+use clauded_tools::{diff_versions, load_file};
+
+use crate::log::needed_blob;
+use crate::{Engine, EngineError, blocking};
+
+const CHANGED_OUTSIDE: &str = "a command, an editor or another session has changed it too";
+
+/// A file whose content now differs from then, or can't be read. `None` stands for no file.
+pub(crate) struct Versions {
+    pub(crate) path: PathBuf,
+    pub(crate) then: Option<Bytes>,
+    pub(crate) now: Result<Option<Bytes>, String>,
+    is_ours_alone: bool,
+}
+
+impl Engine {
+    pub async fn diff(&self, params: DiffParams) -> Result<DiffResponse, EngineError> {
+        let last_seq = self.session(&params.session_id).await?.last_seq;
+        if params.after_seq > last_seq {
+            return Err(EngineError::past_the_end(params.after_seq, last_seq));
+        }
+        let mut changes = self.changes_by_file(&params.session_id, params.after_seq).await?;
+        let (mut files, mut bytes) = (Vec::new(), 0);
+        for (path, changes) in changes.split_off(&PathBuf::from(params.cursor.unwrap_or_default()))
+        {
+            if bytes > limits::PAGE_BYTES || files.len() >= limits::PAGE_ITEMS as usize {
+                return Ok(DiffResponse {
+                    files,
+                    next_cursor: Some(path.to_string_lossy().into()),
+                });
+            }
+            if let Some(versions) = self.versions(&params.session_id, path, &changes).await? {
+                let file = blocking(move || versions.diff(false)).await;
+                bytes += hunk_bytes(&file);
+                files.push(file);
+            }
+        }
+        Ok(DiffResponse { files, next_cursor: None })
+    }
+
+    pub(crate) async fn changes_by_file(
+        &self,
+        session: &SessionId,
+        after_seq: u64,
+    ) -> Result<BTreeMap<PathBuf, Vec<FileChange>>, EngineError> {
+        let mut by_file = BTreeMap::<_, Vec<_>>::new();
+        for change in self.store.file_changes(session, after_seq).await? {
+            by_file.entry(change.path.clone()).or_default().push(change);
+        }
+        Ok(by_file)
+    }
+
+    /// `None` if the file is as it was before these changes.
+    pub(crate) async fn versions(
+        &self,
+        session: &SessionId,
+        path: PathBuf,
+        changes: &[FileChange],
+    ) -> Result<Option<Versions>, EngineError> {
+        let (Some(first), Some(last)) = (changes.first(), changes.last()) else { return Ok(None) };
+        let file = path.clone();
+        let (now, hash) = blocking(move || {
+            let now = load_file(&file).map_err(|error| error.to_string());
+            let hash = now.as_ref().ok().map(|now| now.as_deref().map(content_hash));
+            (now, hash)
+        })
+        .await;
+        if hash.as_ref() == Some(&first.before) {
+            return Ok(None);
+        }
+        // A rewind is stored before it writes, so a crash can leave the version before a change.
+        let left_by = |change: &FileChange, found: &Option<BlobId>| {
+            *found == change.after || *found == change.before
+        };
+        let is_ours_alone = hash.is_some_and(|hash| left_by(last, &hash))
+            && changes.windows(2).all(|pair| left_by(&pair[0], &pair[1].before));
+        let then = match &first.before {
+            Some(blob) => Some(needed_blob(&self.store, session, blob).await?),
+            None => None,
+        };
+        Ok(Some(Versions { path, then, now, is_ours_alone }))
+    }
+}
+
+impl Versions {
+    /// From then to now, or the other way. It blocks.
+    pub(crate) fn diff(&self, backwards: bool) -> FileDiff {
+        let path = self.path.clone();
+        let now = match &self.now {
+            Ok(now) => now.as_deref(),
+            Err(cause) => {
+                return FileDiff { path, diff: None, deleted: false, conflict: Some(cause.clone()) };
+            }
+        };
+        let (from, to) =
+            if backwards { (now, self.then.as_deref()) } else { (self.then.as_deref(), now) };
+        let conflict = (!self.is_ours_alone).then(|| CHANGED_OUTSIDE.to_owned());
+        FileDiff {
+            diff: Some(diff_versions(&path, from, to)),
+            path,
+            deleted: to.is_none(),
+            conflict,
+        }
+    }
+}
+
+pub(crate) fn hunk_bytes(file: &FileDiff) -> usize {
+    if let Some(ToolDetail::Diff { hunks, .. }) = &file.diff { hunks.len() } else { 0 }
+}

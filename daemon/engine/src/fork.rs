@@ -1,0 +1,61 @@
+//! A new session that starts from a copy of another's events.
+
+use std::sync::Arc;
+
+use clauded_proto::{Env, ForkParams, SessionChanges, SessionId};
+use clauded_store::Blob;
+
+use crate::actor::Command;
+use crate::intake::new_session_id;
+use crate::log::record::Record;
+use crate::log::{Log, needed_blob};
+use crate::{Engine, EngineError};
+
+impl Engine {
+    /// The source is only read, so it may be in the middle of a turn.
+    pub async fn fork(self: &Arc<Self>, params: ForkParams) -> Result<SessionId, EngineError> {
+        let (source, id) = (params.session_id, new_session_id(params.new_session_id)?);
+        let now = Log::load(&self.store, &source, u64::MAX).await?;
+        let (session, env) = (now.state().session.clone(), now.state().env.clone());
+        let then = match params.at_seq {
+            Some(seq) => self.log_at(&source, seq, session.last_seq).await?,
+            None => now,
+        };
+
+        let mut log = then.into_copy(id.clone());
+        log.settle();
+        let (source_folder, folder) = (self.home.session(&source), self.home.session(&id));
+        log.append(Record::Forked { source: source.clone(), source_folder, folder });
+        // Only the conversation goes back in time. A permission that was since taken away stays so.
+        log.append(Record::Updated(SessionChanges {
+            title: Some(session.title).filter(|title| !title.is_empty()),
+            model: Some(session.model),
+            permission_mode: Some(session.permission_mode),
+            allowed_tools: Some(session.allowed_tools),
+            archived: None,
+        }));
+        if log.state().env != env {
+            let plain = needed_blob(&self.store, &source, &env.plain).await?;
+            log.attach(Blob::new(plain));
+            log.append(Record::EnvChanged(env));
+        }
+        let secrets = self.keys.secrets(&source).map(|env| Env::clone(&env)).unwrap_or_default();
+        self.ask(&id, |reply| Command::Create(Box::new(log), secrets, reply)).await?;
+        Ok(id)
+    }
+
+    /// The session as it was after an event that a client named.
+    pub(crate) async fn log_at(
+        &self,
+        id: &SessionId,
+        seq: u64,
+        last_seq: u64,
+    ) -> Result<Log, EngineError> {
+        if !(1..=last_seq).contains(&seq) {
+            return Err(EngineError::invalid(format!(
+                "the session's events are 1 to {last_seq}, not {seq}"
+            )));
+        }
+        Log::load(&self.store, id, seq).await
+    }
+}

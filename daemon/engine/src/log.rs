@@ -1,0 +1,227 @@
+//! A session's log: its state, and the records that are applied but not yet stored.
+
+mod closing;
+pub(crate) mod record;
+mod state;
+mod step;
+mod turn;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use clauded_proto::{BlobId, Event, Session, SessionId, SessionStatus, limits};
+use clauded_store::{Blob, Commit, Cursor, FileChange, KnownPrompt, Rows, Store};
+pub(crate) use state::State;
+pub(crate) use step::Step;
+pub(crate) use turn::{PendingCall, Stage};
+
+use crate::{EngineError, now_ms};
+use record::{Prompt, Record};
+
+pub(crate) struct Log {
+    state: State,
+    rows: Rows,
+    events: Vec<Arc<Event>>,
+    /// Fails every commit. It spares `append` a `Result` for what can hardly happen.
+    spoilt: Option<EngineError>,
+    /// As the store has it. `None` for a new session.
+    listing: Option<Listing>,
+    copy_of: Option<(SessionId, u64)>,
+}
+
+/// What lists filter and sort by.
+type Listing = (SessionStatus, bool, bool);
+
+impl Log {
+    /// A new session. `first` must be its `Created` record, and `variables` the blob that it names.
+    pub(crate) fn create(
+        id: SessionId,
+        first: Record,
+        variables: Blob,
+    ) -> Result<Self, EngineError> {
+        let mut log = Self::with_state(initial_state(&id, &first)?);
+        log.listing = None;
+        log.attach(variables);
+        log.append(first);
+        Ok(log)
+    }
+
+    /// The session as it was after `last_seq`. It reads only from the snapshot before that.
+    pub(crate) async fn load(
+        store: &Store,
+        id: &SessionId,
+        last_seq: u64,
+    ) -> Result<Self, EngineError> {
+        let mut cursor = store.last_snapshot(id, last_seq).await?.map_or(0, |seq| seq - 1);
+        let mut state: Option<State> = None;
+        while cursor < last_seq {
+            let limit = (last_seq - cursor).min(limits::PAGE_ITEMS.into()) as u32;
+            let page = store.events(id, Cursor::After(cursor), limit).await?;
+            if page.is_empty() {
+                break;
+            }
+            for row in page {
+                cursor += 1;
+                if row.seq != cursor {
+                    return Err(EngineError::damaged(format_args!("{id} lacks event {cursor}")));
+                }
+                let record = Record::from_row(&row)?;
+                let state = match &mut state {
+                    Some(state) => state,
+                    None => state.insert(starting_state(store, id, &record).await?),
+                };
+                let view = record.view(id, row.seq, row.time_ms);
+                state.apply(record, &view);
+            }
+        }
+        state.map(Self::with_state).ok_or_else(|| EngineError::no_session(id))
+    }
+
+    /// Turns a loaded log into a new session that starts with a copy of its events.
+    pub(crate) fn into_copy(mut self, id: SessionId) -> Self {
+        let source = std::mem::replace(&mut self.state.session.session_id, id);
+        self.copy_of = Some((source, self.state.session.last_seq));
+        self.listing = None;
+        self
+    }
+
+    pub(crate) fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub(crate) fn id(&self) -> &SessionId {
+        &self.state.session.session_id
+    }
+
+    /// Applies the record now. Nobody may learn of it, and nothing may act on it, before `commit`.
+    pub(crate) fn append(&mut self, record: Record) -> u64 {
+        let (seq, time_ms) = (self.next_seq(), now_ms());
+        match record.to_row(seq, time_ms) {
+            Ok(row) => self.rows.events.push(row),
+            Err(error) => self.spoilt = Some(error),
+        }
+        if let Record::Asked { approval_id, .. } = &record {
+            self.rows.approvals.push(approval_id.clone());
+        }
+        self.rows.file_changes.extend(record.file_writes().into_iter().map(|write| FileChange {
+            seq,
+            path: write.path.clone(),
+            before: write.before.clone(),
+            after: write.after.clone(),
+        }));
+        let view = record.view(self.id(), seq, time_ms);
+        self.state.apply(record, &view);
+        self.events.push(Arc::new(view));
+        seq
+    }
+
+    pub(crate) fn append_prompt(&mut self, prompt: Prompt, content_hash: BlobId) -> u64 {
+        let known = KnownPrompt { seq: self.next_seq(), content_hash };
+        self.rows.prompts.push((prompt.id.clone(), known));
+        self.append(Record::Queued(prompt))
+    }
+
+    /// Changes the state in a way that no fold could repeat, and stores it whole with a record.
+    pub(crate) fn append_snapshot(
+        &mut self,
+        change: impl FnOnce(&mut State),
+        record: impl FnOnce(BlobId) -> Record,
+    ) {
+        change(&mut self.state);
+        match serde_json::to_vec(&self.state) {
+            Ok(snapshot) => {
+                let snapshot = self.attach(Blob::new(snapshot));
+                self.append(record(snapshot));
+            }
+            Err(error) => self.spoilt = Some(error.into()),
+        }
+    }
+
+    /// Stores a blob with the next record.
+    pub(crate) fn attach(&mut self, blob: Blob) -> BlobId {
+        let id = blob.id().clone();
+        self.rows.blobs.push((self.next_seq(), blob));
+        id
+    }
+
+    /// Makes sure that what was appended is never stored.
+    pub(crate) fn spoil(&mut self, error: EngineError) {
+        self.spoilt = Some(error);
+    }
+
+    pub(crate) fn is_spoilt(&self) -> bool {
+        self.spoilt.is_some()
+    }
+
+    pub(crate) fn has_uncommitted(&self) -> bool {
+        !self.events.is_empty() || self.spoilt.is_some()
+    }
+
+    /// Returns the events that are now on disk. After an error the state is ahead of the disk,
+    /// and the caller either commits again or loads afresh.
+    pub(crate) async fn commit(&mut self, store: &Store) -> Result<Vec<Arc<Event>>, EngineError> {
+        if let Some(error) = &self.spoilt {
+            return Err(error.clone());
+        }
+        let session = self.state.session.clone();
+        let listing = Some(listing_of(&session));
+        let commit = Arc::new(Commit {
+            session,
+            relist: listing != self.listing || !self.rows.prompts.is_empty(),
+            copy_of: self.copy_of.clone(),
+            rows: std::mem::take(&mut self.rows),
+        });
+        if let Err(error) = store.commit(Arc::clone(&commit)).await {
+            self.rows = commit.rows.clone();
+            return Err(error.into());
+        }
+        (self.listing, self.copy_of) = (listing, None);
+        Ok(std::mem::take(&mut self.events))
+    }
+
+    fn with_state(state: State) -> Self {
+        Self {
+            listing: Some(listing_of(&state.session)),
+            state,
+            rows: Rows::default(),
+            events: Vec::new(),
+            spoilt: None,
+            copy_of: None,
+        }
+    }
+
+    fn next_seq(&self) -> u64 {
+        self.state.session.last_seq + 1
+    }
+}
+
+/// A blob that one of the session's records names, and that therefore must be there.
+pub(crate) async fn needed_blob(
+    store: &Store,
+    session: &SessionId,
+    id: &BlobId,
+) -> Result<Bytes, EngineError> {
+    let blob = store.blob(session, id).await?;
+    blob.ok_or_else(|| EngineError::damaged(format_args!("{session} lacks the blob {id}")))
+}
+
+fn listing_of(session: &Session) -> Listing {
+    (session.status, session.archived, session.tasks.is_empty())
+}
+
+fn initial_state(id: &SessionId, first: &Record) -> Result<State, EngineError> {
+    let state = State::before(first, Session::new(id.clone()));
+    state.ok_or_else(|| EngineError::damaged(format_args!("{id} lacks its first event")))
+}
+
+async fn starting_state(
+    store: &Store,
+    id: &SessionId,
+    first: &Record,
+) -> Result<State, EngineError> {
+    let Some(snapshot) = first.snapshot() else { return initial_state(id, first) };
+    let mut state: State = serde_json::from_slice(&needed_blob(store, id, snapshot).await?)?;
+    // A fork shares its source's snapshots.
+    state.session.session_id = id.clone();
+    Ok(state)
+}

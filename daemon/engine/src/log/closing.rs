@@ -1,0 +1,112 @@
+//! The records that end calls, turns and prompts. Whatever ends a turn goes through here, so no
+//! call is ever left without its result.
+
+use clauded_proto::{
+    ApprovalOutcome, CallId, ContentBlock, PromptId, Resolution, TaskStatus, ToolOutcome,
+    ToolResult, TurnEnd, TurnOutcome, Usage,
+};
+
+use super::record::{Ending, Record};
+use super::turn::Stage;
+use super::{Log, PendingCall};
+use crate::{notes, now_ms};
+
+impl Log {
+    pub(crate) fn pending_calls(&self) -> &[PendingCall] {
+        self.state.turn.as_ref().map_or(&[], |turn| &turn.calls)
+    }
+
+    /// Gives a call a result that no tool produced, and withdraws its approval if it has one.
+    pub(crate) fn close_call(&mut self, call_id: &CallId, outcome: ToolOutcome, text: &str) {
+        let Some(call) = self.state.turn.as_ref().and_then(|turn| turn.call(call_id)) else {
+            return;
+        };
+        let name = call.name.clone();
+        if let Stage::Asked { approval_id, .. } = &call.stage {
+            self.append(Record::Answered(ApprovalOutcome {
+                approval_id: approval_id.clone(),
+                decision: Resolution::Cancelled,
+                note: None,
+                answers: Default::default(),
+            }));
+        }
+        let result = ToolResult {
+            call_id: call_id.clone(),
+            name,
+            outcome,
+            content: vec![ContentBlock::text(text)],
+            full_result: None,
+            detail: None,
+            duration_ms: 0,
+        };
+        self.append(Record::CallCompleted { result, effects: Vec::new() });
+    }
+
+    /// Closes each unfinished call that `select` picks.
+    pub(crate) fn close_calls(
+        &mut self,
+        select: impl Fn(&PendingCall) -> bool,
+        outcome: ToolOutcome,
+        text: &str,
+    ) {
+        let open = self.pending_calls().iter().filter(|c| !matches!(c.stage, Stage::Done { .. }));
+        let ids: Vec<_> = open.filter(|call| select(call)).map(|call| call.id.clone()).collect();
+        for id in ids {
+            self.close_call(&id, outcome, text);
+        }
+    }
+
+    /// The turn must have no call left without a result.
+    pub(crate) fn complete_turn(&mut self, ending: Ending) {
+        let (Some(turn), Some(shown)) = (&self.state.turn, &self.state.session.turn) else {
+            return;
+        };
+        self.append(Record::TurnCompleted(TurnOutcome {
+            prompt_id: shown.prompt_id.clone(),
+            reason: ending.reason,
+            error: ending.error,
+            steered_prompt_ids: turn.steered.clone(),
+            denials: turn.denials.clone(),
+            replies: turn.replies,
+            usage: turn.usage,
+            duration_ms: (now_ms() - shown.started_at_ms).max(0) as u64,
+            model_duration_ms: turn.model_duration_ms,
+        }));
+    }
+
+    pub(crate) fn withdraw(&mut self, prompt_id: PromptId) {
+        self.append(Record::TurnCompleted(TurnOutcome {
+            prompt_id,
+            reason: TurnEnd::Withdrawn,
+            error: None,
+            steered_prompt_ids: Vec::new(),
+            denials: Vec::new(),
+            replies: 0,
+            usage: Usage::ZERO,
+            duration_ms: 0,
+            model_duration_ms: 0,
+        }));
+    }
+
+    pub(crate) fn withdraw_queue(&mut self) {
+        while let Some(prompt) = self.state.queue.first() {
+            self.withdraw(prompt.id.clone());
+        }
+    }
+
+    /// Ends all that was under way, in a copy of the log that no actor runs.
+    pub(crate) fn settle(&mut self) {
+        self.withdraw_queue();
+        self.close_tasks(notes::TASK_NOT_FORKED);
+        self.close_calls(|_| true, ToolOutcome::Unknown, notes::BRANCHED_OFF);
+        self.complete_turn(Ending::INTERRUPTED);
+    }
+
+    /// For tasks whose work this log's actor does not hold.
+    pub(crate) fn close_tasks(&mut self, summary: &str) {
+        while let Some(task) = self.state.session.tasks.first() {
+            let (task_id, summary) = (task.task_id.clone(), summary.to_owned());
+            self.append(Record::TaskCompleted { task_id, status: TaskStatus::Stopped, summary });
+        }
+    }
+}

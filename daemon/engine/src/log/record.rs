@@ -1,0 +1,346 @@
+//! The stored form of events. It is private, and each record has exactly one view on the wire.
+//!
+//! A change here, or to a type that a record or snapshot holds, changes the database's format.
+
+use std::path::PathBuf;
+
+use clauded_model::{BaseUrl, ModelReply};
+use clauded_proto::{
+    ApprovalId, ApprovalOutcome, ApprovalRequest, BlobId, CallId, ContentBlock, ContextKind,
+    EpochReason, Event, EventBody, Pause, PermissionMode, PromptId, PromptMode, Reply,
+    RequestCause, SessionChanges, SessionId, Task, TaskId, TaskStatus, TimeMs, ToolResult, TurnEnd,
+    TurnOutcome,
+};
+use clauded_store::{EventRow, Mark};
+use serde::{Deserialize, Serialize};
+
+use crate::EngineError;
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Record {
+    Created {
+        cwd: PathBuf,
+        model: String,
+        permission_mode: PermissionMode,
+        allowed_tools: Vec<String>,
+        setup: Setup,
+        env: StoredEnv,
+    },
+    Updated(SessionChanges),
+    Closed,
+    EnvChanged(StoredEnv),
+    /// A restart lost the values of the secret variables.
+    VariablesLost {
+        names: Vec<String>,
+    },
+    Forked {
+        source: SessionId,
+        source_folder: PathBuf,
+        folder: PathBuf,
+    },
+    /// `snapshot` holds the state to which this record applies. The first epoch needs none.
+    EpochStarted {
+        reason: EpochReason,
+        epoch: Epoch,
+        snapshot: Option<BlobId>,
+    },
+    ConversationRewound {
+        to_seq: u64,
+        snapshot: BlobId,
+        files_kept: bool,
+    },
+    FilesRewound {
+        to_seq: u64,
+        changes: Vec<FileWrite>,
+        conversation_kept: bool,
+    },
+
+    Queued(Prompt),
+    Steered {
+        prompt_id: PromptId,
+    },
+    TurnStarted {
+        prompt_id: PromptId,
+    },
+    /// Stored before anything is cancelled, so that a crash can't bring the turn back.
+    TurnStopping(Ending),
+    TurnPaused(Pause),
+    TurnResumed,
+    /// The daemon stopped in good order during the turn.
+    TurnSuspended,
+    /// The turn goes on in a new actor.
+    TurnRecovered {
+        crashed: bool,
+    },
+    TurnCompleted(TurnOutcome),
+
+    Told {
+        kind: ContextKind,
+        text: String,
+    },
+    Replied {
+        model: String,
+        cause: RequestCause,
+        duration_ms: u64,
+        reply: ModelReply,
+    },
+    CallStarted {
+        call_id: CallId,
+        name: String,
+        summary: String,
+        because: String,
+        read_only: bool,
+    },
+    CallCompleted {
+        result: ToolResult,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        effects: Vec<CallEffect>,
+    },
+    /// `target` is the file that the person is asked about, with links resolved.
+    Asked {
+        approval_id: ApprovalId,
+        request: ApprovalRequest,
+        target: Option<PathBuf>,
+    },
+    Answered(ApprovalOutcome),
+    TaskStarted(Task),
+    TaskCompleted {
+        task_id: TaskId,
+        status: TaskStatus,
+        summary: String,
+    },
+    Notice {
+        text: String,
+    },
+}
+
+/// What is fixed when a session is created.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    /// `None` offers every tool, also those of later versions.
+    pub(crate) tools: Option<Vec<String>>,
+    pub(crate) disallowed_tools: Vec<String>,
+    pub(crate) system_prompt: Option<String>,
+    pub(crate) append_system_prompt: Option<String>,
+    pub(crate) fallback_model: Option<String>,
+}
+
+/// All of an environment that may be written down.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredEnv {
+    /// The variables that don't look secret, as JSON.
+    pub(crate) plain: BlobId,
+    pub(crate) secret_names: Vec<String>,
+    pub(crate) access: ProviderAccess,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ProviderAccess {
+    pub(crate) base_url: BaseUrl,
+    pub(crate) key: KeyRef,
+}
+
+/// Fingerprints are salted, and cover the endpoint too.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum KeyRef {
+    None,
+    /// The fingerprint of a key.
+    Key(String),
+    /// The fingerprint of an `apiKeyHelper` command, whose keys may rotate.
+    Helper(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Epoch {
+    pub(crate) model: String,
+    /// The tools and the system prompt, as they are sent.
+    pub(crate) prefix: BlobId,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Prompt {
+    pub(crate) id: PromptId,
+    pub(crate) mode: PromptMode,
+    pub(crate) content: Vec<ContentBlock>,
+    pub(crate) options: TurnOptions,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct TurnOptions {
+    pub(crate) max_turns: Option<u32>,
+    pub(crate) headless: bool,
+    pub(crate) permission_mode: Option<PermissionMode>,
+    pub(crate) allowed_tools: Vec<String>,
+    pub(crate) disallowed_tools: Vec<String>,
+    pub(crate) fallback_model: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ending {
+    pub(crate) reason: TurnEnd,
+    pub(crate) error: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CallEffect {
+    Read { path: PathBuf, hash: BlobId },
+    Wrote(FileWrite),
+    Cwd(PathBuf),
+}
+
+/// `None` stands for no file. `before` is a stored blob, and `after` only a hash.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct FileWrite {
+    pub(crate) path: PathBuf,
+    pub(crate) before: Option<BlobId>,
+    pub(crate) after: Option<BlobId>,
+}
+
+impl Ending {
+    pub(crate) const COMPLETED: Self = Self { reason: TurnEnd::Completed, error: None };
+    pub(crate) const INTERRUPTED: Self = Self { reason: TurnEnd::Interrupted, error: None };
+
+    pub(crate) fn failed(reason: TurnEnd, error: impl Into<String>) -> Self {
+        Self { reason, error: Some(error.into()) }
+    }
+
+    pub(crate) fn panicked() -> Self {
+        let error = "a fault in the daemon ended this turn; `claudectl daemon logs` has the details, \
+                     and the session can take a new prompt";
+        Self::failed(TurnEnd::InternalError, error)
+    }
+}
+
+impl Record {
+    pub(crate) fn from_row(row: &EventRow) -> Result<Self, EngineError> {
+        if row.version != FORMAT_VERSION {
+            return Err(EngineError::damaged(format_args!("an event has format {}", row.version)));
+        }
+        Ok(serde_json::from_str(&row.payload)?)
+    }
+
+    pub(crate) fn to_row(&self, seq: u64, time_ms: TimeMs) -> Result<EventRow, EngineError> {
+        let mark = match self {
+            _ if self.snapshot().is_some() => Mark::Snapshot,
+            Self::Queued(_) | Self::Replied { .. } => Mark::Searchable,
+            _ => Mark::None,
+        };
+        let payload = serde_json::to_string(self)?;
+        Ok(EventRow { seq, time_ms, mark, version: FORMAT_VERSION, payload })
+    }
+
+    pub(crate) fn snapshot(&self) -> Option<&BlobId> {
+        match self {
+            Self::EpochStarted { snapshot, .. } => snapshot.as_ref(),
+            Self::ConversationRewound { snapshot, .. } => Some(snapshot),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn file_writes(&self) -> Vec<&FileWrite> {
+        match self {
+            Self::FilesRewound { changes, .. } => changes.iter().collect(),
+            Self::CallCompleted { effects, .. } => {
+                effects.iter().filter_map(CallEffect::write).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// It depends on the record alone, so a replayed event equals the one first sent.
+    pub(crate) fn view(&self, session_id: &SessionId, seq: u64, time_ms: TimeMs) -> Event {
+        Event {
+            body: self.clone().into_body(),
+            session_id: session_id.clone(),
+            seq: Some(seq),
+            time_ms,
+        }
+    }
+
+    fn into_body(self) -> EventBody {
+        let notice = |text: &str| EventBody::Notice { text: text.to_owned() };
+        match self {
+            Self::Created { cwd, model, permission_mode, allowed_tools, .. } => {
+                EventBody::SessionCreated { cwd, model, permission_mode, allowed_tools }
+            }
+            Self::Updated(changes) => EventBody::SessionUpdated(changes),
+            Self::Closed => EventBody::SessionClosed,
+            Self::EnvChanged(env) => {
+                EventBody::EnvironmentChanged { endpoint: env.access.base_url.as_str().to_owned() }
+            }
+            Self::VariablesLost { names } => notice(&format!(
+                "The daemon restarted, and secret variables are never stored, so commands now run \
+                 without {}. The next prompt from a client that has them brings them back.",
+                names.join(", ")
+            )),
+            Self::Forked { source, .. } => EventBody::SessionForked { source_session_id: source },
+            Self::EpochStarted { reason, epoch, .. } => {
+                EventBody::EpochStarted { reason, model: epoch.model }
+            }
+            Self::ConversationRewound { to_seq, .. } => EventBody::ConversationRewound { to_seq },
+            Self::FilesRewound { to_seq, changes, .. } => {
+                let paths = changes.into_iter().map(|change| change.path).collect();
+                EventBody::FilesRewound { to_seq, paths }
+            }
+            Self::Queued(Prompt { id, mode, content, .. }) => {
+                EventBody::PromptQueued { prompt_id: id, mode, content }
+            }
+            Self::Steered { prompt_id } => EventBody::PromptSteered { prompt_id },
+            Self::TurnStarted { prompt_id } => EventBody::TurnStarted { prompt_id },
+            Self::TurnStopping(_) => EventBody::TurnInterrupting,
+            Self::TurnPaused(pause) => EventBody::TurnPaused(pause),
+            Self::TurnResumed => EventBody::TurnResumed,
+            Self::TurnSuspended => {
+                notice("The daemon stopped. This turn goes on at its next start.")
+            }
+            Self::TurnRecovered { crashed: false } => notice("The daemon is back."),
+            Self::TurnRecovered { crashed: true } => {
+                notice("The daemon ended unexpectedly during this turn, and is back.")
+            }
+            Self::TurnCompleted(outcome) => EventBody::TurnCompleted(outcome),
+            Self::Told { kind, text } => EventBody::ContextAdded { kind, text },
+            Self::Replied { model, cause, duration_ms, reply } => {
+                EventBody::ReplyCompleted(Reply {
+                    model,
+                    blocks: reply.parts.iter().map(|part| part.view()).collect(),
+                    message_id: reply.message_id,
+                    request_id: reply.request_id,
+                    cause,
+                    stop_reason: reply.stop_reason,
+                    usage: reply.usage,
+                    duration_ms,
+                })
+            }
+            Self::CallStarted { call_id, name, summary, because, .. } => {
+                EventBody::ToolStarted { call_id, name, summary, allowed_because: because }
+            }
+            Self::CallCompleted { result, .. } => EventBody::ToolCompleted(result),
+            Self::Asked { approval_id, request, .. } => {
+                EventBody::ApprovalRequested { approval_id, request }
+            }
+            Self::Answered(outcome) => EventBody::ApprovalResolved(outcome),
+            Self::TaskStarted(task) => EventBody::TaskStarted(task),
+            Self::TaskCompleted { task_id, status, summary } => {
+                EventBody::TaskCompleted { task_id, status, summary }
+            }
+            Self::Notice { text } => EventBody::Notice { text },
+        }
+    }
+}
+
+impl CallEffect {
+    fn write(&self) -> Option<&FileWrite> {
+        if let Self::Wrote(write) = self { Some(write) } else { None }
+    }
+}
+
+/// The wire view of a stored row.
+pub(crate) fn view_of(session_id: &SessionId, row: &EventRow) -> Result<Event, EngineError> {
+    let body = Record::from_row(row)?.into_body();
+    Ok(Event { body, session_id: session_id.clone(), seq: Some(row.seq), time_ms: row.time_ms })
+}

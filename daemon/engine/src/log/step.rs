@@ -1,0 +1,93 @@
+//! What the loop does next. It follows from the state alone.
+
+use clauded_proto::{Pause, PauseCause, PromptId, PromptMode, RequestCause, TurnEnd};
+
+use super::record::Ending;
+use super::state::State;
+use super::turn::Turn;
+
+const CONTINUATIONS: u32 = 3;
+const CUT_CALLS: u32 = 3;
+const PAUSED_REPLIES: u32 = 20;
+const CRASHES: u32 = 3;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Step {
+    /// Nothing happens until a client acts.
+    Rest,
+    StartTurn(PromptId),
+    Steer(PromptId),
+    Request(RequestCause),
+    RunCalls,
+    Pause(Pause),
+    /// Calls may still have to be cancelled first.
+    End(Ending),
+}
+
+impl State {
+    pub(crate) fn next_step(&self) -> Step {
+        let Some(turn) = &self.turn else {
+            return self
+                .queue
+                .first()
+                .map_or(Step::Rest, |prompt| Step::StartTurn(prompt.id.clone()));
+        };
+        if let Some(ending) = &turn.ending {
+            return Step::End(ending.clone());
+        }
+        if self.pause().is_some() {
+            return Step::Rest;
+        }
+        if turn.streaks.crashes >= CRASHES {
+            let message = format!(
+                "the daemon died {CRASHES} times in this turn, which may be the cause; \
+                 `claudectl continue` goes on, and `claudectl interrupt` ends it"
+            );
+            return Step::Pause(Pause { cause: PauseCause::RepeatedCrashes, message });
+        }
+        if !turn.calls.is_empty() {
+            return Step::RunCalls;
+        }
+        if let Some(ending) = dead_end(turn) {
+            return Step::End(ending);
+        }
+        let at_limit = turn.options.max_turns.is_some_and(|limit| turn.replies >= limit);
+        let steering = self.queue.iter().find(|prompt| prompt.mode == PromptMode::Steer);
+        match (turn.owed, steering) {
+            // A paused reply must go back as it is, with nothing after it.
+            (owed, Some(prompt)) if !at_limit && owed != Some(RequestCause::PausedReply) => {
+                Step::Steer(prompt.id.clone())
+            }
+            (None, _) => Step::End(Ending::COMPLETED),
+            (Some(_), _) if at_limit => {
+                let error = format!(
+                    "the turn reached its limit of {} replies; prompt again to go on",
+                    turn.replies
+                );
+                Step::End(Ending::failed(TurnEnd::MaxTurns, error))
+            }
+            (Some(cause), _) => Step::Request(cause),
+        }
+    }
+
+    pub(crate) fn pause(&self) -> Option<&Pause> {
+        self.session.turn.as_ref()?.pause.as_ref()
+    }
+}
+
+fn dead_end(turn: &Turn) -> Option<Ending> {
+    let streaks = &turn.streaks;
+    let (reason, error) = if turn.refused {
+        (TurnEnd::Refusal, "the model declined to go on; put the request another way, or rewind")
+    } else if streaks.cut_calls >= CUT_CALLS || streaks.cut_replies > CONTINUATIONS {
+        (
+            TurnEnd::OutputLimit,
+            "the output limit kept cutting the reply off; ask for smaller pieces",
+        )
+    } else if streaks.paused_replies > PAUSED_REPLIES {
+        (TurnEnd::ModelError, "the provider kept pausing the reply; prompt again to go on")
+    } else {
+        return None;
+    };
+    Some(Ending::failed(reason, error))
+}

@@ -1,0 +1,186 @@
+//! The state of a running turn.
+
+use std::path::PathBuf;
+
+use clauded_model::{ModelReply, ReplyPart};
+use clauded_proto::{
+    Answers, ApprovalId, ApprovalOutcome, CallId, ContentBlock, Denial, PromptId, RequestCause,
+    Resolution, ToolOutcome, ToolResult, Usage,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::record::{Ending, TurnOptions};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Turn {
+    pub(crate) options: TurnOptions,
+    pub(crate) model: String,
+    /// Why the model must be asked again. `None` once it has had the last word.
+    pub(crate) owed: Option<RequestCause>,
+    /// Those of the last reply, until all have results.
+    pub(crate) calls: Vec<PendingCall>,
+    /// Set once the turn is only winding down.
+    pub(crate) ending: Option<Ending>,
+    pub(crate) streaks: Streaks,
+    pub(crate) refused: bool,
+    /// A reply was cut off, so the rest of the turn gets the higher output limit.
+    pub(crate) was_cut: bool,
+    pub(crate) suspended: bool,
+    pub(crate) steered: Vec<PromptId>,
+    pub(crate) denials: Vec<Denial>,
+    pub(crate) replies: u32,
+    pub(crate) usage: Usage,
+    pub(crate) model_duration_ms: u64,
+}
+
+/// How often in a row things have gone a way that could go on for ever.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Streaks {
+    pub(crate) cut_replies: u32,
+    pub(crate) cut_calls: u32,
+    pub(crate) paused_replies: u32,
+    pub(crate) crashes: u32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct PendingCall {
+    pub(crate) id: CallId,
+    pub(crate) name: String,
+    pub(crate) input: Value,
+    pub(crate) malformed: Option<String>,
+    pub(crate) stage: Stage,
+    pub(crate) grant: Option<Grant>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Stage {
+    Ready,
+    Asked {
+        approval_id: ApprovalId,
+        target: Option<PathBuf>,
+    },
+    Started {
+        read_only: bool,
+    },
+    /// `ran` tells a call that failed from one that never started.
+    Done {
+        outcome: ToolOutcome,
+        ran: bool,
+        content: Vec<ContentBlock>,
+    },
+}
+
+/// A person's yes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Grant {
+    pub(crate) target: Option<PathBuf>,
+    pub(crate) note: Option<String>,
+    pub(crate) answers: Answers,
+}
+
+impl Turn {
+    pub(super) fn new(options: TurnOptions, model: String) -> Self {
+        Self {
+            options,
+            model,
+            owed: Some(RequestCause::Prompt),
+            calls: Vec::new(),
+            ending: None,
+            streaks: Streaks::default(),
+            refused: false,
+            was_cut: false,
+            suspended: false,
+            steered: Vec::new(),
+            denials: Vec::new(),
+            replies: 0,
+            usage: Usage::ZERO,
+            model_duration_ms: 0,
+        }
+    }
+
+    pub(crate) fn call(&self, id: &CallId) -> Option<&PendingCall> {
+        self.calls.iter().find(|call| call.id == *id)
+    }
+
+    pub(super) fn take_reply(&mut self, reply: &ModelReply, duration_ms: u64) {
+        self.replies += 1;
+        self.usage += reply.usage;
+        self.model_duration_ms += duration_ms;
+        self.refused = reply.was_refused();
+        self.was_cut |= reply.was_cut();
+        self.calls = reply.parts.iter().filter_map(PendingCall::new).collect();
+        let count = |streak: u32, goes_on: bool| if goes_on { streak + 1 } else { 0 };
+        self.streaks = Streaks {
+            cut_replies: count(self.streaks.cut_replies, reply.was_cut()),
+            cut_calls: count(self.streaks.cut_calls, reply.cut_call.is_some()),
+            paused_replies: count(self.streaks.paused_replies, reply.was_paused()),
+            crashes: 0,
+        };
+        self.owed = if !self.calls.is_empty() {
+            Some(RequestCause::ToolResults)
+        } else if reply.was_cut() {
+            Some(RequestCause::OutputLimit)
+        } else {
+            reply.was_paused().then_some(RequestCause::PausedReply)
+        };
+    }
+
+    pub(super) fn set_stage(&mut self, id: &CallId, stage: Stage) {
+        if let Some(call) = self.calls.iter_mut().find(|call| call.id == *id) {
+            call.stage = stage;
+        }
+    }
+
+    pub(super) fn take_answer(&mut self, answer: ApprovalOutcome) {
+        for call in &mut self.calls {
+            if let Stage::Asked { approval_id, target } = &call.stage
+                && *approval_id == answer.approval_id
+            {
+                let grant =
+                    Grant { target: target.clone(), note: answer.note, answers: answer.answers };
+                call.grant = (answer.decision == Resolution::Allow).then_some(grant);
+                call.stage = Stage::Ready;
+                return;
+            }
+        }
+    }
+
+    /// Returns all calls, in the reply's order, once this result was the last one missing.
+    pub(super) fn take_result(&mut self, result: ToolResult) -> Vec<PendingCall> {
+        if let Some(call) = self.calls.iter_mut().find(|call| call.id == result.call_id) {
+            if result.outcome == ToolOutcome::Denied {
+                let (call_id, tool_name) = (result.call_id, result.name);
+                self.denials.push(Denial { call_id, tool_name, input: call.input.clone() });
+            }
+            let ran = matches!(call.stage, Stage::Started { .. });
+            call.stage = Stage::Done { outcome: result.outcome, ran, content: result.content };
+        }
+        let all_done = self.calls.iter().all(|call| matches!(call.stage, Stage::Done { .. }));
+        if all_done { std::mem::take(&mut self.calls) } else { Vec::new() }
+    }
+
+    pub(super) fn recover(&mut self, crashed: bool) {
+        self.suspended = false;
+        self.streaks.crashes += u32::from(crashed);
+        for call in &mut self.calls {
+            if matches!(call.stage, Stage::Started { read_only: true }) {
+                call.stage = Stage::Ready;
+            }
+        }
+    }
+}
+
+impl PendingCall {
+    pub(crate) fn new(part: &ReplyPart) -> Option<Self> {
+        let call = part.tool_use()?;
+        Some(Self {
+            id: call.id.into(),
+            name: call.name.to_owned(),
+            input: call.input.clone(),
+            malformed: part.malformed.clone(),
+            stage: Stage::Ready,
+            grant: None,
+        })
+    }
+}

@@ -1,0 +1,125 @@
+//! What the daemon tells the model in its own voice. Each text is stored as it was sent, so the
+//! wording here may change freely.
+
+use std::path::Path;
+
+use clauded_proto::{ContextKind, Task};
+use serde::{Deserialize, Serialize};
+
+use crate::log::record::FileWrite;
+
+pub(crate) const NOT_RUN: &str = "Not run: the turn was stopped first.";
+pub(crate) const OUTCOME_UNKNOWN: &str = "Interrupted, and the outcome is unknown: the daemon \
+    stopped while this call ran. It may have done all, some or none of its work, and it was not run \
+    again. Check the current state before repeating it.";
+pub(crate) const STOPPED_BY_SHUTDOWN: &str = "This call was interrupted because the daemon had to \
+    stop, not by the user. It may have done part of its work, so its outcome is unknown.";
+pub(crate) const BRANCHED_OFF: &str = "No result: the user took the conversation back to before \
+    this call ended. Whether it had any effect is unknown.";
+pub(crate) const TASK_LOST: &str = "It was ended because the daemon stopped. Start it again if it \
+    is still needed.";
+pub(crate) const TASK_NOT_FORKED: &str = "It belongs to the session that this one was forked from.";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Note {
+    pub(crate) kind: ContextKind,
+    pub(crate) text: String,
+}
+
+impl Note {
+    pub(crate) fn new(kind: ContextKind, text: &str) -> Self {
+        Self { kind, text: format!("<system-reminder>\n{text}\n</system-reminder>") }
+    }
+
+    /// Whether it is about the world, and not about the part of the conversation that is undone.
+    pub(crate) fn outlives_rewind(&self) -> bool {
+        matches!(self.kind, ContextKind::Task | ContextKind::LostVariables)
+    }
+}
+
+pub(crate) fn interrupted() -> Note {
+    let text = "The user interrupted your last turn. Don't pick that work up again unless their \
+                next message calls for it.";
+    Note::new(ContextKind::Interrupted, text)
+}
+
+pub(crate) fn cut_off(tool: Option<&str>) -> Note {
+    let text = match tool {
+        Some(tool) => format!(
+            "Your last reply hit the output limit in the middle of a {tool} call, so that call was \
+             cut off and did not run. Do the work in smaller calls: for a long file, write the \
+             first part and add the rest with edits."
+        ),
+        None => "Your last reply was cut off by the output limit. Continue from exactly where it \
+                 stopped, without repeating or apologising."
+            .to_owned(),
+    };
+    Note::new(ContextKind::Continue, &text)
+}
+
+pub(crate) fn task_ended(task: &Task, summary: &str) -> Note {
+    let Task { task_id, description, output_file } = task;
+    let file = output_file.display();
+    let text =
+        format!("Background task {task_id} ({description}) has ended. {summary}\nOutput: {file}");
+    Note::new(ContextKind::Task, &text)
+}
+
+pub(crate) fn variables_lost(names: &[String]) -> Note {
+    let text = format!(
+        "The daemon restarted, and commands no longer have these secret variables: {}. If one is \
+         needed, tell the user; their next message can bring it back.",
+        names.join(", ")
+    );
+    Note::new(ContextKind::LostVariables, &text)
+}
+
+pub(crate) fn variables_back(names: &[String]) -> Note {
+    let text = format!("Commands have these variables again: {}.", names.join(", "));
+    Note::new(ContextKind::LostVariables, &text)
+}
+
+pub(crate) fn folder_moved(from: &Path, to: &Path) -> Note {
+    let (from, to) = (from.display(), to.display());
+    let text = format!(
+        "This session was forked. Saved results that were under {from} are now under {to}."
+    );
+    Note::new(ContextKind::History, &text)
+}
+
+pub(crate) fn files_kept() -> Note {
+    let text = "The user took the conversation back to this point, but some files keep edits that \
+                were made after it. Read a file again before you rely on it.";
+    Note::new(ContextKind::History, text)
+}
+
+pub(crate) fn files_rewound(changes: &[FileWrite]) -> Note {
+    let paths: Vec<_> = changes.iter().map(|change| change.path.to_string_lossy()).collect();
+    let text =
+        format!("The user put these files back to an earlier version:\n{}", paths.join("\n"));
+    Note::new(ContextKind::History, &text)
+}
+
+pub(crate) fn denied_by_policy(reason: &str) -> String {
+    format!(
+        "Permission denied: {reason}. The call did not run. Don't try to get the same effect \
+         another way; do what you can without it, and tell the user what is left."
+    )
+}
+
+pub(crate) fn denied_by_user(is_question: bool, note: Option<&str>) -> String {
+    let what = match is_question {
+        true => "The user declined to answer.",
+        false => "The user denied this call, so it did not run.",
+    };
+    match note {
+        Some(note) => format!("{what} They said: {note}"),
+        None => what.to_owned(),
+    }
+}
+
+pub(crate) fn sibling_failed(tool: &str) -> String {
+    format!(
+        "Not run: an earlier {tool} call in the same reply failed. Make it again if it still applies."
+    )
+}

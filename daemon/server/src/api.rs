@@ -1,0 +1,274 @@
+//! The RPC methods. Each is a thin step from the wire to the engine.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use clauded_engine::Engine;
+use clauded_proto::*;
+use clauded_settings::Config;
+use jsonrpsee::core::{RegisterMethodError, SubscriptionResult};
+use jsonrpsee::types::Params;
+use jsonrpsee::{Extensions, Methods, PendingSubscriptionSink};
+use serde::Serialize;
+use tokio::sync::mpsc;
+
+use crate::guard::Peer;
+
+pub(crate) struct Api {
+    engine: Arc<Engine>,
+    home: Home,
+    url: String,
+    program: PathBuf,
+    started_at_ms: TimeMs,
+    exits: mpsc::Sender<Exit>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Exit {
+    Stop,
+    Restart,
+}
+
+type Answer<T> = Result<T, ApiError>;
+
+const DONE: Answer<EmptyResponse> = Ok(EmptyResponse {});
+
+impl Api {
+    pub(crate) fn new(
+        engine: Arc<Engine>,
+        home: Home,
+        url: String,
+        program: PathBuf,
+        exits: mpsc::Sender<Exit>,
+    ) -> Self {
+        let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self { engine, home, url, program, started_at_ms: since_epoch.as_millis() as TimeMs, exits }
+    }
+
+    pub(crate) fn into_methods(self) -> Result<Methods, RegisterMethodError> {
+        let mut module = self.into_rpc()?;
+        let Topic { subscribe, notification, unsubscribe } = SESSION_TOPIC;
+        module.register_subscription(
+            subscribe,
+            notification,
+            unsubscribe,
+            |params, pending, api, _| async move {
+                let source = async { Ok(api.engine.subscribe(parse_params(&params)?).await?) };
+                forward(pending, source.await).await
+            },
+        )?;
+        let Topic { subscribe, notification, unsubscribe } = DAEMON_TOPIC;
+        module.register_subscription(
+            subscribe,
+            notification,
+            unsubscribe,
+            |params, pending, api, _| async move {
+                let source = async {
+                    parse_params::<NoParams>(&params)?;
+                    Ok(api.engine.watch().await?)
+                };
+                forward(pending, source.await).await
+            },
+        )?;
+        Ok(module.into())
+    }
+
+    fn exit(&self, exit: Exit) -> Answer<EmptyResponse> {
+        // If this fails, an exit is under way already.
+        let _ = self.exits.try_send(exit);
+        DONE
+    }
+}
+
+/// What a subscription reads from. No events means the end.
+trait Source: Send {
+    type Event: Serialize + Send + Sync;
+
+    fn next(&mut self) -> impl Future<Output = Answer<Vec<Arc<Self::Event>>>> + Send;
+}
+
+impl Source for clauded_engine::Subscription {
+    type Event = Event;
+
+    async fn next(&mut self) -> Answer<Vec<Arc<Event>>> {
+        Ok(self.next().await?)
+    }
+}
+
+impl Source for clauded_engine::Watcher {
+    type Event = DaemonEvent;
+
+    async fn next(&mut self) -> Answer<Vec<Arc<DaemonEvent>>> {
+        Ok(self.next().await)
+    }
+}
+
+async fn forward(
+    pending: PendingSubscriptionSink,
+    source: Answer<impl Source>,
+) -> SubscriptionResult {
+    let mut source = match source {
+        Ok(source) => source,
+        Err(error) => {
+            pending.reject(error).await;
+            return Ok(());
+        }
+    };
+    let sink = pending.accept().await?;
+    loop {
+        let events = tokio::select! {
+            events = source.next() => events?,
+            () = sink.closed() => return Ok(()),
+        };
+        if events.is_empty() {
+            return Ok(());
+        }
+        for event in events {
+            if sink.send(serde_json::value::to_raw_value(&event)?).await.is_err() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl ApiServer for Api {
+    fn authorize(&self, method: &str, params: &Params<'_>, sender: &Extensions) -> Answer<()> {
+        sender.get::<Peer>().copied().unwrap_or_default().may_call(method, params)
+    }
+
+    async fn discover(&self, _: NoParams) -> Answer<serde_json::Value> {
+        Ok(openrpc_document())
+    }
+
+    async fn daemon_info(&self, _: NoParams) -> Answer<InfoResponse> {
+        let topics =
+            [SESSION_TOPIC, DAEMON_TOPIC].into_iter().flat_map(|t| [t.subscribe, t.unsubscribe]);
+        Ok(InfoResponse {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            protocol_version: PROTOCOL_VERSION,
+            capabilities: METHODS.iter().copied().chain(topics).map(str::to_owned).collect(),
+            pid: std::process::id(),
+            started_at_ms: self.started_at_ms,
+            home: self.home.root().to_owned(),
+            url: self.url.clone(),
+            loaded_sessions: self.engine.loaded_sessions(),
+        })
+    }
+
+    async fn daemon_stop(&self, _: NoParams) -> Answer<EmptyResponse> {
+        self.exit(Exit::Stop)
+    }
+
+    async fn daemon_restart(&self, _: NoParams) -> Answer<EmptyResponse> {
+        // A successor that can't start would take every key in memory with it.
+        let refuse = |cause| ErrorCode::InvalidSettings.with(format!("not restarting: {cause}"));
+        let config =
+            Config::load(&self.home.config()).map_err(|error| refuse(error.to_string()))?;
+        if let Some(address) = config.listen.filter(|address| !address.ip().is_loopback()) {
+            return Err(refuse(crate::DaemonError::NotLoopback(address).to_string()));
+        }
+        let runs = tokio::process::Command::new(&self.program).arg("--version").output().await;
+        if !runs.is_ok_and(|output| output.status.success()) {
+            return Err(refuse(format!(
+                "{} does not run; install it again",
+                self.program.display()
+            )));
+        }
+        self.exit(Exit::Restart)
+    }
+
+    async fn daemon_backup(&self, params: BackupParams) -> Answer<BackupResponse> {
+        Ok(BackupResponse { bytes: self.engine.backup(params).await? })
+    }
+
+    async fn daemon_check(&self, params: CheckParams) -> Answer<CheckResponse> {
+        Ok(CheckResponse { checks: self.engine.check(params).await })
+    }
+
+    async fn auth_login(&self, params: LoginParams) -> Answer<LoginResponse> {
+        Ok(LoginResponse { base_url: self.engine.login(params)? })
+    }
+
+    async fn auth_logout(&self, _: NoParams) -> Answer<LogoutResponse> {
+        Ok(LogoutResponse { removed: self.engine.logout()? })
+    }
+
+    async fn session_create(&self, params: CreateParams) -> Answer<CreateResponse> {
+        Ok(CreateResponse { session_id: self.engine.create(params).await? })
+    }
+
+    async fn session_prompt(&self, params: PromptParams) -> Answer<PromptResponse> {
+        Ok(PromptResponse { seq: self.engine.prompt(params).await? })
+    }
+
+    async fn session_get(&self, params: SessionParams) -> Answer<Session> {
+        Ok(self.engine.session(&params.session_id).await?)
+    }
+
+    async fn session_list(&self, params: ListParams) -> Answer<ListResponse> {
+        Ok(self.engine.list(params).await?)
+    }
+
+    async fn session_events(&self, params: EventsParams) -> Answer<EventsResponse> {
+        Ok(EventsResponse { events: self.engine.events(params).await? })
+    }
+
+    async fn session_interrupt(&self, params: InterruptParams) -> Answer<InterruptResponse> {
+        Ok(InterruptResponse { prompt_id: self.engine.interrupt(params).await? })
+    }
+
+    async fn session_continue(&self, params: ContinueParams) -> Answer<EmptyResponse> {
+        self.engine.continue_turn(params).await?;
+        DONE
+    }
+
+    async fn session_update(&self, params: UpdateParams) -> Answer<Session> {
+        Ok(self.engine.update(params).await?)
+    }
+
+    async fn session_fork(&self, params: ForkParams) -> Answer<CreateResponse> {
+        Ok(CreateResponse { session_id: self.engine.fork(params).await? })
+    }
+
+    async fn session_rewind(&self, params: RewindParams) -> Answer<RewindResponse> {
+        Ok(self.engine.rewind(params).await?)
+    }
+
+    async fn session_diff(&self, params: DiffParams) -> Answer<DiffResponse> {
+        Ok(self.engine.diff(params).await?)
+    }
+
+    async fn session_search(&self, params: SearchParams) -> Answer<SearchResponse> {
+        Ok(self.engine.search(params).await?)
+    }
+
+    async fn session_close(&self, params: CloseParams) -> Answer<EmptyResponse> {
+        self.engine.close(params).await?;
+        DONE
+    }
+
+    async fn session_delete(&self, params: SessionParams) -> Answer<EmptyResponse> {
+        self.engine.delete(&params.session_id).await?;
+        DONE
+    }
+
+    async fn approval_list(&self, params: ApprovalListParams) -> Answer<ApprovalListResponse> {
+        Ok(self.engine.approvals(params).await?)
+    }
+
+    async fn approval_answer(&self, params: AnswerParams) -> Answer<EmptyResponse> {
+        self.engine.answer(params).await?;
+        DONE
+    }
+
+    async fn task_stop(&self, params: TaskStopParams) -> Answer<EmptyResponse> {
+        self.engine.stop_task(params).await?;
+        DONE
+    }
+
+    async fn blob_get(&self, params: BlobParams) -> Answer<BlobResponse> {
+        Ok(BlobResponse { data: BASE64_STANDARD.encode(self.engine.blob(params).await?) })
+    }
+}

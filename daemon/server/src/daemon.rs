@@ -1,0 +1,187 @@
+//! The daemon from its start to its stop.
+
+use std::fs::{File, Permissions};
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+
+use clauded_engine::{Engine, EngineParts};
+use clauded_proto::{Endpoint, Env, Home};
+use clauded_settings::{Config, write_private};
+use clauded_store::Store;
+use clauded_tools::process::Processes;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use crate::api::{Api, Exit};
+use crate::restart::{self, Inheritance};
+use crate::{Arguments, DaemonError, home, http, logging};
+
+const DEFAULT_ADDRESS: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
+
+pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
+    if arguments.auto_started {
+        // This fails if it leads a session already, which is all that it is for.
+        let _ = rustix::process::setsid();
+    }
+    let (exits, mut exit) = mpsc::channel(1);
+    exit_on_signals(&exits)?;
+    // Read now, since after an upgrade the kernel names the old, deleted file.
+    let program = std::env::current_exe().map_err(DaemonError::system("find its own binary"))?;
+    let home = home::prepare()?;
+    let (lock, inherited) = match arguments.restarted {
+        true => restart::inherit().map(|(lock, inherited)| (lock, Some(inherited)))?,
+        false => (home::lock(&home)?, None),
+    };
+    let config = Config::load(&home.config())?;
+    logging::start(&home, config.log_level)?;
+    let usual = inherited.as_ref().map_or(DEFAULT_ADDRESS, |inherited| inherited.address);
+    let tcp = listen(arguments.listen.or(config.listen), usual).await?;
+    let address = tcp.local_addr().map_err(DaemonError::system("find its port"))?;
+    let unix = listen_on_socket(&home)?;
+
+    let store =
+        Store::open(&home.database()).await.map_err(DaemonError::database(&home.database()))?;
+    home::offer_config(&home)?;
+    let token = home::token(&home)?;
+    let open_files = raise_open_files_limit();
+    let processes = Arc::new(Processes::new(&store.identity().instance, open_files.current));
+    let mut reaper = std::process::Command::new(&program);
+    reaper.args(["--reaper", &store.identity().instance]);
+    let reaper = processes.start_reaper(reaper).map_err(DaemonError::system("start its reaper"))?;
+    let engine = Engine::start(EngineParts {
+        home: home.clone(),
+        config,
+        store,
+        tools: clauded_tools::built_in(),
+        processes: Arc::clone(&processes),
+        daemon_env: own_environment(),
+        lends_own_key: !arguments.auto_started,
+        handover: inherited.map(|inherited| inherited.secrets).unwrap_or_default(),
+    })
+    .await?;
+
+    let url = format!("ws://{address}/rpc");
+    let api = Api::new(Arc::clone(&engine), home.clone(), url.clone(), program.clone(), exits);
+    let server = http::Server::start(api.into_methods()?, tcp, unix, token.clone(), processes);
+    let endpoint = serde_json::json!(Endpoint { url: url.clone(), token, pid: std::process::id() });
+    write_private(&home.endpoint(), &endpoint.to_string())?;
+    tracing::info!("clauded {} listens on {url}", env!("CARGO_PKG_VERSION"));
+    announce(arguments, &home, &url, &program)?;
+
+    let exit = exit.recv().await.unwrap_or(Exit::Stop);
+    tracing::info!("{}", if exit == Exit::Restart { "restarting" } else { "stopping" });
+    if exit == Exit::Stop {
+        // Clients take its absence to mean that the stop was on purpose.
+        let _ = std::fs::remove_file(home.endpoint());
+    }
+    let secrets = engine.stop().await;
+    let _ = std::fs::remove_file(home.socket());
+    server.stop().await;
+    reaper.dismiss();
+    if exit == Exit::Restart {
+        let _ = setrlimit(Resource::Nofile, open_files);
+        return Err(restart::replace_process(&program, &lock, &Inheritance { address, secrets }));
+    }
+    Ok(())
+}
+
+fn exit_on_signals(exits: &mpsc::Sender<Exit>) -> Result<(), DaemonError> {
+    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
+        // Under `nohup` the user has asked for the terminal's end to be ignored.
+        if kind == SignalKind::hangup() && !std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+            continue;
+        }
+        let mut signals = signal(kind).map_err(DaemonError::system("handle signals"))?;
+        let exits = exits.clone();
+        tokio::spawn(async move {
+            signals.recv().await;
+            let _ = exits.send(Exit::Stop).await;
+        });
+    }
+    Ok(())
+}
+
+/// An address that the user named must be had. The usual one gives way to any free port.
+async fn listen(named: Option<SocketAddr>, usual: SocketAddr) -> Result<TcpListener, DaemonError> {
+    let mut address = named.unwrap_or(usual);
+    if !address.ip().is_loopback() {
+        return Err(DaemonError::NotLoopback(address));
+    }
+    let is_free_choice = named.is_none() || address.port() == 0;
+    if address.port() == 0 && usual != DEFAULT_ADDRESS {
+        // After a restart, clients come back to the port that they know.
+        address.set_port(usual.port());
+    }
+    let bound = match TcpListener::bind(address).await {
+        Err(error) if error.kind() == ErrorKind::AddrInUse && is_free_choice => {
+            TcpListener::bind((address.ip(), 0)).await
+        }
+        bound => bound,
+    };
+    bound.map_err(|source| DaemonError::Listen { address, source })
+}
+
+fn listen_on_socket(home: &Home) -> Result<UnixListener, DaemonError> {
+    let path = home.socket();
+    // We hold the lock, so a socket that is there is stale.
+    let _ = std::fs::remove_file(&path);
+    let bind = || {
+        let listener = UnixListener::bind(&path)?;
+        std::fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener)
+    };
+    bind().map_err(|source| DaemonError::Socket { path: path.clone(), source })
+}
+
+/// Each turn in flight needs a socket or a few pipes. Returns the limit as it was.
+fn raise_open_files_limit() -> Rlimit {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::warn!("could not raise the limit on open files: {error}");
+    }
+    limit
+}
+
+fn own_environment() -> Env {
+    let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        Some((name.into_string().ok()?, value.into_string().ok()?))
+    };
+    std::env::vars_os().filter_map(text).collect()
+}
+
+fn announce(
+    arguments: &Arguments,
+    home: &Home,
+    url: &str,
+    program: &std::path::Path,
+) -> Result<(), DaemonError> {
+    if arguments.auto_started {
+        let silence = File::options().write(true).open("/dev/null");
+        let silenced = silence.and_then(|null| Ok(rustix::stdio::dup2_stderr(null)?));
+        return silenced.map_err(DaemonError::system("close stderr"));
+    }
+    let (version, home) = (env!("CARGO_PKG_VERSION"), home.root().display());
+    let client = program.with_file_name("claudectl");
+    // `cargo run` builds only the daemon, and says where the checkout is.
+    let client = match std::env::var("CARGO_MANIFEST_DIR") {
+        Ok(checkout) => format!(
+            "cargo run -q --release --manifest-path \"{checkout}/Cargo.toml\" --bin claudectl --"
+        ),
+        Err(_) => format!("\"{}\"", client.display()),
+    };
+    let text = format_args!(
+        "clauded {version} listens on {url}, and keeps its state in {home}.\n\n\
+         Next, in another terminal, from your project's directory:\n\n  \
+         alias claudectl='{client}'\n  \
+         claudectl login                      # unless ANTHROPIC_API_KEY is set\n  \
+         claudectl                            # chat\n  \
+         claudectl -p \"what does this do?\"    # one answer\n\n\
+         Ctrl-C stops the daemon. Running turns go on at its next start."
+    );
+    logging::say(std::io::stdout(), text);
+    Ok(())
+}

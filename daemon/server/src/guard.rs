@@ -1,0 +1,103 @@
+//! Who may call. These checks come before any method runs.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, Request, Response, StatusCode, header};
+use axum::response::IntoResponse;
+use clauded_proto::{ApiError, ErrorCode, PermissionMode};
+use jsonrpsee::types::Params;
+use serde::Deserialize;
+use subtle::ConstantTimeEq;
+use tower_http::validate_request::ValidateRequest;
+
+/// What the transport knows of a caller.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Peer {
+    /// It is a command that some session runs.
+    pub(crate) is_agent: bool,
+}
+
+/// Keeps web pages out, also those whose own name resolves to loopback.
+#[derive(Clone)]
+pub(crate) struct LocalOnly;
+
+#[derive(Clone)]
+pub(crate) struct BearerToken(pub(crate) Arc<str>);
+
+/// The parameters that can widen permissions, in any method.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Widening {
+    permission_mode: Option<PermissionMode>,
+    allowed_tools: Option<Vec<String>>,
+}
+
+impl<B> ValidateRequest<B> for LocalOnly {
+    type ResponseBody = Body;
+
+    fn validate(&mut self, request: &mut Request<B>) -> Result<(), Response<Body>> {
+        match is_local(request.headers()) {
+            true => Ok(()),
+            false => {
+                Err((StatusCode::FORBIDDEN, "Host and Origin must name this machine's loopback.\n")
+                    .into_response())
+            }
+        }
+    }
+}
+
+impl<B> ValidateRequest<B> for BearerToken {
+    type ResponseBody = Body;
+
+    fn validate(&mut self, request: &mut Request<B>) -> Result<(), Response<Body>> {
+        let sent =
+            request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let sent = sent.and_then(|value| value.split_once(' '));
+        if sent.is_some_and(|(scheme, token)| {
+            scheme.eq_ignore_ascii_case("bearer")
+                && token.as_bytes().ct_eq(self.0.as_bytes()).into()
+        }) {
+            return Ok(());
+        }
+        let advice = "Send `Authorization: Bearer TOKEN`, with the token from endpoint.json.\n";
+        Err((StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], advice)
+            .into_response())
+    }
+}
+
+impl Peer {
+    /// This guards against accidents. A command has the user's full power, and could get around it.
+    pub(crate) fn may_call(self, method: &str, params: &Params<'_>) -> Result<(), ApiError> {
+        if !self.is_agent {
+            return Ok(());
+        }
+        let Widening { permission_mode, allowed_tools } = params.parse().unwrap_or_default();
+        let is_narrow = |mode| matches!(mode, PermissionMode::Default | PermissionMode::DontAsk);
+        if matches!(method, "approval/answer" | "auth/login")
+            || !permission_mode.is_none_or(is_narrow)
+            || allowed_tools.is_some_and(|tools| !tools.is_empty())
+        {
+            let message = "a command that a session runs may not answer approvals, widen permissions \
+                           or change the login; the user can, from a terminal of their own";
+            return Err(ErrorCode::Forbidden.with(message));
+        }
+        Ok(())
+    }
+}
+
+/// Any port will do for the host, since an SSH tunnel has its own.
+fn is_local(headers: &HeaderMap) -> bool {
+    let Some(host) = headers.get(header::HOST).and_then(|host| host.to_str().ok()) else {
+        return false;
+    };
+    let is_loopback = host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    });
+    let own_origin = format!("http://{host}");
+    is_loopback && headers.get_all(header::ORIGIN).iter().all(|origin| *origin == *own_origin)
+}

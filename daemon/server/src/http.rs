@@ -1,0 +1,138 @@
+//! The two listeners, and `/rpc` on each: WebSocket, and POST for single exchanges.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::connect_info::Connected;
+use axum::extract::{ConnectInfo, DefaultBodyLimit, State, WebSocketUpgrade};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::serve::{IncomingStream, ListenerExt};
+use axum::{Extension, Router};
+use clauded_proto::limits;
+use clauded_tools::process::Processes;
+use jsonrpsee::Methods;
+use tokio::net::{TcpListener, UnixListener};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tower::ServiceBuilder;
+use tower::limit::GlobalConcurrencyLimitLayer;
+use tower_http::limit::RequestBodyLimitLayer;
+use tower_http::validate_request::ValidateRequestHeaderLayer;
+
+use crate::connection;
+use crate::dispatch::Dispatcher;
+use crate::guard::{BearerToken, LocalOnly, Peer};
+
+/// How long a stop waits for clients to take their last messages.
+const FAREWELL: Duration = Duration::from_secs(1);
+/// Per connection, so small. It grows for a large message.
+const READ_BUFFER_BYTES: usize = 8 << 10;
+
+#[derive(Clone)]
+pub(crate) struct Server {
+    methods: Methods,
+    processes: Arc<Processes>,
+    connections: Arc<Semaphore>,
+    closing: CancellationToken,
+    tasks: TaskTracker,
+}
+
+/// The process at the other end of the Unix socket.
+#[derive(Clone, Copy)]
+struct PeerPid(Option<u32>);
+
+impl Server {
+    pub(crate) fn start(
+        methods: Methods,
+        tcp: TcpListener,
+        unix: UnixListener,
+        token: String,
+        processes: Arc<Processes>,
+    ) -> Self {
+        let server = Self {
+            methods,
+            processes,
+            connections: Arc::new(Semaphore::new(limits::CONNECTIONS)),
+            closing: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        };
+        let bounds = ServiceBuilder::new()
+            .layer(GlobalConcurrencyLimitLayer::new(limits::CALLS_IN_FLIGHT))
+            .layer(RequestBodyLimitLayer::new(limits::MESSAGE_BYTES))
+            .layer(DefaultBodyLimit::disable());
+        let rpc = Router::new().route("/rpc", get(upgrade).post(post)).layer(bounds);
+        let rpc = rpc.with_state(server.clone());
+        let health = Router::new().route("/healthz", get("ok\n"));
+
+        // The socket's file mode does for it what the token does for TCP.
+        let on_socket =
+            rpc.clone().merge(health.clone()).into_make_service_with_connect_info::<PeerPid>();
+        let on_tcp = rpc
+            .layer(Extension(ConnectInfo(PeerPid(None))))
+            .layer(ValidateRequestHeaderLayer::custom(BearerToken(token.into())))
+            .merge(health)
+            .layer(ValidateRequestHeaderLayer::custom(LocalOnly));
+        let tcp = tcp.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let closed = || server.closing.clone().cancelled_owned();
+        server
+            .tasks
+            .spawn(axum::serve(unix, on_socket).with_graceful_shutdown(closed()).into_future());
+        server.tasks.spawn(axum::serve(tcp, on_tcp).with_graceful_shutdown(closed()).into_future());
+        server
+    }
+
+    pub(crate) async fn stop(self) {
+        self.closing.cancel();
+        self.tasks.close();
+        let _ = tokio::time::timeout(FAREWELL, self.tasks.wait()).await;
+    }
+
+    fn dispatcher(&self, PeerPid(pid): PeerPid) -> Dispatcher {
+        let is_agent = pid.is_some_and(|pid| self.processes.is_descendant(pid));
+        Dispatcher::new(self.methods.clone(), Peer { is_agent })
+    }
+}
+
+impl Connected<IncomingStream<'_, UnixListener>> for PeerPid {
+    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
+        Self(stream.io().peer_cred().ok().and_then(|peer| peer.pid()?.try_into().ok()))
+    }
+}
+
+async fn upgrade(
+    State(server): State<Server>,
+    ConnectInfo(pid): ConnectInfo<PeerPid>,
+    upgrade: WebSocketUpgrade,
+) -> Response {
+    let Ok(permit) = Arc::clone(&server.connections).try_acquire_owned() else {
+        let message = format!("{} connections are open; close some.\n", limits::CONNECTIONS);
+        return (StatusCode::SERVICE_UNAVAILABLE, message).into_response();
+    };
+    let upgrade =
+        upgrade.max_message_size(limits::MESSAGE_BYTES).max_frame_size(limits::MESSAGE_BYTES);
+    upgrade.read_buffer_size(READ_BUFFER_BYTES).on_upgrade(async move |socket| {
+        let served = connection::serve(socket, server.dispatcher(pid), &server.closing);
+        server.tasks.track_future(served).await;
+        drop(permit);
+    })
+}
+
+async fn post(
+    State(server): State<Server>,
+    ConnectInfo(pid): ConnectInfo<PeerPid>,
+    body: Bytes,
+) -> Response {
+    // A task of its own finishes the call even if the client hangs up.
+    match tokio::spawn(server.dispatcher(pid).dispatch(&body)).await {
+        Ok(Some(answer)) => {
+            ([(header::CONTENT_TYPE, "application/json")], String::from(Box::<str>::from(answer)))
+                .into_response()
+        }
+        Ok(None) => StatusCode::NO_CONTENT.into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
