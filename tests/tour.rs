@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use clauded_scripted_model::{API_KEY, Reply, ScriptedModel};
+use clauded_scripted_model::{API_KEY, Reply, ScriptedModel, Usage};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -39,7 +39,8 @@ struct Tour {
 
 fn main() -> Result<()> {
     let tour = Tour::new(build_binaries()?)?;
-    tour.model.script(script(&tour.project));
+    // With no usage, the client shows no cost.
+    tour.model.script(script(&tour.project).map(|reply| reply.usage(Usage::default())));
     println!("The model in this tour is SCRIPTED: its replies are fixed, and no key is used.");
     println!("The daemon, the client and the tools are real.");
 
