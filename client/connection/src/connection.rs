@@ -21,12 +21,15 @@ const REPEATABLE: &[&str] = &[
     "approval/list",
     "auth/login",
     "blob/get",
+    "daemon/check",
     "daemon/info",
     "rpc.discover",
+    "session/diff",
     "session/events",
     "session/get",
     "session/list",
     "session/prompt",
+    "session/search",
     "session/update",
 ];
 /// Covers a daemon that backs up and migrates a large database as it starts.

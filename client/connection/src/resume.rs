@@ -62,7 +62,7 @@ impl Position {
                 is_news = !text.is_empty();
             }
             EventBody::BlockCompleted { block, .. } => {
-                if let Some(block_id) = id_of(block) {
+                if let Some(block_id) = block.id() {
                     abandoned = self.settle_doubt(block_id);
                     let progress = self.blocks.entry(block_id.clone()).or_default();
                     is_news = !std::mem::replace(&mut progress.whole, true);
@@ -73,7 +73,7 @@ impl Position {
             }
             EventBody::ReplyCompleted(reply) => {
                 abandoned = std::mem::take(&mut self.blocks);
-                for block_id in reply.blocks.iter().filter_map(id_of) {
+                for block_id in reply.blocks.iter().filter_map(ReplyBlock::id) {
                     abandoned.remove(block_id);
                 }
             }
@@ -102,15 +102,6 @@ impl Position {
             return std::mem::take(&mut self.blocks);
         }
         BTreeMap::new()
-    }
-}
-
-fn id_of(block: &ReplyBlock) -> Option<&BlockId> {
-    match block {
-        ReplyBlock::Text { block_id, .. }
-        | ReplyBlock::Thinking { block_id, .. }
-        | ReplyBlock::ToolCall { block_id, .. } => Some(block_id),
-        ReplyBlock::Other => None,
     }
 }
 

@@ -150,7 +150,8 @@ impl Dialog {
             return Vec::new();
         }
         let place = Paragraph::new(format!("in {}", revealed(&units::directory(cwd))), FAINT);
-        [vec![place], approval::subject(&self.approval.request)].concat()
+        [vec![place], approval::subject(&self.approval.request), vec![Paragraph::default()]]
+            .concat()
     }
 
     pub(super) fn choices(&self) -> Vec<Paragraph> {
@@ -163,7 +164,8 @@ impl Dialog {
                 .chain([plain("Don't answer")])
                 .collect(),
             None => {
-                let always = format!("Allow {} for this session", self.approval.request.tool_name);
+                let always =
+                    format!("Allow any {} call this session", self.approval.request.tool_name);
                 vec![plain("Allow once"), plain(&always), plain("Deny")]
             }
         };

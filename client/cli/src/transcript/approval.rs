@@ -10,7 +10,7 @@ use crate::text::{Paragraph, revealed};
 /// Which tool asks, and why.
 pub(crate) fn heading(request: &ApprovalRequest) -> Paragraph {
     Paragraph::new(format!("Allow {}?", revealed(&request.tool_name)), STRONG)
-        .then(format!(" {}", revealed(&request.reason)), PLAIN)
+        .then(format!(" ({})", revealed(&request.reason)), PLAIN)
 }
 
 /// The diff if there is a whole one, and otherwise every field of the input.

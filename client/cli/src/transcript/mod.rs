@@ -123,6 +123,16 @@ impl Transcript {
                 }
             }
             EventBody::Notice { text } => self.note(text, ATTENTION),
+            EventBody::SessionForked { source_session_id } => {
+                self.note(&format!("Forked from session {source_session_id}."), FAINT);
+            }
+            EventBody::ConversationRewound { to_seq } => {
+                self.note(&format!("The conversation was rewound to event {to_seq}."), ATTENTION);
+            }
+            EventBody::FilesRewound { to_seq, paths } => {
+                let files = count(paths.len(), "file");
+                self.note(&format!("Rewound {files} to event {to_seq}."), ATTENTION);
+            }
             _ => {}
         }
     }
