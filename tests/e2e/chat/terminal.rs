@@ -1,0 +1,120 @@
+//! claudectl on a real pseudo-terminal, and an emulator that shows what a user would see.
+
+use std::num::NonZeroU16;
+use std::process::ExitStatus;
+
+use clauded_scripted_model::PATIENCE;
+use pty_process::{Command, Pty, Size};
+use rustix::process::{Pid, kill_process};
+use rustix::termios::{LocalModes, tcgetattr};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::Child;
+
+use crate::support::{Signal, World, in_time};
+
+const ROWS: u16 = 24;
+const SCROLLBACK_ROWS: usize = 1000;
+
+pub(crate) struct Terminal {
+    pty: Pty,
+    child: Child,
+    emulator: vt100::Parser,
+    /// Every byte that claudectl has written.
+    pub(crate) written: Vec<u8>,
+}
+
+impl Terminal {
+    /// Returns once the prompt box is there.
+    pub(crate) async fn chat(world: &World, args: &[&str], columns: u16) -> Self {
+        let mut terminal = Self::run(world, args, columns);
+        terminal.until("the prompt box", |text| text.contains("\n>")).await;
+        terminal
+    }
+
+    pub(crate) fn run(world: &World, args: &[&str], columns: u16) -> Self {
+        let (pty, pts) = pty_process::open().unwrap();
+        pty.resize(Size::new(ROWS, columns)).unwrap();
+        let command = Command::new(env!("CARGO_BIN_EXE_claudectl")).args(args).kill_on_drop(true);
+        let command = command.current_dir(&world.project).env_clear().envs(&world.env);
+        let child = command.env("TERM", "xterm-256color").spawn(pts).unwrap();
+        let [rows, columns] = [ROWS, columns].map(|cells| NonZeroU16::new(cells).unwrap());
+        let emulator = vt100::Parser::new(rows, columns, SCROLLBACK_ROWS);
+        Self { pty, child, emulator, written: Vec::new() }
+    }
+
+    pub(crate) async fn press(&mut self, keys: &str) {
+        self.pty.write_all(keys.as_bytes()).await.unwrap();
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        let pid = Pid::from_raw(self.child.id().unwrap().try_into().unwrap()).unwrap();
+        kill_process(pid, signal).unwrap();
+    }
+
+    /// The scrollback and the screen, without trailing blanks.
+    pub(crate) fn text(&mut self) -> String {
+        let screen = self.emulator.screen_mut();
+        let mut rows = Vec::new();
+        for offset in (1..=screen.scrollback_len()).rev() {
+            screen.set_scrollback(offset);
+            rows.extend(screen.rows(0, u16::MAX).next());
+        }
+        screen.set_scrollback(0);
+        rows.extend(screen.rows(0, u16::MAX));
+        rows.iter().map(|row| row.trim_end()).collect::<Vec<_>>().join("\n").trim_end().to_owned()
+    }
+
+    pub(crate) async fn until_shown(&mut self, wanted: &str) -> String {
+        self.until(wanted, |text| text.contains(wanted)).await
+    }
+
+    pub(crate) async fn until_gone(&mut self, unwanted: &str) -> String {
+        self.until(&format!("no {unwanted}"), |text| !text.contains(unwanted)).await
+    }
+
+    /// Returns the text that met the condition. A frame that is half drawn is not looked at.
+    pub(crate) async fn until(&mut self, what: &str, condition: impl Fn(&str) -> bool) -> String {
+        let deadline = tokio::time::Instant::now() + PATIENCE;
+        loop {
+            let text = self.text();
+            if !self.is_in_frame() && condition(&text) {
+                return text;
+            }
+            let is_open = tokio::time::timeout_at(deadline, self.read()).await.unwrap_or(false);
+            assert!(is_open, "waited in vain for {what:?}; the terminal shows:\n{text}");
+        }
+    }
+
+    /// Waits for claudectl to exit, and checks that it left the terminal as it found it.
+    pub(crate) async fn exit(&mut self) -> ExitStatus {
+        in_time("the terminal to close", async { while self.read().await {} }).await;
+        let screen = self.emulator.screen();
+        assert!(!screen.hide_cursor() && !screen.bracketed_paste());
+        assert!(self.echoes());
+        in_time("claudectl to exit", self.child.wait()).await.unwrap()
+    }
+
+    pub(crate) fn echoes(&self) -> bool {
+        tcgetattr(&self.pty).unwrap().local_modes.contains(LocalModes::ECHO)
+    }
+
+    /// Closes the terminal's window, and waits for claudectl to notice.
+    pub(crate) async fn hang_up(mut self) {
+        drop(self.pty);
+        in_time("claudectl to exit", self.child.wait()).await.unwrap();
+    }
+
+    fn is_in_frame(&self) -> bool {
+        let last = |mark: &[u8]| self.written.windows(mark.len()).rposition(|bytes| bytes == mark);
+        last(b"\x1b[?2026h") > last(b"\x1b[?2026l")
+    }
+
+    /// Returns whether the other side is still open.
+    async fn read(&mut self) -> bool {
+        let mut buffer = [0; 8192];
+        let count = self.pty.read(&mut buffer).await.unwrap_or(0);
+        self.emulator.process(&buffer[..count]);
+        self.written.extend(&buffer[..count]);
+        count > 0
+    }
+}

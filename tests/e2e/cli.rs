@@ -1,0 +1,378 @@
+//! `claudectl -p` and the commands that do one thing and exit.
+
+use std::process::Stdio;
+
+use crate::support::*;
+
+fn bash(command: &str) -> Reply {
+    Reply::calls("Bash", json!({ "command": command }))
+}
+
+async fn sessions(world: &World) -> Vec<Value> {
+    world.claudectl(&["ls", "--json"]).await.json().as_array().unwrap().clone()
+}
+
+/// Runs `-p` with JSON output, and returns the result.
+async fn ask(world: &World, args: &[&str]) -> Value {
+    world.claudectl(&[&["--output-format", "json", "-p"], args].concat()).await.json()
+}
+
+#[tokio::test]
+async fn print_starts_the_daemon_and_prints_only_the_final_answer() {
+    let world = World::without_daemon();
+    world.model.script([
+        Reply::says("Let me look.").call("Glob", json!({ "pattern": "*" })),
+        Reply::says("Cut \x1b[1mhe").stop_reason("max_tokens"),
+        Reply::says("re."),
+    ]);
+
+    let output = world.claudectl(&["-p", "ls"]).await;
+    assert_eq!((output.success(), output.stderr.as_str()), ("Cut \x1b[1mhere.\n", ""));
+    let listed = sessions(&world).await;
+    assert_eq!((&listed[0]["title"], &listed[0]["status"]), (&json!("ls"), &json!("closed")));
+}
+
+#[tokio::test]
+async fn the_json_result_reports_the_answer_usage_and_denials() {
+    let world = World::start().await;
+    let call = Reply::new().call_with_id("toolu_1", "Bash", json!({ "command": "touch x" }));
+    world.model.script([call, Reply::says("Not allowed.")]);
+
+    let output = world.claudectl(&["-p", "go", "--output-format", "json"]).await;
+    output.success();
+    assert!(
+        output.stderr.contains("denied Bash") && output.stderr.contains("touch x"),
+        "{output:?}"
+    );
+    let result = output.json();
+    let fields = ["type", "subtype", "is_error", "result", "num_turns"].map(|key| &result[key]);
+    assert_eq!(json!(fields), json!(["result", "success", false, "Not allowed.", 2]));
+    assert_eq!(
+        result["permission_denials"],
+        json!([{ "tool_name": "Bash", "tool_use_id": "toolu_1", "tool_input": { "command": "touch x" } }])
+    );
+    let session = &sessions(&world).await[0];
+    assert_eq!(result["session_id"], session["sessionId"]);
+    assert_eq!(result["total_cost_usd"], session["usage"]["costUsd"]);
+    assert_eq!(result["usage"]["output_tokens"], session["usage"]["outputTokens"]);
+}
+
+#[tokio::test]
+async fn an_unknown_price_is_null() {
+    let world = World::start().await;
+    world.model.script([Reply::says("Hello.")]);
+    let result = ask(&world, &["hi", "--model", "some-local-model"]).await;
+    assert_eq!((&result["subtype"], &result["total_cost_usd"]), (&json!("success"), &Value::Null));
+}
+
+#[tokio::test]
+async fn a_failed_turn_exits_with_one_and_still_prints_its_result() {
+    let world = World::start().await;
+    world
+        .model
+        .script([Reply::calls("Glob", json!({ "pattern": "*" })), Reply::error(401, "Bad key")]);
+
+    let output = world.claudectl(&["-p", "go", "--max-turns", "1", "--output-format=json"]).await;
+    assert_eq!((output.code, &output.json()["subtype"]), (Some(1), &json!("error_max_turns")));
+    let output = world.claudectl(&["-p", "go"]).await;
+    assert_eq!((output.code, output.stdout.as_str()), (Some(1), ""));
+    assert!(output.stderr.contains("Bad key"), "{output:?}");
+}
+
+#[tokio::test]
+async fn a_refused_prompt_leaves_no_session() {
+    let mut world = World::without_daemon();
+    world.env.retain(|name, _| !name.starts_with("ANTHROPIC_"));
+    let result = ask(&world, &["hi"]).await;
+    assert_eq!((&result["is_error"], &result["session_id"]), (&json!(true), &json!("")));
+    assert!(result["errors"][0].as_str().unwrap().contains("claudectl login"), "{result}");
+    assert_eq!(sessions(&world).await, [] as [Value; 0]);
+}
+
+#[tokio::test]
+async fn permission_flags_last_for_one_run_of_a_resumed_session() {
+    let world = World::start().await;
+    world.model.script([bash("touch one"), Reply::says("1"), bash("touch two"), Reply::says("2")]);
+    world.model.script([Reply::says("3")]);
+
+    let first = ask(&world, &["first", "--allowedTools", "Read,Bash"]).await;
+    let id = first["session_id"].as_str().unwrap();
+    assert_eq!(world.claudectl(&["-p", "second", "--resume", &id[..5]]).await.success(), "2\n");
+    assert!(world.project.join("one").exists() && !world.project.join("two").exists());
+    assert_eq!(ask(&world, &["third", "-c"]).await["session_id"], id);
+}
+
+#[tokio::test]
+async fn flags_shape_the_request() {
+    let world = World::start().await;
+    world.model.script([Reply::says("Hello.")]);
+    let id = "0a1b2c3d-0000-4000-8000-000000000000";
+    let flags = ["--system-prompt=Be terse.", "--append-system-prompt=Rhyme.", "--session-id", id];
+
+    let result = ask(&world, &[&["hi", "--tools", "Read Grep"], &flags[..]].concat()).await;
+    let request = world.model.last_request();
+    let (system, mut tools) = (request.system_text(), request.tool_names());
+    tools.sort_unstable();
+    assert!(system.starts_with("Be terse.") && system.contains("Rhyme."), "{system}");
+    assert_eq!((tools, &result["session_id"]), (vec!["Grep", "Read"], &json!(id)));
+}
+
+#[tokio::test]
+async fn a_command_line_that_cannot_be_honoured_says_why() {
+    let world = World::start().await;
+    for (args, code, cause) in [
+        (&["-p", "hi", "-c", "--system-prompt", "x"][..], 2, "--system-prompt"),
+        (&["-p", "--allowedTools", "Bash", "hi"], 2, "no prompt"),
+        (&["-p", "hi", "--permission-mode", "yolo"], 2, "acceptEdits"),
+        (&["-p", "hi", "-c"], 1, "no session in"),
+        (&["-p", "hi", "-r", "ffff"], 1, "claudectl ls"),
+        (&["rm", ""], 2, "empty"),
+    ] {
+        let output = world.claudectl(args).await;
+        assert!(output.code == Some(code) && output.stderr.contains(cause), "{args:?}: {output:?}");
+    }
+}
+
+#[tokio::test]
+async fn piped_input_joins_the_prompt_and_too_much_is_refused() {
+    let world = World::start().await;
+    world.model.script([Reply::says("Seen.")]);
+    let mut process = world.spawn_claudectl(&["-p", "explain"]);
+    process.write(b"caf\xe9 log").await;
+    process.finish().await.success();
+    assert!(world.model.last_request().last_user_text().ends_with("explain\n\ncaf\u{fffd} log"));
+
+    let output = world.claudectl_with_input(&["-p"], &"x".repeat((8 << 20) + 1)).await;
+    assert!(output.failure().contains("8 MiB"), "{output:?}");
+}
+
+#[tokio::test]
+async fn a_pipe_that_never_speaks_is_given_up_with_a_warning() {
+    let world = World::start().await;
+    world.model.script([Reply::says("Hello.")]);
+    let mut process = world.spawn_claudectl(&["-p", "hi"]);
+    process.until_output("Hello.").await;
+    assert!(process.finish().await.stderr.contains("standard input was silent"));
+}
+
+#[tokio::test]
+async fn a_slow_command_that_is_piped_in_is_waited_for() {
+    let world = World::start().await;
+    world.model.script([Reply::says("Seen.")]);
+    let gate = world.command_gate();
+    let claudectl = env!("CARGO_BIN_EXE_claudectl");
+    let script = format!("({}; echo late) | '{claudectl}' -p explain 2>&1", gate.command());
+    let mut shell = tokio::process::Command::new("/bin/bash");
+    shell.args(["--norc", "-c", &script]).env_clear().envs(&world.env).kill_on_drop(true);
+    let mut process = Process::spawn(shell.current_dir(&world.project));
+
+    process.until_output("waiting for the command").await;
+    gate.release();
+    process.finish().await.success();
+    assert!(world.model.last_request().last_user_text().contains("explain\n\nlate"));
+}
+
+#[tokio::test]
+async fn ctrl_c_and_sigterm_interrupt_the_turn() {
+    let world = World::start().await;
+    for (signal, code) in [(Signal::INT, 130), (Signal::TERM, 143)] {
+        let gate = world.command_gate();
+        world.model.script([bash(&gate.command())]);
+        let args = ["-p", "go", "--dangerously-skip-permissions"];
+        let mut process = world.spawn_claudectl(&args);
+        process.child.stdin.take();
+        let command = gate.reached().await;
+
+        process.signal(signal);
+        assert_eq!(process.finish().await.code, Some(code));
+        assert_eq!(sessions(&world).await[0]["lastTurnReason"], "interrupted");
+        assert!(!is_alive(command));
+    }
+}
+
+#[tokio::test]
+async fn ctrl_c_on_a_queued_prompt_leaves_the_running_turn_alone() {
+    let world = World::start().await;
+    let gate = Gate::new();
+    world.model.script([Reply::says("Mine.").hold(&gate)]);
+    let mut session = world.session().await;
+    session.prompt("first").await;
+    session.until("turn.started").await;
+    let mut process = world.spawn_claudectl(&["-p", "second", "-r", &session.id]);
+    process.child.stdin.take();
+    session.until("prompt.queued").await;
+
+    process.signal(Signal::INT);
+    assert_eq!(process.finish().await.code, Some(130));
+    gate.release();
+    assert_eq!(session.until("turn.completed").await["reason"], "withdrawn");
+    assert_eq!(session.until("turn.completed").await["reason"], "completed");
+}
+
+#[tokio::test]
+async fn a_hangup_leaves_the_turn_running() {
+    let world = World::start().await;
+    let gate = Gate::new();
+    world.model.script([Reply::says("Finished.").hold(&gate)]);
+    let mut process = world.spawn_claudectl(&["-p", "go"]);
+    process.child.stdin.take();
+    gate.reached().await;
+
+    process.signal(Signal::HUP);
+    process.finish().await;
+    gate.release();
+    let has_completed = async || sessions(&world).await[0]["lastTurnReason"] == "completed";
+    wait_until("the turn to complete", has_completed).await;
+}
+
+#[tokio::test]
+async fn print_brings_its_key_to_a_daemon_that_came_back_without_it() {
+    let mut world = World::start().await;
+    let gate = Gate::new();
+    world.model.script([Reply::says("Lost").hold(&gate), Reply::says("Kept.")]);
+    let mut process = world.spawn_claudectl(&["-p", "go"]);
+    process.child.stdin.take();
+    gate.reached().await;
+
+    world.stop_daemon().await;
+    world.start_daemon_with(|daemon| _ = daemon.env_remove("ANTHROPIC_API_KEY")).await;
+    let output = process.finish().await;
+    assert_eq!(output.success(), "Kept.\n");
+    assert!(output.stderr.contains("without the key"), "{output:?}");
+}
+
+#[tokio::test]
+async fn approvals_are_listed_whole_and_answered_from_the_shell() {
+    let world = World::start().await;
+    let options = ["Tea", "Milk"].map(|label| json!({ "label": label, "description": "A drink" }));
+    let question = json!({ "question": "Which?", "header": "Drink", "options": options, "multiSelect": false });
+    world.model.script([
+        bash("touch a\ntouch \u{202e}b"),
+        Reply::calls("AskUserQuestion", json!({ "questions": [question] })),
+        Reply::says("Done."),
+    ]);
+    let mut session = world.session().await;
+    world.claudectl(&["send", &session.id, "go"]).await.success();
+
+    let approval = session.until("approval.requested").await;
+    let id = approval["approvalId"].as_str().unwrap();
+    let listed = world.claudectl(&["approvals"]).await;
+    for part in [id, approval["reason"].as_str().unwrap(), "$ touch a", r"touch \u{202e}b"] {
+        assert!(listed.success().contains(part), "{part} in {listed:?}");
+    }
+    assert_eq!(
+        world.claudectl(&["approvals", "--json"]).await.json()[0]["input"],
+        approval["input"]
+    );
+    world.claudectl(&["deny", id, "--note", "not now"]).await.success();
+    world.claudectl(&["approve", id]).await.failure();
+
+    let approval = session.until("approval.requested").await;
+    let id = approval["approvalId"].as_str().unwrap();
+    assert!(world.claudectl(&["approve", id]).await.failure().contains("1 answer"));
+    world.claudectl(&["approve", id, "2"]).await.success();
+    session.until_turn_ends().await;
+    let results = world.model.last_request().tool_results();
+    assert!(results[0].text.contains("not now") && results[1].text.contains("Milk"), "{results:?}");
+}
+
+#[tokio::test]
+async fn sessions_are_logged_renamed_archived_and_removed() {
+    let world = World::start().await;
+    world.model.script([bash("echo from-the-shell"), Reply::says("All \x1b[2Jdone.")]);
+    let result = ask(&world, &["say it", "--allowed-tools", "Bash"]).await;
+    let id = &result["session_id"].as_str().unwrap()[..8];
+
+    let log = world.claudectl(&["log", id]).await;
+    for part in ["> say it\n", "│ from-the-shell\n", "All \\u{1b}[2Jdone.\n"] {
+        assert!(log.success().contains(part), "{part} in {log:?}");
+    }
+    let events = world.claudectl(&["log", id, "--json"]).await;
+    assert_eq!(json!(events.success().lines().count()), sessions(&world).await[0]["lastSeq"]);
+
+    world.claudectl(&["rename", id, "new \x07name"]).await.success();
+    let listed = world.claudectl(&["ls"]).await;
+    assert!(listed.success().contains(id) && listed.success().contains("name"), "{listed:?}");
+    assert!(!listed.success().contains('\x07'));
+    world.claudectl(&["archive", id]).await.success();
+    assert_eq!(world.claudectl(&["ls"]).await.success(), "");
+    world.claudectl(&["unarchive", id]).await.success();
+    assert!(world.claudectl(&["ls"]).await.success().contains(id));
+
+    world.claudectl(&["rm", id, "no-such-id"]).await.failure();
+    assert_eq!(sessions(&world).await.len(), 1);
+    world.claudectl(&["rm", id]).await.success();
+    assert_eq!(sessions(&world).await.len(), 0);
+}
+
+#[tokio::test]
+async fn a_task_a_turn_and_a_session_are_stopped_from_the_shell() {
+    let world = World::start().await;
+    let (task, reply) = (world.command_gate(), Gate::new());
+    let call = json!({ "command": task.command(), "run_in_background": true });
+    world.model.script([Reply::calls("Bash", call), Reply::says("Started").hold(&reply)]);
+    let mut session = world.session_with(json!({ "allowedTools": ["Bash"] })).await;
+    session.prompt("go").await;
+    let started = session.until("task.started").await;
+    reply.reached().await;
+
+    world.claudectl(&["kill", &session.id, started["taskId"].as_str().unwrap()]).await.success();
+    assert_eq!(session.until("task.completed").await["status"], "stopped");
+    world.claudectl(&["interrupt", &session.id]).await.success();
+    assert_eq!(session.until_turn_ends().await.reason(), "interrupted");
+    world.claudectl(&["close", &session.id]).await.success();
+    session.until("session.closed").await;
+}
+
+#[tokio::test]
+async fn a_saved_login_serves_a_shell_without_a_key() {
+    let mut world = World::without_daemon();
+    world.env.retain(|name, _| !name.starts_with("ANTHROPIC_"));
+    world.model.script([Reply::says("Hello.")]);
+    let login = ["login", "--base-url", &world.model.url()];
+
+    world.claudectl_with_input(&login, &format!("{API_KEY}\n")).await.success();
+    assert_eq!(world.claudectl(&["-p", "hi"]).await.success(), "Hello.\n");
+    assert_eq!(world.claudectl(&["logout"]).await.success(), "Removed the saved login.\n");
+}
+
+#[tokio::test]
+async fn status_and_stop_never_start_a_daemon() {
+    let world = World::without_daemon();
+    assert!(world.claudectl(&["daemon", "status"]).await.failure().contains("no daemon"));
+    world.claudectl(&["daemon", "stop"]).await.success();
+    assert!(!world.state.exists());
+
+    world.claudectl(&["daemon", "start"]).await.success();
+    let pid = world.endpoint().pid;
+    assert!(world.claudectl(&["daemon", "status"]).await.success().contains(&pid.to_string()));
+    world.claudectl(&["daemon", "stop"]).await.success();
+    assert!(!world.state.join("endpoint.json").exists());
+    wait_until("the daemon to be gone", async || !is_alive(pid)).await;
+}
+
+#[tokio::test]
+async fn logs_follow_the_newest_file_into_the_next_day() {
+    let world = World::without_daemon();
+    let logs = world.state.join("logs");
+    std::fs::create_dir_all(&logs).unwrap();
+    std::fs::write(logs.join("clauded.2030-01-01.log"), "old\n").unwrap();
+    std::fs::write(logs.join("clauded.2030-01-02.log"), "one\ntwo\nthree\n").unwrap();
+    assert_eq!(world.claudectl(&["daemon", "logs", "-n", "2"]).await.success(), "two\nthree\n");
+
+    let mut process = world.spawn_claudectl(&["daemon", "logs", "-f"]);
+    process.until_output("three\n").await;
+    std::fs::write(logs.join("clauded.2030-01-03.log"), "four\n").unwrap();
+    process.until_output("three\nfour\n").await;
+}
+
+#[tokio::test]
+async fn a_closed_output_pipe_ends_quietly() {
+    let world = World::start().await;
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = world.claudectl_command(&["ls", "--json"]);
+    let child = command.stdout(writer).stderr(Stdio::piped()).spawn().unwrap();
+    let output = in_time("claudectl to exit", child.wait_with_output()).await.unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+}
