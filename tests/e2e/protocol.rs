@@ -258,8 +258,7 @@ async fn discovery_serves_the_committed_document_and_its_methods_exist() {
         // The stray parameter keeps the method from acting.
         let outcome = client.try_call(name.as_str().unwrap(), json!({ "stray": 1 })).await;
         let outcome = outcome.map_err(|error| error.code);
-        // An unsubscribe answers `false` for whatever it does not know.
-        assert!(matches!(outcome, Err(-32602) | Ok(Value::Bool(false))), "{name}: {outcome:?}");
+        assert_eq!(outcome, Err(-32602), "{name}");
     }
 }
 

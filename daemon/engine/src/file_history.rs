@@ -97,7 +97,12 @@ impl Versions {
         let now = match &self.now {
             Ok(now) => now.as_deref(),
             Err(cause) => {
-                return FileDiff { path, diff: None, deleted: false, conflict: Some(cause.clone()) };
+                return FileDiff {
+                    path,
+                    diff: None,
+                    deleted: false,
+                    conflict: Some(cause.clone()),
+                };
             }
         };
         let (from, to) =

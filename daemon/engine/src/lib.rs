@@ -74,3 +74,6 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
         Err(Err(_)) => std::future::pending().await,
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -4,6 +4,7 @@ use std::fs::{File, Permissions};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 
 use clauded_engine::{Engine, EngineParts};
@@ -50,8 +51,9 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
     let token = home::token(&home)?;
     let open_files = raise_open_files_limit();
     let processes = Arc::new(Processes::new(&store.identity().instance, open_files.current));
-    let mut reaper = std::process::Command::new(&program);
-    reaper.args(["--reaper", &store.identity().instance]);
+    // This name still leads to our own code if the file has been replaced meanwhile.
+    let mut reaper = std::process::Command::new("/proc/self/exe");
+    reaper.arg0(&program).args(["--reaper", &store.identity().instance]);
     let reaper = processes.start_reaper(reaper).map_err(DaemonError::system("start its reaper"))?;
     let engine = Engine::start(EngineParts {
         home: home.clone(),

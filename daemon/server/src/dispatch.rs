@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use clauded_proto::{ErrorCode, limits, one_line};
+use clauded_proto::{ErrorCode, limits, one_line, parse_params};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all, ready};
 use jsonrpsee::core::server::{
@@ -40,6 +40,12 @@ struct Call<'a> {
     method: Option<String>,
     #[serde(borrow)]
     params: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Unsubscribe {
+    subscription: u64,
 }
 
 /// `None` if there is nothing to send.
@@ -149,11 +155,15 @@ impl Dispatcher {
             Some(MethodCallback::Sync(run)) => ready(Some(run(id, params, size, sender))).boxed(),
             Some(MethodCallback::Unsubscription(run)) => {
                 // jsonrpsee reads the id by position, and our parameters go by name.
-                let named =
-                    params.parse::<serde_json::Value>().ok().filter(serde_json::Value::is_object);
-                let positional = named.map(|named| format!("[{}]", named["subscription"]));
-                let params = Params::new(positional.as_deref().or(params.as_str()));
-                ready(Some(run(id, params, self.id, size, sender))).boxed()
+                let by_name = || parse_params(&params).map(|named: Unsubscribe| named.subscription);
+                match params.one::<u64>().or_else(|_| by_name()) {
+                    Ok(subscription) => {
+                        let params = format!("[{subscription}]");
+                        ready(Some(run(id, Params::new(Some(&params)), self.id, size, sender)))
+                            .boxed()
+                    }
+                    Err(error) => refuse(id, error.code, error.message),
+                }
             }
             Some(MethodCallback::Subscription(run)) => {
                 let Some(sink) = self.sink.clone().filter(|_| may_subscribe) else {
