@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Approval, CallId, Event, EventBody, Pause, PromptId, SessionChanges, SessionId, Task, TimeMs,
+    Approval, CallId, Event, EventBody, Pause, PermissionMode, PromptId, SessionChanges, SessionId, Task, TimeMs,
     TurnEnd, Usage, one_line, plain_text,
 };
 
@@ -93,21 +93,6 @@ pub enum PromptMode {
     Queue,
     /// Joins the running turn before its next request. With no turn to join, it gets its own.
     Steer,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum PermissionMode {
-    /// Reading in the project is free, and the rest asks.
-    #[default]
-    #[serde(alias = "manual")]
-    Default,
-    /// Editing files in the project is free too.
-    AcceptEdits,
-    /// Whatever would ask for permission is denied.
-    DontAsk,
-    /// Everything is free, but for edits to protected paths.
-    BypassPermissions,
 }
 
 impl Session {

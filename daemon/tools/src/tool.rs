@@ -6,12 +6,12 @@
 //! engine stores with the result.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use clauded_policy::Access;
+use clauded_policy::{Access, SandboxPaths};
 use clauded_proto::{
     Answers, BlobId, CallId, Env, SessionId, Task, TaskId, TaskStatus, ToolDetail,
 };
@@ -104,7 +104,30 @@ pub struct Control {
     pub progress: Box<dyn Fn(String) + Send + Sync>,
     /// From the approval, if the call asked questions.
     pub answers: Answers,
+    /// What the policy wants a command to run under. Other tools ignore it.
+    pub restraint: Restraint,
+    /// Whether a rule keeps a file from searches, given its resolved path. `None` hides nothing.
+    pub is_hidden: Option<Arc<dyn Fn(&Path) -> bool + Send + Sync>>,
 }
+
+#[derive(Default)]
+pub enum Restraint {
+    #[default]
+    None,
+    /// No writing and no network.
+    ReadOnly,
+    Sandbox(Box<Sandbox>),
+}
+
+pub struct Sandbox {
+    pub paths: SandboxPaths,
+    pub allows_unix_sockets: bool,
+    /// Decides on a host and port, and may wait for a person. The error is the reason for a no.
+    /// Dropping the future withdraws the question.
+    pub may_connect: Arc<MayConnect>,
+}
+
+pub type MayConnect = dyn Fn(String, u16) -> BoxFuture<'static, Result<(), String>> + Send + Sync;
 
 #[derive(Default)]
 pub struct ToolOutput {
