@@ -12,7 +12,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use clauded_policy::Access;
+use clauded_policy::{Access, Command};
 use clauded_proto::{Env, Task, TaskStatus, ToolDetail, one_line};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -48,6 +48,7 @@ pub(crate) fn prepare(
         description: arguments.optional_string("description")?.map(str::to_owned),
         timeout: timeout_ms.map(Duration::from_millis),
         in_background,
+        unrestrained: arguments.flag("dangerouslyDisableSandbox", false)?,
         context,
     }))
 }
@@ -57,6 +58,7 @@ struct Bash {
     description: Option<String>,
     timeout: Option<Duration>,
     in_background: bool,
+    unrestrained: bool,
     context: ToolContext,
 }
 
@@ -69,7 +71,13 @@ enum Ending {
 #[async_trait]
 impl Call for Bash {
     fn access(&self) -> Access {
-        Access::Command(self.command.clone())
+        let start = self.starting_directory();
+        Access::Command(Command {
+            text: self.command.clone(),
+            cwd: start.canonicalize().unwrap_or_else(|_| start.to_owned()),
+            unrestrained: self.unrestrained,
+            in_zsh: shell::is_zsh(start, &self.context.env),
+        })
     }
 
     fn summary(&self) -> String {
@@ -79,6 +87,9 @@ impl Call for Bash {
     async fn run(self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError> {
         if control.cancel.is_cancelled() {
             return Err(ToolError::Failed("The command was cancelled before it started.".into()));
+        }
+        if !matches!(control.restraint, crate::Restraint::None) {
+            return Err(ToolError::Failed("The command can't be restrained here.".into()));
         }
         let start = self.starting_directory();
         let (mut result, end) = if self.in_background {

@@ -5,6 +5,7 @@ mod ask_user;
 mod bash;
 mod built_in;
 mod files;
+mod git;
 pub mod media;
 mod paths;
 pub mod process;
@@ -14,7 +15,13 @@ mod tool;
 
 pub use built_in::built_in;
 pub use files::{diff_versions, load_file, replace_file};
+pub use git::git_restraints;
 pub use tool::*;
+
+/// Whether [`Restraint::ReadOnly`] can be enforced here.
+pub fn can_confine() -> bool {
+    false
+}
 
 #[cfg(test)]
 mod tests;

@@ -22,7 +22,7 @@ use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
 use crate::process::Processes;
-use crate::{Call, Control, Effect, ToolContext, ToolError, ToolOutput, built_in};
+use crate::{Call, Control, Effect, Restraint, ToolContext, ToolError, ToolOutput, built_in};
 
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Set in a copy of the test binary that plays a part in one test. The value is its argument.
@@ -148,7 +148,13 @@ impl Session {
 }
 
 fn control() -> Control {
-    Control { cancel: CancellationToken::new(), progress: Box::new(drop), answers: Answers::new() }
+    Control {
+        cancel: CancellationToken::new(),
+        progress: Box::new(drop),
+        answers: Answers::new(),
+        restraint: Restraint::None,
+        is_hidden: None,
+    }
 }
 
 async fn until(what: &str, holds: impl Fn() -> bool) {

@@ -83,6 +83,10 @@ impl Mailbox {
     }
 }
 
+pub(super) fn is_zsh(cwd: &Path, env: &Env) -> bool {
+    find_shell(cwd, env).is_ok_and(|(_, name, _)| name == "zsh")
+}
+
 /// The shell's path, its name, and its flag against startup files.
 fn find_shell(cwd: &Path, env: &Env) -> io::Result<(PathBuf, &'static str, &'static str)> {
     let preferred = env.get("SHELL").map_or("", String::as_str);
