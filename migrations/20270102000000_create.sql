@@ -92,3 +92,8 @@ CREATE VIRTUAL TABLE search USING fts5 (
     contentless_delete = 1,
     tokenize = 'unicode61 remove_diacritics 2'
 );
+
+-- The roots of the projects whose own settings may take effect. It alone is not derived from events.
+CREATE TABLE trusted_projects (
+    path TEXT PRIMARY KEY
+) STRICT, WITHOUT ROWID;

@@ -1,4 +1,4 @@
-//! Whatever waits for a person: a permission or a question.
+//! Whatever waits for a person: a permission, a question or a plan.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{ApprovalId, CallId, SessionId, TimeMs, ToolDetail};
+use crate::{ApprovalId, CallId, Confinement, Rule, SessionId, TimeMs, ToolDetail};
 
 /// A call that waits. Any client may answer, the first answer wins, and no timeout answers.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -31,6 +31,21 @@ pub struct ApprovalRequest {
     pub summary: String,
     /// Why it asks.
     pub reason: String,
+    /// The rules that make it ask, if any do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<Rule>,
+    /// What would hold the command back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confinement: Option<Confinement>,
+    /// Rules that together would allow it from now on. With none, offer only to allow it once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suggestions: Vec<String>,
+    /// Present when the model asks to carry out this plan, which is Markdown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<String>,
+    /// Present when a command that runs in the sandbox asks for this `host:port`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     /// What would change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview: Option<ToolDetail>,

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::{
     Answers, ApprovalId, ApprovalRequest, BlobId, BlockId, CallId, ContentBlock, PermissionMode,
-    PromptId, PromptMode, ReplyBlock, Resolution, Session, SessionId, TaskId, TimeMs, ToolDetail,
-    Usage,
+    PromptId, PromptMode, ReplyBlock, Resolution, Ruling, Session, SessionId, TaskId, TimeMs,
+    ToolDetail, Usage,
 };
 
 /// One thing that happened in a session.
@@ -84,7 +84,13 @@ pub enum EventBody {
     ReplyCompleted(Reply),
     /// The call was allowed, for the given reason, and may act from now on.
     #[serde(rename = "tool.started")]
-    ToolStarted { call_id: CallId, name: String, summary: String, allowed_because: String },
+    ToolStarted { call_id: CallId, name: String, summary: String, ruling: Ruling },
+    /// Auto mode's judge has looked at a call. Its verdict is `ask` if it could not decide.
+    #[serde(rename = "tool.judged")]
+    ToolJudged(Judgement),
+    /// A sandboxed command asked for a host, and did not have to wait for a person.
+    #[serde(rename = "connection.decided")]
+    ConnectionDecided { call_id: CallId, host: String, ruling: Ruling },
     /// Every call gets one, also a call that never started.
     #[serde(rename = "tool.completed")]
     ToolCompleted(ToolResult),
@@ -194,6 +200,8 @@ pub enum ContextKind {
     LostVariables,
     /// The session was forked or rewound.
     History,
+    PlanModeBegan,
+    PlanModeEnded,
     #[serde(other)]
     Other,
 }
@@ -243,7 +251,26 @@ pub struct ToolResult {
     pub full_result: Option<BlobId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<ToolDetail>,
+    /// Present when the outcome is `denied`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Refusal>,
     pub duration_ms: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Refusal {
+    /// The call on one line.
+    pub summary: String,
+    pub ruling: Ruling,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Judgement {
+    pub call_id: CallId,
+    pub verdict: crate::Verdict,
+    pub reason: String,
+    pub usage: Usage,
 }
 
 /// The model sees everything but `ok` as an error.
@@ -271,6 +298,12 @@ pub struct ApprovalOutcome {
     pub note: Option<String>,
     #[serde(default, skip_serializing_if = "Answers::is_empty")]
     pub answers: Answers,
+    /// The plan as the user edited it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<String>,
+    /// The mode in which an approved plan is carried out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub permission_mode: Option<PermissionMode>,
 }
 
 /// Work that goes on beside the turns, such as a background command.
@@ -308,6 +341,8 @@ pub enum PauseCause {
     RepeatedCrashes,
     /// It was running when a backup was made, and may have gone on after that.
     Restored,
+    /// A settings file can't be read, and no good version of it is remembered.
+    SettingsUnreadable,
     #[serde(other)]
     Other,
 }
@@ -382,6 +417,8 @@ pub enum RequestStatus {
         max_attempts: Option<u32>,
         retry_at_ms: TimeMs,
     },
+    /// Auto mode's judge is looking at a call.
+    Judging { call_id: CallId },
     /// Held back, since the provider asked requests with this key to wait.
     Throttled { host: String, cause: String, until_ms: TimeMs },
     #[serde(other)]

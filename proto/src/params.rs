@@ -9,8 +9,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answers, Approval, ApprovalId, BlobId, Decision, Event, PermissionMode, PromptContent,
-    PromptId, PromptMode, Session, SessionId, TaskId, TimeMs, ToolDetail,
+    Answers, Approval, ApprovalId, BlobId, CallId, Decision, Event, Layer, PermissionMode,
+    PromptContent, PromptId, PromptMode, Remember, Ruling, Session, SessionId, Setting, TaskId,
+    TimeMs, ToolDetail,
 };
 
 /// Variables for a session's commands. The provider's key and address are read from them.
@@ -54,10 +55,20 @@ params! {
         /// Finishes a turn in which the model stays overloaded.
         pub fallback_model: Option<String>,
         pub permission_mode: Option<PermissionMode>,
-        /// Tools that never ask.
+        /// Allow rules, such as `Edit` or `Bash(npm test *)`.
         pub allowed_tools: Option<Vec<String>>,
-        /// Tools that the model is not offered.
+        /// Deny rules. A bare name also hides the tool from the model.
         pub disallowed_tools: Option<Vec<String>>,
+        /// Absolute paths that count as part of the project.
+        pub additional_directories: Option<Vec<PathBuf>>,
+        /// Further settings: an object, or the absolute path of a file.
+        pub settings: Option<serde_json::Value>,
+        /// Which of `user`, `project` and `local` to read. Naming `project` trusts it for this
+        /// session. By default all are read.
+        pub setting_sources: Option<Vec<Layer>>,
+        /// Runs commands in the sandbox, as `sandbox.enabled` does.
+        #[serde(default)]
+        pub sandbox: bool,
         /// The only tools that the model is offered. All, by default.
         pub tools: Option<Vec<String>>,
         /// Replaces the built-in system prompt.
@@ -82,10 +93,15 @@ params! {
         pub headless: bool,
         /// Stands in for the session's mode during this turn.
         pub permission_mode: Option<PermissionMode>,
-        /// Added to the session's allowed tools during this turn.
+        /// Further allow rules, for this turn.
         pub allowed_tools: Option<Vec<String>>,
-        /// Denied during this turn.
+        /// Further deny rules, for this turn.
         pub disallowed_tools: Option<Vec<String>>,
+        /// Further directories, for this turn.
+        pub additional_directories: Option<Vec<PathBuf>>,
+        /// Runs this turn's commands in the sandbox.
+        #[serde(default)]
+        pub sandbox: bool,
         /// Stands in for the session's fallback model during this turn.
         pub fallback_model: Option<String>,
     }
@@ -130,6 +146,12 @@ params! {
         /// Replaces the list.
         pub allowed_tools: Option<Vec<String>>,
         pub archived: Option<bool>,
+        /// Adds to those of `session/create`.
+        pub additional_directories: Option<Vec<PathBuf>>,
+        /// These three replace those of `session/create`.
+        pub settings: Option<serde_json::Value>,
+        pub setting_sources: Option<Vec<Layer>>,
+        pub sandbox: Option<bool>,
     }
 
     pub struct CloseParams {
@@ -167,6 +189,42 @@ params! {
         pub note: Option<String>,
         /// Needed to allow a question: one answer for each of its questions.
         pub answers: Option<Answers>,
+        /// With `allow`: rules to save, such as the approval's `suggestions`.
+        pub remember: Option<Remember>,
+        /// With `allow` on a plan: its edited text.
+        pub plan: Option<String>,
+        /// With `allow` on a plan: the mode to go on in. By default, the one before plan mode.
+        pub permission_mode: Option<PermissionMode>,
+    }
+
+    /// Give one of the two.
+    pub struct SettingsParams {
+        pub session_id: Option<SessionId>,
+        /// As for `session/create`. No session is made.
+        pub new_session: Option<CreateParams>,
+    }
+
+    /// Give `sessionId` or `newSession`.
+    pub struct PermissionCheckParams {
+        /// Such as `Bash(git push)`, `Edit(src/main.rs)` or `WebFetch(domain:example.com)`.
+        pub call: String,
+        pub session_id: Option<SessionId>,
+        /// As for `session/create`. No session is made.
+        pub new_session: Option<CreateParams>,
+    }
+
+    pub struct WhyParams {
+        pub session_id: SessionId,
+        /// Only calls whose id holds this text.
+        pub call_id: Option<String>,
+        /// Pages backwards from here.
+        pub before_seq: Option<u64>,
+        pub limit: Option<u32>,
+    }
+
+    pub struct TrustParams {
+        /// An absolute path. Trust goes to the root of its repository, or else to itself.
+        pub cwd: PathBuf,
     }
 
     pub struct TaskStopParams {
@@ -333,6 +391,53 @@ responses! {
         pub snippet: String,
     }
 
+    pub struct SettingsResponse {
+        /// Of every layer, the weakest first.
+        pub settings: Vec<Setting>,
+        /// Each names its file and line.
+        pub problems: Vec<String>,
+        pub project: PathBuf,
+        pub trusted: bool,
+        /// The mode that the session has, or would start in.
+        pub permission_mode: PermissionMode,
+    }
+
+    pub struct PermissionCheckResponse {
+        #[serde(flatten)]
+        pub ruling: Ruling,
+        pub permission_mode: PermissionMode,
+        /// Rules that together would allow it.
+        pub suggestions: Vec<String>,
+        /// With the settings, as the session would report them.
+        pub problems: Vec<String>,
+    }
+
+    pub struct WhyResponse {
+        /// The latest ones, in rising order. Empty at the start of the log.
+        pub decisions: Vec<CallDecision>,
+    }
+
+    pub struct CallDecision {
+        pub seq: u64,
+        pub time_ms: TimeMs,
+        pub call_id: CallId,
+        pub tool_name: String,
+        pub summary: String,
+        #[serde(flatten)]
+        pub ruling: Ruling,
+    }
+
+    pub struct TrustResponse {
+        pub project: PathBuf,
+        pub trusted: bool,
+        /// What its own files may run, allow or set once it is trusted. With none, don't ask.
+        pub powers: Vec<String>,
+    }
+
+    pub struct TrustListResponse {
+        pub projects: Vec<PathBuf>,
+    }
+
     pub struct BackupResponse {
         pub bytes: u64,
     }
@@ -381,7 +486,24 @@ impl PromptParams {
             permission_mode: None,
             allowed_tools: None,
             disallowed_tools: None,
+            additional_directories: None,
+            sandbox: false,
             fallback_model: None,
+        }
+    }
+}
+
+impl AnswerParams {
+    /// A plain yes or no.
+    pub fn new(approval_id: ApprovalId, decision: Decision) -> Self {
+        Self {
+            approval_id,
+            decision,
+            note: None,
+            answers: None,
+            remember: None,
+            plan: None,
+            permission_mode: None,
         }
     }
 }
@@ -396,6 +518,10 @@ impl UpdateParams {
             permission_mode: None,
             allowed_tools: None,
             archived: None,
+            additional_directories: None,
+            settings: None,
+            setting_sources: None,
+            sandbox: None,
         }
     }
 }

@@ -151,6 +151,20 @@ methods! {
     "approval/list" => fn approval_list(ApprovalListParams) -> ApprovalListResponse;
     /// Answers an approval. An error if it was answered before.
     "approval/answer" => fn approval_answer(AnswerParams) -> EmptyResponse;
+    /// What would become of a call. Nothing runs.
+    "permission/check" => fn permission_check(PermissionCheckParams) -> PermissionCheckResponse;
+    /// A page of the decisions that were made on a session's calls.
+    "permission/why" => fn permission_why(WhyParams) -> WhyResponse;
+    /// Every setting, with where it is from and whether it holds.
+    "settings/get" => fn settings_get(SettingsParams) -> SettingsResponse;
+    /// Whether a project is trusted, and what that lets it do.
+    "trust/get" => fn trust_get(TrustParams) -> TrustResponse;
+    /// Lets a project's own settings take effect, in running sessions too.
+    "trust/grant" => fn trust_grant(TrustParams) -> TrustResponse;
+    /// Takes that back.
+    "trust/revoke" => fn trust_revoke(TrustParams) -> TrustResponse;
+    /// The trusted projects.
+    "trust/list" => fn trust_list(NoParams) -> TrustListResponse;
     /// Stops a background task. Its `task.completed` event follows.
     "task/stop" => fn task_stop(TaskStopParams) -> EmptyResponse;
     /// The bytes of an image, a document or a large result.

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Approval, CallId, Event, EventBody, Pause, PermissionMode, PromptId, SessionChanges, SessionId, Task, TimeMs,
-    TurnEnd, Usage, one_line, plain_text,
+    Approval, CallId, Event, EventBody, Pause, PermissionMode, PromptId, SessionChanges, SessionId,
+    Task, TimeMs, TurnEnd, Usage, one_line, plain_text,
 };
 
 const TITLE_CHARS: usize = 80;
@@ -128,7 +128,7 @@ impl Session {
         self.apply_body(&event.body, event.time_ms);
         self.status = match &self.turn {
             Some(turn) if turn.pause.is_some() => SessionStatus::Paused,
-            Some(_) if !self.approvals.is_empty() => SessionStatus::Waiting,
+            _ if !self.approvals.is_empty() => SessionStatus::Waiting,
             Some(_) => SessionStatus::Running,
             None if !self.queue.is_empty() => SessionStatus::Running,
             None if self.status == SessionStatus::Closed => SessionStatus::Closed,
@@ -183,6 +183,7 @@ impl Session {
                 self.usage += reply.usage;
                 self.context_tokens = reply.usage.total_tokens();
             }
+            EventBody::ToolJudged(judgement) => self.usage += judgement.usage,
             EventBody::ToolStarted { call_id, name, summary, .. } => self.in_turn(|turn| {
                 // A read-only call starts a second time after a crash.
                 turn.calls.retain(|call| call.call_id != *call_id);
@@ -219,6 +220,7 @@ impl Session {
                 self.status = SessionStatus::Idle;
             }
             EventBody::EnvironmentChanged { .. }
+            | EventBody::ConnectionDecided { .. }
             | EventBody::ConversationRewound { .. }
             | EventBody::FilesRewound { .. }
             | EventBody::EpochStarted { .. }

@@ -63,7 +63,7 @@ impl SortedEnv {
             if SHELL_STATE.contains(&&*name) || OTHER_CREDENTIALS.contains(&&*name) {
                 continue;
             }
-            let is_secret = !value.is_empty() && (is_secret_name(&name) || is_secret_value(&value));
+            let is_secret = looks_secret(&name, &value);
             (if is_secret { &mut sorted.secret } else { &mut sorted.plain }).insert(name, value);
         }
         for key in [sorted.api_key.clone(), sorted.auth_token.clone()].into_iter().flatten() {
@@ -79,6 +79,10 @@ impl SortedEnv {
             self.secret.retain(|_, value| !value.contains(key));
         }
     }
+}
+
+pub fn looks_secret(name: &str, value: &str) -> bool {
+    !value.is_empty() && (is_secret_name(name) || is_secret_value(value))
 }
 
 fn is_secret_name(name: &str) -> bool {

@@ -44,6 +44,15 @@ pub fn repository_root(cwd: &Path) -> Option<&Path> {
     cwd.ancestors().find(|directory| directory.join(".git").exists())
 }
 
+/// The repository's root, or else `cwd`. A repository of dotfiles does not make the whole home
+/// directory one project.
+pub fn project_root<'a>(cwd: &'a Path, home: Option<&Path>) -> &'a Path {
+    let holds_home = |root: &Path| {
+        home.is_some_and(|home| home.canonicalize().is_ok_and(|home| home.starts_with(root)))
+    };
+    repository_root(cwd).filter(|root| *root == cwd || !holds_home(root)).unwrap_or(cwd)
+}
+
 fn read_inside(root: &Path, path: &Path) -> Result<String, String> {
     // A cloned repository must not get a file of the user's sent to the provider through a link.
     if !path.canonicalize().is_ok_and(|resolved| resolved.starts_with(root)) {

@@ -4,18 +4,18 @@
 mod config;
 mod environment;
 mod instructions;
+mod layers;
 mod login;
 mod text;
-mod user_settings;
 
 use std::path::PathBuf;
 
 pub use config::*;
 pub use environment::*;
 pub use instructions::*;
+pub use layers::*;
 pub use login::*;
 pub use text::write_private;
-pub use user_settings::*;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {

@@ -37,7 +37,11 @@ pub(crate) fn read_text(path: &Path) -> Result<Option<String>, SettingsError> {
     };
     match read() {
         Ok(text) => Ok(Some(text)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            Ok(None)
+        }
         Err(source) => Err(SettingsError::File { path: path.to_owned(), source }),
     }
 }

@@ -1,0 +1,149 @@
+//! The settings that we know: the shape of each, and who may set it.
+
+use clauded_proto::PermissionMode;
+use serde_json::Value;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Key {
+    /// A name that ends in a dot stands for all the keys below it.
+    name: &'static str,
+    pub(super) shape: Shape,
+    power: Power,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Shape {
+    Flag,
+    Text,
+    Mode,
+    /// Of texts. The lists of all layers are joined.
+    List,
+    /// Like `List`, but the strongest layer that has one gives all of it.
+    Chain,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Power {
+    /// It can only forbid, so even an untrusted project may set it.
+    Restricts,
+    /// The same, when it has this value in JSON.
+    RestrictsIf(&'static str),
+    Widens,
+    /// Only an administrator may set it.
+    Managed,
+}
+
+const KEYS: &[Key] = {
+    use Power::{Managed, Restricts, RestrictsIf, Widens};
+    use Shape::{Chain, Flag, List, Mode, Text};
+    const fn key(name: &'static str, shape: Shape, power: Power) -> Key {
+        Key { name, shape, power }
+    }
+    &[
+        key("allowManagedPermissionRulesOnly", Flag, Managed),
+        key("apiKeyHelper", Text, Widens),
+        // Even a rule that forbids is prose for the judge, and could say anything.
+        key("autoMode.allow", List, Widens),
+        key("autoMode.environment", List, Widens),
+        key("autoMode.hard_deny", List, Widens),
+        key("autoMode.soft_deny", List, Widens),
+        key("availableModels", List, Widens),
+        key("disableAutoMode", List, Restricts),
+        key("env.", Text, Widens),
+        key("fallbackModel", Chain, Widens),
+        key("model", Text, Widens),
+        key("modelOverrides.", Text, Widens),
+        key("permissions.additionalDirectories", List, Widens),
+        key("permissions.allow", List, Widens),
+        key("permissions.ask", List, Restricts),
+        key("permissions.defaultMode", Mode, RestrictsIf("\"plan\"")),
+        key("permissions.deny", List, Restricts),
+        // As lists, these can't be lifted by a stronger layer.
+        key("permissions.disableAutoMode", List, Restricts),
+        key("permissions.disableBypassPermissionsMode", List, Restricts),
+        key("sandbox.allowUnsandboxedCommands", Flag, RestrictsIf("false")),
+        key("sandbox.autoAllowBashIfSandboxed", Flag, RestrictsIf("false")),
+        key("sandbox.enabled", Flag, RestrictsIf("true")),
+        key("sandbox.excludedCommands", List, Widens),
+        key("sandbox.filesystem.allowRead", List, Widens),
+        key("sandbox.filesystem.allowWrite", List, Widens),
+        key("sandbox.filesystem.denyRead", List, Restricts),
+        key("sandbox.filesystem.denyWrite", List, Restricts),
+        key("sandbox.network.allowAllUnixSockets", Flag, RestrictsIf("false")),
+        key("sandbox.network.allowManagedDomainsOnly", Flag, Managed),
+        key("sandbox.network.allowedDomains", List, Widens),
+        key("sandbox.network.deniedDomains", List, Restricts),
+    ]
+};
+
+/// What a lock in managed policy keeps other layers from adding to.
+pub(super) const LOCKS: &[(&str, &str)] = &[
+    ("allowManagedPermissionRulesOnly", "permissions.allow"),
+    ("availableModels", "availableModels"),
+    ("sandbox.network.allowManagedDomainsOnly", "sandbox.network.allowedDomains"),
+];
+
+pub(super) fn find(name: &str) -> Option<Key> {
+    let fits =
+        |key: &&Key| key.name == name || (key.name.ends_with('.') && name.starts_with(key.name));
+    KEYS.iter().find(fits).copied()
+}
+
+/// Says what is wrong if a value stands where an object must, or an object where a value must.
+pub(super) fn misshapen(name: &str) -> Option<String> {
+    let is_below = |inner: &str, outer: &str| {
+        inner.strip_prefix(outer).is_some_and(|rest| rest.starts_with('.'))
+    };
+    KEYS.iter().find_map(|key| match key.name {
+        known if is_below(known, name) => Some(format!("`{name}` must be an object")),
+        known if is_below(name, known) => Some(format!("`{known}` must not be an object")),
+        _ => None,
+    })
+}
+
+/// Whether someone who wrote this unknown key may believe that it protects them.
+pub(super) fn sounds_protective(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let is_moot = name == "sandbox.failifunavailable";
+    !is_moot
+        && (name.starts_with("permi")
+            || name.starts_with("sandbox")
+            || matches!(&*name, "deny" | "ask"))
+}
+
+impl Key {
+    /// The value in its one form, or what was expected.
+    pub(super) fn check(&self, value: Value, is_item: bool) -> Result<Value, &'static str> {
+        let is_list = matches!(self.shape, Shape::List | Shape::Chain);
+        match (self.shape, value) {
+            (_, Value::Array(items)) if is_list && !is_item => Ok(items.into()),
+            _ if is_item && !is_list => Err("one value, and not a list"),
+            (Shape::Flag, Value::Bool(flag)) => Ok(flag.into()),
+            (Shape::Flag, Value::String(text)) => {
+                text.parse::<bool>().map(Value::from).or(Err("true or false"))
+            }
+            (Shape::Flag, _) => Err("true or false"),
+            (Shape::Mode, value) => serde_json::from_value::<PermissionMode>(value)
+                .map(|mode| serde_json::json!(mode))
+                .or(Err("default, acceptEdits, plan, auto, dontAsk or bypassPermissions")),
+            (_, Value::String(text)) => Ok(text.into()),
+            // People leave numbers and booleans unquoted, in `env` above all.
+            (_, value @ (Value::Bool(_) | Value::Number(_))) => Ok(value.to_string().into()),
+            _ => Err("a text in quotes"),
+        }
+    }
+
+    pub(super) fn only_restricts(&self, value: &Value) -> bool {
+        match self.power {
+            Power::Restricts => true,
+            Power::RestrictsIf(json) => {
+                serde_json::from_str::<Value>(json).is_ok_and(|only| only == *value)
+            }
+            Power::Widens | Power::Managed => false,
+        }
+    }
+
+    pub(super) fn is_for_administrators(&self) -> bool {
+        self.power == Power::Managed
+    }
+}

@@ -1,0 +1,267 @@
+//! All layers together: which values hold, and why the others don't.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use clauded_proto::{Layer, Origin, PermissionMode, Setting, SettingStatus, one_line};
+use serde_json::Value;
+
+use super::document::Document;
+use super::keys::{self, Key, LOCKS, Shape};
+use super::reader::{Part, Reading};
+use crate::environment::looks_secret;
+use crate::text::read_text;
+
+/// Keys of features to come that run programs. Trust is granted for them too.
+const FUTURE_POWERS: &[&str] =
+    &["enable", "extraKnownMarketplaces", "hooks.", "statusLine.command"];
+const EFFECT_CHARS: usize = 400;
+
+pub struct Settings {
+    /// The root of the repository, or else the directory itself. Trust is granted to it.
+    pub project: PathBuf,
+    pub is_trusted: bool,
+    /// All that could hold settings, whether or not they exist.
+    pub files: Vec<PathBuf>,
+    /// For the user. Each names its file and line.
+    pub problems: Vec<String>,
+    home: Option<PathBuf>,
+    /// The weakest first.
+    values: Vec<Placed>,
+}
+
+/// A setting, with the directory that its paths are relative to.
+#[derive(Debug, Clone)]
+pub struct Placed {
+    pub setting: Setting,
+    pub root: PathBuf,
+    key: Option<Key>,
+}
+
+impl Reading {
+    pub fn merge(self) -> Settings {
+        let Self { project, is_trusted, files, home, parts, mut problems, .. } = self;
+        let mut values = Vec::new();
+        for Part { layer, file, root, document } in &parts {
+            for entry in &document.entries {
+                let origin = Origin {
+                    layer: *layer,
+                    file: file.clone(),
+                    line: entry.line.filter(|_| file.is_some()),
+                };
+                let (name, key) = (&entry.key, keys::find(&entry.key));
+                let (status, value) = match key
+                    .map(|key| (key, key.check(entry.value.clone(), entry.is_item)))
+                {
+                    None => {
+                        if keys::sounds_protective(name) {
+                            problems.push(format!(
+                                "{origin}: `{name}` is unknown to this version, and has no effect."
+                            ));
+                        }
+                        (SettingStatus::Unused, entry.value.clone())
+                    }
+                    Some((_, Err(expected))) => {
+                        problems.push(format!(
+                            "{origin}: `{name}` must be {expected}, so this value is left out."
+                        ));
+                        (SettingStatus::Invalid, entry.value.clone())
+                    }
+                    Some((key, Ok(value)))
+                        if key.is_for_administrators() && *layer != Layer::Managed =>
+                    {
+                        (SettingStatus::Locked, value)
+                    }
+                    Some((key, Ok(value)))
+                        if is_projects(*layer) && !is_trusted && !key.only_restricts(&value) =>
+                    {
+                        (SettingStatus::Untrusted, value)
+                    }
+                    Some((_, Ok(value))) => (SettingStatus::InForce, value),
+                };
+                let setting = Setting { key: name.clone(), value, status, origin };
+                values.push(Placed { setting, root: root.clone(), key });
+            }
+        }
+        problems.dedup();
+        let mut settings = Settings { project, is_trusted, files, problems, home, values };
+        settings.apply_locks();
+        settings.apply_precedence();
+        settings
+    }
+}
+
+impl Settings {
+    /// Every value of every layer, with secrets masked.
+    pub fn shown(&self) -> Vec<Setting> {
+        self.values.iter().map(|placed| masked(&placed.setting)).collect()
+    }
+
+    /// The values of a key that are in force, the weakest first.
+    pub fn all(&self, key: &str) -> impl DoubleEndedIterator<Item = &Placed> {
+        self.in_force().filter(move |placed| placed.setting.key == key)
+    }
+
+    pub fn texts(&self, key: &str) -> impl DoubleEndedIterator<Item = &str> {
+        self.all(key).filter_map(Placed::text)
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.texts(key).rfind(|text| !text.trim().is_empty())
+    }
+
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        self.all(key).next_back()?.setting.value.as_bool()
+    }
+
+    /// The names and values below a key such as `env`.
+    pub fn map<'a>(&'a self, key: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.in_force().filter_map(move |placed| {
+            Some((placed.setting.key.strip_prefix(key)?.strip_prefix('.')?, placed.text()?))
+        })
+    }
+
+    /// `~` is the home, and a relative path starts at the file's root.
+    pub fn paths(&self, key: &str) -> Vec<PathBuf> {
+        let path = |placed: &Placed| {
+            let path = Path::new(placed.text().filter(|text| !text.is_empty())?);
+            let joined = match path.strip_prefix("~") {
+                Ok(rest) => self.home.as_ref()?.join(rest),
+                Err(_) => placed.root.join(path),
+            };
+            Some(joined.components().collect())
+        };
+        self.all(key).filter_map(path).collect()
+    }
+
+    pub fn default_mode(&self) -> Option<PermissionMode> {
+        serde_json::from_value(
+            self.all("permissions.defaultMode").next_back()?.setting.value.clone(),
+        )
+        .ok()
+    }
+
+    /// Where a mode is switched off, if it is.
+    pub fn forbids(&self, mode: PermissionMode) -> Option<&Origin> {
+        let keys: &[&str] = match mode {
+            PermissionMode::BypassPermissions => &["permissions.disableBypassPermissionsMode"],
+            PermissionMode::Auto => &["disableAutoMode", "permissions.disableAutoMode"],
+            _ => &[],
+        };
+        let mut values = keys.iter().flat_map(|key| self.all(key));
+        values
+            .find(|placed| matches!(placed.text(), Some("disable" | "true")))
+            .map(|placed| &placed.setting.origin)
+    }
+
+    /// Whether a value comes from a project that is not trusted, and so holds only as a restriction.
+    pub fn is_doubtful(&self, placed: &Placed) -> bool {
+        is_projects(placed.setting.origin.layer) && !self.is_trusted
+    }
+
+    /// The values with this status.
+    pub fn with_status(&self, status: SettingStatus) -> impl Iterator<Item = &Setting> {
+        self.values
+            .iter()
+            .map(|placed| &placed.setting)
+            .filter(move |setting| setting.status == status)
+    }
+
+    /// For a trust prompt: all that the project's own files may run, allow or set once it is trusted.
+    pub fn powers(&self) -> Vec<String> {
+        let is_power = |placed: &&Placed| match placed.key {
+            Some(key) => {
+                !key.only_restricts(&placed.setting.value)
+                    && placed.setting.value != Value::Array(Vec::new())
+            }
+            None => FUTURE_POWERS.iter().any(|prefix| placed.setting.key.starts_with(prefix)),
+        };
+        let own = self
+            .values
+            .iter()
+            .filter(|placed| is_projects(placed.setting.origin.layer))
+            .filter(is_power);
+        let describe = |key: &str, value: &Value, place: &dyn std::fmt::Display| {
+            let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let more = value.chars().count().checked_sub(EFFECT_CHARS).filter(|more| *more > 0);
+            let rest = more.map(|more| format!(" [{more} more characters]")).unwrap_or_default();
+            format!("{key}: {}{rest} ({place})", one_line(&value, EFFECT_CHARS))
+        };
+        let mut powers: Vec<_> = own
+            .map(|placed| masked(&placed.setting))
+            .map(|s| describe(&s.key, &s.value, &s.origin))
+            .collect();
+
+        let servers = self.project.join(".mcp.json");
+        let document =
+            read_text(&servers).ok().flatten().and_then(|text| Document::parse(&text).ok());
+        let entries = document.into_iter().flat_map(|document| document.entries);
+        let starts = entries.filter(|entry| {
+            [".command", ".args", ".url"].iter().any(|end| entry.key.ends_with(end))
+        });
+        powers.extend(starts.map(|entry| describe(&entry.key, &entry.value, &servers.display())));
+        powers
+    }
+
+    fn in_force(&self) -> impl DoubleEndedIterator<Item = &Placed> {
+        self.values.iter().filter(|placed| placed.setting.status == SettingStatus::InForce)
+    }
+
+    fn apply_locks(&mut self) {
+        for (lock, locked) in LOCKS {
+            let is_set = |placed: &Placed| {
+                placed.setting.origin.layer == Layer::Managed && placed.setting.value != false
+            };
+            if self.all(lock).next_back().is_some_and(is_set) {
+                let settings = self.values.iter_mut().map(|placed| &mut placed.setting);
+                for setting in
+                    settings.filter(|s| s.key == *locked && s.origin.layer != Layer::Managed)
+                {
+                    setting.status = SettingStatus::Locked;
+                }
+            }
+        }
+    }
+
+    /// Of equal claims to a key, or to one item of a list, the last holds.
+    fn apply_precedence(&mut self) {
+        let mut holders: HashMap<(String, String), Origin> = HashMap::new();
+        for Placed { setting, root, key } in self.values.iter_mut().rev() {
+            let Some(key) = key.filter(|_| setting.status == SettingStatus::InForce) else {
+                continue;
+            };
+            // The same text can name another path in another file.
+            let item = if key.shape == Shape::List {
+                format!("{}{}", root.display(), setting.value)
+            } else {
+                String::new()
+            };
+            match holders.get(&(setting.key.clone(), item.clone())) {
+                Some(holder)
+                    if key.shape == Shape::Chain
+                        && (holder.layer, &holder.file)
+                            == (setting.origin.layer, &setting.origin.file) => {}
+                Some(_) => setting.status = SettingStatus::Overridden,
+                None => drop(holders.insert((setting.key.clone(), item), setting.origin.clone())),
+            }
+        }
+    }
+}
+
+impl Placed {
+    pub fn text(&self) -> Option<&str> {
+        self.setting.value.as_str()
+    }
+}
+
+fn is_projects(layer: Layer) -> bool {
+    matches!(layer, Layer::Project | Layer::Local)
+}
+
+fn masked(setting: &Setting) -> Setting {
+    let variable = setting.key.strip_prefix("env.").zip(setting.value.as_str());
+    match variable.is_some_and(|(name, value)| looks_secret(name, value)) {
+        true => Setting { value: "[secret]".into(), ..setting.clone() },
+        false => setting.clone(),
+    }
+}

@@ -1,0 +1,83 @@
+//! Adds rules to a settings file, and leaves all else in it as the user wrote it.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use jsonc_parser::cst::CstRootNode;
+
+use super::document::Document;
+use crate::SettingsError;
+
+const BOM: &str = "\u{feff}";
+const LINK_HOPS: usize = 40;
+
+/// Saving is rare, so one lock serves every file under all of its names.
+static SAVING: Mutex<()> = Mutex::new(());
+
+/// A link stays, and its target changes. With `within`, that target must lie in that directory.
+pub fn save_allow_rules(
+    path: &Path,
+    rules: &[String],
+    within: Option<&Path>,
+) -> Result<(), SettingsError> {
+    let _saving = SAVING.lock().unwrap_or_else(PoisonError::into_inner);
+    let failed = |source| SettingsError::File { path: path.to_owned(), source };
+    let invalid = |cause: String| SettingsError::Invalid { path: path.to_owned(), cause };
+    let target = target_of(path, within).map_err(failed)?;
+    let saved = match std::fs::read_to_string(&target) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+        read => read.map_err(failed)?,
+    };
+    let (mark, text) = saved.strip_prefix(BOM).map_or(("", &*saved), |text| (BOM, text));
+
+    let document = Document::parse(text).map_err(invalid)?;
+    let root = CstRootNode::parse(text, &Default::default())
+        .map_err(|error| invalid(error.to_string()))?;
+    let list = root
+        .object_value_or_set()
+        .object_value_or_set("permissions")
+        .array_value_or_create("allow");
+    let list = list.ok_or_else(|| invalid("`permissions.allow` must be a list".into()))?;
+    for rule in rules {
+        if !document
+            .entries
+            .iter()
+            .any(|entry| entry.key == "permissions.allow" && entry.value == **rule)
+        {
+            list.append(rule.as_str().into());
+        }
+    }
+    list.ensure_multiline();
+    replace(&target, &format!("{mark}{root}")).map_err(failed)
+}
+
+fn target_of(path: &Path, within: Option<&Path>) -> io::Result<PathBuf> {
+    let mut target = path.to_owned();
+    for _ in 0..LINK_HOPS {
+        let Ok(link) = target.read_link() else { break };
+        target = target.with_file_name(link);
+    }
+    let existing = target.ancestors().find_map(|part| part.canonicalize().ok());
+    let climbs =
+        target.components().any(|part| part == std::path::Component::ParentDir) && !target.exists();
+    if within.is_some_and(|root| climbs || !existing.is_some_and(|found| found.starts_with(root))) {
+        return Err(io::Error::other("it links out of a project that is not trusted"));
+    }
+    std::fs::create_dir_all(target.parent().unwrap_or(&target))?;
+    Ok(target)
+}
+
+fn replace(target: &Path, text: &str) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(target))?;
+    draft.write_all(text.as_bytes())?;
+    if let Ok(metadata) = target.metadata() {
+        if metadata.permissions().readonly() {
+            return Err(io::Error::other("it is read-only"));
+        }
+        draft.as_file().set_permissions(metadata.permissions())?;
+    }
+    draft.as_file().sync_all()?;
+    draft.persist(target)?;
+    Ok(())
+}
