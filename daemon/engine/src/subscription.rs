@@ -80,12 +80,14 @@ impl Subscription {
         while self.sent.outbox.is_empty() && !self.sent.deleted {
             let head = {
                 let live = self.live.borrow_and_update();
+                // The store is ahead of the feed between a commit and its publication.
+                let head = live.last_seq.max(self.joined_at);
                 if live.deleted {
                     self.sent.deleted = true;
-                } else if live.last_seq == self.sent.seq {
+                } else if live.last_seq == head && self.sent.seq == head {
                     self.sent.catch_up_with(&live);
                 }
-                live.last_seq.max(self.joined_at)
+                head
             };
             if self.sent.seq < head {
                 self.read_stored().await?;
