@@ -129,6 +129,9 @@ impl<'a> Assembler<'a> {
         }
         let mut reply = self.reply;
         let mut parts: Vec<_> = self.closed.into_values().collect();
+        if parts.iter().any(|part| depth(&part.block) > INPUT_DEPTH + 1) {
+            return Err(ModelError::passing("the reply is nested too deeply to be stored"));
+        }
         if reply.was_cut() {
             // Even input that parses may lack the parameters that were still to come.
             let cut = parts.pop_if(|part| part.tool_use().is_some());
