@@ -18,6 +18,8 @@ use crate::{Endpoint, ErrorKind, ModelError, ModelReply, Progress, Request};
 
 const API_VERSION: &str = "2023-06-01";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// Each holds a descriptor and its buffers, so a burst of requests must not leave all of them open.
+const IDLE_CONNECTIONS: usize = 16;
 /// Clients are told of a silence this long.
 const NOTABLE_SILENCE: Duration = Duration::from_secs(10);
 const LONGEST_NETWORK_WAIT: Duration = Duration::from_secs(24 * 3600);
@@ -79,6 +81,7 @@ impl Provider {
             let builder = Client::builder()
                 .user_agent(concat!("clauded/", env!("CARGO_PKG_VERSION")))
                 .connect_timeout(CONNECT_TIMEOUT)
+                .pool_max_idle_per_host(IDLE_CONNECTIONS)
                 // A redirect would carry the key to another host.
                 .redirect(reqwest::redirect::Policy::none());
             (if tls { builder } else { builder.tls_certs_only([]) }).build().map_err(|error| {
@@ -95,9 +98,10 @@ impl Exchange<'_> {
     async fn complete(&self) -> Result<ModelReply, ModelError> {
         let began = Instant::now();
         let (mut failures, mut retries, mut overloads) = (0, 0, 0);
+        let mut caused_hold = false;
         loop {
-            // After a failure of our own, the status already says why we wait.
-            if let Some(hold) = self.lane.hold().filter(|_| failures == 0) {
+            // If our own failure holds the lane, the status already says why we wait.
+            if let Some(hold) = self.lane.hold().filter(|_| !caused_hold) {
                 let (host, until_ms) = (self.host(), time_in(hold.until - Instant::now()));
                 self.report(RequestStatus::Throttled { host, cause: hold.cause, until_ms }).await;
             }
@@ -136,7 +140,8 @@ impl Exchange<'_> {
             })
             .await;
             // A wait that the provider named is served in the lane, in turn with the others.
-            if error.retry_after.is_none() {
+            caused_hold = error.retry_after.is_some();
+            if !caused_hold {
                 tokio::time::sleep(delay).await;
             }
         }
