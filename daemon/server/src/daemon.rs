@@ -93,6 +93,9 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
 }
 
 fn exit_on_signals(exits: &mpsc::Sender<Exit>) -> Result<(), DaemonError> {
+    // With a handler, a write past `ulimit -f` fails as on a full disk, and ends no session.
+    let too_large = SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw());
+    drop(signal(too_large).map_err(DaemonError::system("handle signals"))?);
     for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
         // Under `nohup` the user has asked for the terminal's end to be ignored.
         if kind == SignalKind::hangup() && !std::io::IsTerminal::is_terminal(&std::io::stdout()) {
