@@ -229,6 +229,7 @@ impl Actor {
         if error.code() != ErrorCode::Storage || self.engine.stopping.is_cancelled() {
             return Err(error);
         }
+        self.refuse_closing(&error);
         if !self.acknowledgements.is_empty() {
             for acknowledge in self.acknowledgements.drain(..) {
                 acknowledge(Err(error.clone()));

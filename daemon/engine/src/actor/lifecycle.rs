@@ -177,6 +177,15 @@ impl Actor {
         self.stop_turn(Ending::INTERRUPTED);
         self.tasks.values().for_each(|task| task.stop.cancel());
         self.closing = Some(closing);
+        // These are a command's records, to be undone if they can't be stored. Its answer waits.
+        self.acknowledgements.push(Box::new(drop));
+    }
+
+    /// Whoever waits for a close must not wait for the disk as well.
+    pub(super) fn refuse_closing(&mut self, error: &EngineError) {
+        if let Some(Closing { reply, .. }) = self.closing.take() {
+            let _ = reply.send(Err(error.clone()));
+        }
     }
 
     /// Returns whether the actor has retired.
