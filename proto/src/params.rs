@@ -309,6 +309,8 @@ responses! {
         pub path: PathBuf,
         /// Null if the file can't be read.
         pub diff: Option<ToolDetail>,
+        /// Whether the hunks hold the file's own bytes, as a patch needs. Not so unless it is UTF-8.
+        pub exact: bool,
         /// Whether the file is gone after the change.
         pub deleted: bool,
         /// Present if something other than the session's file tools changed it too, or it can't be

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use clauded_proto::{BlobId, DiffParams, DiffResponse, FileDiff, SessionId, ToolDetail, limits};
-use clauded_store::{FileChange, content_hash};
+use clauded_store::{Cursor, FileChange, content_hash};
 use clauded_tools::{diff_versions, load_file};
 
 use crate::log::needed_blob;
+use crate::log::record::Record;
 use crate::{Engine, EngineError, blocking};
 
 const CHANGED_OUTSIDE: &str = "a command, an editor or another session has changed it too";
@@ -65,7 +66,7 @@ impl Engine {
         path: PathBuf,
         changes: &[FileChange],
     ) -> Result<Option<Versions>, EngineError> {
-        let (Some(first), Some(last)) = (changes.first(), changes.last()) else { return Ok(None) };
+        let Some(first) = changes.first() else { return Ok(None) };
         let file = path.clone();
         let (now, hash) = blocking(move || {
             let now = load_file(&file).map_err(|error| error.to_string());
@@ -76,17 +77,32 @@ impl Engine {
         if hash.as_ref() == Some(&first.before) {
             return Ok(None);
         }
-        // A rewind is stored before it writes, so a crash can leave the version before a change.
-        let left_by = |change: &FileChange, found: &Option<BlobId>| {
-            *found == change.after || *found == change.before
-        };
-        let is_ours_alone = hash.is_some_and(|hash| left_by(last, &hash))
-            && changes.windows(2).all(|pair| left_by(&pair[0], &pair[1].before));
+        let mut is_ours_alone = hash.is_some();
+        let found_next = changes[1..].iter().map(|next| &next.before).chain(&hash);
+        for (change, found) in changes.iter().zip(found_next) {
+            is_ours_alone = is_ours_alone && self.is_left_by(session, change, found).await?;
+        }
         let then = match &first.before {
             Some(blob) => Some(needed_blob(&self.store, session, blob).await?),
             None => None,
         };
         Ok(Some(Versions { path, then, now, is_ours_alone }))
+    }
+
+    async fn is_left_by(
+        &self,
+        session: &SessionId,
+        change: &FileChange,
+        found: &Option<BlobId>,
+    ) -> Result<bool, EngineError> {
+        if *found != change.before {
+            return Ok(*found == change.after);
+        }
+        // A rewind is stored before it writes, so a crash can leave the version before it. After
+        // an edit, that version means that someone took the edit back.
+        let rows = self.store.events(session, Cursor::After(change.seq - 1), 1).await?;
+        let record = rows.first().map(Record::from_row).transpose()?;
+        Ok(*found == change.after || matches!(record, Some(Record::FilesRewound { .. })))
     }
 }
 
@@ -100,6 +116,7 @@ impl Versions {
                 return FileDiff {
                     path,
                     diff: None,
+                    exact: false,
                     deleted: false,
                     conflict: Some(cause.clone()),
                 };
@@ -108,12 +125,8 @@ impl Versions {
         let (from, to) =
             if backwards { (now, self.then.as_deref()) } else { (self.then.as_deref(), now) };
         let conflict = (!self.is_ours_alone).then(|| CHANGED_OUTSIDE.to_owned());
-        FileDiff {
-            diff: Some(diff_versions(&path, from, to)),
-            path,
-            deleted: to.is_none(),
-            conflict,
-        }
+        let (diff, exact) = diff_versions(&path, from, to);
+        FileDiff { path, diff: Some(diff), exact, deleted: to.is_none(), conflict }
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use bytes::Bytes;
 use clauded_proto::{BlobId, ToolDetail};
 
-use super::diff::diff;
+use super::diff::{diff, patch};
 use super::disk;
 use super::encoding::Decoded;
 use super::lock::FileLock;
@@ -16,10 +16,19 @@ pub fn load_file(path: &Path) -> Result<Option<Bytes>, ToolError> {
     disk::load(path)
 }
 
-/// `None` stands for no file.
-pub fn diff_versions(path: &Path, before: Option<&[u8]>, after: Option<&[u8]>) -> ToolDetail {
+/// `None` stands for no file. Also returns whether the hunks hold the file's own bytes.
+pub fn diff_versions(
+    path: &Path,
+    before: Option<&[u8]>,
+    after: Option<&[u8]>,
+) -> (ToolDetail, bool) {
+    let after = after.unwrap_or_default();
+    if let (Ok(before), Ok(after)) = (before.map(str::from_utf8).transpose(), str::from_utf8(after))
+    {
+        return (patch(path, before, after), true);
+    }
     let before = before.map(|bytes| Decoded::new(bytes).text);
-    diff(path, before.as_deref(), &Decoded::new(after.unwrap_or_default()).text)
+    (diff(path, before.as_deref(), &Decoded::new(after).text), false)
 }
 
 /// Sets or, without `content`, removes the file at a resolved path, if its hash is still
