@@ -8,7 +8,7 @@ use clauded_proto::{
 
 use super::record::{Ending, Record};
 use super::turn::Stage;
-use super::{Log, PendingCall};
+use super::{Log, PendingCall, Step};
 use crate::{notes, now_ms};
 
 impl Log {
@@ -98,8 +98,13 @@ impl Log {
     pub(crate) fn settle(&mut self) {
         self.withdraw_queue();
         self.close_tasks(notes::TASK_NOT_FORKED);
+        // A turn that has had its last reply was not interrupted, and the model must not hear so.
+        let ending = match self.state.next_step() {
+            Step::End(ending) => ending,
+            _ => Ending::INTERRUPTED,
+        };
         self.close_calls(|_| true, ToolOutcome::Unknown, notes::BRANCHED_OFF);
-        self.complete_turn(Ending::INTERRUPTED);
+        self.complete_turn(ending);
     }
 
     /// For tasks whose work this log's actor does not hold.
