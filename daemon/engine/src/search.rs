@@ -5,6 +5,8 @@ use std::sync::Arc;
 use clauded_proto::{ReplyBlock, SearchHit, SearchParams, SearchResponse, one_line, plain_text};
 use clauded_store::EventRow;
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 
 use crate::log::record::Record;
 use crate::queries::page_size;
@@ -109,12 +111,23 @@ fn push_strings(value: &Value, text: &mut String) {
     }
 }
 
-/// From a little before the term. The index is more lenient than this, and then it is the start.
+/// From a little before the term. The index also ignores punctuation, and then it is the start.
 fn snippet(text: &str, term: &str) -> String {
-    let found = text.to_ascii_lowercase().find(&term.to_ascii_lowercase()).unwrap_or(0);
+    let [folded_text, folded_term] =
+        [text, term].map(|text| folded(text).map(|(_, character)| character).collect::<String>());
+    let lead = folded_text.find(&folded_term).map_or(0, |end| folded_text[..end].chars().count());
+    let found = folded(text).nth(lead).map_or(0, |(offset, _)| offset);
     let start = text.floor_char_boundary(found.saturating_sub(LEAD_BYTES));
     let line = one_line(&text[start..], SNIPPET_CHARS);
     if start == 0 { line } else { format!("…{line}") }
+}
+
+/// The characters without case or accents, each with the offset that it came from.
+fn folded(text: &str) -> impl Iterator<Item = (usize, char)> {
+    text.char_indices().flat_map(|(offset, character)| {
+        let bare = character.to_lowercase().nfd().filter(|part| !is_combining_mark(*part));
+        bare.map(move |part| (offset, part))
+    })
 }
 
 #[cfg(test)]
