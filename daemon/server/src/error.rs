@@ -23,6 +23,8 @@ pub(crate) enum DaemonError {
     File { path: PathBuf, source: io::Error },
     #[error("{path}: {source}")]
     Database { path: PathBuf, source: clauded_store::StoreError },
+    #[error("{path} is not a usable backup ({cause}), so nothing was changed; try another one")]
+    BadBackup { path: PathBuf, cause: String },
     #[error("could not {action}: {source}")]
     System { action: &'static str, source: io::Error },
     #[error(transparent)]

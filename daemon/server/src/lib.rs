@@ -35,6 +35,9 @@ struct Arguments {
     /// Puts a backup in place of the database, and exits. No daemon may be running.
     #[arg(long, value_name = "FILE", conflicts_with = "listen")]
     restore: Option<PathBuf>,
+    /// With --restore: only checks that the backup can be used. A daemon may be running.
+    #[arg(long, requires = "restore")]
+    dry_run: bool,
     /// Leaves the terminal's session, and closes stderr once it accepts connections.
     #[arg(long, hide = true)]
     auto_started: bool,
@@ -67,6 +70,7 @@ fn run(arguments: &Arguments) -> Result<(), DaemonError> {
     let runtime = runtime.map_err(DaemonError::system("start its threads"))?;
     let outcome = runtime.block_on(async {
         match &arguments.restore {
+            Some(backup) if arguments.dry_run => restore::check(backup).await,
             Some(backup) => restore::restore(backup).await,
             None => daemon::run(arguments).await,
         }
