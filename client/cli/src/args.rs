@@ -1,5 +1,7 @@
 //! The command line. Flags keep the names that users' scripts know.
 
+use std::path::PathBuf;
+
 use clap::{Parser, Subcommand, ValueEnum};
 use clauded_proto::PermissionMode;
 
@@ -25,19 +27,26 @@ pub(crate) struct Args {
 
 /// Which session to talk to, and how it is set up.
 #[derive(clap::Args, Default)]
+#[command(group = clap::ArgGroup::new("source").args(["resume", "latest"]))]
 pub(crate) struct SessionFlags {
     /// Go on with this session
-    #[arg(short, long, value_name = "ID", conflicts_with = "latest")]
+    #[arg(short, long, value_name = "ID")]
     pub resume: Option<String>,
     /// Go on with the latest session in this directory
     #[arg(short = 'c', long = "continue")]
     pub latest: bool,
+    /// With --resume or --continue: go on in a copy, and leave that session as it is
+    #[arg(long, requires = "source")]
+    pub fork_session: bool,
     /// Give the new session this id
     #[arg(long, value_name = "UUID")]
     pub session_id: Option<String>,
     /// A model's id, or an alias such as `opus`
     #[arg(long)]
     pub model: Option<String>,
+    /// The model that finishes a turn when the first one stays overloaded
+    #[arg(long, value_name = "MODEL")]
+    pub fallback_model: Option<String>,
     /// What runs without asking: default, acceptEdits, dontAsk or bypassPermissions
     #[arg(long, value_name = "MODE", value_parser = permission_mode)]
     permission_mode: Option<PermissionMode>,
@@ -68,6 +77,18 @@ pub(crate) struct SessionFlags {
 pub(crate) enum OutputFormat {
     Text,
     Json,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum ExportFormat {
+    Markdown,
+    Jsonl,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Manager {
+    Systemd,
+    Launchd,
 }
 
 #[derive(Subcommand)]
@@ -139,6 +160,40 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Print a line whenever a session's state changes
+    Watch {
+        /// Print each change as a JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Copy a session, and print the copy's id
+    Fork {
+        id: String,
+        /// Copy only up to and with this event. `log` shows the numbers
+        #[arg(long, value_name = "SEQ")]
+        at: Option<u64>,
+    },
+    /// Take the conversation and the edited files back to before a prompt
+    Rewind(RewindFlags),
+    /// Show what a session's edits changed. When piped, it is a patch for `git apply`
+    Diff {
+        id: String,
+        /// Only the edits after this event
+        #[arg(long, value_name = "SEQ", default_value_t = 0, hide_default_value = true)]
+        after: u64,
+    },
+    /// Search the prompts, replies and tool calls of all sessions
+    Search(SearchFlags),
+    /// Write a session as Markdown or as JSON lines
+    Export {
+        id: String,
+        /// A document to read, or the stored events
+        #[arg(long, default_value = "markdown")]
+        format: ExportFormat,
+        /// Write to this file instead of standard output
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
     /// Stop a session's background task
     Kill { id: String, task: String },
     /// Save an API key, typed at a prompt or piped in
@@ -149,9 +204,93 @@ pub(crate) enum Command {
     },
     /// Remove the saved key
     Logout,
-    /// Look at, start or stop the daemon
+    /// Copy all sessions to a new file, while they go on
+    Backup { file: PathBuf },
+    /// Replace all sessions with those in a backup
+    Restore {
+        file: PathBuf,
+        /// Don't ask first
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Check the installation, the database and the key. Exits with 1 on a problem
+    Doctor {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Look at, start, restart or stop the daemon
     #[command(subcommand)]
     Daemon(DaemonCommand),
+    /// Have the daemon start at login, and again after a crash
+    Service {
+        #[command(subcommand)]
+        command: ServiceCommand,
+        /// The service manager
+        #[arg(long, global = true)]
+        #[arg(default_value = if cfg!(target_os = "macos") { "launchd" } else { "systemd" })]
+        manager: Manager,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RewindFlags {
+    pub id: String,
+    /// The first event to take back. Without it, the prompts are listed with their numbers
+    pub seq: Option<u64>,
+    /// Only the conversation
+    #[arg(long, requires = "seq")]
+    pub conversation: bool,
+    /// Only the files
+    #[arg(long, requires = "seq")]
+    pub files: bool,
+    /// Show what would happen, and change nothing
+    #[arg(long, requires = "seq")]
+    pub dry_run: bool,
+    /// Don't ask first
+    #[arg(short, long, requires = "seq")]
+    pub yes: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct SearchFlags {
+    /// All must occur in one prompt or reply. For a phrase, keep double quotes: '"two words"'
+    #[arg(required = true)]
+    pub words: Vec<String>,
+    /// Only in this session
+    #[arg(long, value_name = "ID")]
+    pub session: Option<String>,
+    /// How many hits to print, the newest first
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
+    pub limit: u32,
+    /// Go on where the page before ended
+    #[arg(long)]
+    pub cursor: Option<String>,
+    /// Print a JSON object with `hits` and `nextCursor`
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ServiceCommand {
+    /// Install and start a user service, which takes over from a running daemon
+    Install(InstallFlags),
+    /// Stop and remove the service. Sessions are kept
+    Uninstall,
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false)]
+pub(crate) struct InstallFlags {
+    /// Print the service's definition, and change nothing
+    #[arg(long)]
+    pub print: bool,
+    /// Save ANTHROPIC_API_KEY as `login` does, so that turns can go on after a reboot
+    #[arg(long)]
+    pub save_key: bool,
+    /// Don't save the key, and don't ask
+    #[arg(long)]
+    pub no_save_key: bool,
 }
 
 #[derive(Subcommand)]
@@ -160,6 +299,8 @@ pub(crate) enum DaemonCommand {
     Status,
     /// Start the daemon, unless it runs
     Start,
+    /// Run the daemon's binary anew, as after an upgrade. Turns, keys and clients carry on
+    Restart,
     /// Stop the daemon and wait until it has gone. Running turns go on at the next start
     Stop,
     /// Print the end of the daemon's log
@@ -199,7 +340,7 @@ impl SessionFlags {
     /// A flag that was given and only has a meaning for a new session.
     pub(crate) fn creation_flag(&self) -> Option<&'static str> {
         let flags = [
-            ("--session-id", self.session_id.is_some()),
+            ("--session-id", self.session_id.is_some() && !self.fork_session),
             ("--tools", self.tools.is_some()),
             ("--system-prompt", self.system_prompt.is_some()),
             ("--append-system-prompt", self.append_system_prompt.is_some()),

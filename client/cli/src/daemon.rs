@@ -1,11 +1,19 @@
 //! Reaching the local daemon, and what this process tells it about itself.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
 
-use clauded_connection::{Connection, Launcher, Options, Target};
+use clauded_connection::{Connection, Launcher, Options, Target, daemon_holds_lock};
 use clauded_proto::{Env, Home};
+use tokio::time::{sleep, timeout};
 
 use crate::error::{Error, Result};
+use crate::service::Service;
+
+const STOP_WAIT: Duration = Duration::from_secs(60);
+const STOP_POLL: Duration = Duration::from_millis(10);
 
 /// Connects, and starts the daemon if none runs.
 pub(crate) async fn connect() -> Result<Connection> {
@@ -13,8 +21,65 @@ pub(crate) async fn connect() -> Result<Connection> {
 }
 
 pub(crate) async fn connect_with(options: Options) -> Result<Connection> {
-    let target = Target::Local { home: Home::from_env()?, launcher: Some(Launcher::from_env()) };
+    let home = Home::from_env()?;
+    if !daemon_holds_lock(&home)
+        && let Some(service) = Service::of_home(&home)
+    {
+        // If this fails, the launcher either succeeds or reports the daemon's own reason.
+        let _ = service.start(&home).await;
+    }
+    let target = Target::Local { home, launcher: Some(Launcher::from_env()) };
     Ok(Connection::open(target, options).await?)
+}
+
+/// `None` if no daemon runs.
+pub(crate) async fn connect_if_running() -> Result<Option<Connection>> {
+    let target = Target::Local { home: Home::from_env()?, launcher: None };
+    match Connection::open(target, Options::default()).await {
+        Err(clauded_connection::Error::NotRunning) => Ok(None),
+        connection => Ok(Some(connection?)),
+    }
+}
+
+/// Returns, once it has gone, whether a daemon ran.
+pub(crate) async fn stop() -> Result<bool> {
+    let Some(connection) = connect_if_running().await? else { return Ok(false) };
+    connection.stop_daemon().await?;
+    let home = Home::from_env()?;
+    let gone = async {
+        while daemon_holds_lock(&home) {
+            sleep(STOP_POLL).await;
+        }
+    };
+    timeout(STOP_WAIT, gone).await.map_err(|_| Error::StillStopping)?;
+    Ok(true)
+}
+
+/// The absolute path of the `clauded` that would be started.
+pub(crate) fn program() -> Result<PathBuf> {
+    let name = Launcher::from_env().program;
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    // Joining leaves a name that is absolute as it is.
+    let mut places = std::env::split_paths(&path).map(|folder| folder.join(&name));
+    places.find(|place| place.is_absolute() && place.is_file()).ok_or(Error::NoProgram)
+}
+
+/// Runs `clauded` for a job that ends, and returns what it printed.
+pub(crate) async fn run_program(args: &[&OsStr]) -> Result<String> {
+    let program = program()?;
+    let output = tokio::process::Command::new(&program).args(args).stdin(Stdio::null()).output();
+    let output = output.await.map_err(Error::file(&program))?;
+    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
+    if output.status.success() {
+        return Ok(text(&output.stdout));
+    }
+    Err(match text(&output.stderr).strip_prefix("clauded: ") {
+        Some(reason) => Error::ProgramRefused(reason.to_owned()),
+        None => Error::Program {
+            command: program.display().to_string(),
+            cause: format!("{} ({})", text(&output.stderr), output.status),
+        },
+    })
 }
 
 /// This process's variables, but for those that JSON can't carry.

@@ -1,10 +1,12 @@
 //! Why claudectl could not do what it was asked.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clauded_proto::{NoHome, limits};
+
+use crate::text::units::count;
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
@@ -19,6 +21,8 @@ pub(crate) enum Error {
     Usage(String),
     #[error("can't {action}: {source}")]
     Io { action: &'static str, source: io::Error },
+    #[error("can't use {}: {source}", path.display())]
+    File { path: PathBuf, source: io::Error },
     #[error("standard output is closed")]
     OutputClosed,
     #[error(
@@ -42,6 +46,42 @@ pub(crate) enum Error {
     StillStopping,
     #[error("there is no log in {}; the daemon writes one once it has started", .0.display())]
     NoLog(PathBuf),
+    #[error("the daemon did not come back; `claudectl doctor` says why")]
+    NotBack,
+    #[error("nothing was changed")]
+    Declined,
+    #[error("a turn is running; wait for it, or end it with `claudectl interrupt {0}`")]
+    TurnRunning(String),
+    #[error("the session or its files changed meanwhile, so nothing was rewound; run this again")]
+    PreviewStale,
+    #[error("{} could not be put back; mend the cause and rewind again", count(*.0, "file"))]
+    PartialRewind(usize),
+    #[error("the patch lacks {}; on a terminal, `claudectl diff` shows them all", count(*.0, "file"))]
+    PartialPatch(usize),
+    #[error("found {}", count(*.0, "problem"))]
+    Problems(usize),
+    #[error("there is no clauded beside claudectl or on PATH; install it")]
+    NoProgram,
+    /// In clauded's own words.
+    #[error("{0}")]
+    ProgramRefused(String),
+    #[error("`{command}` failed: {cause}")]
+    Program { command: String, cause: String },
+    #[error(
+        "{0}\nThere is no service manager to install into. You can do without: claudectl starts \
+         the daemon when it needs one. Or have another supervisor run `clauded`, which stays in \
+         the foreground; `claudectl service install --print` shows the settings that it needs."
+    )]
+    NoServiceManager(Box<Error>),
+    #[error("the service's daemon did not start; `claudectl doctor` says why")]
+    ServiceEnded,
+    #[error(
+        "{} is not a service for this CLAUDED_HOME; `claudectl service uninstall` removes it",
+        .0.display()
+    )]
+    OtherService(PathBuf),
+    #[error("a service can't name {0:?}; use a path in UTF-8, without control characters")]
+    UnfitPath(PathBuf),
 }
 
 impl Error {
@@ -51,6 +91,10 @@ impl Error {
 
     pub(crate) fn io(action: &'static str) -> impl Fn(io::Error) -> Self {
         move |source| Self::Io { action, source }
+    }
+
+    pub(crate) fn file(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |source| Self::File { path: path.to_owned(), source }
     }
 
     pub(crate) fn exit_code(&self) -> ExitCode {

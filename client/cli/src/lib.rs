@@ -7,11 +7,13 @@
 mod args;
 mod chat;
 mod commands;
+mod confirm;
 mod daemon;
 mod error;
 mod output;
 mod piped_input;
 mod print;
+mod service;
 mod sessions;
 mod text;
 mod transcript;

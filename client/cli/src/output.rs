@@ -1,7 +1,7 @@
 //! Standard output and standard error, for everything but the chat.
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use serde::Serialize;
 
@@ -13,12 +13,20 @@ pub(crate) fn line(text: impl Display) -> Result<()> {
     verbatim(&printable_lines(&text.to_string()))
 }
 
+/// Prints each on one line, in colour on a terminal.
 pub(crate) fn paragraphs(paragraphs: &[Paragraph]) -> Result<()> {
-    verbatim(&paragraphs.iter().map(|paragraph| paragraph.plain() + "\n").collect::<String>())
+    let has_colour = io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let render = if has_colour { Paragraph::styled } else { Paragraph::plain };
+    verbatim(&paragraphs.iter().map(|paragraph| render(paragraph) + "\n").collect::<String>())
 }
 
-/// Prints one line of JSON, escaping also what JSON allows raw but a terminal would act on.
 pub(crate) fn json(value: &impl Serialize) -> Result<()> {
+    verbatim(&json_line(value)?)
+}
+
+/// One line of JSON, escaping also what JSON allows raw but a terminal would act on.
+pub(crate) fn json_line(value: &impl Serialize) -> Result<String> {
     let raw = serde_json::to_string(value).map_err(io::Error::from);
     let mut escaped = String::new();
     for character in raw.map_err(Error::io("write JSON"))?.chars() {
@@ -28,7 +36,7 @@ pub(crate) fn json(value: &impl Serialize) -> Result<()> {
             escaped.push(character);
         }
     }
-    verbatim(&(escaped + "\n"))
+    Ok(escaped + "\n")
 }
 
 /// Only for text that is known to be safe, or that does not go to a terminal.

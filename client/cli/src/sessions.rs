@@ -2,14 +2,23 @@
 
 use clauded_connection::Connection;
 use clauded_proto::{
-    ApiClient, CreateParams, ListParams, PromptContent, PromptParams, Session, SessionId,
+    ApiClient, CreateParams, Event, EventsParams, ForkParams, ListParams, PromptContent,
+    PromptParams, Session, SessionId, SessionParams, limits,
 };
 
 use crate::args::SessionFlags;
-use crate::daemon::{environment, working_directory};
+use crate::daemon::{self, environment, working_directory};
 use crate::error::{Error, Result};
+use crate::text::units;
 
 const SHORT_ID_CHARS: usize = 8;
+
+/// Connects, and finds the session.
+pub(crate) async fn reach(prefix: &str) -> Result<(Connection, Session)> {
+    let connection = daemon::connect().await?;
+    let session = find(&connection, prefix).await?;
+    Ok((connection, session))
+}
 
 /// The one session whose id starts with `prefix`.
 pub(crate) async fn find(connection: &Connection, prefix: &str) -> Result<Session> {
@@ -30,6 +39,42 @@ pub(crate) async fn find(connection: &Connection, prefix: &str) -> Result<Sessio
     sessions.pop().ok_or_else(|| Error::NoSuchSession(prefix.to_owned()))
 }
 
+/// The most recently active first.
+pub(crate) async fn list(connection: &Connection, include_archived: bool) -> Result<Vec<Session>> {
+    let limit = Some(limits::PAGE_ITEMS);
+    let mut params = ListParams { include_archived, limit, ..ListParams::default() };
+    let mut sessions = Vec::new();
+    loop {
+        let page = connection.session_list(params.clone()).await?;
+        sessions.extend(page.sessions);
+        params.cursor = page.next_cursor;
+        if params.cursor.is_none() {
+            return Ok(sessions);
+        }
+    }
+}
+
+/// Visits the stored events that `session` includes, and perhaps a few newer ones.
+pub(crate) async fn for_each_event(
+    connection: &Connection,
+    session: &Session,
+    mut visit: impl FnMut(&Event) -> Result<()>,
+) -> Result<()> {
+    let mut params = EventsParams {
+        session_id: session.session_id.clone(),
+        after_seq: Some(0),
+        before_seq: None,
+        limit: Some(limits::PAGE_ITEMS),
+    };
+    // A session that is still at work would otherwise keep this going.
+    while params.after_seq.is_some_and(|seq| seq < session.last_seq) {
+        let events = connection.session_events(params.clone()).await?.events;
+        params.after_seq = events.last().and_then(|event| event.seq);
+        events.iter().try_for_each(&mut visit)?;
+    }
+    Ok(())
+}
+
 /// Refuses flags that can't be honoured for the session that they name.
 pub(crate) fn check_flags(flags: &SessionFlags) -> Result<()> {
     match flags.creation_flag() {
@@ -41,11 +86,23 @@ pub(crate) fn check_flags(flags: &SessionFlags) -> Result<()> {
     }
 }
 
-/// The session that `--resume` or `--continue` names, if one of them was given.
+/// The session that `--resume` or `--continue` names, or with `--fork-session` a new copy of it.
 pub(crate) async fn resumed(
     connection: &Connection,
     flags: &SessionFlags,
 ) -> Result<Option<Session>> {
+    match named(connection, flags).await? {
+        Some(Session { session_id, .. }) if flags.fork_session => {
+            let new_session_id = flags.session_id.clone().map(SessionId::from);
+            let params = ForkParams { session_id, at_seq: None, new_session_id };
+            let session_id = connection.session_fork(params).await?.session_id;
+            Ok(Some(connection.session_get(SessionParams { session_id }).await?))
+        }
+        session => Ok(session),
+    }
+}
+
+async fn named(connection: &Connection, flags: &SessionFlags) -> Result<Option<Session>> {
     if let Some(prefix) = &flags.resume {
         return find(connection, prefix).await.map(Some);
     }
@@ -79,6 +136,10 @@ pub(crate) fn prompt_params(session_id: SessionId, text: String) -> PromptParams
         env: Some(environment()),
         ..PromptParams::new(session_id, prompt_id, PromptContent::Text(text))
     }
+}
+
+pub(crate) fn status_name(session: &Session) -> String {
+    if session.archived { "archived".to_owned() } else { units::wire_name(session.status) }
 }
 
 /// As much of an id as is shown in lists and hints.

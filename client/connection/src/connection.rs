@@ -141,6 +141,19 @@ impl Connection {
         }
     }
 
+    /// `daemon/restart`, whatever protocol the daemon speaks. It returns once the old daemon has
+    /// hung up, so the next connection reaches its successor.
+    pub async fn restart_daemon(self) -> Result<(), Error> {
+        let link = self.open_link(self.patience).await?;
+        // Dropping the handle keeps it from reconnecting meanwhile.
+        drop(self);
+        match link.request::<EmptyResponse>("daemon/restart", &NoParams {}).await {
+            Ok(_) | Err(Error::Lost) => {}
+            Err(error) => return Err(error),
+        }
+        timeout(DIAL_TIMEOUT, link.closed()).await.map_err(|_| Error::NoAnswer)
+    }
+
     pub(crate) async fn subscribe<N: DeserializeOwned>(
         &self,
         topic: Topic,

@@ -30,7 +30,7 @@ pub enum Error {
     #[error(
         "the daemon (version {version}) speaks protocol {protocol_version} and this client speaks \
          {PROTOCOL_VERSION}; use a matching client, or replace the daemon with \
-         `claudectl daemon stop`"
+         `claudectl daemon restart`"
     )]
     ProtocolMismatch { version: String, protocol_version: u32 },
     #[error("can't read the daemon's answer: {0}; use a client of the daemon's version")]

@@ -54,6 +54,7 @@ struct Caller {
     create: CreateParams,
     max_turns: Option<u32>,
     disallowed_tools: Option<Vec<String>>,
+    fallback_model: Option<String>,
 }
 
 impl Requests {
@@ -66,12 +67,15 @@ impl Requests {
             permission_mode: flags.permission_mode(),
             allowed_tools: flags.allowed_tools(),
             disallowed_tools: flags.disallowed_tools(),
+            fallback_model: flags.fallback_model.clone(),
             ..sessions::create_params(flags)?
         };
         // A session that exists can only be told with each prompt.
         let disallowed_tools = flags.disallowed_tools().filter(|_| session_id.is_some());
+        let fallback_model = flags.fallback_model.clone().filter(|_| session_id.is_some());
         let max_turns = flags.max_turns;
-        let mut caller = Caller { connection, session_id, create, max_turns, disallowed_tools };
+        let mut caller =
+            Caller { connection, session_id, create, max_turns, disallowed_tools, fallback_model };
         let (sender, mut requests) = unbounded_channel();
         let (reporter, outcomes) = unbounded_channel();
         tokio::spawn(async move {
@@ -171,6 +175,7 @@ impl Caller {
             mode,
             max_turns: self.max_turns,
             disallowed_tools: self.disallowed_tools.clone(),
+            fallback_model: self.fallback_model.clone(),
             ..sessions::prompt_params(session_id.clone(), text)
         };
         self.connection.session_prompt(params).await?;

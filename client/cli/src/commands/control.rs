@@ -2,8 +2,8 @@
 
 use clauded_connection::Connection;
 use clauded_proto::{
-    ApiClient, CloseParams, ContinueParams, InterruptParams, PromptMode, PromptParams, SessionId,
-    SessionParams, TaskStopParams, UpdateParams,
+    ApiClient, CloseParams, ContinueParams, ForkParams, InterruptParams, PromptMode, PromptParams,
+    SessionId, SessionParams, TaskStopParams, UpdateParams,
 };
 
 use crate::error::Result;
@@ -52,6 +52,15 @@ pub(super) async fn remove(ids: &[String]) -> Result<()> {
     Ok(())
 }
 
+pub(super) async fn fork(id: &str, at_seq: Option<u64>) -> Result<()> {
+    let (connection, session_id) = reach(id).await?;
+    let params = ForkParams { session_id, at_seq, new_session_id: None };
+    let fork = connection.session_fork(params).await?.session_id;
+    output::line(&fork)?;
+    output::note(format!("to go on in the copy: claudectl attach {}", sessions::short_id(&fork)));
+    Ok(())
+}
+
 pub(super) async fn rename(id: &str, title: String) -> Result<()> {
     let (connection, session_id) = reach(id).await?;
     let params = UpdateParams { title: Some(title), ..UpdateParams::new(session_id) };
@@ -73,7 +82,6 @@ pub(super) async fn stop_task(id: &str, task: String) -> Result<()> {
 }
 
 async fn reach(id: &str) -> Result<(Connection, SessionId)> {
-    let connection = daemon::connect().await?;
-    let session = sessions::find(&connection, id).await?;
+    let (connection, session) = sessions::reach(id).await?;
     Ok((connection, session.session_id))
 }

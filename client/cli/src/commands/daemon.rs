@@ -6,16 +6,14 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clauded_connection::{Connection, Options, Target, daemon_holds_lock};
+use clauded_connection::Connection;
 use clauded_proto::{ApiClient, Home, NoParams};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::error::{Error, Result};
 use crate::text::{printable, units};
 use crate::{daemon, output};
 
-const STOP_WAIT: Duration = Duration::from_secs(60);
-const STOP_POLL: Duration = Duration::from_millis(10);
 const LOG_POLL: Duration = Duration::from_millis(250);
 
 /// A log file that may still grow.
@@ -26,27 +24,23 @@ struct Log {
 }
 
 pub(super) async fn status() -> Result<()> {
-    describe(&connect_if_running(Home::from_env()?).await?).await
+    let connection = daemon::connect_if_running().await?;
+    describe(&connection.ok_or(clauded_connection::Error::NotRunning)?).await
 }
 
 pub(super) async fn start() -> Result<()> {
     describe(&daemon::connect().await?).await
 }
 
+pub(super) async fn restart() -> Result<()> {
+    let Some(connection) = daemon::connect_if_running().await? else { return start().await };
+    connection.restart_daemon().await?;
+    describe(&daemon::connect_if_running().await?.ok_or(Error::NotBack)?).await
+}
+
 pub(super) async fn stop() -> Result<()> {
-    let home = Home::from_env()?;
-    match connect_if_running(home.clone()).await {
-        Ok(connection) => connection.stop_daemon().await?,
-        Err(clauded_connection::Error::NotRunning) => return output::line("No daemon is running."),
-        Err(error) => return Err(error.into()),
-    }
-    let gone = async {
-        while daemon_holds_lock(&home) {
-            sleep(STOP_POLL).await;
-        }
-    };
-    timeout(STOP_WAIT, gone).await.map_err(|_| Error::StillStopping)?;
-    output::line("The daemon has stopped.")
+    let was_running = daemon::stop().await?;
+    output::line(if was_running { "The daemon has stopped." } else { "No daemon is running." })
 }
 
 pub(super) async fn logs(follow: bool, count: usize) -> Result<()> {
@@ -74,12 +68,6 @@ pub(super) async fn logs(follow: bool, count: usize) -> Result<()> {
             log = Log::open(path)?;
         }
     }
-}
-
-async fn connect_if_running(
-    home: Home,
-) -> std::result::Result<Connection, clauded_connection::Error> {
-    Connection::open(Target::Local { home, launcher: None }, Options::default()).await
 }
 
 async fn describe(connection: &Connection) -> Result<()> {

@@ -2,35 +2,21 @@
 
 use std::io::IsTerminal;
 
-use clauded_proto::{ApiClient, ListParams, Session, limits};
+use clauded_proto::Session;
 use unicode_width::UnicodeWidthStr;
 
 use crate::error::Result;
 use crate::sessions::short_id;
 use crate::text::theme::PLAIN;
 use crate::text::{Paragraph, printable, units};
-use crate::{daemon, output};
+use crate::{daemon, output, sessions};
 
 const HEADINGS: [&str; 6] = ["ID", "STATUS", "AGE", "COST", "DIRECTORY", "TITLE"];
 /// On a terminal, a longer directory gives way to the title.
 const DIRECTORY_CHARS: usize = 24;
 
 pub(super) async fn run(all: bool, json: bool) -> Result<()> {
-    let connection = daemon::connect().await?;
-    let mut params = ListParams {
-        include_archived: all || json,
-        limit: Some(limits::PAGE_ITEMS),
-        ..ListParams::default()
-    };
-    let mut sessions = Vec::new();
-    loop {
-        let page = connection.session_list(params.clone()).await?;
-        sessions.extend(page.sessions);
-        params.cursor = page.next_cursor;
-        if params.cursor.is_none() {
-            break;
-        }
-    }
+    let sessions = sessions::list(&daemon::connect().await?, all || json).await?;
     if json {
         return output::json(&sessions);
     }
@@ -49,7 +35,7 @@ fn table(sessions: &[Session], terminal_width: Option<usize>) -> String {
         let directory = printable(&units::directory(&session.cwd));
         [
             short_id(&session.session_id),
-            if session.archived { "archived".to_owned() } else { units::wire_name(session.status) },
+            sessions::status_name(session),
             units::duration(now_ms - session.updated_at_ms),
             units::cost(session.usage.cost_usd),
             if terminal_width.is_some() { end_of(directory) } else { directory },

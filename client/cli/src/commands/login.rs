@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 
+use clauded_connection::Connection;
 use clauded_proto::{ApiClient, LoginParams, NoParams};
 
 use crate::error::{Error, Result};
@@ -18,7 +19,11 @@ pub(super) async fn login(base_url: Option<String>) -> Result<()> {
     if api_key.is_none() && base_url.is_none() {
         return Err(Error::usage("no key was given; for a server that needs none, add --base-url"));
     }
-    let saved = daemon::connect().await?.auth_login(LoginParams { api_key, base_url }).await?;
+    save(&daemon::connect().await?, LoginParams { api_key, base_url }).await
+}
+
+pub(super) async fn save(connection: &Connection, login: LoginParams) -> Result<()> {
+    let saved = connection.auth_login(login).await?;
     output::line(format!("Saved the login for {}.", saved.base_url))
 }
 

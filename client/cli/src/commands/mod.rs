@@ -1,15 +1,23 @@
 //! The commands that do one thing and exit.
 
 mod approvals;
+mod backup;
 mod control;
 mod daemon;
+mod diff;
+mod doctor;
+mod export;
 mod list;
 mod log;
 mod login;
+mod rewind;
+mod search;
+mod service;
+mod watch;
 
 use clauded_proto::Decision;
 
-use crate::args::{Command, DaemonCommand};
+use crate::args::{Command, DaemonCommand, ServiceCommand};
 use crate::chat;
 use crate::error::Result;
 
@@ -18,6 +26,12 @@ pub(crate) async fn run(command: Command) -> Result<()> {
         Command::Attach { id } => chat::attach(id).await,
         Command::Ls { all, json } => list::run(all, json).await,
         Command::Log { id, json } => log::run(&id, json).await,
+        Command::Watch { json } => watch::run(json).await,
+        Command::Fork { id, at } => control::fork(&id, at).await,
+        Command::Rewind(flags) => rewind::run(flags).await,
+        Command::Diff { id, after } => diff::run(&id, after).await,
+        Command::Search(flags) => search::run(flags).await,
+        Command::Export { id, format, output } => export::run(&id, format, output.as_deref()).await,
         Command::Approvals { json } => approvals::list(json).await,
         Command::Approve { id, answers, note } => {
             approvals::answer(&id, Decision::Allow, note, &answers).await
@@ -34,8 +48,16 @@ pub(crate) async fn run(command: Command) -> Result<()> {
         Command::Kill { id, task } => control::stop_task(&id, task).await,
         Command::Login { base_url } => login::login(base_url).await,
         Command::Logout => login::logout().await,
+        Command::Backup { file } => backup::backup(&file).await,
+        Command::Restore { file, yes } => backup::restore(&file, yes).await,
+        Command::Doctor { json } => doctor::run(json).await,
+        Command::Service { command, manager } => match command {
+            ServiceCommand::Install(flags) => service::install(manager, flags).await,
+            ServiceCommand::Uninstall => service::uninstall(manager).await,
+        },
         Command::Daemon(DaemonCommand::Status) => daemon::status().await,
         Command::Daemon(DaemonCommand::Start) => daemon::start().await,
+        Command::Daemon(DaemonCommand::Restart) => daemon::restart().await,
         Command::Daemon(DaemonCommand::Stop) => daemon::stop().await,
         Command::Daemon(DaemonCommand::Logs { follow, lines }) => daemon::logs(follow, lines).await,
     }

@@ -67,7 +67,7 @@ async fn converse(
     })?;
     let connection = daemon::connect().await?;
     let resumed = sessions::resumed(&connection, flags).await?;
-    let is_new = resumed.is_none();
+    let is_new = resumed.is_none() || flags.fork_session;
     let session = match resumed {
         Some(session) if flags.model.is_some() => {
             let model = flags.model.clone();
@@ -82,6 +82,7 @@ async fn converse(
     let prompt = PromptParams {
         headless: true,
         max_turns: flags.max_turns,
+        fallback_model: flags.fallback_model.clone(),
         permission_mode: flags.permission_mode(),
         allowed_tools: flags.allowed_tools(),
         disallowed_tools: flags.disallowed_tools(),

@@ -1,5 +1,6 @@
 //! Styled text, and how it is fitted to a width.
 
+use ratatui::backend::IntoCrossterm;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_segmentation::UnicodeSegmentation;
@@ -7,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::printable;
 
-/// One logical line. It may hold any text: both ways out of it make the text printable.
+/// One logical line. It may hold any text: every way out of it makes the text printable.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Paragraph {
     /// Stands before the first row.
@@ -80,6 +81,14 @@ impl Paragraph {
     /// The text on one line, without styles.
     pub(crate) fn plain(&self) -> String {
         [&self.lead].into_iter().chain(&self.spans).map(|span| printable(&span.content)).collect()
+    }
+
+    /// The text on one line, with the escape sequences for its styles.
+    pub(crate) fn styled(&self) -> String {
+        let spans = [&self.lead].into_iter().chain(&self.spans);
+        spans
+            .map(|span| span.style.into_crossterm().apply(printable(&span.content)).to_string())
+            .collect()
     }
 
     /// At least one row, none wider than `width` as long as that leaves room beside the lead.

@@ -14,6 +14,11 @@ pub(crate) fn printable(line: &str) -> String {
     spell_out(line, is_control)
 }
 
+/// Like [`printable`], for a file in which tabs may matter.
+pub(crate) fn printable_with_tabs(line: &str) -> String {
+    line.split('\t').map(printable).collect::<Vec<_>>().join("\t")
+}
+
 /// Like [`printable`], and spells out whatever takes no room or passes for a space.
 pub(crate) fn revealed(line: &str) -> String {
     spell_out(line, |character| {

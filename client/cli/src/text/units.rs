@@ -33,6 +33,13 @@ pub(crate) fn tokens(count: u64) -> String {
     }
 }
 
+pub(crate) fn size(bytes: u64) -> String {
+    match bytes {
+        ..1_000_000 => format!("{} kB", bytes.div_ceil(1000)),
+        _ => format!("{:.1} MB", bytes as f64 / 1e6),
+    }
+}
+
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
@@ -44,6 +51,11 @@ pub(crate) fn directory(path: &Path) -> String {
         Some(rest) => format!("~/{}", rest.display()),
         None => path.display().to_string(),
     }
+}
+
+/// Relative if it is inside `base`.
+pub(crate) fn path_from(base: &Path, path: &Path) -> String {
+    path.strip_prefix(base).map_or_else(|_| directory(path), |rest| rest.display().to_string())
 }
 
 /// The name that a unit variant has on the wire.

@@ -1,17 +1,20 @@
 //! Tool calls: a line for a success, and what is needed to understand a failure.
 
-use clauded_proto::{ToolDetail, ToolOutcome, ToolResult, one_line, plain_text};
+use std::path::Path;
+
+use clauded_proto::{FileDiff, ToolDetail, ToolOutcome, ToolResult, one_line, plain_text};
 use serde_json::Value;
 
 use super::Detail;
-use crate::text::theme::{ACCENT, ATTENTION, BAD, FAINT, GOOD, PLAIN};
-use crate::text::units::{count, duration};
+use crate::text::theme::{ACCENT, ATTENTION, BAD, FAINT, GOOD, PLAIN, STRONG};
+use crate::text::units::{count, duration, path_from};
 use crate::text::{Paragraph, without_colours};
 
 const FAILURE_LINES: usize = 8;
 const DIFF_LINES: usize = 40;
 const TITLE_CHARS: usize = 160;
 const OUTPUT_LINE_CHARS: usize = 400;
+const DIFF_GOES_ON: &str = "… the diff goes on";
 const OUTPUT_BAR: &str = "       │ ";
 
 pub(crate) fn title(name: &str, summary: &str) -> String {
@@ -32,6 +35,26 @@ pub(crate) fn last_lines(output: &str, limit: usize) -> Vec<Paragraph> {
         output_line(&cut)
     });
     shown.collect()
+}
+
+/// A file's name and its whole diff.
+pub(crate) fn changed_file(file: &FileDiff, cwd: &Path) -> Vec<Paragraph> {
+    let name = Paragraph::new(path_from(cwd, &file.path), STRONG);
+    let conflict = file.conflict.as_ref().map(|cause| format!("  ({cause})")).unwrap_or_default();
+    let Some(ToolDetail::Diff { created, added, removed, hunks, truncated, .. }) = &file.diff
+    else {
+        return vec![name.then(conflict, ATTENTION)];
+    };
+    let fate = match (created, file.deleted) {
+        (true, _) => "created, ",
+        (_, true) => "removed, ",
+        _ => "",
+    };
+    let heading = name.then(format!("  {fate}+{added} -{removed}"), FAINT);
+    let mut paragraphs = vec![heading.then(conflict, ATTENTION)];
+    paragraphs.extend(hunks.lines().map(diff_line));
+    paragraphs.extend(truncated.then(|| Paragraph::new(DIFF_GOES_ON, FAINT)));
+    paragraphs
 }
 
 /// For a call that ends without starting, and so never gets a summary from the daemon.
@@ -60,7 +83,7 @@ pub(super) fn ended(title: &str, result: &ToolResult, detail: Detail) -> Vec<Par
             let lines = hunks.lines().take(limit);
             paragraphs.extend(lines.map(|line| diff_line(line).bar(OUTPUT_BAR, FAINT)));
             if *truncated || hunks.lines().count() > limit {
-                paragraphs.push(output_line("… the diff goes on"));
+                paragraphs.push(output_line(DIFF_GOES_ON));
             }
         }
         (_, Detail::Whole) => paragraphs.extend(without_colours(&output).lines().map(output_line)),

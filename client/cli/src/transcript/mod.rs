@@ -3,6 +3,7 @@
 
 pub(crate) mod approval;
 mod calls;
+pub(crate) mod document;
 mod reply;
 pub(crate) mod status;
 
@@ -14,7 +15,7 @@ use clauded_proto::{
 };
 use ratatui::style::Style;
 
-pub(crate) use self::calls::{last_lines, title};
+pub(crate) use self::calls::{changed_file, last_lines, title};
 use self::reply::{Streamed, Voice};
 use crate::text::Paragraph;
 use crate::text::theme::{ACCENT, ATTENTION, BAD, FAINT, STRONG};
@@ -37,6 +38,7 @@ pub(crate) struct Transcript {
 pub(crate) enum Detail {
     /// Successes take a line, and long output is cut.
     Folded,
+    /// Nothing is cut, and prompts and replies have their numbers.
     Whole,
 }
 
@@ -73,6 +75,7 @@ impl Transcript {
                 self.queued.insert(prompt_id.clone(), plain_text(content));
             }
             EventBody::TurnStarted { prompt_id } | EventBody::PromptSteered { prompt_id } => {
+                self.show_number(Kind::Prompt, "prompt", event);
                 self.show_prompt(prompt_id);
             }
             EventBody::TextDelta { block_id, text, .. } => {
@@ -83,7 +86,10 @@ impl Transcript {
             }
             EventBody::BlockCompleted { block, .. } => self.reply.complete(&mut self.page, block),
             EventBody::BlocksDropped { block_ids } => self.drop_blocks(block_ids),
-            EventBody::ReplyCompleted(reply) => self.complete_reply(reply),
+            EventBody::ReplyCompleted(reply) => {
+                self.show_number(Kind::Reply, "reply", event);
+                self.complete_reply(reply);
+            }
             EventBody::ToolStarted { call_id, name, summary, .. } => {
                 self.calls.insert(call_id.clone(), title(name, summary));
             }
@@ -123,17 +129,7 @@ impl Transcript {
                 }
             }
             EventBody::Notice { text } => self.note(text, ATTENTION),
-            EventBody::SessionForked { source_session_id } => {
-                self.note(&format!("Forked from session {source_session_id}."), FAINT);
-            }
-            EventBody::ConversationRewound { to_seq } => {
-                self.note(&format!("The conversation was rewound to event {to_seq}."), ATTENTION);
-            }
-            EventBody::FilesRewound { to_seq, paths } => {
-                let files = count(paths.len(), "file");
-                self.note(&format!("Rewound {files} to event {to_seq}."), ATTENTION);
-            }
-            _ => {}
+            _ => branch_note(event).iter().for_each(|note| self.note(note, ATTENTION)),
         }
     }
 
@@ -175,6 +171,15 @@ impl Transcript {
         self.queued.entry(prompt_id).or_insert(text);
     }
 
+    /// The number that `fork` and `rewind` take. What follows it needs no blank line.
+    fn show_number(&mut self, kind: Kind, noun: &str, event: &Event) {
+        if let (Detail::Whole, Some(seq)) = (self.detail, event.seq) {
+            self.page.separate();
+            self.page.add(kind, [Paragraph::new(format!("#{seq} {noun}"), FAINT)]);
+            self.page.ends_in_text = false;
+        }
+    }
+
     fn show_prompt(&mut self, prompt_id: &PromptId) {
         let Some(text) = self.queued.remove(prompt_id) else { return };
         let limit = if self.detail == Detail::Whole { usize::MAX } else { PROMPT_LINES };
@@ -205,6 +210,19 @@ impl Transcript {
         }
         self.reply = Streamed::default();
     }
+}
+
+/// Words for a fork or a rewind. They hold nothing that a model or a tool wrote.
+fn branch_note(event: &Event) -> Option<String> {
+    let (what, to_seq) = match &event.body {
+        EventBody::SessionForked { source_session_id } => {
+            return Some(format!("Forked from session {source_session_id}."));
+        }
+        EventBody::ConversationRewound { to_seq } => ("the conversation".to_owned(), to_seq),
+        EventBody::FilesRewound { to_seq, paths } => (count(paths.len(), "file"), to_seq),
+        _ => return None,
+    };
+    Some(format!("#{} rewound {what} to before #{}.", event.seq?, to_seq + 1))
 }
 
 impl Page {

@@ -1,0 +1,196 @@
+//! `claudectl rewind`. The user names the first event to take back, since that is the number which
+//! a prompt is shown with. The daemon wants the last one to keep.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use clauded_connection::Connection;
+use clauded_proto::{
+    ApiClient, EventBody, FileDiff, RewindParams, RewindResponse, RewindScope, Session, TimeMs,
+    one_line, plain_text,
+};
+
+use crate::args::RewindFlags;
+use crate::error::{Error, Result};
+use crate::sessions::short_id;
+use crate::text::Paragraph;
+use crate::text::theme::{ACCENT, ATTENTION, FAINT, PLAIN, STRONG};
+use crate::text::units::{self, count};
+use crate::transcript::changed_file;
+use crate::{confirm, output, sessions};
+
+const PROMPT_CHARS: usize = 60;
+
+/// The prompts that the model was given and the rewinds between them, each with its `seq`.
+struct Timeline(Vec<(u64, Mark)>);
+
+enum Mark {
+    Prompt(Prompt),
+    Rewind { to_seq: u64 },
+}
+
+#[derive(PartialEq)]
+struct Prompt {
+    seq: u64,
+    time_ms: TimeMs,
+    text: String,
+}
+
+pub(super) async fn run(flags: RewindFlags) -> Result<()> {
+    let (connection, session) = sessions::reach(&flags.id).await?;
+    let timeline = Timeline::read(&connection, &session).await?;
+    let id = short_id(&session.session_id);
+    let Some(seq) = flags.seq else { return list(&timeline.prompts_at(session.last_seq), &id) };
+    if !(2..=session.last_seq).contains(&seq) {
+        return Err(Error::usage(format!(
+            "there is no #{seq} to take back; `claudectl rewind {id}` lists the prompts"
+        )));
+    }
+    if session.turn.is_some() && !flags.dry_run {
+        return Err(Error::TurnRunning(id));
+    }
+    let (scope, scope_flag) = match (flags.conversation, flags.files) {
+        (true, false) => (RewindScope::Conversation, " --conversation"),
+        (false, true) => (RewindScope::Files, " --files"),
+        _ => (RewindScope::Both, ""),
+    };
+    let (session_id, to_seq) = (session.session_id.clone(), seq - 1);
+    let params = RewindParams { session_id, to_seq, scope, preview: true };
+    let preview = connection.session_rewind(params.clone()).await?;
+    let prompts = match scope {
+        RewindScope::Files => Vec::new(),
+        _ => timeline.changes(session.last_seq, to_seq),
+    };
+    output::paragraphs(&[prompts, effects(&preview, scope, &session.cwd)].concat())?;
+    if scope == RewindScope::Files && restorable(&preview.files) == 0 {
+        return output::line("There is no file to put back.");
+    }
+    if flags.dry_run {
+        return Ok(());
+    }
+    if !flags.yes {
+        confirm::require("Rewind?")?;
+        // The answer was to what was shown, and the user may have taken a while.
+        if connection.session_rewind(params.clone()).await? != preview {
+            return Err(Error::PreviewStale);
+        }
+    }
+
+    let done = connection.session_rewind(RewindParams { preview: false, ..params }).await?;
+    let unforeseen = done.files.iter().filter(|file| !preview.files.contains(file));
+    let unforeseen: Vec<_> = unforeseen.filter_map(|file| left_alone(file, &session.cwd)).collect();
+    output::paragraphs(&unforeseen)?;
+    let files = count(restorable(&done.files), "file");
+    let what = match scope {
+        RewindScope::Both => format!("the conversation and {files}"),
+        RewindScope::Conversation => "the conversation".to_owned(),
+        RewindScope::Files => files,
+    };
+    let undo = format!("claudectl rewind {id} {}{scope_flag}", done.undo_seq + 1);
+    output::line(format!("Rewound {what}. To undo this: {undo}"))?;
+    if unforeseen.is_empty() { Ok(()) } else { Err(Error::PartialRewind(unforeseen.len())) }
+}
+
+impl Timeline {
+    async fn read(connection: &Connection, session: &Session) -> Result<Self> {
+        let (mut queued, mut marks) = (HashMap::new(), Vec::new());
+        sessions::for_each_event(connection, session, |event| {
+            let (seq, time_ms) = (event.seq.unwrap_or_default(), event.time_ms);
+            match &event.body {
+                EventBody::PromptQueued { prompt_id, content, .. } => {
+                    queued.insert(prompt_id.clone(), one_line(&plain_text(content), PROMPT_CHARS));
+                }
+                EventBody::TurnStarted { prompt_id } | EventBody::PromptSteered { prompt_id } => {
+                    let text = queued.remove(prompt_id).unwrap_or_default();
+                    marks.push((seq, Mark::Prompt(Prompt { seq, time_ms, text })));
+                }
+                &EventBody::ConversationRewound { to_seq } => {
+                    marks.push((seq, Mark::Rewind { to_seq }));
+                }
+                _ => {}
+            }
+            Ok(())
+        })
+        .await?;
+        Ok(Self(marks))
+    }
+
+    /// The prompts that were in the conversation after `last_seq`, the oldest first.
+    fn prompts_at(&self, mut last_seq: u64) -> Vec<&Prompt> {
+        let mut prompts = Vec::new();
+        for (seq, mark) in self.0.iter().rev() {
+            match mark {
+                _ if *seq > last_seq => {}
+                Mark::Prompt(prompt) => prompts.push(prompt),
+                Mark::Rewind { to_seq } => last_seq = *to_seq,
+            }
+        }
+        prompts.reverse();
+        prompts
+    }
+
+    /// Undoing a rewind brings prompts back, and takes back those that came after it.
+    fn changes(&self, from_seq: u64, to_seq: u64) -> Vec<Paragraph> {
+        let (now, then) = (self.prompts_at(from_seq), self.prompts_at(to_seq));
+        let shared = now.iter().zip(&then).take_while(|(now, then)| now == then).count();
+        let mut paragraphs = Vec::new();
+        for (verb, prompts) in [("Takes back", &now[shared..]), ("Brings back", &then[shared..])] {
+            if !prompts.is_empty() {
+                let heading = format!("{verb} {}:", count(prompts.len(), "prompt"));
+                paragraphs.push(Paragraph::new(heading, STRONG));
+                paragraphs.extend(prompts.iter().map(|prompt| prompt.describe()));
+            }
+        }
+        paragraphs
+    }
+}
+
+impl Prompt {
+    fn describe(&self) -> Paragraph {
+        let age = units::duration(units::now_ms() - self.time_ms);
+        Paragraph::new(format!("{:>6}", format!("#{}", self.seq)), ACCENT)
+            .then(format!("  {age:>7} ago  "), FAINT)
+            .then(&self.text, PLAIN)
+    }
+}
+
+fn list(prompts: &[&Prompt], id: &str) -> Result<()> {
+    output::paragraphs(&prompts.iter().map(|prompt| prompt.describe()).collect::<Vec<_>>())?;
+    output::note(match prompts.last() {
+        Some(last) => format!(
+            "to take back a prompt and all after it, give its number: claudectl rewind {id} {}",
+            last.seq
+        ),
+        None => "the conversation has no prompt to take back".to_owned(),
+    });
+    Ok(())
+}
+
+fn effects(preview: &RewindResponse, scope: RewindScope, cwd: &Path) -> Vec<Paragraph> {
+    let mut paragraphs = Vec::new();
+    if let files @ 1.. = restorable(&preview.files) {
+        paragraphs.push(Paragraph::new(format!("Puts back {}:", count(files, "file")), STRONG));
+    }
+    let files = preview.files.iter().filter(|file| file.conflict.is_none());
+    paragraphs.extend(files.flat_map(|file| changed_file(file, cwd)));
+    paragraphs.extend(preview.files.iter().filter_map(|file| left_alone(file, cwd)));
+    if scope == RewindScope::Conversation {
+        paragraphs.push(Paragraph::new("Leaves all files as they are.", PLAIN));
+    }
+    if preview.commands_since > 0 {
+        let commands = count(preview.commands_since as usize, "command");
+        let warning = format!("Can't undo what {commands} did since then.");
+        paragraphs.push(Paragraph::new(warning, ATTENTION));
+    }
+    paragraphs
+}
+
+fn left_alone(file: &FileDiff, cwd: &Path) -> Option<Paragraph> {
+    let text =
+        format!("Leaves {} alone: {}", units::path_from(cwd, &file.path), file.conflict.as_ref()?);
+    Some(Paragraph::new(text, ATTENTION))
+}
+
+fn restorable(files: &[FileDiff]) -> usize {
+    files.iter().filter(|file| file.conflict.is_none()).count()
+}

@@ -1,0 +1,125 @@
+//! A session as a Markdown document. Whatever a user, a model or a tool wrote stands in a fence or
+//! a code span that it can't close, so it can neither forge a heading nor bring in HTML.
+
+use std::collections::HashMap;
+
+use clauded_proto::{
+    CallId, Event, EventBody, PromptId, Reply, ReplyBlock, Session, ToolDetail, ToolResult,
+    TurnEnd, one_line, plain_text,
+};
+
+use super::{branch_note, status};
+use crate::text::units::wire_name;
+use crate::text::{printable, printable_with_tabs, without_colours};
+
+const SPAN_CHARS: usize = 200;
+
+#[derive(Default)]
+pub(crate) struct Document {
+    /// Prompts that the model does not have yet.
+    queued: HashMap<PromptId, String>,
+    /// What each running call does, since parallel calls end in any order.
+    summaries: HashMap<CallId, String>,
+}
+
+impl Document {
+    pub(crate) fn heading(session: &Session) -> String {
+        let started = jiff::Timestamp::from_millisecond(session.created_at_ms).unwrap_or_default();
+        format!(
+            "# Session {}\n\n- Title: {}\n- Directory: {}\n- Model: {}\n- Started: {started:.0}\n",
+            session.session_id,
+            span(&session.title),
+            span(&session.cwd.to_string_lossy()),
+            span(&session.model),
+        )
+    }
+
+    /// What the event adds to the document, which may be nothing.
+    pub(crate) fn section(&mut self, event: &Event) -> String {
+        let seq = event.seq.unwrap_or_default();
+        match &event.body {
+            EventBody::PromptQueued { prompt_id, content, .. } => {
+                self.queued.insert(prompt_id.clone(), plain_text(content));
+                String::new()
+            }
+            EventBody::TurnStarted { prompt_id } | EventBody::PromptSteered { prompt_id } => {
+                let text = self.queued.remove(prompt_id).unwrap_or_default();
+                format!("\n## Prompt #{seq}\n{}", fence("text", &text))
+            }
+            EventBody::ReplyCompleted(reply) => format!("\n## Reply #{seq}\n{}", blocks(reply)),
+            EventBody::ToolStarted { call_id, summary, .. } => {
+                self.summaries.insert(call_id.clone(), summary.clone());
+                String::new()
+            }
+            EventBody::ToolCompleted(result) => self.result(result),
+            EventBody::ApprovalResolved(outcome) => {
+                let note = outcome.note.as_ref().map(|note| fence("text", note));
+                format!(
+                    "\nApproval: {}.\n{}",
+                    wire_name(outcome.decision),
+                    note.unwrap_or_default()
+                )
+            }
+            EventBody::TaskCompleted { task_id, status, summary } => {
+                let text = fence("text", summary);
+                format!("\nTask {} {}:\n{text}", span(task_id.as_str()), wire_name(status))
+            }
+            EventBody::Notice { text } => format!("\nNotice:\n{}", fence("text", text)),
+            EventBody::TurnPaused(pause) => format!("\nPaused:\n{}", fence("text", &pause.message)),
+            EventBody::TurnCompleted(outcome) => {
+                self.queued.remove(&outcome.prompt_id);
+                match outcome.reason {
+                    TurnEnd::Completed | TurnEnd::Withdrawn => String::new(),
+                    TurnEnd::Interrupted => "\nInterrupted.\n".to_owned(),
+                    _ => format!("\nFailed:\n{}", fence("text", &status::turn_failure(outcome))),
+                }
+            }
+            _ => {
+                branch_note(event).map(|note| format!("\n---\n\n**{note}**\n")).unwrap_or_default()
+            }
+        }
+    }
+
+    fn result(&mut self, result: &ToolResult) -> String {
+        let summary = self.summaries.remove(&result.call_id).unwrap_or_default();
+        let call = span(&format!("{} {summary}", result.name));
+        let body = match &result.detail {
+            Some(ToolDetail::Diff { hunks, truncated: false, .. }) => fence("diff", hunks),
+            _ => fence("text", &without_colours(&plain_text(&result.content))),
+        };
+        format!("\nResult of {call} ({}):\n{body}", wire_name(result.outcome))
+    }
+}
+
+fn blocks(reply: &Reply) -> String {
+    let blocks = reply.blocks.iter().map(|block| match block {
+        ReplyBlock::Text { text, .. } => fence("markdown", text),
+        ReplyBlock::Thinking { text, .. } if !text.is_empty() => {
+            format!("\nThinking:\n{}", fence("text", text))
+        }
+        ReplyBlock::ToolCall { name, input, .. } => {
+            format!("\nCalls {}:\n{}", span(name), fence("json", &format!("{input:#}")))
+        }
+        ReplyBlock::Thinking { .. } | ReplyBlock::Other => String::new(),
+    });
+    blocks.collect()
+}
+
+fn fence(language: &str, text: &str) -> String {
+    let ticks = ticks_around(text, 3);
+    let lines: String = text.lines().map(|line| printable_with_tabs(line) + "\n").collect();
+    format!("\n{ticks}{language}\n{lines}{ticks}\n")
+}
+
+fn span(text: &str) -> String {
+    let text = printable(&one_line(text, SPAN_CHARS));
+    let ticks = ticks_around(&text, 1);
+    let padding = if text.is_empty() || text.contains('`') { " " } else { "" };
+    format!("{ticks}{padding}{text}{padding}{ticks}")
+}
+
+/// More backticks than any run in `text` has.
+fn ticks_around(text: &str, at_least: usize) -> String {
+    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    "`".repeat(at_least.max(longest + 1))
+}
