@@ -4,6 +4,7 @@ mod arguments;
 mod ask_user;
 mod bash;
 mod built_in;
+mod disk;
 mod files;
 mod git;
 pub mod media;
@@ -14,6 +15,7 @@ mod task_stop;
 mod tool;
 
 pub use built_in::built_in;
+pub use disk::Disk;
 pub use files::{diff_versions, load_file, replace_file};
 pub use git::git_restraints;
 pub use tool::*;

@@ -57,7 +57,7 @@ pub(crate) fn shown(path: &Path, cwd: &Path) -> String {
 }
 
 /// Like `canonicalize`, but parts that don't exist are kept. `None` if the links form a loop.
-fn follow_links(path: &Path) -> Option<PathBuf> {
+pub(crate) fn follow_links(path: &Path) -> Option<PathBuf> {
     fn walk(resolved: &mut PathBuf, path: &Path, hops: &mut u32) -> Option<()> {
         for component in path.components() {
             step(resolved, component);

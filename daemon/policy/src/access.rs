@@ -1,0 +1,60 @@
+//! What a call would touch, as its tool describes it.
+
+use std::path::PathBuf;
+
+use clauded_proto::Question;
+
+/// What a call would touch.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Access {
+    /// A file, or everything under a directory.
+    Read(Target),
+    Write(Target),
+    /// A shell command, which may do anything.
+    Command(Command),
+    /// A connection out of the sandbox.
+    Network {
+        host: String,
+        port: u16,
+    },
+    /// The switch to plan mode.
+    EnterPlan,
+    /// The user's approval of this plan, which ends plan mode.
+    ExitPlan(String),
+    /// Answers from the user.
+    Question(Vec<Question>),
+    /// Only the session's own state, such as its tasks.
+    Session,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Command {
+    pub text: String,
+    /// Where it starts, with links resolved.
+    pub cwd: PathBuf,
+    /// The model asks to run it with no sandbox or other restraint.
+    pub unrestrained: bool,
+    /// zsh reads some syntax differently from bash.
+    pub in_zsh: bool,
+}
+
+/// What a sandboxed command may do to files. All else can be read and not written. The paths are
+/// absolute, with links resolved, and need not exist.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct SandboxPaths {
+    pub writable: Vec<PathBuf>,
+    /// These win over `writable`.
+    pub unwritable: Vec<PathBuf>,
+    pub unreadable: Vec<PathBuf>,
+    /// Exceptions inside an unreadable directory. An unreadable path at or below one still wins.
+    pub readable: Vec<PathBuf>,
+}
+
+/// A path under both of its names. Both are absolute and hold no `..`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Target {
+    /// As the model wrote it.
+    pub named: PathBuf,
+    /// With every link followed. This is what the tool opens.
+    pub resolved: PathBuf,
+}
