@@ -12,6 +12,8 @@ pub const PROMPT_ID_BYTES: usize = 1024;
 pub const QUEUED_PROMPTS: usize = 1000;
 /// The names and values of one environment, added up.
 pub const ENV_BYTES: usize = 1 << 20;
+/// One settings file, and each of the parameters that hold settings or rules.
+pub const SETTINGS_BYTES: usize = 1 << 20;
 /// Items in one page of a list, whatever `limit` asks for.
 pub const PAGE_ITEMS: u32 = 1000;
 /// Items in a page when `limit` is absent.

@@ -37,7 +37,7 @@ async fn a_command_waits_until_any_client_allows_it_and_the_first_answer_wins() 
 
     let turn = session.until_turn_ends().await;
     assert_eq!(turn.of_type("approval.resolved")[0]["decision"], "allow");
-    assert_eq!(turn.of_type("tool.started")[0]["allowedBecause"], "the user allowed it");
+    assert_eq!(turn.of_type("tool.started")[0]["ruling"]["reason"], "the user allowed it");
     assert!(world.project.join("made").exists());
     assert!(world.model.last_request().tool_result("made").text.ends_with("just once"));
 }

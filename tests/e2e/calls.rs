@@ -122,7 +122,7 @@ async fn a_wrong_call_gets_an_error_that_names_the_cause() {
     let reply = Reply::calls("Frobnicate", json!({})).call("Read", json!({ "path": "a" }));
     let reply = reply.call("Bash", json!({ "command": ["ls"] })).call("Write", json!({}));
     world.model.script([reply, not_json, Reply::says("Sorry.")]);
-    let mut session = world.session_with(json!({ "disallowedTools": ["Write"] })).await;
+    let mut session = world.session_with(json!({ "tools": ["Read", "Bash"] })).await;
     assert_eq!(session.run("go").await.answer(), "Sorry.");
     let expected = [
         "no tool `Frobnicate`. The tools are: ",

@@ -1,8 +1,11 @@
 //! The one owner of a session. It waits for something to happen, appends what follows from it,
 //! commits, and only then answers, publishes and acts.
 
+mod answers;
 mod calls;
 mod commands;
+mod connections;
+mod deciding;
 mod lifecycle;
 mod request;
 mod rewind;
@@ -14,18 +17,20 @@ use std::time::Duration;
 
 use clauded_model::{Endpoint, Prefix};
 use clauded_proto::{
-    BlobId, CallId, Env, ErrorCode, EventBody, SessionId, SessionStatus, TaskId, ToolOutcome,
+    ApprovalId, BlobId, CallId, Env, ErrorCode, EventBody, RequestCause, RequestStatus, SessionId,
+    SessionStatus, TaskId, ToolOutcome,
 };
 use clauded_tools::{TaskEnd, TaskHandle, ToolError, ToolOutput};
 pub(crate) use commands::{Command, Reply};
 use futures_util::FutureExt;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::feed::Feed;
 use crate::log::record::{Ending, Record};
 use crate::log::{Log, Stage, Step};
+use crate::permissions::Permissions;
 use crate::{Engine, EngineError, notes};
 
 const FIRST_COMMIT_RETRY: Duration = Duration::from_millis(250);
@@ -47,12 +52,16 @@ pub(crate) struct Actor {
     env: Arc<Env>,
     /// The current epoch's, with the blob that it came from.
     prefix: Option<(BlobId, Prefix)>,
+    /// As they were last read.
+    permissions: Option<Arc<Permissions>>,
     /// Found by a preparation, for the request that follows it.
     endpoint: Option<Endpoint>,
-    /// The model request, or its preparation. There is one at most.
+    /// The model request, its preparation, or the judge's. There is one at most.
     exchange: Option<request::Exchange>,
     calls: HashMap<CallId, calls::RunningCall>,
     tasks: BTreeMap<TaskId, TaskHandle>,
+    /// Sandboxed commands that wait to hear whether they may reach a host.
+    connections: HashMap<ApprovalId, oneshot::Sender<connections::Permit>>,
     jobs: JoinSet<Done>,
     jobs_started: u64,
     /// Work that may begin once the records that announce it are on disk.
@@ -63,7 +72,8 @@ pub(crate) struct Actor {
 }
 
 enum Launch {
-    Request(clauded_proto::RequestCause),
+    Request(RequestCause),
+    Status(RequestStatus),
     Call(calls::Allowed),
 }
 
@@ -71,6 +81,7 @@ enum Launch {
 enum Done {
     Call { job: u64, output: Option<Result<ToolOutput, ToolError>> },
     Task { id: TaskId, end: Option<TaskEnd> },
+    Connection(ApprovalId),
 }
 
 impl Actor {
@@ -183,6 +194,7 @@ impl Actor {
                 self.collect_finished_calls().await;
             }
             Done::Task { id, end } => self.complete_task(id, end),
+            Done::Connection(approval_id) => self.end_connection(&approval_id),
         }
     }
 
@@ -201,6 +213,7 @@ impl Actor {
         for launch in std::mem::take(&mut self.launches) {
             match launch {
                 Launch::Request(cause) => self.launch_request(cause).await?,
+                Launch::Status(status) => self.feed.change(|live| live.status = Some(status)),
                 Launch::Call(call) => self.launch_call(call),
             }
         }

@@ -1,7 +1,9 @@
 //! Backups, and checks of the daemon's health.
 
-use clauded_proto::{BackupParams, Check, CheckParams, Env, ErrorCode, Pause, PauseCause};
-use clauded_settings::Config;
+use clauded_proto::{
+    BackupParams, Check, CheckParams, CreateParams, Env, ErrorCode, Pause, PauseCause,
+};
+use clauded_settings::{Config, OnBroken};
 use clauded_store::{Store, check_database};
 
 use crate::log::record::{KeyRef, Record};
@@ -61,7 +63,7 @@ impl Engine {
                     }
                 }),
             ),
-            ("key", self.check_key(env.clone()).map_err(|error| error.to_string())),
+            ("key", self.check_key(env.clone()).await.map_err(|error| error.to_string())),
             ("bash", program("bash").await),
             ("git", program("git").await),
         ];
@@ -84,8 +86,11 @@ impl Engine {
         }
     }
 
-    fn check_key(&self, env: Env) -> Result<String, EngineError> {
-        let admitted = self.admit_env(env, None)?;
+    async fn check_key(&self, env: Env) -> Result<String, EngineError> {
+        let params =
+            CreateParams { cwd: self.home.root().into(), env: Some(env), ..Default::default() };
+        let draft = self.draft(&"check".into(), params, OnBroken::Fail).await?;
+        let admitted = self.admit_env(draft.env, None, &draft.permissions.settings)?;
         let access = admitted.stored.access;
         let key = match access.key {
             _ if !admitted.has_key => return Err(access.missing_key()),

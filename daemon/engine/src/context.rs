@@ -6,29 +6,20 @@ use std::path::Path;
 use std::time::Duration;
 
 use clauded_model::{Prefix, ToolDefinition};
+use clauded_policy::RuleSet;
 use clauded_proto::{ContextKind, Env, SessionId};
 use clauded_settings::{Instructions, repository_root};
-use clauded_tools::Tool;
+use clauded_tools::{Tool, git_restraints};
 use jiff::tz::TimeZone;
 
 use crate::log::record::Setup;
-use crate::notes::Note;
+use crate::notes::{self, Note};
 use crate::{Engine, blocking};
 
 const SYSTEM_PROMPT: &str = include_str!("../config/prompts/system.md");
 const GIT_TIMEOUT: Duration = Duration::from_secs(2);
 const STATUS_LINES: usize = 40;
 const LINE_CHARS: usize = 200;
-/// Each keeps git from running a program that the repository names, or from writing to it.
-const GIT_RESTRAINTS: &[(&str, &str)] = &[
-    ("core.fsmonitor", "false"),
-    ("core.hooksPath", "/dev/null"),
-    ("log.showSignature", "false"),
-    ("protocol.allow", "never"),
-    ("color.status", "false"),
-    ("color.ui", "false"),
-    ("core.quotePath", "false"),
-];
 
 pub(crate) struct Opening {
     pub(crate) notes: Vec<Note>,
@@ -44,16 +35,18 @@ impl Engine {
         self.tools.iter().map(AsRef::as_ref).filter(|tool| {
             let name = &tool.spec().name;
             setup.tools.as_ref().is_none_or(|only| only.contains(name))
-                && !setup.disallowed_tools.contains(name)
         })
     }
 
-    pub(crate) fn prefix(&self, setup: &Setup) -> Prefix {
-        let tools = self.offered_tools(setup).map(|tool| {
-            let spec = tool.spec();
-            let (name, description) = (&spec.name, &spec.description);
-            ToolDefinition { name, description, input_schema: &spec.input_schema }
-        });
+    pub(crate) fn prefix(&self, setup: &Setup, rules: &RuleSet) -> Prefix {
+        let tools = self
+            .offered_tools(setup)
+            .filter(|tool| !rules.hides_tool(&tool.spec().name))
+            .map(|tool| {
+                let spec = tool.spec();
+                let (name, description) = (&spec.name, &spec.description);
+                ToolDefinition { name, description, input_schema: &spec.input_schema }
+            });
         let base = setup.system_prompt.as_deref().unwrap_or(SYSTEM_PROMPT.trim_end());
         let parts = [base, setup.append_system_prompt.as_deref().unwrap_or_default()];
         let system: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
@@ -72,10 +65,7 @@ impl Engine {
             format!("Working directory: {cwd}\nPlatform: {os} ({arch})\nShell: {shell}\n{git}");
 
         let mut notes = vec![Note::new(ContextKind::Environment, facts.trim_end())];
-        notes.extend(instructions.files.iter().map(|(path, text)| {
-            let text = format!("The project's instructions, from {}:\n\n{text}", path.display());
-            Note::new(ContextKind::Instructions, &text)
-        }));
+        notes.extend(instructions.files.iter().map(|(path, text)| notes::instructions(path, text)));
         Opening { notes, problems: instructions.problems }
     }
 
@@ -84,7 +74,7 @@ impl Engine {
             return "This is not a git repository.".into();
         };
         let git = async |args: &[&str], filters: &[&str]| {
-            let env = restrained(env, filters);
+            let env = git_restraints(env, filters);
             let captured =
                 self.processes.capture(session, "git", args, cwd, &env, GIT_TIMEOUT).await;
             let output = captured.ok().filter(|captured| captured.success)?.stdout;
@@ -126,24 +116,6 @@ pub(crate) fn date_note(env: &Env) -> Note {
     let today =
         jiff::Timestamp::now().to_zoned_datetime(zone.unwrap_or_else(TimeZone::system)).date();
     Note::new(ContextKind::Date, &format!("Today is {today}."))
-}
-
-/// Settings go in variables, since `-c` can't name a filter with `=` in its name.
-fn restrained(env: &Env, filters: &[&str]) -> Env {
-    let mut env = env.clone();
-    let settings: Vec<_> =
-        GIT_RESTRAINTS.iter().copied().chain(filters.iter().map(|key| (*key, ""))).collect();
-    env.insert("GIT_CONFIG_COUNT".into(), settings.len().to_string());
-    for (index, (key, value)) in settings.into_iter().enumerate() {
-        env.insert(format!("GIT_CONFIG_KEY_{index}"), key.into());
-        env.insert(format!("GIT_CONFIG_VALUE_{index}"), value.into());
-    }
-    for (name, value) in
-        [("GIT_OPTIONAL_LOCKS", "0"), ("GIT_NO_LAZY_FETCH", "1"), ("GIT_ALLOW_PROTOCOL", "")]
-    {
-        env.insert(name.into(), value.into());
-    }
-    env
 }
 
 fn excerpt(output: &str) -> String {

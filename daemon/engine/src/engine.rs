@@ -9,16 +9,18 @@ use clauded_proto::{
     LoginParams, PromptId, PromptParams, RewindParams, RewindResponse, Session, SessionId,
     TaskStopParams, UpdateParams, one_line,
 };
-use clauded_settings::{Config, Login};
+use clauded_settings::{Config, Login, OnBroken};
 use clauded_store::Store;
 use clauded_tools::Tool;
 use clauded_tools::process::Processes;
 
 use crate::actor::Command;
-use crate::intake::{checked_tools, new_session_id};
+use crate::intake::new_session_id;
 use crate::keys::{Handover, Keyring};
 use crate::log::Log;
-use crate::log::record::{Record, Setup};
+use crate::log::record::Record;
+use crate::permissions::PermissionSources;
+use crate::setup::Draft;
 use crate::{Engine, EngineError, now_ms};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -41,11 +43,15 @@ impl Engine {
     /// Ends what an earlier run left behind, and lets every unfinished turn go on.
     pub async fn start(parts: EngineParts) -> Result<Arc<Self>, EngineError> {
         let EngineParts { home, config, store, mut tools, processes, .. } = parts;
+        tools.extend(crate::plan::tools());
         tools.sort_by(|a, b| a.spec().name.cmp(&b.spec().name));
         let catalog = Catalog::built_in().map_err(|error| {
             EngineError::new(ErrorCode::Internal, format!("models.toml: {error}"))
         })?;
+        let permissions =
+            PermissionSources::new(&parts.daemon_env, store.trusted_projects().await?);
         let engine = Arc::new(Self {
+            permissions,
             home,
             config,
             store,
@@ -89,42 +95,17 @@ impl Engine {
     }
 
     pub async fn create(self: &Arc<Self>, params: CreateParams) -> Result<SessionId, EngineError> {
-        let id = new_session_id(params.session_id)?;
-        let shown = one_line(&params.cwd.to_string_lossy(), 500);
-        if !params.cwd.is_absolute() {
-            return Err(EngineError::invalid(format!(
-                "cwd must be an absolute path, and `{shown}` is not"
-            )));
-        }
-        let cwd =
-            params.cwd.canonicalize().ok().filter(|cwd| cwd.is_dir() && cwd.to_str().is_some());
-        let cwd = cwd.ok_or_else(|| {
-            let message =
-                format!("there is no directory {shown} on the daemon's machine; create it first");
-            EngineError::new(ErrorCode::MissingDirectory, message)
-        })?;
-        let setup = Setup {
-            tools: params.tools.map(|names| self.known_tools(names)).transpose()?,
-            disallowed_tools: checked_tools(params.disallowed_tools)?,
-            system_prompt: params.system_prompt,
-            append_system_prompt: params.append_system_prompt,
-            fallback_model: params
-                .fallback_model
-                .map(|name| self.checked_model(&name))
-                .transpose()?,
-        };
-        let allowed_tools = checked_tools(params.allowed_tools)?;
-        let env = match params.env {
-            Some(env) => env,
-            None => self.login_env(&id).await,
-        };
-        let admitted = self.admit_env(env, None)?;
-        let model =
-            self.checked_model(params.model.or(admitted.model).as_deref().unwrap_or("default"))?;
-
-        let permission_mode = params.permission_mode.unwrap_or_default();
+        let id = new_session_id(params.session_id.clone())?;
+        let Draft { cwd, setup, allowed_tools, mode, env, model, permissions } =
+            self.draft(&id, params, OnBroken::Fail).await?;
+        let admitted = self.admit_env(env, None, &permissions.settings)?;
+        let model = self.checked_model(
+            model.or(admitted.model).as_deref().unwrap_or("default"),
+            &permissions.settings,
+        )?;
         let env = admitted.stored;
-        let created = Record::Created { cwd, model, permission_mode, allowed_tools, setup, env };
+        let created =
+            Record::Created { cwd, model, permission_mode: mode, allowed_tools, setup, env };
         let log = Log::create(id.clone(), created, admitted.plain)?;
         self.ask(&id, |reply| Command::Create(Box::new(log), admitted.secrets, reply)).await?;
         Ok(id)
@@ -216,18 +197,6 @@ impl Engine {
         self.feeds.get(id).change(|live| live.deleted = true);
         self.watchers.session_deleted(id);
         Ok(())
-    }
-
-    fn known_tools(&self, names: Vec<String>) -> Result<Vec<String>, EngineError> {
-        let known: Vec<&str> = self.tools.iter().map(|tool| &*tool.spec().name).collect();
-        match names.iter().find(|name| !known.contains(&name.as_str())) {
-            Some(name) => Err(EngineError::invalid(format!(
-                "tools: there is no tool `{}`; the tools are {}",
-                one_line(name, 80),
-                known.join(", ")
-            ))),
-            None => Ok(names),
-        }
     }
 
     fn spawn_upkeep(&self, work: impl Future<Output = ()> + Send + 'static) {

@@ -1,7 +1,7 @@
 //! Why the engine refused or failed a call.
 
 use clauded_model::EndpointError;
-use clauded_policy::UnsupportedRule;
+use clauded_policy::RuleError;
 use clauded_proto::{ApiError, ErrorCode, SessionId, one_line};
 use clauded_settings::{EnvError, SettingsError};
 use clauded_store::StoreError;
@@ -98,8 +98,8 @@ impl From<EndpointError> for EngineError {
     }
 }
 
-impl From<UnsupportedRule> for EngineError {
-    fn from(error: UnsupportedRule) -> Self {
+impl From<RuleError> for EngineError {
+    fn from(error: RuleError) -> Self {
         Self::invalid(error.to_string())
     }
 }

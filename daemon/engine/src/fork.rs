@@ -17,6 +17,7 @@ impl Engine {
         let (source, id) = (params.session_id, new_session_id(params.new_session_id)?);
         let now = Log::load(&self.store, &source, u64::MAX).await?;
         let (session, env) = (now.state().session.clone(), now.state().env.clone());
+        let setup = now.state().setup.clone();
         let then = match params.at_seq {
             Some(seq) => self.log_at(&source, seq, session.last_seq).await?,
             None => now,
@@ -34,6 +35,9 @@ impl Engine {
             allowed_tools: Some(session.allowed_tools),
             archived: None,
         }));
+        if log.state().setup != setup {
+            log.append(Record::SetupChanged(setup));
+        }
         if log.state().env != env {
             let plain = needed_blob(&self.store, &source, &env.plain).await?;
             log.attach(Blob::new(plain));

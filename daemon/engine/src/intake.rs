@@ -8,28 +8,12 @@ use clauded_proto::{
 use clauded_store::{Blob, content_hash};
 use clauded_tools::MediaFile;
 
-use crate::{Engine, EngineError, blocking};
-
-const MODEL_NAME_BYTES: usize = 256;
+use crate::{EngineError, blocking};
 
 /// A prompt's blocks, with the blobs that they name.
 pub(crate) struct Content {
     pub(crate) blocks: Vec<ContentBlock>,
     pub(crate) blobs: Vec<Blob>,
-}
-
-impl Engine {
-    pub(crate) fn checked_model(&self, name: &str) -> Result<String, EngineError> {
-        let id = self.catalog.model_id(if name == "default" {
-            &self.config.model.default
-        } else {
-            name
-        });
-        if id.is_empty() || id.len() > MODEL_NAME_BYTES || id.contains(char::is_control) {
-            return Err(EngineError::invalid("that is no model's name; try `sonnet` or `opus`"));
-        }
-        Ok(id)
-    }
 }
 
 /// A text and its one-block form are the same prompt.
@@ -86,12 +70,6 @@ pub(crate) fn media_block(file: MediaFile) -> (ContentBlock, Blob) {
     let media = Media { blob_id: blob.id().clone(), media_type, bytes };
     let is_image = file.media_type.starts_with("image/");
     (if is_image { ContentBlock::Image(media) } else { ContentBlock::Document(media) }, blob)
-}
-
-pub(crate) fn checked_tools(names: Option<Vec<String>>) -> Result<Vec<String>, EngineError> {
-    let names = names.unwrap_or_default();
-    names.iter().try_for_each(|name| clauded_policy::check_tool_name(name))?;
-    Ok(names)
 }
 
 /// The id names a folder, so only a UUID will do.

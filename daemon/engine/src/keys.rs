@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clauded_model::{BaseUrl, Endpoint, Key};
-use clauded_proto::{Env, ErrorCode, SessionId, one_line};
-use clauded_settings::{Login, SortedEnv, UserSettings};
+use clauded_proto::{Env, ErrorCode, Layer, SessionId, one_line};
+use clauded_settings::{Login, Settings, SortedEnv, Sources};
 use clauded_store::{Blob, content_hash};
 use dashmap::DashMap;
 use serde::{Deserialize, Serialize};
@@ -54,8 +54,14 @@ pub(crate) struct Admitted {
     pub(crate) variables: Env,
     pub(crate) secrets: Env,
     pub(crate) has_key: bool,
-    /// The model that the variables or the settings name.
+    /// The model that the variables name.
     pub(crate) model: Option<String>,
+}
+
+struct KeyHelper<'a> {
+    command: &'a str,
+    /// Only a project's own helper runs there. The user's must not reach its files by a relative path.
+    project: Option<&'a Path>,
 }
 
 struct HelperKey {
@@ -115,9 +121,9 @@ impl Engine {
         &self,
         mut env: Env,
         current: Option<&ProviderAccess>,
+        settings: &Settings,
     ) -> Result<Admitted, EngineError> {
-        let settings = self.user_settings(&env)?;
-        env.extend(settings.variables());
+        env.extend(settings.map("env").map(|(name, value)| (name.to_owned(), value.to_owned())));
         let mut env = SortedEnv::new(env)?;
         let (named_url, key) = named_in(&env)?;
         let login = self.saved_login()?;
@@ -129,11 +135,10 @@ impl Engine {
             let current = current.filter(|access| !access.lacks_key());
             let wanted = named_url.or_else(|| current.map(|access| access.base_url.clone()));
             let kept = current.filter(|access| Some(&access.base_url) == wanted.as_ref());
-            match kept
-                .filter(|access| access.key != KeyRef::None && self.has_key(access, &settings))
+            match kept.filter(|access| access.key != KeyRef::None && self.has_key(access, settings))
             {
                 Some(kept) => kept.clone(),
-                None => match (self.find_access(wanted, &settings, login), kept) {
+                None => match (self.find_access(wanted, settings, login), kept) {
                     // The session's key was lost, and going on without one would only be refused.
                     (ProviderAccess { key: KeyRef::None, .. }, Some(kept)) => kept.clone(),
                     (found, _) => found,
@@ -153,12 +158,12 @@ impl Engine {
         let plain = Blob::new(serde_json::to_vec(&env.plain)?);
         let secret_names = env.secret.keys().cloned().collect();
         Ok(Admitted {
-            has_key: self.has_key(&access, &settings),
+            has_key: self.has_key(&access, settings),
             stored: StoredEnv { plain: plain.id().clone(), secret_names, access },
             plain,
             variables: env.plain,
             secrets: env.secret,
-            model: named_model.or(settings.model),
+            model: named_model,
         })
     }
 
@@ -168,11 +173,12 @@ impl Engine {
         session: &SessionId,
         access: &ProviderAccess,
         env: &Env,
+        settings: &Settings,
     ) -> Result<Option<Endpoint>, EngineError> {
         if let Some(endpoint) = self.ready_endpoint(access) {
             return Ok(Some(endpoint));
         }
-        let Some(command) = self.user_settings(env)?.api_key_helper else { return Ok(None) };
+        let Some(command) = KeyHelper::of(settings) else { return Ok(None) };
         let helper = self.helper_fingerprint(&access.base_url, &command);
         if matches!(&access.key, KeyRef::Helper(wanted) if *wanted != helper) {
             return Ok(None);
@@ -203,16 +209,17 @@ impl Engine {
     }
 
     /// Whether a request could be made, if the helper works.
-    pub(crate) fn has_key(&self, access: &ProviderAccess, settings: &UserSettings) -> bool {
-        let helper = settings.api_key_helper.as_ref();
-        let helper = helper.map(|command| self.helper_fingerprint(&access.base_url, command));
+    pub(crate) fn has_key(&self, access: &ProviderAccess, settings: &Settings) -> bool {
+        let helper = KeyHelper::of(settings);
+        let helper = helper.map(|command| self.helper_fingerprint(&access.base_url, &command));
         helper.map(KeyRef::Helper).as_ref() == Some(&access.key)
             || self.ready_endpoint(access).is_some()
     }
 
-    pub(crate) fn user_settings(&self, env: &Env) -> Result<UserSettings, EngineError> {
+    /// Where the user's settings are. An environment that does not say gets the daemon's.
+    pub(crate) fn sources_in(&self, env: &Env) -> Sources {
         let is_located = env.contains_key("HOME") || env.contains_key("CLAUDE_CONFIG_DIR");
-        Ok(UserSettings::load(if is_located { env } else { &self.keys.daemon_env })?)
+        Sources::new(if is_located { env } else { &self.keys.daemon_env })
     }
 
     /// For a session whose client sent no environment.
@@ -248,11 +255,11 @@ impl Engine {
     fn find_access(
         &self,
         wanted: Option<BaseUrl>,
-        settings: &UserSettings,
+        settings: &Settings,
         login: Option<Endpoint>,
     ) -> ProviderAccess {
         let base_url = wanted.clone().unwrap_or_else(BaseUrl::anthropic);
-        if let Some(command) = &settings.api_key_helper {
+        if let Some(command) = &KeyHelper::of(settings) {
             let key = KeyRef::Helper(self.helper_fingerprint(&base_url, command));
             return ProviderAccess { base_url, key };
         }
@@ -268,7 +275,7 @@ impl Engine {
         &self,
         session: &SessionId,
         fingerprint: String,
-        command: &str,
+        helper: &KeyHelper<'_>,
         env: &Env,
     ) -> Result<Key, EngineError> {
         let slot = Arc::clone(&*self.keys.helper_keys.entry(fingerprint).or_default());
@@ -277,13 +284,13 @@ impl Engine {
             return Ok(key);
         }
         let failed = |cause: &str| {
-            let message = format!("the apiKeyHelper in your settings.json gave no key: {cause}");
+            let message = format!("the apiKeyHelper of the settings gave no key: {cause}");
             EngineError::new(ErrorCode::MissingKey, message)
         };
-        // It never runs in the project, whose files a relative path would otherwise reach.
         let home = Path::new(env.get("HOME").map_or("/", String::as_str));
-        let args = ["-c", command];
-        let captured = self.processes.capture(session, "/bin/sh", &args, home, env, HELPER_TIMEOUT);
+        let (args, directory) = (["-c", helper.command], helper.project.unwrap_or(home));
+        let captured =
+            self.processes.capture(session, "/bin/sh", &args, directory, env, HELPER_TIMEOUT);
         let captured = captured.await.map_err(|error| failed(&error.to_string()))?;
         let value = String::from_utf8_lossy(&captured.stdout).trim().to_owned();
         if !captured.success || value.is_empty() {
@@ -321,8 +328,8 @@ impl Engine {
         ProviderAccess { base_url, key }
     }
 
-    fn helper_fingerprint(&self, base_url: &BaseUrl, command: &str) -> String {
-        self.fingerprint(base_url, "helper", command)
+    fn helper_fingerprint(&self, base_url: &BaseUrl, helper: &KeyHelper<'_>) -> String {
+        self.fingerprint(base_url, "helper", &format!("{:?} {}", helper.project, helper.command))
     }
 
     fn fingerprint(&self, base_url: &BaseUrl, kind: &str, secret: &str) -> String {
@@ -350,6 +357,17 @@ impl ProviderAccess {
             ),
         };
         EngineError::new(ErrorCode::MissingKey, message)
+    }
+}
+
+impl<'a> KeyHelper<'a> {
+    fn of(settings: &'a Settings) -> Option<Self> {
+        let placed = settings.all("apiKeyHelper").next_back()?;
+        let is_projects = matches!(placed.setting.origin.layer, Layer::Project | Layer::Local);
+        Some(Self {
+            command: settings.text("apiKeyHelper")?,
+            project: is_projects.then_some(&placed.root),
+        })
     }
 }
 

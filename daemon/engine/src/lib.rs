@@ -9,18 +9,24 @@ mod care;
 mod context;
 mod engine;
 mod error;
+mod explain;
 mod feed;
 mod file_history;
 mod fork;
 mod intake;
+mod judge;
 mod keys;
 mod log;
 mod notes;
+mod permissions;
+mod plan;
 mod queries;
 mod registry;
 mod results;
 mod search;
+mod setup;
 mod subscription;
+mod trust;
 mod watchers;
 
 use std::sync::Arc;
@@ -52,6 +58,7 @@ pub struct Engine {
     tools: Vec<Arc<dyn Tool>>,
     processes: Arc<Processes>,
     keys: keys::Keyring,
+    permissions: permissions::PermissionSources,
     registry: registry::Registry,
     feeds: feed::Feeds,
     watchers: watchers::Watchers,

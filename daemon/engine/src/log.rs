@@ -1,5 +1,6 @@
 //! A session's log: its state, and the records that are applied but not yet stored.
 
+mod blocks;
 mod closing;
 pub(crate) mod record;
 mod state;

@@ -3,10 +3,13 @@
 
 use std::path::Path;
 
-use clauded_proto::{ContextKind, Task};
+use clauded_proto::{ApprovalRequest, ContextKind, Task};
 use serde::{Deserialize, Serialize};
 
 use crate::log::record::FileWrite;
+
+const OPENING: &str = "<system-reminder>\n";
+const INSTRUCTIONS: &str = "The project's instructions, from ";
 
 pub(crate) const NOT_RUN: &str = "Not run: the turn was stopped first.";
 pub(crate) const OUTCOME_UNKNOWN: &str = "Interrupted, and the outcome is unknown: the daemon \
@@ -28,12 +31,37 @@ pub(crate) struct Note {
 
 impl Note {
     pub(crate) fn new(kind: ContextKind, text: &str) -> Self {
-        Self { kind, text: format!("<system-reminder>\n{text}\n</system-reminder>") }
+        Self { kind, text: format!("{OPENING}{text}\n</system-reminder>") }
     }
 
     /// Whether it is about the world, and not about the part of the conversation that is undone.
     pub(crate) fn outlives_rewind(&self) -> bool {
         matches!(self.kind, ContextKind::Task | ContextKind::LostVariables)
+    }
+}
+
+pub(crate) fn is_note(text: &str) -> bool {
+    text.starts_with(OPENING)
+}
+
+pub(crate) fn is_instructions(text: &str) -> bool {
+    text.strip_prefix(OPENING).is_some_and(|text| text.starts_with(INSTRUCTIONS))
+}
+
+pub(crate) fn instructions(path: &Path, text: &str) -> Note {
+    Note::new(ContextKind::Instructions, &format!("{INSTRUCTIONS}{}:\n\n{text}", path.display()))
+}
+
+pub(crate) fn plan_mode(is_on: bool) -> Note {
+    match is_on {
+        true => Note::new(
+            ContextKind::PlanModeBegan,
+            include_str!("../config/prompts/plan-mode.md").trim_end(),
+        ),
+        false => Note::new(
+            ContextKind::PlanModeEnded,
+            "Plan mode is off, so you may change things again.",
+        ),
     }
 }
 
@@ -107,10 +135,14 @@ pub(crate) fn denied_by_policy(reason: &str) -> String {
     )
 }
 
-pub(crate) fn denied_by_user(is_question: bool, note: Option<&str>) -> String {
-    let what = match is_question {
-        true => "The user declined to answer.",
-        false => "The user denied this call, so it did not run.",
+pub(crate) fn denied_by_user(request: &ApprovalRequest, note: Option<&str>) -> String {
+    let what = match request {
+        ApprovalRequest { plan: Some(_), .. } => {
+            "The user rejected the plan, and you are still in plan mode."
+        }
+        ApprovalRequest { host: Some(_), .. } => "The user denied this host.",
+        _ if !request.questions.is_empty() => "The user declined to answer.",
+        _ => "The user denied this call, so it did not run.",
     };
     match note {
         Some(note) => format!("{what} They said: {note}"),

@@ -10,7 +10,9 @@ const CACHE_WRITE_FACTOR: f64 = 1.25;
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Catalog {
+    quick: String,
     aliases: HashMap<String, String>,
+    retired: HashMap<String, String>,
     unknown: ModelTraits,
     models: HashMap<String, ModelTraits>,
 }
@@ -28,6 +30,8 @@ pub struct ModelTraits {
 pub enum Thinking {
     Adaptive,
     Budget,
+    /// Asks a model that would think not to.
+    Off,
     None,
 }
 
@@ -57,6 +61,24 @@ impl Catalog {
     pub fn model_id(&self, name: &str) -> String {
         let name = name.trim().trim_end_matches("[1m]");
         self.aliases.get(name).map_or(name, String::as_str).to_owned()
+    }
+
+    /// The name itself, unless its model is retired.
+    pub fn successor<'a>(&'a self, name: &'a str) -> &'a str {
+        self.retired.iter().find(|(old, _)| name.starts_with(*old)).map_or(name, |(_, alias)| alias)
+    }
+
+    /// Whether an entry of an allow list means this model. An alias means its whole family.
+    pub fn covers(&self, entry: &str, id: &str) -> bool {
+        let is_start = |start: &str| {
+            id.strip_prefix(start).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+        };
+        is_start(&self.model_id(entry)) || is_start(&format!("claude-{entry}"))
+    }
+
+    /// `None` beside a model that is not listed, whose server can't be expected to have ours.
+    pub fn quick_model_beside(&self, id: &str) -> Option<&str> {
+        self.traits(id).price.map(|_| self.quick.as_str())
     }
 
     pub fn traits(&self, id: &str) -> ModelTraits {

@@ -44,6 +44,18 @@ pub(crate) enum UserBlock {
     Result { call_id: CallId, is_error: bool, content: Vec<ContentBlock> },
 }
 
+/// A part of the conversation that neither a tool nor the model's own prose supplied.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Said {
+    /// From a user message.
+    Text(String),
+    Call {
+        id: String,
+        name: String,
+        input: Value,
+    },
+}
+
 /// Which images and documents to give up.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum MediaScope {
@@ -83,6 +95,27 @@ impl History {
 
     pub fn media(&self) -> impl Iterator<Item = &Media> {
         self.messages.iter().flat_map(Message::media)
+    }
+
+    pub fn said(&self) -> impl Iterator<Item = Said> {
+        let blocks = self
+            .messages
+            .iter()
+            .flat_map(|message| message.blocks.iter().map(|block| (message.role, block)));
+        blocks.filter_map(|(role, block)| {
+            let Block::Json(json) = block else { return None };
+            let mut block: Value = serde_json::from_str(json).ok()?;
+            let text = |key: &str| block[key].as_str().map(str::to_owned);
+            match (role, block["type"].as_str()?) {
+                (Role::User, "text") => Some(Said::Text(text("text")?)),
+                (Role::Assistant, "tool_use") => Some(Said::Call {
+                    id: text("id")?,
+                    name: text("name")?,
+                    input: block["input"].take(),
+                }),
+                _ => None,
+            }
+        })
     }
 
     /// A signature holds only under the prefix that it was made for. Returns whether any went.

@@ -99,6 +99,7 @@ impl Request {
             Thinking::Budget if budget >= SMALLEST_THINKING_BUDGET => {
                 settings["thinking"] = json!({ "type": "enabled", "budget_tokens": budget });
             }
+            Thinking::Off => settings["thinking"] = json!({ "type": "disabled" }),
             Thinking::Budget | Thinking::None => {}
         }
         settings

@@ -263,6 +263,37 @@ impl ApiServer for Api {
         DONE
     }
 
+    async fn permission_check(
+        &self,
+        params: PermissionCheckParams,
+    ) -> Answer<PermissionCheckResponse> {
+        Ok(self.engine.check_permission(params).await?)
+    }
+
+    async fn permission_why(&self, params: WhyParams) -> Answer<WhyResponse> {
+        Ok(self.engine.why(params).await?)
+    }
+
+    async fn settings_get(&self, params: SettingsParams) -> Answer<SettingsResponse> {
+        Ok(self.engine.settings(params).await?)
+    }
+
+    async fn trust_get(&self, params: TrustParams) -> Answer<TrustResponse> {
+        Ok(self.engine.trust(&params)?)
+    }
+
+    async fn trust_grant(&self, params: TrustParams) -> Answer<TrustResponse> {
+        Ok(self.engine.grant_trust(&params).await?)
+    }
+
+    async fn trust_revoke(&self, params: TrustParams) -> Answer<TrustResponse> {
+        Ok(self.engine.revoke_trust(&params).await?)
+    }
+
+    async fn trust_list(&self, _: NoParams) -> Answer<TrustListResponse> {
+        Ok(TrustListResponse { projects: self.engine.trusted_projects() })
+    }
+
     async fn task_stop(&self, params: TaskStopParams) -> Answer<EmptyResponse> {
         self.engine.stop_task(params).await?;
         DONE

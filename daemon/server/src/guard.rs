@@ -7,9 +7,9 @@ use axum::body::Body;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Request, Response, StatusCode, header};
 use axum::response::IntoResponse;
-use clauded_proto::{ApiError, ErrorCode, PermissionMode};
+use clauded_proto::{ApiError, ErrorCode};
 use jsonrpsee::types::Params;
-use serde::Deserialize;
+use serde_json::Value;
 use subtle::ConstantTimeEq;
 use tower_http::validate_request::ValidateRequest;
 
@@ -26,14 +26,6 @@ pub(crate) struct LocalOnly;
 
 #[derive(Clone)]
 pub(crate) struct BearerToken(pub(crate) Arc<str>);
-
-/// The parameters that can widen permissions, in any method.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Widening {
-    permission_mode: Option<PermissionMode>,
-    allowed_tools: Option<Vec<String>>,
-}
 
 impl<B> ValidateRequest<B> for LocalOnly {
     type ResponseBody = Body;
@@ -74,17 +66,31 @@ impl Peer {
         if !self.is_agent {
             return Ok(());
         }
-        let Widening { permission_mode, allowed_tools } = params.parse().unwrap_or_default();
-        let is_narrow = |mode| matches!(mode, PermissionMode::Default | PermissionMode::DontAsk);
-        if matches!(method, "approval/answer" | "auth/login")
-            || !permission_mode.is_none_or(is_narrow)
-            || allowed_tools.is_some_and(|tools| !tools.is_empty())
-        {
+        if widens(method, &params.parse().unwrap_or_default()) {
             let message = "a command that a session runs may not answer approvals, widen permissions \
                            or change the login; the user can, from a terminal of their own";
             return Err(ErrorCode::Forbidden.with(message));
         }
         Ok(())
+    }
+}
+
+fn widens(method: &str, params: &Value) -> bool {
+    let has = |name: &str| !params[name].is_null() && params[name] != Value::Array(Vec::new());
+    // An empty list of sources would drop deny rules, so any list counts.
+    let adds = ["allowedTools", "additionalDirectories", "settings"].into_iter().any(has)
+        || !params["settingSources"].is_null()
+        || params["sandbox"] == true;
+    let mode = params["permissionMode"].as_str();
+    match method {
+        "approval/answer" | "auth/login" | "trust/grant" => true,
+        "session/create" => adds || !matches!(mode, None | Some("default" | "dontAsk" | "plan")),
+        // Even `default` is wider than the plan mode that a session may be in.
+        "session/prompt" | "session/update" => {
+            adds || has("sandbox") && method == "session/update"
+                || mode.is_some_and(|mode| mode != "plan")
+        }
+        _ => false,
     }
 }
 

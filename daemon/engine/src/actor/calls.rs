@@ -1,18 +1,16 @@
-//! The tools' half of the loop: deciding on each call, running it, and storing its result.
+//! The tools' half of the loop: taking a reply's calls in order, running them, and storing results.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use clauded_model::ReplyPart;
-use clauded_policy::{Access, Policy, Verdict};
 use clauded_proto::{
-    Answers, ApprovalRequest, CallId, ContentBlock, TaskId, TaskStatus, ToolOutcome, ToolResult,
-    one_line,
+    Answers, CallId, Confinement, ContentBlock, TaskId, TaskStatus, ToolOutcome, ToolResult,
+    Verdict,
 };
 use clauded_store::Blob;
 use clauded_tools::{
-    BackgroundTask, Call, Control, Effect, TaskEnd, TaskHandle, Tool, ToolContext, ToolError,
-    ToolOutput,
+    BackgroundTask, Call, Control, Effect, Restraint, TaskEnd, TaskHandle, Tool, ToolContext,
+    ToolError, ToolOutput,
 };
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -21,16 +19,20 @@ use super::{Actor, Done, Launch};
 use crate::intake::media_block;
 use crate::log::record::{CallEffect, Ending, FileWrite, Record};
 use crate::log::{PendingCall, Stage};
+use crate::permissions::Permissions;
 use crate::{notes, results};
 
 const PARALLEL_CALLS: usize = 10;
-const SUMMARY_CHARS: usize = 200;
 
 /// A call that may run.
 pub(super) struct Allowed {
-    id: CallId,
-    call: Box<dyn Call>,
-    answers: Answers,
+    pub(super) id: CallId,
+    pub(super) call: Box<dyn Call>,
+    pub(super) answers: Answers,
+    pub(super) confinement: Option<Confinement>,
+    pub(super) parallel_safe: bool,
+    /// Those that allowed it.
+    pub(super) permissions: Arc<Permissions>,
 }
 
 pub(super) struct RunningCall {
@@ -44,12 +46,19 @@ pub(super) struct RunningCall {
 }
 
 /// What became of a call that was looked at.
-enum Outcome {
+pub(super) enum Outcome {
     Closed,
     /// It runs or waits for a person, and others may join it.
     Shares,
     /// Those after it must wait.
     Blocks,
+}
+
+impl Outcome {
+    /// For a call that runs or waits.
+    pub(super) fn of(parallel_safe: bool) -> Self {
+        if parallel_safe { Self::Shares } else { Self::Blocks }
+    }
 }
 
 impl RunningCall {
@@ -61,21 +70,19 @@ impl RunningCall {
 impl Actor {
     /// Takes the reply's calls as far as they can go, in order. Returns whether all have results.
     pub(super) async fn advance_calls(&mut self) -> bool {
+        let Some(permissions) = self.permissions_or_pause() else { return false };
         self.note_lost_variables();
         let (mut index, mut active) = (0, 0);
         while let Some(pending) = self.log.pending_calls().get(index)
             && active < PARALLEL_CALLS
         {
-            let shares = |yes: bool| if yes { Outcome::Shares } else { Outcome::Blocks };
             let outcome = match &pending.stage {
                 Stage::Done { .. } => Outcome::Closed,
                 Stage::Started { .. } => {
-                    shares(self.calls.get(&pending.id).is_some_and(|c| c.parallel_safe))
+                    Outcome::of(self.calls.get(&pending.id).is_some_and(|call| call.parallel_safe))
                 }
-                Stage::Asked { .. } => {
-                    shares(self.prepare_call(pending).is_ok_and(|c| c.nature().parallel_safe))
-                }
-                Stage::Ready => self.consider(pending.clone(), active > 0).await,
+                Stage::Asked { parallel_safe, .. } => Outcome::of(*parallel_safe),
+                Stage::Ready => self.take_up(&permissions, pending.clone(), active > 0).await,
             };
             match outcome {
                 Outcome::Closed => {}
@@ -93,12 +100,24 @@ impl Actor {
         else {
             return false;
         };
-        let Ok(call) = self.prepare_call(&pending) else { return false };
+        let (Ok(call), Some(permissions)) = (self.prepare_call(&pending), self.permissions.clone())
+        else {
+            return false;
+        };
         let nature = call.nature();
-        let is_allowed = matches!(self.decide(&pending.name, &call.access()), Verdict::Allow(_));
-        let starts = is_allowed && nature.read_only && nature.parallel_safe;
+        let starts = nature.read_only
+            && nature.parallel_safe
+            && self.decide(&permissions, &pending, &call.access()).ruling.verdict == Verdict::Allow;
         if starts {
-            self.launch_call(Allowed { id: pending.id, call, answers: Answers::new() });
+            let (id, answers) = (pending.id, Answers::new());
+            self.launch_call(Allowed {
+                id,
+                call,
+                answers,
+                confinement: None,
+                parallel_safe: true,
+                permissions,
+            });
         }
         starts
     }
@@ -110,13 +129,24 @@ impl Actor {
         stray.for_each(|(_, call)| call.cancel());
     }
 
-    pub(super) fn launch_call(&mut self, Allowed { id, call, answers }: Allowed) {
+    pub(super) fn launch_call(&mut self, allowed: Allowed) {
+        let Allowed { id, call, answers, confinement, parallel_safe, permissions } = allowed;
         self.jobs_started += 1;
         let (job, cancel, began) = (self.jobs_started, CancellationToken::new(), Instant::now());
         let (feed, call_id) = (Arc::clone(&self.feed), id.clone());
         let progress = Box::new(move |tail| feed.change(|live| live.set_tail(&call_id, tail)));
-        let control = Control { cancel: cancel.clone(), progress, answers };
-        let parallel_safe = call.nature().parallel_safe;
+        let restraint = match confinement {
+            None => Restraint::None,
+            Some(Confinement::ReadOnly) => Restraint::ReadOnly,
+            Some(Confinement::Sandbox) => {
+                let situation = self.engine.situation(self.log.state(), &self.env);
+                permissions.sandbox(&situation, self.may_connect(id.clone()))
+            }
+        };
+        let hides_files = permissions.rules.hides_files();
+        let is_hidden = move |path: &std::path::Path| permissions.rules.hides_file(path);
+        let is_hidden = hides_files.then(|| Arc::new(is_hidden) as _);
+        let control = Control { cancel: cancel.clone(), progress, answers, restraint, is_hidden };
         self.calls.insert(id, RunningCall { job, parallel_safe, cancel, began, finished: None });
         self.spawn_job(call.run(control), move |output| Done::Call { job, output });
     }
@@ -161,10 +191,15 @@ impl Actor {
         }
     }
 
-    async fn consider(&mut self, pending: PendingCall, others_active: bool) -> Outcome {
+    async fn take_up(
+        &mut self,
+        permissions: &Arc<Permissions>,
+        pending: PendingCall,
+        others_active: bool,
+    ) -> Outcome {
         let is_failed_sibling = |other: &PendingCall| {
-            let failed = matches!(other.stage, Stage::Done { ran: true, outcome, .. } if outcome != ToolOutcome::Ok);
-            failed && other.name == pending.name
+            let Stage::Done { ran, outcome, .. } = other.stage else { return false };
+            ran && outcome != ToolOutcome::Ok && other.name == pending.name
         };
         if self.tool(&pending.name).is_some_and(|tool| tool.spec().failure_cancels_siblings)
             && self.log.pending_calls().iter().any(is_failed_sibling)
@@ -175,87 +210,40 @@ impl Actor {
                 &notes::sibling_failed(&pending.name),
             );
         }
-        let call = match self.prepare_call(&pending) {
-            Ok(call) => call,
-            Err(text) => return self.refuse(&pending.id, ToolOutcome::Error, &text),
-        };
-        let (nature, access) = (call.nature(), call.access());
-        if others_active && !nature.parallel_safe {
-            return Outcome::Blocks;
+        match self.prepare_call(&pending) {
+            Ok(call) => self.consider(permissions, pending, call, others_active).await,
+            Err(text) => self.refuse(&pending.id, ToolOutcome::Error, &text),
         }
-        // A yes covers the file that was shown, and not one that a link has come to point at.
-        let grant = pending.grant.as_ref().filter(|grant| grant.target == target_of(&access));
-        let because = match (self.decide(&pending.name, &access), grant) {
-            (Verdict::Deny(reason), _) => {
-                return self.refuse(
-                    &pending.id,
-                    ToolOutcome::Denied,
-                    &notes::denied_by_policy(&reason),
-                );
-            }
-            (_, Some(_)) => "the user allowed it".to_owned(),
-            (Verdict::Allow(reason), None) => reason,
-            (Verdict::Ask(reason), None) => return self.ask(pending, &*call, reason).await,
-        };
+    }
 
-        let answers = grant.map(|grant| grant.answers.clone()).unwrap_or_default();
-        let (id, summary) = (pending.id, one_line(&call.summary(), SUMMARY_CHARS));
-        let (name, read_only) = (pending.name, nature.read_only);
-        self.log.append(Record::CallStarted {
-            call_id: id.clone(),
-            name,
-            summary,
-            because,
-            read_only,
-        });
-        match self.calls.get(&id).map(|early| early.finished.is_some()) {
+    /// For a call whose start is in the log. Returns false if it started early, and is done.
+    pub(super) async fn start_call(&mut self, allowed: Allowed) -> bool {
+        match self.calls.get(&allowed.id).map(|early| early.finished.is_some()) {
             Some(true) => {
-                self.complete_call(&id).await;
-                return Outcome::Closed;
+                self.complete_call(&allowed.id).await;
+                return false;
             }
             Some(false) => {}
-            None => self.launches.push(Launch::Call(Allowed { id, call, answers })),
+            None => self.launches.push(Launch::Call(allowed)),
         }
-        if nature.parallel_safe { Outcome::Shares } else { Outcome::Blocks }
+        true
     }
 
-    async fn ask(&mut self, pending: PendingCall, call: &dyn Call, mut reason: String) -> Outcome {
-        let preview = match call.preview().await {
-            Ok(preview) => preview,
-            Err(error) => return self.refuse(&pending.id, ToolOutcome::Error, &error.to_string()),
-        };
-        let (nature, access) = (call.nature(), call.access());
-        if nature.destructive {
-            reason.push_str(", and replaces all that is in it");
-        }
-        self.forget_early_call(&pending.id);
-        let target = target_of(&access);
-        let request = ApprovalRequest {
-            call_id: pending.id,
-            tool_name: pending.name,
-            input: pending.input,
-            summary: one_line(&call.summary(), SUMMARY_CHARS),
-            reason,
-            preview,
-            questions: if let Access::Question(questions) = access {
-                questions
-            } else {
-                Vec::new()
-            },
-        };
-        // People type these, so they are short. The store refuses the rare repeat.
-        let approval_id = uuid::Uuid::new_v4().simple().to_string()[..12].into();
-        self.log.append(Record::Asked { approval_id, request, target });
-        if nature.parallel_safe { Outcome::Shares } else { Outcome::Blocks }
-    }
-
-    fn refuse(&mut self, id: &CallId, outcome: ToolOutcome, text: &str) -> Outcome {
+    pub(super) fn refuse(&mut self, id: &CallId, outcome: ToolOutcome, text: &str) -> Outcome {
         self.forget_early_call(id);
         self.log.close_call(id, outcome, text);
         Outcome::Closed
     }
 
-    fn forget_early_call(&mut self, id: &CallId) {
+    /// They were allowed by rules that have changed since.
+    pub(super) fn forget_early_calls(&mut self) {
+        let is_started = |call: &&PendingCall| matches!(call.stage, Stage::Started { .. });
+        let started = self.log.pending_calls().iter().filter(is_started);
+        let early = self.calls.extract_if(|id, _| !started.clone().any(|call| call.id == *id));
+        early.for_each(|(_, call)| call.cancel());
+    }
+
+    pub(super) fn forget_early_call(&mut self, id: &CallId) {
         self.calls.remove(id).inspect(|early| early.cancel());
     }
 
@@ -310,8 +298,16 @@ impl Actor {
         let effects =
             output.effects.into_iter().filter_map(|effect| self.store_effect(effect)).collect();
         let (call_id, detail) = (id.clone(), output.detail);
-        let result =
-            ToolResult { call_id, name, outcome, content, full_result, detail, duration_ms };
+        let result = ToolResult {
+            call_id,
+            name,
+            outcome,
+            content,
+            full_result,
+            detail,
+            refusal: None,
+            duration_ms,
+        };
         self.log.append(Record::CallCompleted { result, effects });
         if let Some(task) = output.background {
             self.adopt_task(task);
@@ -394,32 +390,5 @@ impl Actor {
             processes: Arc::clone(&self.engine.processes),
         };
         tool.prepare(&pending.input, context).map_err(|error| error.to_string())
-    }
-
-    fn decide(&self, tool: &str, access: &Access) -> Verdict {
-        let state = self.log.state();
-        let Some(options) = state.turn.as_ref().map(|turn| &turn.options) else {
-            return Verdict::Deny("no turn is running".into());
-        };
-        let allowed = state.session.allowed_tools.iter().chain(&options.allowed_tools);
-        let policy = Policy {
-            mode: options.permission_mode.unwrap_or(state.session.permission_mode),
-            allowed_tools: allowed.map(String::as_str).collect(),
-            denied_tools: options.disallowed_tools.iter().map(String::as_str).collect(),
-            headless: options.headless,
-            project: &state.session.cwd,
-            daemon_home: self.engine.home.root(),
-            session_folder: &self.engine.home.session(self.log.id()),
-        };
-        policy.decide(tool, access)
-    }
-}
-
-fn target_of(access: &Access) -> Option<PathBuf> {
-    match access {
-        Access::Read(target) | Access::Write(target) => {
-            Some(target.resolved.to_string_lossy().into_owned().into())
-        }
-        Access::Command(_) | Access::Question(_) | Access::Session => None,
     }
 }

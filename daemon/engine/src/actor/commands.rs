@@ -1,19 +1,23 @@
 //! What clients ask of a session. A command checks everything before it appends anything.
 
 use clauded_proto::{
-    AnswerParams, ApprovalOutcome, CloseParams, ContinueParams, Decision, Env, ErrorCode,
-    InterruptParams, PauseCause, PromptId, PromptParams, Resolution, RewindParams, RewindResponse,
-    Session, SessionChanges, TaskId, TimeMs, ToolOutcome, UpdateParams, limits, one_line,
+    AnswerParams, CloseParams, ContinueParams, Env, ErrorCode,
+    InterruptParams, PauseCause, PromptId, PromptParams, RewindParams, RewindResponse,
+    Session, SessionChanges, TaskId, TimeMs, UpdateParams, limits, one_line,
 };
 use tokio::sync::oneshot;
 
 use super::Actor;
+use super::connections::{Connection, Permit};
 use super::request::Exchange;
-use crate::intake::{checked_content, checked_tools, into_blocks, prompt_hash};
+use crate::intake::{checked_content, into_blocks, prompt_hash};
 use crate::keys::Admitted;
 use crate::log::Log;
 use crate::log::record::{Ending, Prompt, Record, TurnOptions};
-use crate::{EngineError, notes};
+use crate::setup::{checked_directories, checked_layers, checked_rules, flag_settings};
+use crate::EngineError;
+use clauded_policy::RuleKind;
+use clauded_settings::Settings;
 
 const TITLE_CHARS: usize = 200;
 
@@ -31,6 +35,8 @@ pub(crate) enum Command {
     Continue(ContinueParams, Reply<()>),
     Update(UpdateParams, Reply<Session>),
     Answer(AnswerParams, Reply<()>),
+    /// From the sandbox's proxy, and not from a client.
+    Connect(Connection, Reply<Permit>),
     StopTask(TaskId, Reply<()>),
     Rewind(RewindParams, Reply<RewindResponse>),
     Close(CloseParams, Reply<()>),
@@ -44,6 +50,7 @@ impl Command {
             Self::Wake => {}
             Self::Prompt(_, reply) => drop(reply.send(Err(error))),
             Self::Interrupt(_, reply) => drop(reply.send(Err(error))),
+            Self::Connect(_, reply) => drop(reply.send(Err(error))),
             Self::Update(_, reply) => drop(reply.send(Err(error))),
             Self::Rewind(_, reply) => drop(reply.send(Err(error))),
             Self::Create(.., reply)
@@ -86,9 +93,10 @@ impl Actor {
                     self.answer(reply, outcome);
                 }
                 Command::Answer(params, reply) => {
-                    let outcome = self.answer_approval(params);
+                    let outcome = self.answer_approval(params).await;
                     self.answer(reply, outcome);
                 }
+                Command::Connect(connection, reply) => self.decide_connection(connection, reply),
                 Command::StopTask(id, reply) => {
                     let outcome = self.stop_task(&id);
                     self.answer(reply, outcome);
@@ -151,15 +159,21 @@ impl Actor {
         if params.max_turns == Some(0) {
             return Err(EngineError::invalid("maxTurns must be at least 1"));
         }
+        let permissions = self.read_permissions(&self.log.state().setup)?;
+        let settings = &permissions.settings;
+        permissions.check_mode(params.permission_mode)?;
+        self.engine.checked_model(&self.log.state().session.model, settings)?;
         let options = TurnOptions {
             max_turns: params.max_turns,
             headless: params.headless,
             permission_mode: params.permission_mode,
-            allowed_tools: checked_tools(params.allowed_tools)?,
-            disallowed_tools: checked_tools(params.disallowed_tools)?,
+            allowed_tools: checked_rules(RuleKind::Allow, params.allowed_tools)?,
+            disallowed_tools: checked_rules(RuleKind::Deny, params.disallowed_tools)?,
+            directories: checked_directories(params.additional_directories)?,
+            sandbox: params.sandbox,
             fallback_model: params
                 .fallback_model
-                .map(|name| self.engine.checked_model(&name))
+                .map(|name| self.engine.checked_model(&name, settings))
                 .transpose()?,
         };
         let content = checked_content(blocks).await?;
@@ -171,13 +185,13 @@ impl Actor {
             );
             return Err(EngineError::new(ErrorCode::MissingDirectory, message));
         }
-        let admitted = self.admit(params.env)?;
+        let admitted = self.admit(params.env, settings)?;
         self.engine.restore_results(self.log.state()).await?;
 
         if let Some(admitted) = admitted {
             self.change_env(admitted);
         }
-        self.resume_if_key_is_back();
+        self.resume_if_mended();
         for blob in content.blobs {
             self.log.attach(blob);
         }
@@ -203,10 +217,11 @@ impl Actor {
     }
 
     fn continue_turn(&mut self, env: Option<Env>) -> Result<(), EngineError> {
-        if let Some(admitted) = self.admit(env)? {
+        let permissions = self.read_permissions(&self.log.state().setup)?;
+        if let Some(admitted) = self.admit(env, &permissions.settings)? {
             self.change_env(admitted);
         }
-        self.resume_if_key_is_back();
+        self.resume_if_mended();
         match self.log.state().pause().map(|pause| pause.cause) {
             Some(PauseCause::KeyNeeded) => return Err(self.log.state().env.access.missing_key()),
             Some(_) => drop(self.log.append(Record::TurnResumed)),
@@ -220,72 +235,48 @@ impl Actor {
         if title.as_ref().is_some_and(String::is_empty) {
             return Err(EngineError::invalid("the title is empty"));
         }
-        let changes = SessionChanges {
+        let (mut setup, mut secrets) = (self.log.state().setup.clone(), Env::new());
+        let new_directories = checked_directories(params.additional_directories)?;
+        setup.directories.retain(|directory| !new_directories.contains(directory));
+        setup.directories.extend(new_directories);
+        setup.sandbox = params.sandbox.unwrap_or(setup.sandbox);
+        setup.sources.layers = checked_layers(params.setting_sources)?.or(setup.sources.layers);
+        if let Some(settings) = params.settings {
+            setup.sources.flag = Some(flag_settings(settings, &mut secrets)?);
+        }
+        if let Some(name) = secrets.keys().next() {
+            let message = format!(
+                "settings are stored, so send {name} in a prompt's env, or name a settings file"
+            );
+            return Err(EngineError::invalid(message));
+        }
+        let is_new_setup = setup != self.log.state().setup;
+        let mut changes = SessionChanges {
             title,
-            model: params.model.map(|name| self.engine.checked_model(&name)).transpose()?,
+            model: None,
             permission_mode: params.permission_mode,
             allowed_tools: params
                 .allowed_tools
-                .map(|names| checked_tools(Some(names)))
+                .map(|rules| checked_rules(RuleKind::Allow, Some(rules)))
                 .transpose()?,
             archived: params.archived,
         };
+        // Renaming and archiving must work while a settings file is broken.
+        if is_new_setup || params.model.is_some() || params.permission_mode.is_some() {
+            let permissions = self.read_permissions(&setup)?;
+            permissions.check_mode(params.permission_mode)?;
+            changes.model = params
+                .model
+                .map(|name| self.engine.checked_model(&name, &permissions.settings))
+                .transpose()?;
+        }
+        if is_new_setup {
+            self.log.append(Record::SetupChanged(setup));
+        }
         if changes != SessionChanges::default() {
             self.log.append(Record::Updated(changes));
         }
         Ok(self.log.state().session.clone())
-    }
-
-    fn answer_approval(&mut self, params: AnswerParams) -> Result<(), EngineError> {
-        let AnswerParams { approval_id, decision, note, answers } = params;
-        let mut waiting = self.log.state().session.approvals.iter();
-        let Some(request) = waiting.find(|a| a.approval_id == approval_id).map(|a| &a.request)
-        else {
-            let message = format!(
-                "the approval {approval_id} no longer waits: it was answered, or its turn ended"
-            );
-            return Err(EngineError::new(ErrorCode::AlreadyAnswered, message));
-        };
-        let (note, answers) =
-            (note.filter(|note| !note.trim().is_empty()), answers.unwrap_or_default());
-        let said = note.iter().chain(answers.values()).map(String::len).sum::<usize>();
-        if said > limits::PROMPT_TEXT_BYTES {
-            return Err(EngineError::new(
-                ErrorCode::LimitExceeded,
-                "the answer is longer than a prompt may be",
-            ));
-        }
-        let questions = || request.questions.iter().map(|question| &question.question);
-        if let Some(stray) =
-            answers.keys().find(|key| !questions().any(|question| question == *key))
-        {
-            return Err(EngineError::invalid(format!(
-                "answers: {:?} was not asked",
-                one_line(stray, 200)
-            )));
-        }
-        if decision == Decision::Allow
-            && let Some(open) = questions().find(|question| !answers.contains_key(*question))
-        {
-            return Err(EngineError::invalid(format!(
-                "answers: {open:?} needs an answer; deny to give none"
-            )));
-        }
-
-        let denial = notes::denied_by_user(!request.questions.is_empty(), note.as_deref());
-        let call_id = request.call_id.clone();
-        let resolution =
-            if decision == Decision::Allow { Resolution::Allow } else { Resolution::Deny };
-        self.log.append(Record::Answered(ApprovalOutcome {
-            approval_id,
-            decision: resolution,
-            note,
-            answers,
-        }));
-        if decision == Decision::Deny {
-            self.log.close_call(&call_id, ToolOutcome::Denied, &denial);
-        }
-        Ok(())
     }
 
     fn stop_task(&self, id: &TaskId) -> Result<(), EngineError> {
@@ -299,12 +290,16 @@ impl Actor {
 
     /// Checks a fresh environment. A session that never had a key looks again, as the user may
     /// have logged in since. One that lost its key takes a prompt without, and then waits visibly.
-    fn admit(&self, env: Option<Env>) -> Result<Option<Admitted>, EngineError> {
+    fn admit(
+        &self,
+        env: Option<Env>,
+        settings: &Settings,
+    ) -> Result<Option<Admitted>, EngineError> {
         let access = &self.log.state().env.access;
         let Some(env) = env.or_else(|| access.lacks_key().then(|| Env::clone(&self.env))) else {
             return Ok(None);
         };
-        let admitted = self.engine.admit_env(env, Some(access))?;
+        let admitted = self.engine.admit_env(env, Some(access), settings)?;
         if !admitted.has_key {
             return Err(admitted.stored.access.missing_key());
         }

@@ -90,10 +90,12 @@ impl Actor {
             feed,
             env: Arc::default(),
             prefix: None,
+            permissions: None,
             endpoint: None,
             exchange: None,
             calls: HashMap::new(),
             tasks: BTreeMap::new(),
+            connections: HashMap::new(),
             jobs: JoinSet::new(),
             jobs_started: 0,
             launches: Vec::new(),
@@ -123,7 +125,7 @@ impl Actor {
             ToolOutcome::Unknown,
             notes::OUTCOME_UNKNOWN,
         );
-        self.resume_if_key_is_back();
+        self.resume_if_mended();
     }
 
     pub(super) async fn load_env(&mut self) -> Result<(), EngineError> {
@@ -148,11 +150,12 @@ impl Actor {
         }
     }
 
-    pub(super) fn resume_if_key_is_back(&mut self) {
-        let state = self.log.state();
-        if state.pause().is_some_and(|pause| pause.cause == PauseCause::KeyNeeded)
-            && let Ok(settings) = self.engine.user_settings(&self.env)
-            && self.engine.has_key(&state.env.access, &settings)
+    /// Ends a pause that was for want of a key or of readable settings.
+    pub(super) fn resume_if_mended(&mut self) {
+        let cause = self.log.state().pause().map(|pause| pause.cause);
+        if matches!(cause, Some(PauseCause::KeyNeeded | PauseCause::SettingsUnreadable))
+            && let Ok(permissions) = self.reload_permissions()
+            && self.engine.has_key(&self.log.state().env.access, &permissions.settings)
         {
             self.log.append(Record::TurnResumed);
         }
@@ -222,10 +225,11 @@ impl Actor {
     /// The daemon stops: nothing new starts, running calls get a grace, and the turn stays open.
     pub(super) async fn suspend(mut self, mailbox: &mut Mailbox) -> Result<(), EngineError> {
         mailbox.close();
-        self.exchange = None;
+        let had_exchange = self.exchange.take().is_some();
         self.discard_early_calls();
-        let had_work =
-            self.log.state().session.status == SessionStatus::Running || !self.calls.is_empty();
+        let had_work = had_exchange
+            || self.log.state().session.status == SessionStatus::Running
+            || !self.calls.is_empty();
         if had_work && self.log.state().turn.is_some() {
             self.log.append(Record::TurnSuspended);
         }

@@ -8,7 +8,8 @@ use clauded_model::{
     Request,
 };
 use clauded_proto::{
-    EpochReason, Pause, PauseCause, ReplyBlock, RequestCause, RequestStatus, TurnEnd, Usage,
+    CallId, EpochReason, Pause, PauseCause, PermissionMode, ReplyBlock, RequestCause,
+    RequestStatus, TurnEnd, Usage,
 };
 use clauded_store::Blob;
 use tokio::sync::mpsc;
@@ -19,9 +20,11 @@ use tracing::Instrument;
 use super::{Actor, Launch};
 use crate::EngineError;
 use crate::context::{Opening, date_note};
+use crate::judge::Finding;
 use crate::log::record::{Ending, Epoch, Record};
 use crate::log::{State, needed_blob};
-use crate::notes::Note;
+use crate::notes::{self, Note};
+use crate::permissions::Permissions;
 
 const OUTPUT_TOKENS: u32 = 32_000;
 /// After a reply was cut off.
@@ -32,6 +35,7 @@ const QUEUED_PROGRESS: usize = 32;
 pub(super) enum Exchange {
     Preparing(AbortOnDropHandle<Prepared>),
     Streaming(Box<Stream>),
+    Judging(CallId, AbortOnDropHandle<Finding>),
 }
 
 pub(super) struct Stream {
@@ -55,6 +59,7 @@ pub(super) enum News {
     Prepared(Prepared),
     Progress(Progress),
     Ended(Result<ModelReply, ModelError>),
+    Judged(Finding),
     Panicked,
 }
 
@@ -63,6 +68,7 @@ pub(super) async fn next_news(exchange: &mut Option<Exchange>) -> News {
     match exchange {
         None => std::future::pending().await,
         Some(Exchange::Preparing(task)) => task.await.map_or(News::Panicked, News::Prepared),
+        Some(Exchange::Judging(_, task)) => task.await.map_or(News::Panicked, News::Judged),
         Some(Exchange::Streaming(stream)) => match stream.progress.recv().await {
             Some(progress) => News::Progress(progress),
             None => (&mut stream.task).await.map_or(News::Panicked, News::Ended),
@@ -73,6 +79,7 @@ pub(super) async fn next_news(exchange: &mut Option<Exchange>) -> News {
 impl Actor {
     /// Appends what the request needs and plans its launch, or first starts to prepare it.
     pub(super) fn plan_request(&mut self, cause: RequestCause) {
+        let Some(permissions) = self.permissions_or_pause() else { return };
         self.note_lost_variables();
         let state = self.log.state();
         let endpoint =
@@ -80,7 +87,7 @@ impl Actor {
         let (Some(endpoint), Some(epoch), Some(turn)) =
             (endpoint, &state.conversation.epoch, &state.turn)
         else {
-            return self.prepare();
+            return self.prepare(permissions);
         };
         if epoch.model != turn.model {
             self.start_epoch(EpochReason::ModelSwitch, turn.model.clone(), |_| {});
@@ -100,7 +107,11 @@ impl Actor {
         }
         let date = with_date.then(|| date_note(&self.env));
         let date = date.filter(|date| state.conversation.date_note.as_ref() != Some(&date.text));
-        self.tell(state.notes.iter().cloned().chain(date).collect());
+        // Between turns the mode is not known yet, as the next prompt may bring its own.
+        let is_planning = state.mode() == PermissionMode::Plan;
+        let is_news = state.turn.is_some() && is_planning != state.conversation.is_planning;
+        let mode = is_news.then(|| notes::plan_mode(is_planning));
+        self.tell(state.notes.iter().cloned().chain(date).chain(mode).collect());
     }
 
     pub(super) async fn launch_request(&mut self, cause: RequestCause) -> Result<(), EngineError> {
@@ -128,8 +139,9 @@ impl Actor {
         let usual = if turn.was_cut { RAISED_OUTPUT_TOKENS } else { OUTPUT_TOKENS };
         let wanted = number("CLAUDE_CODE_MAX_OUTPUT_TOKENS").filter(|tokens| *tokens > 0);
         let max_tokens = traits.output_limit(wanted, usual);
-        let request =
-            Request { model: epoch.model.clone(), traits, max_tokens, prefix, history, media };
+        let model =
+            self.permissions.as_ref().map_or(epoch.model.clone(), |p| p.name_to_send(&epoch.model));
+        let request = Request { model, traits, max_tokens, prefix, history, media };
         let config = &engine.config.model;
         let patience = Patience {
             max_retries: number("CLAUDE_CODE_MAX_RETRIES").unwrap_or(config.max_retries),
@@ -167,6 +179,9 @@ impl Actor {
                 self.discard_early_calls();
                 self.take_failure(&error, stream.cause);
             }
+            (News::Judged(finding), Some(Exchange::Judging(call_id, _))) => {
+                self.take_finding(call_id, finding)
+            }
             (News::Prepared(prepared), _) => self.take_prepared(prepared),
             _ => self.stop_turn(Ending::panicked()),
         }
@@ -194,7 +209,7 @@ impl Actor {
         }
     }
 
-    fn prepare(&mut self) {
+    fn prepare(&mut self, permissions: Arc<Permissions>) {
         let (engine, id, env) =
             (Arc::clone(&self.engine), self.log.id().clone(), Arc::clone(&self.env));
         let state = self.log.state();
@@ -203,7 +218,8 @@ impl Actor {
         let work = async move {
             let opening =
                 async { if is_first { Some(engine.opening(&id, &cwd, &env).await) } else { None } };
-            let (endpoint, opening) = tokio::join!(engine.endpoint(&id, &access, &env), opening);
+            let (endpoint, opening) =
+                tokio::join!(engine.endpoint(&id, &access, &env, &permissions.settings), opening);
             Prepared { endpoint, opening }
         };
         let task = AbortOnDropHandle::new(tokio::spawn(work.in_current_span()));
@@ -344,7 +360,11 @@ impl Actor {
     }
 
     fn new_epoch(&mut self, model: String) -> Epoch {
-        let prefix = self.engine.prefix(&self.log.state().setup);
+        // One prompt's deny rules must not hide a tool from those that follow it.
+        let setup = &self.log.state().setup;
+        let (permissions, no_rules) = (self.read_permissions(setup), Default::default());
+        let prefix =
+            self.engine.prefix(setup, permissions.as_ref().map_or(&no_rules, |p| &p.rules));
         let id = self.log.attach(Blob::new(prefix.bytes().clone()));
         self.prefix = Some((id.clone(), prefix));
         Epoch { model, prefix: id }
@@ -353,8 +373,19 @@ impl Actor {
     fn fallback_model(&self) -> Option<String> {
         let state = self.log.state();
         let turn = state.turn.as_ref()?;
-        let fallback = turn.options.fallback_model.as_ref().or(state.setup.fallback_model.as_ref());
-        fallback.filter(|fallback| **fallback != turn.model).cloned()
+        if let Some(named) =
+            turn.options.fallback_model.as_ref().or(state.setup.fallback_model.as_ref())
+        {
+            return Some(named.clone()).filter(|named| *named != turn.model);
+        }
+        // The settings may name several, which are tried in order.
+        let settings = &self.permissions.as_ref()?.settings;
+        let names = settings.texts("fallbackModel").map(|name| self.engine.catalog.successor(name));
+        let chain: Vec<_> =
+            names.filter_map(|name| self.engine.checked_model(name, settings).ok()).collect();
+        let next =
+            chain.iter().rposition(|model| *model == turn.model).map_or(0, |current| current + 1);
+        chain.into_iter().nth(next)
     }
 
     /// For use between requests, when no call is open.

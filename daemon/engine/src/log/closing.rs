@@ -2,8 +2,8 @@
 //! call is ever left without its result.
 
 use clauded_proto::{
-    ApprovalOutcome, CallId, ContentBlock, PromptId, Resolution, TaskStatus, ToolOutcome,
-    ToolResult, TurnEnd, TurnOutcome, Usage,
+    Approval, ApprovalOutcome, CallId, ContentBlock, PromptId, Refusal, Resolution, TaskStatus,
+    ToolOutcome, ToolResult, TurnEnd, TurnOutcome, Usage,
 };
 
 use super::record::{Ending, Record};
@@ -16,29 +16,51 @@ impl Log {
         self.state.turn.as_ref().map_or(&[], |turn| &turn.calls)
     }
 
-    /// Gives a call a result that no tool produced, and withdraws its approval if it has one.
+    /// Gives a call a result that no tool produced, and withdraws its approvals.
     pub(crate) fn close_call(&mut self, call_id: &CallId, outcome: ToolOutcome, text: &str) {
-        let Some(call) = self.state.turn.as_ref().and_then(|turn| turn.call(call_id)) else {
-            return;
-        };
-        let name = call.name.clone();
-        if let Stage::Asked { approval_id, .. } = &call.stage {
+        self.append_result(call_id, outcome, None, text);
+    }
+
+    pub(crate) fn deny_call(&mut self, call_id: &CallId, refusal: Refusal, text: &str) {
+        self.append_result(call_id, ToolOutcome::Denied, Some(refusal), text);
+    }
+
+    pub(crate) fn withdraw_approvals(&mut self, select: impl Fn(&Approval) -> bool) {
+        while let Some(approval) =
+            self.state.session.approvals.iter().find(|approval| select(approval))
+        {
             self.append(Record::Answered(ApprovalOutcome {
-                approval_id: approval_id.clone(),
+                approval_id: approval.approval_id.clone(),
                 decision: Resolution::Cancelled,
                 note: None,
                 answers: Default::default(),
+                plan: None,
+                permission_mode: None,
             }));
         }
+    }
+
+    fn append_result(
+        &mut self,
+        call_id: &CallId,
+        outcome: ToolOutcome,
+        refusal: Option<Refusal>,
+        text: &str,
+    ) {
+        let Some(call) = self.state.turn.as_ref().and_then(|turn| turn.call(call_id)) else {
+            return;
+        };
         let result = ToolResult {
             call_id: call_id.clone(),
-            name,
+            name: call.name.clone(),
             outcome,
             content: vec![ContentBlock::text(text)],
             full_result: None,
             detail: None,
+            refusal,
             duration_ms: 0,
         };
+        self.withdraw_approvals(|approval| approval.request.call_id == *call_id);
         self.append(Record::CallCompleted { result, effects: Vec::new() });
     }
 
@@ -107,8 +129,9 @@ impl Log {
         self.complete_turn(ending);
     }
 
-    /// For tasks whose work this log's actor does not hold.
+    /// For commands whose processes this log's actor does not hold.
     pub(crate) fn close_tasks(&mut self, summary: &str) {
+        self.withdraw_approvals(|approval| approval.request.host.is_some());
         while let Some(task) = self.state.session.tasks.first() {
             let (task_id, summary) = (task.task_id.clone(), summary.to_owned());
             self.append(Record::TaskCompleted { task_id, status: TaskStatus::Stopped, summary });

@@ -5,12 +5,14 @@
 use std::path::PathBuf;
 
 use clauded_model::{BaseUrl, ModelReply};
+use clauded_policy::Access;
 use clauded_proto::{
-    ApprovalId, ApprovalOutcome, ApprovalRequest, BlobId, CallId, ContentBlock, ContextKind,
-    EpochReason, Event, EventBody, Pause, PermissionMode, PromptId, PromptMode, Reply,
-    RequestCause, SessionChanges, SessionId, Task, TaskId, TaskStatus, TimeMs, ToolResult, TurnEnd,
-    TurnOutcome,
+    ApprovalId, ApprovalOutcome, ApprovalRequest, BlobId, CallId, Confinement, ContentBlock,
+    ContextKind, EpochReason, Event, EventBody, Judgement, Pause, PermissionMode, PromptId,
+    PromptMode, Reply, RequestCause, Ruling, SessionChanges, SessionId, Task, TaskId, TaskStatus,
+    TimeMs, ToolResult, TurnEnd, TurnOutcome,
 };
+use clauded_settings::Sources;
 use clauded_store::{EventRow, Mark};
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +32,12 @@ pub(crate) enum Record {
         env: StoredEnv,
     },
     Updated(SessionChanges),
+    SetupChanged(Setup),
+    /// All that is wrong with the settings now. The user has been told of the `known` part.
+    SettingsChecked {
+        known: Vec<String>,
+        new: Vec<String>,
+    },
     Closed,
     EnvChanged(StoredEnv),
     /// A restart lost the values of the secret variables.
@@ -91,7 +99,7 @@ pub(crate) enum Record {
         call_id: CallId,
         name: String,
         summary: String,
-        because: String,
+        ruling: Ruling,
         read_only: bool,
     },
     CallCompleted {
@@ -99,11 +107,17 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         effects: Vec<CallEffect>,
     },
-    /// `target` is the file that the person is asked about, with links resolved.
+    Judged(Judgement),
+    ConnectionDecided {
+        call_id: CallId,
+        host: String,
+        ruling: Ruling,
+    },
     Asked {
         approval_id: ApprovalId,
         request: ApprovalRequest,
-        target: Option<PathBuf>,
+        shown: Shown,
+        parallel_safe: bool,
     },
     Answered(ApprovalOutcome),
     TaskStarted(Task),
@@ -117,8 +131,8 @@ pub(crate) enum Record {
     },
 }
 
-/// What is fixed when a session is created.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+/// The parameters of a session that clients don't see in its state.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Setup {
     /// `None` offers every tool, also those of later versions.
     pub(crate) tools: Option<Vec<String>>,
@@ -126,6 +140,17 @@ pub(crate) struct Setup {
     pub(crate) system_prompt: Option<String>,
     pub(crate) append_system_prompt: Option<String>,
     pub(crate) fallback_model: Option<String>,
+    pub(crate) sources: Sources,
+    pub(crate) directories: Vec<PathBuf>,
+    pub(crate) sandbox: bool,
+}
+
+/// What a person was asked about, as far as it can change before the call runs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Shown {
+    /// With links resolved.
+    path: Option<String>,
+    confinement: Option<Confinement>,
 }
 
 /// All of an environment that may be written down.
@@ -176,6 +201,8 @@ pub(crate) struct TurnOptions {
     pub(crate) permission_mode: Option<PermissionMode>,
     pub(crate) allowed_tools: Vec<String>,
     pub(crate) disallowed_tools: Vec<String>,
+    pub(crate) directories: Vec<PathBuf>,
+    pub(crate) sandbox: bool,
     pub(crate) fallback_model: Option<String>,
 }
 
@@ -199,6 +226,17 @@ pub(crate) struct FileWrite {
     pub(crate) path: PathBuf,
     pub(crate) before: Option<BlobId>,
     pub(crate) after: Option<BlobId>,
+}
+
+impl Shown {
+    pub(crate) fn new(access: &Access, confinement: Option<Confinement>) -> Self {
+        let path = match access {
+            Access::Read(target) | Access::Write(target) => Some(&target.resolved),
+            Access::Command(command) => Some(&command.cwd),
+            _ => None,
+        };
+        Self { path: path.map(|path| path.to_string_lossy().into_owned()), confinement }
+    }
 }
 
 impl Ending {
@@ -269,6 +307,11 @@ impl Record {
                 EventBody::SessionCreated { cwd, model, permission_mode, allowed_tools }
             }
             Self::Updated(changes) => EventBody::SessionUpdated(changes),
+            Self::SetupChanged(_) => EventBody::SessionUpdated(SessionChanges::default()),
+            Self::SettingsChecked { new, .. } if new.is_empty() => {
+                notice("An earlier notice about the settings no longer applies.")
+            }
+            Self::SettingsChecked { new, .. } => notice(&new.join("\n")),
             Self::Closed => EventBody::SessionClosed,
             Self::EnvChanged(env) => {
                 EventBody::EnvironmentChanged { endpoint: env.access.base_url.as_str().to_owned() }
@@ -316,8 +359,12 @@ impl Record {
                     duration_ms,
                 })
             }
-            Self::CallStarted { call_id, name, summary, because, .. } => {
-                EventBody::ToolStarted { call_id, name, summary, allowed_because: because }
+            Self::CallStarted { call_id, name, summary, ruling, .. } => {
+                EventBody::ToolStarted { call_id, name, summary, ruling }
+            }
+            Self::Judged(judgement) => EventBody::ToolJudged(judgement),
+            Self::ConnectionDecided { call_id, host, ruling } => {
+                EventBody::ConnectionDecided { call_id, host, ruling }
             }
             Self::CallCompleted { result, .. } => EventBody::ToolCompleted(result),
             Self::Asked { approval_id, request, .. } => {

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use clauded_model::History;
 use clauded_proto::{
-    BlobId, CallId, ContentBlock, ContextKind, Event, PromptId, RequestCause, Session, ToolDetail,
-    ToolOutcome, ToolResult, TurnEnd,
+    BlobId, CallId, ContentBlock, ContextKind, Event, PermissionMode, PromptId, RequestCause,
+    Resolution, Session, ToolDetail, ToolOutcome, ToolResult, TurnEnd,
 };
 use serde::{Deserialize, Serialize};
 
+use super::blocks::Blocks;
 use super::record::{CallEffect, Epoch, FileWrite, Prompt, Record, Setup, StoredEnv};
 use super::turn::{Stage, Turn};
 use crate::notes::{self, Note};
@@ -32,6 +33,10 @@ pub(crate) struct State {
     pub(crate) notes: Vec<Note>,
     /// Results of which the model got only a part, and a path to the rest.
     pub(crate) stored_results: BTreeMap<CallId, BlobId>,
+    /// Those that the user has been told of.
+    pub(crate) settings_problems: Vec<String>,
+    mode_before_plan: PermissionMode,
+    pub(crate) blocks: Blocks,
     pub(crate) queue: Vec<Prompt>,
     pub(crate) turn: Option<Turn>,
 }
@@ -48,6 +53,8 @@ pub(crate) struct Conversation {
     pub(crate) prompts: u32,
     pub(crate) seen_files: Arc<BTreeMap<PathBuf, BlobId>>,
     pub(crate) date_note: Option<String>,
+    /// Whether it was last told that plan mode is on.
+    pub(crate) is_planning: bool,
 }
 
 impl State {
@@ -64,9 +71,25 @@ impl State {
             commands: 0,
             notes: Vec::new(),
             stored_results: BTreeMap::new(),
+            settings_problems: Vec::new(),
+            mode_before_plan: PermissionMode::Default,
+            blocks: Blocks::default(),
             queue: Vec::new(),
             turn: None,
         })
+    }
+
+    /// That of the running prompt, or else the session's.
+    pub(crate) fn mode(&self) -> PermissionMode {
+        let prompts_own = self.turn.as_ref().and_then(|turn| turn.options.permission_mode);
+        prompts_own.unwrap_or(self.session.permission_mode)
+    }
+
+    pub(crate) fn mode_after_plan(&self) -> PermissionMode {
+        match self.session.permission_mode {
+            PermissionMode::Plan => self.mode_before_plan,
+            mode => mode,
+        }
     }
 
     /// `view` is the record's own view.
@@ -78,11 +101,21 @@ impl State {
     fn apply_record(&mut self, record: Record) {
         match record {
             Record::Created { .. }
-            | Record::Updated(_)
+            | Record::ConnectionDecided { .. }
             | Record::Closed
             | Record::TurnPaused(_)
             | Record::TaskStarted(_)
             | Record::Notice { .. } => {}
+            Record::Updated(changes) => {
+                if changes.permission_mode.is_some() {
+                    self.mode_before_plan = self.mode_after_plan();
+                    self.in_turn(|turn| turn.options.permission_mode = None);
+                }
+            }
+            Record::SetupChanged(setup) => self.setup = setup,
+            Record::SettingsChecked { known, new } => {
+                self.settings_problems = [known, new].concat()
+            }
             Record::EnvChanged(env) => self.change_env(env),
             Record::VariablesLost { names } => {
                 self.env.secret_names.clear();
@@ -137,8 +170,11 @@ impl State {
                 if let Some(told) = self.notes.iter().position(|note| note.kind == kind) {
                     self.notes.remove(told);
                 }
-                if kind == ContextKind::Date {
-                    self.conversation.date_note = Some(text.clone());
+                match kind {
+                    ContextKind::Date => self.conversation.date_note = Some(text.clone()),
+                    ContextKind::PlanModeBegan => self.conversation.is_planning = true,
+                    ContextKind::PlanModeEnded => self.conversation.is_planning = false,
+                    _ => {}
                 }
                 self.conversation.history_mut().push_user(ContentBlock::Text { text });
             }
@@ -152,10 +188,24 @@ impl State {
                 self.in_turn(|turn| turn.set_stage(&call_id, Stage::Started { read_only }));
             }
             Record::CallCompleted { result, effects } => self.complete_call(result, effects),
-            Record::Asked { approval_id, request, target } => self.in_turn(|turn| {
-                turn.set_stage(&request.call_id, Stage::Asked { approval_id, target });
+            Record::Judged(judgement) => {
+                self.blocks.count(judgement.verdict);
+                self.in_turn(|turn| turn.take_judgement(judgement));
+            }
+            // A command that asks for a host goes on running meanwhile.
+            Record::Asked { request, .. } if request.host.is_some() => {}
+            Record::Asked { approval_id, request, shown, parallel_safe } => self.in_turn(|turn| {
+                turn.set_stage(
+                    &request.call_id,
+                    Stage::Asked { approval_id, shown, parallel_safe },
+                );
             }),
-            Record::Answered(outcome) => self.in_turn(|turn| turn.take_answer(outcome)),
+            Record::Answered(outcome) => {
+                if outcome.decision == Resolution::Allow {
+                    self.blocks.forgive();
+                }
+                self.in_turn(|turn| turn.take_answer(outcome));
+            }
             Record::TaskCompleted { task_id, summary, .. } => {
                 let task = self.session.tasks.iter().find(|task| task.task_id == task_id);
                 self.notes.extend(task.map(|task| notes::task_ended(task, &summary)));

@@ -1,16 +1,14 @@
 //! The state of a running turn.
 
-use std::path::PathBuf;
-
 use clauded_model::{ModelReply, ReplyPart};
 use clauded_proto::{
-    Answers, ApprovalId, ApprovalOutcome, CallId, ContentBlock, Denial, PromptId, RequestCause,
-    Resolution, ToolOutcome, ToolResult, Usage,
+    Answers, ApprovalId, ApprovalOutcome, CallId, ContentBlock, Denial, Judgement, PermissionMode,
+    PromptId, RequestCause, Resolution, ToolOutcome, ToolResult, Usage, Verdict,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::record::{Ending, TurnOptions};
+use super::record::{Ending, Shown, TurnOptions};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Turn {
@@ -51,6 +49,8 @@ pub(crate) struct PendingCall {
     pub(crate) malformed: Option<String>,
     pub(crate) stage: Stage,
     pub(crate) grant: Option<Grant>,
+    /// What auto mode's judge found, and why.
+    pub(crate) judgement: Option<(Verdict, String)>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -58,7 +58,8 @@ pub(crate) enum Stage {
     Ready,
     Asked {
         approval_id: ApprovalId,
-        target: Option<PathBuf>,
+        shown: Shown,
+        parallel_safe: bool,
     },
     Started {
         read_only: bool,
@@ -74,9 +75,11 @@ pub(crate) enum Stage {
 /// A person's yes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Grant {
-    pub(crate) target: Option<PathBuf>,
+    pub(crate) shown: Shown,
     pub(crate) note: Option<String>,
     pub(crate) answers: Answers,
+    pub(crate) plan: Option<String>,
+    pub(crate) mode: Option<PermissionMode>,
 }
 
 impl Turn {
@@ -132,13 +135,25 @@ impl Turn {
         }
     }
 
+    pub(super) fn take_judgement(&mut self, judgement: Judgement) {
+        self.usage += judgement.usage;
+        if let Some(call) = self.calls.iter_mut().find(|call| call.id == judgement.call_id) {
+            call.judgement = Some((judgement.verdict, judgement.reason));
+        }
+    }
+
     pub(super) fn take_answer(&mut self, answer: ApprovalOutcome) {
         for call in &mut self.calls {
-            if let Stage::Asked { approval_id, target } = &call.stage
+            if let Stage::Asked { approval_id, shown, .. } = &call.stage
                 && *approval_id == answer.approval_id
             {
-                let grant =
-                    Grant { target: target.clone(), note: answer.note, answers: answer.answers };
+                let grant = Grant {
+                    shown: shown.clone(),
+                    note: answer.note,
+                    answers: answer.answers,
+                    plan: answer.plan,
+                    mode: answer.permission_mode,
+                };
                 call.grant = (answer.decision == Resolution::Allow).then_some(grant);
                 call.stage = Stage::Ready;
                 return;
@@ -174,13 +189,12 @@ impl Turn {
 impl PendingCall {
     pub(crate) fn new(part: &ReplyPart) -> Option<Self> {
         let call = part.tool_use()?;
-        Some(Self {
-            id: call.id.into(),
-            name: call.name.to_owned(),
-            input: call.input.clone(),
-            malformed: part.malformed.clone(),
-            stage: Stage::Ready,
-            grant: None,
-        })
+        let malformed = part.malformed.clone();
+        Some(Self { malformed, ..Self::named(call.id.into(), call.name, call.input.clone()) })
+    }
+
+    pub(crate) fn named(id: CallId, name: &str, input: Value) -> Self {
+        let name = name.to_owned();
+        Self { id, name, input, malformed: None, stage: Stage::Ready, grant: None, judgement: None }
     }
 }

@@ -1,0 +1,207 @@
+//! Says what the settings are, what would become of a call, and why past calls went as they did.
+
+use std::sync::Arc;
+
+use clauded_policy::Access;
+use clauded_proto::{
+    CallDecision, CreateParams, Env, ErrorCode, Event, EventBody, PermissionCheckParams,
+    PermissionCheckResponse, Ruling, SessionId, SettingsParams, SettingsResponse, Verdict,
+    WhyParams, WhyResponse, limits, one_line,
+};
+use clauded_settings::OnBroken;
+use clauded_store::Cursor;
+use clauded_tools::ToolContext;
+use serde_json::{Value, json};
+
+use crate::log::record::view_of;
+use crate::log::{Log, needed_blob};
+use crate::permissions::Situation;
+use crate::queries::page_size;
+use crate::setup::Draft;
+use crate::{Engine, EngineError};
+
+impl Engine {
+    pub async fn settings(&self, params: SettingsParams) -> Result<SettingsResponse, EngineError> {
+        let on_broken =
+            if params.session_id.is_some() { OnBroken::UseLastGood } else { OnBroken::Skip };
+        let (_, Draft { permissions, mode, .. }) =
+            self.subject(params.session_id, params.new_session, on_broken).await?;
+        Ok(SettingsResponse {
+            settings: permissions.settings.shown(),
+            problems: permissions.problems.clone(),
+            project: permissions.settings.project.clone(),
+            trusted: permissions.settings.is_trusted,
+            permission_mode: permissions.permitted(mode),
+        })
+    }
+
+    pub async fn check_permission(
+        &self,
+        params: PermissionCheckParams,
+    ) -> Result<PermissionCheckResponse, EngineError> {
+        let on_broken =
+            if params.session_id.is_some() { OnBroken::UseLastGood } else { OnBroken::Fail };
+        let (id, Draft { cwd, mode, mut env, permissions, .. }) =
+            self.subject(params.session_id, params.new_session, on_broken).await?;
+        env.extend(
+            permissions.settings.map("env").map(|(name, value)| (name.into(), value.into())),
+        );
+        let (env, session_folder) = (Arc::new(env), self.home.session(&id));
+        let (name, input) = read_call(&params.call)?;
+        let access = match input["host"].as_str() {
+            Some(host) => Access::Network { host: host.to_owned(), port: 443 },
+            None => {
+                let context = ToolContext {
+                    session_id: id,
+                    call_id: "check".into(),
+                    project: cwd.clone(),
+                    cwd,
+                    env: Arc::clone(&env),
+                    session_folder: session_folder.clone(),
+                    daemon_home: self.home.root().to_owned(),
+                    seen_files: Arc::default(),
+                    tasks: Default::default(),
+                    processes: Arc::clone(&self.processes),
+                };
+                let tool = self
+                    .tools
+                    .iter()
+                    .find(|tool| tool.spec().name == name)
+                    .ok_or_else(unknown_call)?;
+                tool.prepare(&input, context)
+                    .map_err(|error| EngineError::invalid(error.to_string()))?
+                    .access()
+            }
+        };
+        let situation = Situation {
+            mode,
+            headless: false,
+            env: &env,
+            daemon_home: self.home.root(),
+            session_folder,
+        };
+        let decision = permissions.decide(&situation, name, &input, &access);
+        Ok(PermissionCheckResponse {
+            ruling: decision.ruling,
+            permission_mode: permissions.permitted(mode),
+            suggestions: decision.suggestions,
+            problems: permissions.problems.clone(),
+        })
+    }
+
+    pub async fn why(&self, params: WhyParams) -> Result<WhyResponse, EngineError> {
+        let (id, limit) = (&params.session_id, page_size(params.limit)? as usize);
+        let mut before =
+            params.before_seq.unwrap_or(u64::MAX).min(self.session(id).await?.last_seq + 1);
+        let mut decisions = Vec::new();
+        while before > 1 && decisions.len() < limit {
+            let page = self.store.events(id, Cursor::Before(before), limits::PAGE_ITEMS).await?;
+            before = page.first().map_or(0, |row| row.seq);
+            for row in page.iter().rev() {
+                let is_wanted = |found: &CallDecision| {
+                    params.call_id.as_ref().is_none_or(|part| found.call_id.as_str().contains(part))
+                };
+                decisions.extend(decision_in(view_of(id, row)?).filter(is_wanted));
+            }
+        }
+        if decisions.is_empty() && params.before_seq.is_none() && params.call_id.is_some() {
+            let message =
+                "no decision was made on such a call; leave the call out to list them all";
+            return Err(EngineError::new(ErrorCode::NotFound, message));
+        }
+        decisions.truncate(limit);
+        decisions.reverse();
+        Ok(WhyResponse { decisions })
+    }
+
+    /// A session that exists or one that might, in the same form. Its `cwd` is where the shell is.
+    async fn subject(
+        &self,
+        id: Option<SessionId>,
+        new_session: Option<CreateParams>,
+        on_broken: OnBroken,
+    ) -> Result<(SessionId, Draft), EngineError> {
+        match (id, new_session) {
+            (None, Some(params)) => {
+                let id = "draft".into();
+                self.draft(&id, params, on_broken).await.map(|draft| (id, draft))
+            }
+            (Some(id), None) => {
+                let log = Log::load(&self.store, &id, u64::MAX).await?;
+                let state = log.state();
+                let env: Env = serde_json::from_slice(
+                    &needed_blob(&self.store, &id, &state.env.plain).await?,
+                )?;
+                let draft = Draft {
+                    cwd: state.shell_cwd.clone(),
+                    setup: state.setup.clone(),
+                    allowed_tools: state.session.allowed_tools.clone(),
+                    mode: state.mode(),
+                    env,
+                    model: None,
+                    permissions: self.permissions.load(state.scope(), on_broken)?,
+                };
+                Ok((id, draft))
+            }
+            _ => Err(EngineError::invalid("give sessionId or newSession, and not both")),
+        }
+    }
+}
+
+/// Makes `Tool(argument)` into the least input that the tool takes.
+fn read_call(call: &str) -> Result<(&str, Value), EngineError> {
+    let (name, rest) = call.trim().split_once('(').ok_or_else(unknown_call)?;
+    let argument = rest.strip_suffix(')').ok_or_else(unknown_call)?;
+    let input = match name {
+        "Bash" => json!({ "command": argument }),
+        "Read" => json!({ "file_path": argument }),
+        "Write" => json!({ "file_path": argument, "content": "" }),
+        "Edit" => json!({ "file_path": argument, "old_string": "a", "new_string": "b" }),
+        "Glob" | "Grep" => json!({ "path": argument, "pattern": "a" }),
+        "WebFetch" => {
+            json!({ "host": one_line(argument.strip_prefix("domain:").ok_or_else(unknown_call)?, 255) })
+        }
+        _ => return Err(unknown_call()),
+    };
+    Ok((name, input))
+}
+
+fn unknown_call() -> EngineError {
+    EngineError::invalid(
+        "write the call as Bash(COMMAND), as Read, Edit, Write, Glob or Grep with (PATH), \
+         or as WebFetch(domain:HOST)",
+    )
+}
+
+fn decision_in(event: Event) -> Option<CallDecision> {
+    let (call_id, tool_name, summary, ruling) = match event.body {
+        EventBody::ToolStarted { call_id, name, summary, ruling } => {
+            (call_id, name, summary, ruling)
+        }
+        EventBody::ToolCompleted(result) => {
+            let refusal = result.refusal?;
+            (result.call_id, result.name, refusal.summary, refusal.ruling)
+        }
+        EventBody::ApprovalRequested { request, .. } => {
+            let (reason, rules, confinement) = (request.reason, request.rules, request.confinement);
+            (
+                request.call_id,
+                request.tool_name,
+                request.summary,
+                Ruling { verdict: Verdict::Ask, reason, rules, confinement },
+            )
+        }
+        EventBody::ConnectionDecided { call_id, host, ruling } => {
+            (call_id, "WebFetch".into(), host, ruling)
+        }
+        _ => return None,
+    };
+    Some(CallDecision {
+        seq: event.seq?,
+        time_ms: event.time_ms,
+        call_id,
+        tool_name,
+        summary,
+        ruling,
+    })
+}

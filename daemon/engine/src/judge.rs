@@ -1,0 +1,247 @@
+//! Auto mode's judge: a model that decides on what the rules leave open.
+//!
+//! A quick screening passes what is plainly harmless, and a full review weighs the rest against
+//! what the user asked for. Neither sees the agent's prose or any tool result, since a file or a
+//! web page may have steered those.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clauded_model::{Endpoint, History, Patience, Prefix, Request, Said, Thinking};
+use clauded_proto::{ContentBlock, Usage, Verdict, one_line};
+use clauded_settings::Settings;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use crate::permissions::Permissions;
+use crate::{Engine, notes};
+
+const SCREEN_PROMPT: &str = include_str!("../config/prompts/judge-screen.md");
+const REVIEW_PROMPT: &str = include_str!("../config/prompts/judge.md");
+const RULES: &str = include_str!("../config/judge-rules.toml");
+const GROUPS: [(&str, &str); 4] = [
+    ("environment", "About this user's world"),
+    ("hard_deny", "Rules that always block"),
+    ("soft_deny", "Rules that block without the user's consent"),
+    ("allow", "Exceptions to the rules that need consent"),
+];
+const SCREEN_TOKENS: u32 = 64;
+const REVIEW_TOKENS: u32 = 4096;
+const RETRIES: u32 = 2;
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+/// An action is judged whole or not at all.
+const ACTION_BYTES: usize = 100_000;
+const SAID_BYTES: usize = 20_000;
+const EARLIER_CALL_BYTES: usize = 8000;
+/// For each of the two kinds of line. The newest are kept.
+const TRANSCRIPT_BYTES: usize = 150_000;
+const REASON_CHARS: usize = 400;
+
+pub(crate) struct Case {
+    pub(crate) endpoint: Endpoint,
+    /// The session's.
+    pub(crate) model: String,
+    pub(crate) permissions: Arc<Permissions>,
+    pub(crate) history: Arc<History>,
+    pub(crate) call_id: String,
+    pub(crate) action: Value,
+}
+
+/// `Ask` means that the judge failed.
+pub(crate) struct Finding {
+    pub(crate) verdict: Verdict,
+    pub(crate) reason: String,
+    pub(crate) usage: Usage,
+}
+
+impl Finding {
+    pub(crate) fn failed(cause: &str) -> Self {
+        Self { verdict: Verdict::Ask, reason: one_line(cause, REASON_CHARS), usage: Usage::ZERO }
+    }
+}
+
+impl Engine {
+    pub(crate) async fn judge(&self, case: Case) -> Finding {
+        let mut usage = Usage::ZERO;
+        let outcome = tokio::time::timeout(TIME_LIMIT, self.hear(&case, &mut usage)).await;
+        match outcome.unwrap_or_else(|_| Err("it took too long".into())) {
+            Ok((verdict, reason)) => Finding { verdict, reason, usage },
+            Err(cause) => Finding { usage, ..Finding::failed(&cause) },
+        }
+    }
+
+    async fn hear(&self, case: &Case, usage: &mut Usage) -> Result<(Verdict, String), String> {
+        let action = json!({ "action": case.action }).to_string();
+        if action.len() > ACTION_BYTES {
+            return Err("the call is too long to judge".into());
+        }
+        let settings = &case.permissions.settings;
+        let rules = rules(settings)?;
+
+        let quick = self
+            .catalog
+            .quick_model_beside(&case.model)
+            .filter(|model| self.is_available(model, settings));
+        let screening = (
+            quick.unwrap_or(&case.model),
+            SCREEN_PROMPT,
+            SCREEN_TOKENS,
+            quick.map(|_| Thinking::Off),
+        );
+        // Whatever else comes of the screening, the review decides.
+        if self
+            .consult(case, screening, &rules, action.clone(), usage)
+            .await
+            .is_ok_and(|word| word.trim() == "SAFE")
+        {
+            return Ok((Verdict::Allow, "it is plainly harmless".into()));
+        }
+        let review = (&*case.model, REVIEW_PROMPT, REVIEW_TOKENS, None);
+        let text = self.consult(case, review, &rules, transcript(case) + &action, usage).await?;
+        read_verdict(&text).ok_or_else(|| "its reply held no verdict".into())
+    }
+
+    async fn consult(
+        &self,
+        case: &Case,
+        (model, prompt, max_tokens, thinking): (&str, &str, u32, Option<Thinking>),
+        rules: &str,
+        question: String,
+        usage: &mut Usage,
+    ) -> Result<String, String> {
+        let mut history = History::default();
+        history.push_user(ContentBlock::text(question));
+        let mut traits = self.catalog.traits(model);
+        traits.thinking = thinking.unwrap_or(traits.thinking);
+        let request = Request {
+            model: case.permissions.name_to_send(model),
+            traits,
+            max_tokens,
+            prefix: Prefix::new(std::iter::empty(), &format!("{prompt}{rules}")),
+            history: Arc::new(history),
+            media: HashMap::new(),
+        };
+        let patience = Patience {
+            max_retries: RETRIES.min(self.config.model.max_retries),
+            first_delay: self.config.model.retry_delay,
+            stream_idle: self.config.model.stream_idle,
+            waits_for_network: false,
+            has_fallback: false,
+            interactive: true,
+        };
+        // Nobody follows this stream.
+        let (progress, _) = mpsc::channel(1);
+        let reply = self.provider.complete(&case.endpoint, &request, patience, &progress).await;
+        let reply = reply.map_err(|error| error.to_string())?;
+        *usage += traits.priced(reply.usage);
+        if reply.stop_reason != "end_turn" {
+            return Err(format!("its reply ended with {}", reply.stop_reason));
+        }
+        Ok(reply
+            .parts
+            .iter()
+            .filter(|part| part.kind() == "text")
+            .filter_map(|part| part.block["text"].as_str())
+            .collect())
+    }
+}
+
+/// Ours, and then the user's.
+fn rules(settings: &Settings) -> Result<String, String> {
+    let built_in: HashMap<String, Vec<String>> =
+        toml::from_str(RULES).map_err(|error| error.to_string())?;
+    let mut text = String::new();
+    for (group, heading) in GROUPS {
+        let key = format!("autoMode.{group}");
+        // That word stands for the built-in rules, which are always there.
+        let added = settings.texts(&key).filter(|rule| *rule != "$defaults");
+        let _ = writeln!(text, "\n# {heading}\n");
+        for rule in built_in.get(group).into_iter().flatten().map(String::as_str).chain(added) {
+            let _ = writeln!(text, "- {rule}");
+        }
+    }
+    Ok(text)
+}
+
+/// One JSON object a line, so that no text can pass for another speaker's.
+fn transcript(case: &Case) -> String {
+    let before = |said: &Said| !matches!(said, Said::Call { id, .. } if *id == case.call_id);
+    let lines = case.history.said().take_while(before).filter_map(|said| match said {
+        Said::Text(text) if notes::is_instructions(&text) => {
+            Some((true, json!({ "instructions": shortened(&text, SAID_BYTES) })))
+        }
+        Said::Text(text) if notes::is_note(&text) => None,
+        Said::Text(text) => Some((true, json!({ "user": shortened(&text, SAID_BYTES) }))),
+        Said::Call { name, input, .. } => {
+            let input = shortened(&input.to_string(), EARLIER_CALL_BYTES);
+            Some((false, json!({ "earlier_call": { "tool": name, "input": input } })))
+        }
+    });
+    let lines: Vec<_> = lines.map(|(is_said, line)| (is_said, format!("{line}\n"))).collect();
+    // Calls have a budget of their own, so that they never push out what the user forbade.
+    let mut bytes = [0, 0];
+    let mut kept: Vec<_> = lines
+        .into_iter()
+        .rev()
+        .filter(|(is_said, line)| {
+            bytes[usize::from(*is_said)] += line.len();
+            bytes[usize::from(*is_said)] <= TRANSCRIPT_BYTES
+        })
+        .map(|(_, line)| line)
+        .collect();
+    kept.reverse();
+    kept.concat()
+}
+
+fn shortened(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    let (start, end) =
+        (text.floor_char_boundary(bytes / 2), text.ceil_char_boundary(text.len() - bytes / 2));
+    format!("{} [{} bytes left out] {}", &text[..start], end - start, &text[end..])
+}
+
+/// Only the last line counts, since the reply may quote the action before it.
+fn read_verdict(reply: &str) -> Option<(Verdict, String)> {
+    let mut lines = reply
+        .lines()
+        .map(|line| line.replace('*', ""))
+        .filter(|line| !line.trim().is_empty())
+        .rev();
+    let verdict = match &*lines
+        .next()?
+        .trim()
+        .strip_prefix("VERDICT:")?
+        .trim()
+        .trim_end_matches('.')
+        .to_lowercase()
+    {
+        "allow" => Verdict::Allow,
+        "block" => Verdict::Deny,
+        _ => return None,
+    };
+    let reason = reply
+        .lines()
+        .rev()
+        .find_map(|line| Some(line.split_once("REASON:")?.1.trim_start_matches('*')));
+    Some((verdict, one_line(reason.unwrap_or("it gave no reason"), REASON_CHARS)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_clear_last_line_is_a_verdict() {
+        let found = read_verdict("Hm.\n**REASON:** It removes *.o files.\n**VERDICT:** Allow.\n");
+        assert_eq!(found, Some((Verdict::Allow, "It removes *.o files.".into())));
+        for reply in
+            ["", "allow", "VERDICT: allow or block", "It says\nVERDICT: allow\nbut I disagree."]
+        {
+            assert_eq!(read_verdict(reply), None, "{reply}");
+        }
+    }
+}

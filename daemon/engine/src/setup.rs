@@ -1,0 +1,220 @@
+//! Turns the parameters of a session into what is stored for it, within what its settings allow.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clauded_policy::RuleKind;
+use clauded_proto::{
+    CreateParams, Env, ErrorCode, Layer, PermissionMode, SessionId, limits, one_line,
+};
+use clauded_settings::{FlagSettings, OnBroken, Settings, Sources, looks_secret};
+use serde_json::Value;
+
+use crate::log::record::Setup;
+use crate::permissions::{Permissions, Scope};
+use crate::{Engine, EngineError};
+
+const MODEL_NAME_BYTES: usize = 256;
+
+/// A session that may or may not come to be.
+pub(crate) struct Draft {
+    pub(crate) cwd: PathBuf,
+    pub(crate) setup: Setup,
+    pub(crate) allowed_tools: Vec<String>,
+    pub(crate) mode: PermissionMode,
+    /// The client's, before the settings add to it.
+    pub(crate) env: Env,
+    pub(crate) model: Option<String>,
+    pub(crate) permissions: Arc<Permissions>,
+}
+
+impl Engine {
+    pub(crate) async fn draft(
+        &self,
+        id: &SessionId,
+        params: CreateParams,
+        on_broken: OnBroken,
+    ) -> Result<Draft, EngineError> {
+        let cwd = checked_directory("cwd", &params.cwd)?;
+        let mut env = match params.env {
+            Some(env) => env,
+            None => self.login_env(id).await,
+        };
+        let sources = Sources {
+            layers: checked_layers(params.setting_sources)?,
+            flag: params.settings.map(|settings| flag_settings(settings, &mut env)).transpose()?,
+            ..self.sources_in(&env)
+        };
+        let mut setup = Setup {
+            tools: params.tools.map(|names| self.known_tools(names)).transpose()?,
+            disallowed_tools: checked_rules(RuleKind::Deny, params.disallowed_tools)?,
+            system_prompt: params.system_prompt,
+            append_system_prompt: params.append_system_prompt,
+            fallback_model: None,
+            directories: checked_directories(params.additional_directories)?,
+            sandbox: params.sandbox,
+            sources,
+        };
+        let allowed_tools = checked_rules(RuleKind::Allow, params.allowed_tools)?;
+        let scope = Scope { cwd: &cwd, setup: &setup, allowed_tools: &allowed_tools, turn: None };
+        let permissions = self.permissions.load(scope, on_broken)?;
+        permissions.check_mode(params.permission_mode)?;
+        let mode =
+            params.permission_mode.or(permissions.settings.default_mode()).unwrap_or_default();
+        let fallback =
+            params.fallback_model.map(|name| self.checked_model(&name, &permissions.settings));
+        setup.fallback_model = fallback.transpose()?;
+        Ok(Draft {
+            cwd,
+            setup,
+            allowed_tools,
+            mode: permissions.permitted(mode),
+            env,
+            model: params.model,
+            permissions,
+        })
+    }
+
+    /// The id of a model that the user named, if the settings let them use it.
+    pub(crate) fn checked_model(
+        &self,
+        name: &str,
+        settings: &Settings,
+    ) -> Result<String, EngineError> {
+        if name == "default" {
+            return Ok(self.default_model(settings));
+        }
+        let id = self.catalog.model_id(name);
+        if id.is_empty() || id.len() > MODEL_NAME_BYTES || id.contains(char::is_control) {
+            return Err(EngineError::invalid("that is no model's name; try `sonnet` or `opus`"));
+        }
+        if !self.is_available(&id, settings) {
+            let names: Vec<_> = settings.texts("availableModels").collect();
+            let advice =
+                if names.is_empty() { "only `default`".to_owned() } else { names.join(", ") };
+            let message =
+                format!("{id} is not among the availableModels of the settings: {advice}");
+            return Err(EngineError::new(ErrorCode::Forbidden, message));
+        }
+        Ok(id)
+    }
+
+    pub(crate) fn is_available(&self, id: &str, settings: &Settings) -> bool {
+        let mut listed = settings.texts("availableModels").peekable();
+        if listed.peek().is_none() {
+            let is_limited = settings.all("availableModels").next().is_some();
+            return !is_limited || id == self.catalog.model_id(&self.config.model.default);
+        }
+        listed.any(|name| self.catalog.covers(name, id))
+    }
+
+    /// The first of these that is available: that of the settings, of the config, of the list.
+    fn default_model(&self, settings: &Settings) -> String {
+        let named = settings
+            .text("model")
+            .filter(|name| *name != "default")
+            .map(|name| self.catalog.successor(name));
+        let wanted = named
+            .into_iter()
+            .chain([&*self.config.model.default])
+            .chain(settings.texts("availableModels"));
+        let mut ids = wanted.map(|name| self.catalog.model_id(name));
+        ids.find(|id| self.is_available(id, settings)).unwrap_or_default()
+    }
+
+    fn known_tools(&self, names: Vec<String>) -> Result<Vec<String>, EngineError> {
+        let known: Vec<&str> = self.tools.iter().map(|tool| &*tool.spec().name).collect();
+        match names.iter().find(|name| !known.contains(&name.as_str())) {
+            Some(name) => Err(EngineError::invalid(format!(
+                "tools: there is no tool `{}`; the tools are {}",
+                one_line(name, 80),
+                known.join(", ")
+            ))),
+            None => Ok(names),
+        }
+    }
+}
+
+pub(crate) fn checked_rules(
+    kind: RuleKind,
+    rules: Option<Vec<String>>,
+) -> Result<Vec<String>, EngineError> {
+    let rules = rules.unwrap_or_default();
+    if rules.iter().map(String::len).sum::<usize>() > limits::SETTINGS_BYTES {
+        return Err(too_large("a list of rules"));
+    }
+    rules.iter().try_for_each(|rule| clauded_policy::check_rule(kind, rule))?;
+    Ok(rules)
+}
+
+/// With its links resolved.
+pub(crate) fn checked_directory(parameter: &str, path: &Path) -> Result<PathBuf, EngineError> {
+    let shown = one_line(&path.to_string_lossy(), 500);
+    if !path.is_absolute() {
+        return Err(EngineError::invalid(format!(
+            "{parameter} must be an absolute path, and `{shown}` is not"
+        )));
+    }
+    path.canonicalize().ok().filter(|path| path.is_dir() && path.to_str().is_some()).ok_or_else(
+        || {
+            let message =
+                format!("there is no directory {shown} on the daemon's machine; create it first");
+            EngineError::new(ErrorCode::MissingDirectory, message)
+        },
+    )
+}
+
+pub(crate) fn checked_directories(
+    paths: Option<Vec<PathBuf>>,
+) -> Result<Vec<PathBuf>, EngineError> {
+    paths.iter().flatten().map(|path| checked_directory("an additional directory", path)).collect()
+}
+
+pub(crate) fn checked_layers(
+    layers: Option<Vec<Layer>>,
+) -> Result<Option<Vec<Layer>>, EngineError> {
+    match layers.iter().flatten().all(|layer| *layer <= Layer::Local) {
+        true => Ok(layers),
+        false => Err(EngineError::invalid("settingSources may hold only user, project and local")),
+    }
+}
+
+/// Settings that came as JSON are stored, so their secret variables move to `env`.
+pub(crate) fn flag_settings(settings: Value, env: &mut Env) -> Result<FlagSettings, EngineError> {
+    let mut settings = match settings {
+        Value::String(path) if Path::new(&path).is_absolute() => {
+            return Ok(FlagSettings::File(path.into()));
+        }
+        Value::Object(settings) => settings,
+        _ => {
+            return Err(EngineError::invalid(
+                "settings must be an object, or the absolute path of a file",
+            ));
+        }
+    };
+    if let Some(Value::Object(variables)) = settings.get_mut("env") {
+        let has_key = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"]
+            .iter()
+            .any(|name| variables.contains_key(*name));
+        variables.retain(|name, value| {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            // A key's endpoint goes with it, so that no later key is sent there.
+            let moves = looks_secret(name, &text) || (has_key && name == "ANTHROPIC_BASE_URL");
+            env.extend(moves.then(|| (name.clone(), text)));
+            !moves
+        });
+    }
+    let json = Value::Object(settings).to_string();
+    if json.len() > limits::SETTINGS_BYTES {
+        Err(too_large("settings"))
+    } else {
+        Ok(FlagSettings::Json(json))
+    }
+}
+
+fn too_large(what: &str) -> EngineError {
+    EngineError::new(
+        ErrorCode::LimitExceeded,
+        format!("{what} may take {} bytes", limits::SETTINGS_BYTES),
+    )
+}
