@@ -15,9 +15,10 @@ use std::time::Duration;
 
 use clauded_connection::{Connection, ConnectionState, Options, SessionEvents};
 use clauded_proto::{ApiClient, Event, EventsParams, PromptMode, Session, UpdateParams};
-use crossterm::event::{Event as TerminalEvent, EventStream};
+use crossterm::event::Event as TerminalEvent;
 use futures_util::StreamExt;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use self::requests::{Outcome, Requests};
@@ -130,7 +131,7 @@ async fn converse(
     let mut interrupt = listen(SignalKind::interrupt())?;
     let mut terminate = listen(SignalKind::terminate())?;
     let mut quit = listen(SignalKind::quit())?;
-    let mut terminal = EventStream::new();
+    let mut terminal = read_terminal();
     let mut events: Option<SessionEvents> = None;
     let mut next_frame = Some(Instant::now());
 
@@ -152,10 +153,7 @@ async fn converse(
             _ = interrupt.recv() => Input::Quit,
             _ = terminate.recv() => Input::Quit,
             _ = quit.recv() => Input::Quit,
-            event = terminal.next() => match event {
-                Some(Ok(event)) => Input::Terminal(event),
-                Some(Err(_)) | None => Input::Quit,
-            },
+            event = terminal.recv() => event.map_or(Input::Quit, Input::Terminal),
             Some(outcome) = requests.outcome() => Input::Outcome(outcome),
             state = connection.state_changed() => Input::Connection(state),
             Some(event) = async { Some(events.as_mut()?.next().await) } => {
@@ -177,4 +175,14 @@ async fn converse(
         }
     }
     Ok(())
+}
+
+/// crossterm reads a closed terminal for ever. Its own event stream also reads on the caller's
+/// thread, which would then never see the hang-up.
+fn read_terminal() -> mpsc::Receiver<TerminalEvent> {
+    let (sender, events) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        while crossterm::event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {}
+    });
+    events
 }
