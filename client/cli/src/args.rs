@@ -97,10 +97,10 @@ pub(crate) enum Command {
     Attach { id: Option<String> },
     /// List sessions, the most recently active first
     Ls {
-        /// Include archived sessions
+        /// List all, and not only the latest 50 that are not archived
         #[arg(short, long)]
         all: bool,
-        /// Print a JSON array, which includes archived sessions
+        /// Print a JSON array of all sessions
         #[arg(long)]
         json: bool,
     },

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use clauded_proto::Session;
+use clauded_proto::{ApiClient, ListParams, Session};
 use unicode_width::UnicodeWidthStr;
 
 use crate::error::Result;
@@ -14,9 +14,18 @@ use crate::{daemon, output, sessions};
 const HEADINGS: [&str; 6] = ["ID", "STATUS", "AGE", "COST", "DIRECTORY", "TITLE"];
 /// On a terminal, a longer directory gives way to the title.
 const DIRECTORY_CHARS: usize = 24;
+/// Without `--all`. It keeps the list readable, and as quick with any number of sessions.
+const LATEST_SESSIONS: u32 = 50;
 
 pub(super) async fn run(all: bool, json: bool) -> Result<()> {
-    let sessions = sessions::list(&daemon::connect().await?, all || json).await?;
+    let connection = daemon::connect().await?;
+    let (sessions, has_older) = if all || json {
+        (sessions::list(&connection, true).await?, false)
+    } else {
+        let params = ListParams { limit: Some(LATEST_SESSIONS), ..ListParams::default() };
+        let page = connection.session_list(params).await?;
+        (page.sessions, page.next_cursor.is_some())
+    };
     if json {
         return output::json(&sessions);
     }
@@ -26,7 +35,11 @@ pub(super) async fn run(all: bool, json: bool) -> Result<()> {
     }
     let terminal = std::io::stdout().is_terminal().then(crossterm::terminal::size);
     let width = terminal.and_then(|size| size.ok()).map(|(columns, _)| usize::from(columns));
-    output::line(table(&sessions, width.filter(|width| *width > 0)))
+    output::line(table(&sessions, width.filter(|width| *width > 0)))?;
+    if has_older {
+        output::note("older sessions are left out; `claudectl ls --all` lists them too");
+    }
+    Ok(())
 }
 
 fn table(sessions: &[Session], terminal_width: Option<usize>) -> String {
