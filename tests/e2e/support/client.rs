@@ -108,6 +108,41 @@ impl Client {
         self.take(is_event).await["params"]["result"].take()
     }
 
+    /// Sends a WebSocket ping and waits for its pong. Messages before that are kept.
+    pub(crate) async fn ping(&mut self) {
+        self.socket.send(Message::Ping("there?".into())).await.unwrap();
+        loop {
+            match in_time("a pong", self.socket.next()).await {
+                Some(Ok(Message::Pong(payload))) => return assert_eq!(payload, "there?"),
+                Some(Ok(Message::Text(text))) => {
+                    self.unclaimed.push_back(serde_json::from_str(&text).unwrap());
+                }
+                Some(Ok(Message::Ping(_))) => {}
+                other => panic!("expected a pong, got {other:?}"),
+            }
+        }
+    }
+
+    /// All that comes before the connection ends.
+    pub(super) async fn last_messages(&mut self) -> VecDeque<Value> {
+        while let Some(Ok(message)) = in_time("the connection to end", self.socket.next()).await {
+            if let Message::Text(text) = message {
+                self.unclaimed.push_back(serde_json::from_str(&text).unwrap());
+            }
+        }
+        std::mem::take(&mut self.unclaimed)
+    }
+
+    /// Sends a message over which the daemon hangs up, and returns its close code and reason.
+    pub(crate) async fn farewell_after(mut self, text: String) -> (u16, String) {
+        // The daemon need not read all of it.
+        let _ = in_time("the daemon to read a frame", self.socket.send(Message::text(text))).await;
+        match in_time("a close frame", self.socket.next()).await {
+            Some(Ok(Message::Close(Some(frame)))) => (frame.code.into(), frame.reason.to_string()),
+            other => panic!("expected a close frame, got {other:?}"),
+        }
+    }
+
     async fn take(&mut self, wanted: impl Fn(&Value) -> bool) -> Value {
         if let Some(index) = self.unclaimed.iter().position(&wanted) {
             return self.unclaimed.remove(index).unwrap();

@@ -18,12 +18,17 @@ impl Endpoint {
         self.post_with(&[("authorization", &self.bearer())], body).await
     }
 
-    /// Adds only `Content-Length`, and `Host` and `Content-Type` unless they are given.
+    /// Adds only `Host`, `Content-Type` and `Content-Length`, each unless it is given.
     pub(crate) async fn post_with(&self, headers: &[(&str, &str)], body: &str) -> HttpResponse {
-        let defaults = [("host", self.address()), ("content-type", "application/json")];
+        let length = body.len().to_string();
+        let defaults = [
+            ("host", self.address()),
+            ("content-type", "application/json"),
+            ("content-length", &length),
+        ];
         let missing = defaults.iter().filter(|(name, _)| headers.iter().all(|(n, _)| n != name));
         // With HTTP/1.0 the response is never chunked, and ends when the connection does.
-        let mut request = format!("POST /rpc HTTP/1.0\r\ncontent-length: {}\r\n", body.len());
+        let mut request = "POST /rpc HTTP/1.0\r\n".to_owned();
         request.extend(missing.chain(headers).map(|(name, value)| format!("{name}: {value}\r\n")));
 
         let mut socket = TcpStream::connect(self.address()).await.unwrap();

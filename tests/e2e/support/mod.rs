@@ -4,6 +4,7 @@ mod client;
 mod command_gate;
 mod http;
 mod process;
+pub(crate) mod procfs;
 mod session;
 mod wait;
 mod world;

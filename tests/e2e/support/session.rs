@@ -88,16 +88,29 @@ impl Session {
                     latest.map(|event| format!("\n{:.400}", event.to_string())).collect();
                 panic!("timed out waiting for {what}; the latest events:{lines}");
             };
-            assert_eq!(event["sessionId"], self.id, "{event}");
-            if let Some(seq) = event.get("seq") {
-                self.last_seq += 1;
-                assert_eq!(*seq, self.last_seq, "a gap or a repeat at {event}");
-            }
-            self.seen.push(event.clone());
+            self.record(event.clone());
             if wanted(&event) {
                 return event;
             }
         }
+    }
+
+    /// Reads what a daemon that has ended still sent.
+    pub(crate) async fn until_disconnected(&mut self) {
+        for mut message in self.client.last_messages().await {
+            if message["params"]["result"].is_object() {
+                self.record(message["params"]["result"].take());
+            }
+        }
+    }
+
+    fn record(&mut self, event: Value) {
+        assert_eq!(event["sessionId"], self.id, "{event}");
+        if let Some(seq) = event.get("seq") {
+            self.last_seq += 1;
+            assert_eq!(*seq, self.last_seq, "a gap or a repeat at {event}");
+        }
+        self.seen.push(event);
     }
 
     pub(crate) async fn until_turn_ends(&mut self) -> Turn {

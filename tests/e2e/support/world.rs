@@ -177,6 +177,13 @@ impl World {
         Session::attach(self.connect().await, id, after_seq).await
     }
 
+    /// Waits until no session is in the daemon's memory.
+    pub(crate) async fn until_unloaded(&self) {
+        let mut client = self.connect().await;
+        let is_empty = async || client.call("daemon/info", json!({})).await["loadedSessions"] == 0;
+        wait_until("all sessions to unload", is_empty).await;
+    }
+
     /// Runs `claudectl` in the project, to its end and with no input.
     pub(crate) async fn claudectl(&self, args: &[&str]) -> Output {
         self.spawn_claudectl(args).finish().await
@@ -239,7 +246,10 @@ impl Drop for World {
     fn drop(&mut self) {
         self.end_daemon();
         // The harness shows this only for a test that fails, which the model's drop may yet cause.
-        eprintln!("---- the daemon's output and logs ----\n{}", self.logs());
+        // A benchmark has no harness to hold it back.
+        if env!("CARGO_CRATE_NAME") == "e2e" || std::thread::panicking() {
+            eprintln!("---- the daemon's output and logs ----\n{}", self.logs());
+        }
     }
 }
 
