@@ -1,0 +1,53 @@
+//! How the daemon scales: the real binaries against the scripted model, in a temporary home.
+//!
+//! `cargo bench --bench scale -- WORD` runs the cases whose name holds the word. To add a case,
+//! write a function that fills in the report, and name it in `main`.
+#![allow(clippy::unwrap_used, clippy::expect_used)]
+
+mod crowd;
+mod long_session;
+mod report;
+mod start;
+mod stored;
+mod workload;
+
+#[allow(dead_code, unused_imports)]
+#[path = "../e2e/support/mod.rs"]
+mod support;
+#[allow(dead_code)]
+#[path = "../e2e/chat/terminal.rs"]
+mod terminal;
+
+use futures_util::future::LocalBoxFuture;
+use report::Report;
+
+type Case = for<'a> fn(&'a mut Report) -> LocalBoxFuture<'a, ()>;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let cases: &[(&str, Case)] = &[
+        ("start", |report| Box::pin(start::run(report))),
+        ("crowd-new", |report| Box::pin(crowd::run(report, 0))),
+        ("crowd-history", |report| Box::pin(crowd::run(report, 100))),
+        ("stored", |report| Box::pin(stored::run(report))),
+        ("attach", |report| Box::pin(long_session::attach(report))),
+        ("steps", |report| Box::pin(long_session::steps(report))),
+    ];
+    // Cargo passes `--bench`.
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let is_picked = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
+    if !cases.iter().any(|(name, _)| is_picked(name)) {
+        let names: Vec<_> = cases.iter().map(|(name, _)| *name).collect();
+        eprintln!("No case matches. The cases are {}.", names.join(", "));
+        return;
+    }
+
+    support::procfs::raise_own_open_files_limit();
+    let mut report = Report::default();
+    for (name, case) in cases.iter().filter(|(name, _)| is_picked(name)) {
+        eprintln!("running {name}");
+        report.begin_case(name);
+        case(&mut report).await;
+    }
+    print!("{report}");
+}

@@ -1,0 +1,96 @@
+//! What the cases share: a world, many sessions on one connection, and ways to measure.
+
+use std::time::{Duration, Instant};
+
+use crate::support::{Client, Value, World, json, procfs};
+
+const RUNS: usize = 11;
+
+/// A debug build works on a tenth, which is enough to develop a case.
+pub(crate) fn scaled(count: usize) -> usize {
+    if cfg!(debug_assertions) { count / 10 } else { count }
+}
+
+/// Its model neither checks nor keeps requests, and its daemon is not started yet.
+pub(crate) fn world() -> World {
+    let world = World::without_daemon();
+    world.model.configure(|options| (options.validate, options.record) = (false, false));
+    world
+}
+
+/// Prose in which the frequencies of words fall off as they do in a language.
+pub(crate) fn prose(bytes: usize, seed: u64) -> String {
+    let (mut random, mut text) = (fastrand::Rng::with_seed(seed), String::new());
+    while text.len() < bytes {
+        let rank = 20_000_f64.powf(random.f64()) as u64;
+        let mut letters = fastrand::Rng::with_seed(rank);
+        text.extend((0..2 + rank.ilog(4)).map(|_| letters.lowercase()).chain([' ']));
+    }
+    text
+}
+
+/// The daemon's proportional set size, in bytes.
+pub(crate) fn memory(world: &World) -> u64 {
+    1024 * procfs::counter(world.endpoint().pid, "smaps_rollup", "Pss").unwrap()
+}
+
+pub(crate) fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
+}
+
+/// The median of several runs, each of which says how long its measured part took.
+pub(crate) async fn typical(mut run: impl AsyncFnMut() -> Duration) -> Duration {
+    let mut times = Vec::new();
+    for _ in 0..RUNS {
+        times.push(run().await);
+    }
+    median(times)
+}
+
+pub(crate) async fn timed<T>(work: impl Future<Output = T>) -> Duration {
+    let began = Instant::now();
+    work.await;
+    began.elapsed()
+}
+
+/// Sends all calls before it reads the first result.
+pub(crate) async fn call_all(
+    client: &mut Client,
+    method: &str,
+    params: impl IntoIterator<Item = Value>,
+) -> Vec<Value> {
+    let (mut ids, mut results) = (Vec::new(), Vec::new());
+    for params in params {
+        ids.push(client.send(method, params).await);
+    }
+    for id in ids {
+        results.push(client.response(id).await.unwrap());
+    }
+    results
+}
+
+/// Each is `{"sessionId": …}`.
+pub(crate) async fn create_sessions(
+    world: &World,
+    client: &mut Client,
+    count: usize,
+) -> Vec<Value> {
+    let params = json!({ "cwd": world.project, "env": world.env });
+    call_all(client, "session/create", vec![params; count]).await
+}
+
+pub(crate) fn prompt(session: &Value, id: &str, text: String) -> Value {
+    json!({ "sessionId": session["sessionId"], "promptId": id, "content": text })
+}
+
+/// For a client that has subscribed to these sessions.
+pub(crate) async fn until_turns_complete(client: &mut Client, mut count: usize) {
+    while count > 0 {
+        let event = client.next_message().await["params"]["result"].take();
+        if event["type"] == "turn.completed" {
+            assert_eq!(event["reason"], "completed", "{event}");
+            count -= 1;
+        }
+    }
+}
