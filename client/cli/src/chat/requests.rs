@@ -195,7 +195,7 @@ impl Caller {
                 self.connection.session_update(update).await?;
             }
         }
-        let params = AnswerParams { approval_id, decision, note, answers };
+        let params = AnswerParams { note, answers, ..AnswerParams::new(approval_id, decision) };
         self.connection.approval_answer(params).await.map(drop)
     }
 }
@@ -204,7 +204,9 @@ impl Caller {
 fn next_mode(mode: PermissionMode) -> PermissionMode {
     match mode {
         PermissionMode::Default => PermissionMode::AcceptEdits,
-        PermissionMode::AcceptEdits
+        PermissionMode::AcceptEdits => PermissionMode::Plan,
+        PermissionMode::Plan
+        | PermissionMode::Auto
         | PermissionMode::DontAsk
         | PermissionMode::BypassPermissions => PermissionMode::Default,
     }

@@ -44,7 +44,9 @@ pub(super) async fn answer(
         [only] => (only.approval_id.clone(), answers(&only.request.questions, words)?),
         _ => return Err(Error::Ambiguous { kind: "approvals", prefix: prefix.to_owned() }),
     };
-    connection.approval_answer(AnswerParams { approval_id, decision, note, answers }).await?;
+    connection
+        .approval_answer(AnswerParams { note, answers, ..AnswerParams::new(approval_id, decision) })
+        .await?;
     Ok(())
 }
 
