@@ -1,5 +1,7 @@
 //! The Bash tool: runs a command to its end, or starts it as a background task.
 
+mod blame;
+mod check;
 mod output;
 mod shell;
 
@@ -18,7 +20,11 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::arguments::Arguments;
-use crate::{BackgroundTask, Call, Control, Effect, TaskEnd, ToolContext, ToolError, ToolOutput};
+use crate::sandbox::INSTALL_ADVICE;
+use crate::{
+    BackgroundTask, Call, Control, Effect, Restraint, TaskEnd, ToolContext, ToolError, ToolOutput,
+};
+pub use check::check_sandbox;
 use output::Output;
 use shell::Shell;
 
@@ -27,6 +33,8 @@ const MAX_TIMEOUT_MS: u64 = 600_000;
 /// Also the time before the first report, so a quick command sends none.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 const SUMMARY_CHARS: usize = 200;
+const LEFTOVERS_NOTE: &str = "Whatever it left running ended with its sandbox. To keep a process, \
+    set `run_in_background`.";
 
 pub(crate) fn prepare(
     arguments: &Arguments,
@@ -68,6 +76,13 @@ enum Ending {
     Stopped,
 }
 
+struct Outcome {
+    ending: Ending,
+    last_directory: Option<PathBuf>,
+    /// Sentences on what the sandbox did.
+    notes: Vec<String>,
+}
+
 #[async_trait]
 impl Call for Bash {
     fn access(&self) -> Access {
@@ -85,15 +100,9 @@ impl Call for Bash {
     }
 
     async fn run(self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError> {
-        if control.cancel.is_cancelled() {
-            return Err(ToolError::Failed("The command was cancelled before it started.".into()));
-        }
-        if !matches!(control.restraint, crate::Restraint::None) {
-            return Err(ToolError::Failed("The command can't be restrained here.".into()));
-        }
         let start = self.starting_directory();
         let (mut result, end) = if self.in_background {
-            (self.start_task(start).await?, None)
+            (self.start_task(start, &control).await?, None)
         } else {
             self.run_to_end(start, &control).await?
         };
@@ -119,10 +128,23 @@ impl Bash {
         candidates.find(|candidate| candidate.is_dir()).unwrap_or(project)
     }
 
-    fn start_shell(&self, directory: &Path) -> Result<Shell, ToolError> {
-        Shell::start(&self.command, directory, &self.context).map_err(|error| {
+    async fn start_shell(&self, directory: &Path, control: &Control) -> Result<Shell, ToolError> {
+        let start = Shell::start(&self.command, directory, &self.context, &control.restraint);
+        let Some(shell) = control.cancel.run_until_cancelled(start).await else {
+            return Err(ToolError::Failed("The command was cancelled before it started.".into()));
+        };
+        shell.map_err(|error| {
             let directory = directory.display();
-            ToolError::Failed(format!("Could not start a shell in {directory}: {error}."))
+            ToolError::Failed(match control.restraint {
+                Restraint::None => format!("Could not start a shell in {directory}: {error}."),
+                Restraint::ReadOnly => format!(
+                    "Could not start a read-only shell in {directory}: {error}. Set \
+                     `dangerouslyDisableSandbox` to ask the user instead."
+                ),
+                Restraint::Sandbox(_) => format!(
+                    "The sandbox could not start, so nothing ran: {error}. {INSTALL_ADVICE}"
+                ),
+            })
         })
     }
 
@@ -132,13 +154,14 @@ impl Bash {
         directory: &Path,
         control: &Control,
     ) -> Result<(ToolOutput, Option<PathBuf>), ToolError> {
-        let shell = self.start_shell(directory)?;
+        let shell = self.start_shell(directory, control).await?;
         let mut output = Output::in_memory(&self.context.session_folder);
-        let (ending, end) =
+        let Outcome { ending, last_directory, mut notes } =
             watch(shell, &mut output, self.timeout, &control.cancel, Some(&control.progress)).await;
 
         let mut text = output.into_text().await;
         if !ending.is_success() {
+            notes.extend(blame::Kind::of(&control.restraint).explain_failure(&text));
             if !text.is_empty() && !text.ends_with('\n') {
                 text.push('\n');
             }
@@ -155,6 +178,9 @@ impl Bash {
         } else if text.is_empty() {
             text.push_str("[No output.]");
         }
+        for note in notes {
+            text += &format!("{}[{note}]", if text.ends_with('\n') { "" } else { "\n" });
+        }
         let exit_code = match &ending {
             Ending::Exited(Ok(status)) => status.code(),
             _ => None,
@@ -162,16 +188,20 @@ impl Bash {
         let timed_out = matches!(ending, Ending::TimedOut(_));
         let detail = Some(ToolDetail::Command { exit_code, timed_out });
         let is_error = !ending.is_success();
-        Ok((ToolOutput { text, is_error, detail, ..ToolOutput::default() }, end))
+        Ok((ToolOutput { text, is_error, detail, ..ToolOutput::default() }, last_directory))
     }
 
-    async fn start_task(&self, directory: &Path) -> Result<ToolOutput, ToolError> {
+    async fn start_task(
+        &self,
+        directory: &Path,
+        control: &Control,
+    ) -> Result<ToolOutput, ToolError> {
         let task_id = format!("{:08x}", fastrand::u32(..));
         let output_file = self.context.session_folder.join(format!("task-{task_id}.log"));
         let mut output = Output::in_file(output_file.clone()).await.map_err(|error| {
             ToolError::Failed(format!("Could not create {}: {error}.", output_file.display()))
         })?;
-        let shell = self.start_shell(directory)?;
+        let shell = self.start_shell(directory, control).await?;
 
         let text = format!(
             "Started background task {task_id}. You will be told when it ends. Read its output in \
@@ -181,15 +211,21 @@ impl Bash {
         );
         let stop = CancellationToken::new();
         let (stopped, timeout) = (stop.clone(), self.timeout);
+        let restraint = blame::Kind::of(&control.restraint);
         let work = Box::pin(async move {
-            let (ending, _) = watch(shell, &mut output, timeout, &stopped, None).await;
+            let Outcome { ending, mut notes, .. } =
+                watch(shell, &mut output, timeout, &stopped, None).await;
             let status = match ending {
                 Ending::Stopped => TaskStatus::Stopped,
                 _ if ending.is_success() => TaskStatus::Completed,
                 _ => TaskStatus::Failed,
             };
-            let loss = output.loss().map(|loss| format!(" {loss}")).unwrap_or_default();
-            TaskEnd { status, summary: format!("The command {}.{loss}", ending.describe()) }
+            if status == TaskStatus::Failed {
+                notes.extend(restraint.explain_failure(&output.latest_lines()));
+            }
+            notes.insert(0, format!("The command {}.", ending.describe()));
+            notes.extend(output.loss());
+            TaskEnd { status, summary: notes.join(" ") }
         });
         let description =
             one_line(self.description.as_ref().unwrap_or(&self.command), SUMMARY_CHARS);
@@ -225,20 +261,23 @@ fn foreground_timeout_ms(asked: Option<u64>, env: &Env) -> u64 {
     asked.unwrap_or(default).min(most)
 }
 
-/// Collects output until the shell has ended. Also returns the shell's last directory.
+/// Collects output until the shell has ended.
 async fn watch(
     shell: Shell,
     output: &mut Output,
     timeout: Option<Duration>,
     stop: &CancellationToken,
     progress: Option<&(dyn Fn(String) + Send + Sync)>,
-) -> (Ending, Option<PathBuf>) {
-    let Shell { child, mut pipe, mailbox } = shell;
+) -> Outcome {
+    let Shell { child, mut pipe, mailbox, sandbox } = shell;
     let interruption = {
         let mut ended = pin!(async {
             let time_is_up = async {
                 let Some(timeout) = timeout else { return pending().await };
-                sleep(timeout).await;
+                match &sandbox {
+                    Some(sandbox) => sandbox.sleep(timeout).await,
+                    None => sleep(timeout).await,
+                }
                 Ending::TimedOut(timeout)
             };
             let interruption = tokio::select! {
@@ -275,7 +314,16 @@ async fn watch(
     };
     let status = child.reap();
     let mut rest = Vec::new();
-    pipe.finish(&mut rest).await;
+    let is_pipe_held = pipe.finish(&mut rest).await;
     output.push(&rest).await;
-    (interruption.unwrap_or(Ending::Exited(status)), mailbox.last_directory())
+    let mut notes = Vec::new();
+    if let Some(sandbox) = sandbox {
+        notes = sandbox.finish().await;
+        // The sandbox's first process holds the pipe for as long as there is any other.
+        if is_pipe_held && interruption.is_none() {
+            notes.push(LEFTOVERS_NOTE.into());
+        }
+    }
+    let ending = interruption.unwrap_or(Ending::Exited(status));
+    Outcome { ending, last_directory: mailbox.last_directory(), notes }
 }

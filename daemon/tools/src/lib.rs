@@ -10,20 +10,20 @@ mod git;
 pub mod media;
 mod paths;
 pub mod process;
+mod read_only;
+mod sandbox;
 mod search;
+mod syscalls;
 mod task_stop;
 mod tool;
 
+pub use bash::check_sandbox;
 pub use built_in::built_in;
 pub use disk::Disk;
 pub use files::{diff_versions, load_file, replace_file};
 pub use git::git_restraints;
+pub use read_only::can_confine;
 pub use tool::*;
-
-/// Whether [`Restraint::ReadOnly`] can be enforced here.
-pub fn can_confine() -> bool {
-    false
-}
 
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,6 @@
 //! Turns the paths that the model writes into the ones that the policy judges and tools open.
 
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 
 use clauded_policy::Target;
@@ -88,4 +89,8 @@ fn step(path: &mut PathBuf, component: Component) {
         }
         Component::Prefix(_) | Component::RootDir | Component::Normal(_) => path.push(component),
     }
+}
+
+pub(crate) fn create_private_folder(folder: &Path) -> std::io::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }

@@ -15,9 +15,9 @@ mod table;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use clauded_proto::{Env, SessionId};
@@ -25,7 +25,7 @@ use clauded_proto::{Env, SessionId};
 pub(crate) use child::{Child, OutputPipe};
 use marker::{Marker, Scope};
 pub use reaper::{Reaper, run_reaper};
-pub(crate) use spawn::{EXTRA_FD, memory_file};
+pub(crate) use spawn::{EXTRA_FD, memory_file, register, socket_beside};
 use sweep::Sweeper;
 
 /// How much of each stream [`Processes::capture`] keeps.
@@ -38,6 +38,7 @@ pub struct Processes {
     run: String,
     open_files_limit: Option<u64>,
     sweeper: Arc<Sweeper>,
+    reaper: OnceLock<Weak<reaper::Errands>>,
 }
 
 /// What a helper program printed, up to 1 MiB of each stream.
@@ -61,8 +62,16 @@ pub(crate) struct Launch<'a> {
     pub(crate) overrides: &'a [(&'a str, &'a str)],
     pub(crate) stdout: BorrowedFd<'a>,
     pub(crate) stderr: BorrowedFd<'a>,
-    /// The child gets this as [`EXTRA_FD`].
-    pub(crate) extra: Option<BorrowedFd<'a>>,
+    /// Further descriptors, each with its number in the child, up to [`EXTRA_FD`].
+    pub(crate) extra: &'a [(BorrowedFd<'a>, RawFd)],
+    pub(crate) confinement: Option<&'a Confinement>,
+}
+
+/// What a child takes upon itself before its program starts. If it can't, that doesn't start.
+pub(crate) struct Confinement {
+    /// Landlock's.
+    pub(crate) ruleset: OwnedFd,
+    pub(crate) filter: &'static [libc::sock_filter],
 }
 
 impl Processes {
@@ -70,7 +79,8 @@ impl Processes {
     /// their soft limit, or else the daemon's own.
     pub fn new(instance: &str, open_files_limit: Option<u64>) -> Self {
         let run = format!("{:08x}", fastrand::u32(..));
-        Self { run, open_files_limit, sweeper: Arc::new(Sweeper::new(instance)) }
+        let sweeper = Arc::new(Sweeper::new(instance));
+        Self { run, open_files_limit, sweeper, reaper: OnceLock::new() }
     }
 
     /// Ends whatever the session has started, and returns when it is gone.
@@ -91,7 +101,9 @@ impl Processes {
     /// Starts the process that ends this run's children if the daemon dies. `command` must lead
     /// to [`run_reaper`].
     pub fn start_reaper(&self, command: std::process::Command) -> io::Result<Reaper> {
-        Reaper::start(command, self.sweeper.variable(), &self.run)
+        let reaper = Reaper::start(command, self.sweeper.variable(), &self.run)?;
+        let _ = self.reaper.set(reaper.errands());
+        Ok(reaper)
     }
 
     /// Runs a short helper program, found on `env`'s `PATH`. It is killed if it is still running
@@ -120,7 +132,8 @@ impl Processes {
             overrides: &[],
             stdout: stdout_end.as_fd(),
             stderr: stderr_end.as_fd(),
-            extra: None,
+            extra: &[],
+            confinement: None,
         })?;
         drop((stdout_end, stderr_end));
 
@@ -144,6 +157,17 @@ impl Processes {
         Ok(Captured { success, stdout, stderr })
     }
 
+    /// Has the reaper remove a sandbox's placeholder at this path, should one be left there.
+    pub(crate) fn remove_if_daemon_dies(&self, placeholder: &Path) {
+        if let Some(errands) = self.reaper.get().and_then(Weak::upgrade) {
+            errands.add(placeholder);
+        }
+    }
+
+    pub(crate) fn marker_variable(&self) -> &str {
+        self.sweeper.variable()
+    }
+
     pub(crate) fn spawn(&self, launch: &Launch) -> io::Result<Child> {
         let marker = Marker {
             run: self.run.clone(),
@@ -163,14 +187,19 @@ impl Processes {
 
 /// The executable file that a shell with this directory and environment would run for `program`.
 pub(crate) fn find_program(program: &str, cwd: &Path, env: &Env) -> Option<PathBuf> {
-    let is_executable = |path: &PathBuf| {
-        rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok() && path.is_file()
-    };
     if program.contains('/') {
-        return Some(cwd.join(program)).filter(is_executable);
+        return Some(cwd.join(program)).filter(|path| is_executable(path));
     }
+    programs_on_path(program, env).next()
+}
+
+pub(crate) fn programs_on_path(name: &str, env: &Env) -> impl Iterator<Item = PathBuf> {
     // A relative entry would let a project supply its own `git`, which runs without approval.
     let directories = env.get("PATH").map_or(DEFAULT_PATH, String::as_str).split(':');
     let directories = directories.map(Path::new).filter(|directory| directory.is_absolute());
-    directories.map(|directory| directory.join(program)).find(is_executable)
+    directories.map(move |directory| directory.join(name)).filter(|path| is_executable(path))
+}
+
+fn is_executable(path: &Path) -> bool {
+    rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok() && path.is_file()
 }

@@ -6,7 +6,11 @@ mod edit;
 mod input;
 mod media;
 mod process;
+mod proxy;
 mod read;
+mod read_only;
+mod sandbox;
+mod sandbox_files;
 mod search;
 mod write;
 
@@ -176,6 +180,21 @@ fn this_test_again(role: &str, set_up: &str) -> Command {
     command.arg(std::env::current_exe().unwrap());
     command.args(["--exact", std::thread::current().name().unwrap()]).env_clear().env(ROLE, role);
     command
+}
+
+/// Says that a test can't run on this system, which CI does not accept.
+fn leave_out(reason: &str) {
+    use std::io::Write;
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{reason}");
+    // The test harness would swallow `eprintln!`.
+    let test = std::thread::current();
+    writeln!(std::io::stderr(), "Left out {}: {reason}", test.name().unwrap()).unwrap();
+}
+
+/// A command that runs the current test again, with [`ROLE`] set.
+fn this_test_as_command(role: &str) -> String {
+    let (program, test) = (std::env::current_exe().unwrap(), std::thread::current());
+    format!("{ROLE}='{role}' '{}' --exact {}", program.display(), test.name().unwrap())
 }
 
 #[track_caller]

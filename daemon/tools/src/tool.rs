@@ -107,8 +107,10 @@ pub struct Control {
     /// What the policy wants a command to run under. Other tools ignore it.
     pub restraint: Restraint,
     /// Whether a rule keeps a file from searches, given its resolved path. `None` hides nothing.
-    pub is_hidden: Option<Arc<dyn Fn(&Path) -> bool + Send + Sync>>,
+    pub is_hidden: Option<Arc<IsHidden>>,
 }
+
+pub type IsHidden = dyn Fn(&Path) -> bool + Send + Sync;
 
 #[derive(Default)]
 pub enum Restraint {

@@ -2,8 +2,10 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+
+use crate::paths::create_private_folder;
 
 /// A spool that would grow past this keeps its start and its end.
 pub(super) const SPOOL_BYTES: u64 = 8 << 20;
@@ -43,7 +45,7 @@ impl Output {
     pub(super) async fn in_file(path: PathBuf) -> io::Result<Self> {
         let mut output = Self::in_memory(path.parent().unwrap_or(&path));
         tokio::task::spawn_blocking(move || {
-            create_folder(&output.folder)?;
+            create_private_folder(&output.folder)?;
             output.spool = Some(Spool::new(File::create_new(path)?));
             output.pending_limit = 0;
             Ok(output)
@@ -105,7 +107,7 @@ impl Output {
                 let spool = match &mut spool {
                     Some(spool) => spool,
                     None => {
-                        create_folder(&folder)?;
+                        create_private_folder(&folder)?;
                         spool.insert(Spool::new(tempfile::tempfile_in(&folder)?))
                     }
                 };
@@ -182,8 +184,4 @@ impl Spool {
 /// How many bytes at the start are the rest of a UTF-8 character that began earlier.
 fn character_start(bytes: &[u8]) -> usize {
     bytes.iter().take(3).take_while(|&&byte| byte & 0xC0 == 0x80).count()
-}
-
-fn create_folder(folder: &Path) -> io::Result<()> {
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }

@@ -8,10 +8,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use clauded_proto::Env;
+use clauded_proto::{Env, one_line};
 
-use crate::ToolContext;
+use crate::paths::create_private_folder;
 use crate::process::{Child, EXTRA_FD, Launch, OutputPipe, find_program, memory_file};
+use crate::sandbox::{self, GATE_SCRIPT, Prepared};
+use crate::{Restraint, ToolContext, git, read_only};
 
 /// Nobody is there to close an editor, page through text or type a password.
 const NON_INTERACTIVE: &[(&str, &str)] = &[
@@ -25,6 +27,7 @@ const NON_INTERACTIVE: &[(&str, &str)] = &[
     ("GIT_TERMINAL_PROMPT", "0"),
     ("GCM_INTERACTIVE", "never"),
 ];
+const COMPLAINT_CHARS: usize = 500;
 /// Room for two reports of the longest path.
 const REPORT_BYTES: usize = 2 * (4096 + 2);
 
@@ -33,6 +36,7 @@ pub(super) struct Shell {
     /// Both stdout and stderr, in the order of writing.
     pub(super) pipe: OutputPipe,
     pub(super) mailbox: Mailbox,
+    pub(super) sandbox: Option<sandbox::Running>,
 }
 
 /// A file in memory from which the shell reads the command, and to which it adds its directory.
@@ -44,23 +48,61 @@ pub(super) struct Mailbox {
 }
 
 impl Shell {
-    pub(super) fn start(command: &str, cwd: &Path, context: &ToolContext) -> io::Result<Self> {
+    /// The command runs under its restraint or not at all.
+    pub(super) async fn start(
+        command: &str,
+        cwd: &Path,
+        context: &ToolContext,
+        restraint: &Restraint,
+    ) -> io::Result<Self> {
         let (program, name, no_startup_files) = find_shell(cwd, &context.env)?;
         let mailbox = Mailbox::new(command)?;
         let (pipe, child_end) = OutputPipe::new()?;
-        let child = context.processes.spawn(&Launch {
+        let script = script();
+        let launch = Launch {
             session: &context.session_id,
             call: context.call_id.as_str(),
             program: &program,
-            args: &[name, no_startup_files, "-c", &script()],
+            args: &[name, no_startup_files, "-c", &script],
             cwd,
             env: &context.env,
             overrides: NON_INTERACTIVE,
             stdout: child_end.as_fd(),
             stderr: child_end.as_fd(),
-            extra: Some(mailbox.file.as_fd()),
-        })?;
-        Ok(Self { child, pipe, mailbox })
+            extra: &[(mailbox.file.as_fd(), EXTRA_FD)],
+            confinement: None,
+        };
+        let (child, starting) = match restraint {
+            Restraint::None => (context.processes.spawn(&launch)?, None),
+            Restraint::ReadOnly => {
+                let scratch = context.session_folder.join("scratch");
+                create_private_folder(&scratch)?;
+                let env = &with_temp(git::restraints_for(command, cwd, context).await?, &scratch);
+                let confinement = Some(&read_only::confinement(Some(&scratch))?);
+                (context.processes.spawn(&Launch { env, confinement, ..launch })?, None)
+            }
+            Restraint::Sandbox(sandbox) => {
+                let prepared = Prepared::new(sandbox, context).await?;
+                let env = &with_temp(Env::clone(&context.env), prepared.temp());
+                let args = &[name, no_startup_files, "-c", &[GATE_SCRIPT, &script].concat()];
+                let (child, starting) = prepared.spawn(&Launch { env, args, ..launch }, context)?;
+                (child, Some(starting))
+            }
+        };
+        drop(child_end);
+        let Some(starting) = starting else {
+            return Ok(Self { child, pipe, mailbox, sandbox: None });
+        };
+        match starting.open_gate().await {
+            Ok(running) => Ok(Self { child, pipe, mailbox, sandbox: Some(running) }),
+            Err(error) => {
+                drop(child);
+                let mut said = Vec::new();
+                pipe.finish(&mut said).await;
+                let said = one_line(&String::from_utf8_lossy(&said), COMPLAINT_CHARS);
+                Err(if said.is_empty() { error } else { io::Error::other(said) })
+            }
+        }
     }
 }
 
@@ -81,6 +123,13 @@ impl Mailbox {
         // Events are JSON, which can't hold a path that isn't UTF-8.
         Some(PathBuf::from(OsStr::from_bytes(last).to_str()?)).filter(|path| path.is_absolute())
     }
+}
+
+/// zsh puts here-documents under TMPPREFIX, whatever TMPDIR says.
+fn with_temp(mut env: Env, temp: &Path) -> Env {
+    env.insert("TMPDIR".into(), temp.display().to_string());
+    env.insert("TMPPREFIX".into(), temp.join("zsh").display().to_string());
+    env
 }
 
 pub(super) fn is_zsh(cwd: &Path, env: &Env) -> bool {

@@ -109,7 +109,8 @@ impl OutputPipe {
 
     /// Appends the rest, once the child has exited. If a process that it left behind still holds
     /// the pipe, that one's output is discarded from here on, since closing would kill it.
-    pub(crate) async fn finish(mut self, output: &mut Vec<u8>) {
+    /// Returns whether that is so.
+    pub(crate) async fn finish(mut self, output: &mut Vec<u8>) -> bool {
         let waiting = rustix::io::ioctl_fionread(&self.receiver).unwrap_or(0) as usize;
         output.reserve(waiting + 1);
         // The runtime may not have seen these bytes arrive yet, so they are read past it.
@@ -118,13 +119,15 @@ impl OutputPipe {
         let limit = output.len() + READ_BYTES;
         let late = async { while output.len() < limit && self.read_unless_closed(output).await {} };
         let _ = tokio::time::timeout(LATE_OUTPUT_WAIT, late).await;
-        if !self.is_closed {
+        let is_held = !self.is_closed;
+        if is_held {
             tokio::spawn(async move {
                 while self.read_unless_closed(&mut Vec::new()).await {
                     tokio::time::sleep(DISCARD_PAUSE).await;
                 }
             });
         }
+        is_held
     }
 
     async fn read_unless_closed(&mut self, output: &mut Vec<u8>) -> bool {

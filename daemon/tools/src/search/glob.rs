@@ -80,7 +80,7 @@ impl Call for Glob {
 
     async fn run(self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError> {
         let Self { target, search, context, .. } = *self;
-        Walk::run(target.resolved, &context, control.cancel, move |walk| search.run(walk)).await
+        Walk::run(target.resolved, &context, control, move |walk| search.run(walk)).await
     }
 }
 
@@ -100,6 +100,7 @@ impl Search {
                 let path = entry.path();
                 if entry.file_type().is_some_and(|kind| !kind.is_dir())
                     && self.matcher.is_match(path.strip_prefix(&walk.root).unwrap_or(path))
+                    && !walk.leaves_out(path)
                 {
                     findings.add(path, Found::one_line(paths::shown(path, &self.cwd), 1));
                 }

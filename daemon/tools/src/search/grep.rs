@@ -107,7 +107,7 @@ impl Call for Grep {
 
     async fn run(self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError> {
         let Self { target, search, context, .. } = *self;
-        Walk::run(target.resolved, &context, control.cancel, move |walk| search.run(walk)).await
+        Walk::run(target.resolved, &context, control, move |walk| search.run(walk)).await
     }
 }
 
@@ -131,7 +131,9 @@ impl Search {
             }
             let findings = &findings;
             move |entry: &DirEntry| {
-                if entry.file_type().is_some_and(|kind| kind.is_file()) {
+                if entry.file_type().is_some_and(|kind| kind.is_file())
+                    && !walk.leaves_out(entry.path())
+                {
                     self.search_file(entry.path(), &matcher, &mut searcher, walk, findings);
                 }
             }

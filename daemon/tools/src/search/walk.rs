@@ -1,6 +1,7 @@
 //! Visits the files of a tree that a search should see, until it is done or out of time.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::built_in::blocking;
-use crate::{ToolContext, ToolError, ToolOutput, paths};
+use crate::{Control, IsHidden, ToolContext, ToolError, ToolOutput, paths};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(30);
 const LONGEST_TIME: Duration = Duration::from_secs(600);
@@ -33,6 +34,8 @@ pub(super) struct Walk {
     cancel: CancellationToken,
     is_cut_short: AtomicBool,
     unreadable: AtomicU64,
+    is_hidden: Option<Arc<IsHidden>>,
+    hidden: AtomicU64,
 }
 
 /// What to leave out, beyond what ignore files do.
@@ -48,7 +51,7 @@ impl Walk {
     pub(super) async fn run(
         root: PathBuf,
         context: &ToolContext,
-        cancel: CancellationToken,
+        Control { cancel, is_hidden, .. }: Control,
         search: impl FnOnce(&Self) -> Result<String, ToolError> + Send + 'static,
     ) -> Result<ToolOutput, ToolError> {
         if root.starts_with(&context.daemon_home) && !root.starts_with(&context.session_folder) {
@@ -65,6 +68,8 @@ impl Walk {
             cancel: cancel.child_token(),
             is_cut_short: AtomicBool::new(false),
             unreadable: AtomicU64::new(0),
+            is_hidden,
+            hidden: AtomicU64::new(0),
         };
         let _stop_when_dropped = walk.cancel.clone().drop_guard();
         let work = blocking(move || {
@@ -125,6 +130,14 @@ impl Walk {
         must_stop
     }
 
+    /// Whether a rule keeps this file from searches. It is counted whatever it holds, since a
+    /// count of matching files would give away their content.
+    pub(super) fn leaves_out(&self, path: &Path) -> bool {
+        let is_hidden = self.is_hidden.as_ref().is_some_and(|is_hidden| is_hidden(path));
+        self.hidden.fetch_add(is_hidden.into(), Ordering::Relaxed);
+        is_hidden
+    }
+
     pub(super) fn count_unreadable(&self) {
         self.unreadable.fetch_add(1, Ordering::Relaxed);
     }
@@ -168,6 +181,9 @@ impl Walk {
         if let count @ 1.. = self.unreadable.load(Ordering::Relaxed) {
             notices +=
                 &format!("\n[Skipped as unreadable or too large: {count} files or directories.]");
+        }
+        if let count @ 1.. = self.hidden.load(Ordering::Relaxed) {
+            notices += &format!("\n[Files left out by a permission rule: {count}.]");
         }
         notices
     }

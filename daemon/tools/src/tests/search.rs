@@ -155,3 +155,24 @@ async fn a_search_that_stops_early_never_claims_that_nothing_matches() {
         assert!(text.starts_with("Nothing was found so far.\n[The search is incomplete"), "{text}");
     }
 }
+
+#[tokio::test]
+async fn a_file_that_a_rule_hides_is_only_counted() {
+    let session = Session::new();
+    session.put("app/secret.env", "TOKEN=hunter2\n");
+    session.put("app/main.rs", "TOKEN\n");
+    let note = "[Files left out by a permission rule: 1.]";
+    let nothing = format!("No matches in {}.", session.context.project.display());
+    for (tool, input, expected) in [
+        ("Grep", json!({ "pattern": "TOKEN", "output_mode": "content" }), "app/main.rs:1:TOKEN"),
+        ("Grep", json!({ "pattern": "hunter2" }), &nothing),
+        ("Grep", json!({ "pattern": "hunter3" }), &nothing),
+        ("Glob", json!({ "pattern": "**/*" }), "app/main.rs"),
+    ] {
+        let secret = session.path("app/secret.env");
+        let control =
+            Control { is_hidden: Some(Arc::new(move |path| path == secret)), ..control() };
+        let output = session.prepare(tool, input).unwrap().run(control).await.unwrap();
+        assert_eq!(output.text, format!("{expected}\n{note}"));
+    }
+}
