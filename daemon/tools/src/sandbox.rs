@@ -23,6 +23,7 @@ use rustix::process::{Pid, PidfdFlags, Signal};
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, UnixStream};
+use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -168,11 +169,14 @@ async fn keep(
     // The first process takes all others with it, and is the last to be gone.
     let _ = rustix::process::pidfd_send_signal(first.get_ref(), Signal::KILL);
     let _ = tokio::time::timeout(KILL_TIME, first.readable()).await;
-    let tidy = move || {
+    let (sender, notes) = oneshot::channel();
+    // The result need not wait for the layout to be dropped.
+    spawn_blocking(move || {
         layout.patrol();
-        layout.notes()
-    };
-    spawn_blocking(tidy).await.unwrap_or_default()
+        layout.release();
+        let _ = sender.send(layout.notes());
+    });
+    notes.await.unwrap_or_default()
 }
 
 /// Most programs read one spelling or the other. The sandbox's own servers are reached directly.

@@ -67,6 +67,7 @@ fn options(sandbox: &Prepared, shell: &Launch, marker: &str) -> io::Result<Vec<u
         match mount {
             Mount::Writable => words.extend([word("--bind"), path, path]),
             Mount::ReadOnly => words.extend([word("--ro-bind"), path, path]),
+            Mount::Blank => words.extend([word("--perms"), word("0555"), word("--tmpfs"), path]),
             Mount::EmptyDirectory => words.extend([word("--tmpfs"), path]),
             // The mount allows no devices, so opening it fails.
             Mount::ClosedFile => words.extend([word("--ro-bind"), word("/dev/null"), path]),

@@ -43,6 +43,9 @@ pub(super) struct Layout {
 pub(super) enum Mount {
     Writable,
     ReadOnly,
+    /// Stands in for an empty placeholder, at half the cost of `ReadOnly`. It refuses writes by its
+    /// mode alone, but what is written after a `chmod` never leaves the sandbox.
+    Blank,
     EmptyDirectory,
     ClosedFile,
 }
@@ -112,6 +115,11 @@ impl Layout {
         self.watches.patrol();
     }
 
+    /// Gives up the placeholders, children before their parents.
+    pub(super) fn release(&self) {
+        self.placeholders.iter().rev().for_each(Placeholder::release);
+    }
+
     pub(super) fn notes(&self) -> Vec<String> {
         self.watches.notes()
     }
@@ -163,6 +171,7 @@ impl Layout {
         if above != Some(mode) || (mode == Mode::Writable && found.is_dir()) {
             let mount = match mode {
                 Mode::Writable => Mount::Writable,
+                Mode::ReadOnly if Placeholder::is_one(&found) && is_empty(path) => Mount::Blank,
                 Mode::ReadOnly => Mount::ReadOnly,
                 Mode::Hidden if found.is_dir() => Mount::EmptyDirectory,
                 Mode::Hidden => Mount::ClosedFile,
@@ -178,8 +187,7 @@ impl Layout {
 
 impl Drop for Layout {
     fn drop(&mut self) {
-        // Children go before their parents.
-        while self.placeholders.pop().is_some() {}
+        self.release();
     }
 }
 
@@ -194,7 +202,9 @@ impl<'a> Rules<'a> {
         let denials = |paths: &[PathBuf]| {
             let targets = paths.iter().filter_map(|path| follow_links(path));
             let names: BTreeSet<_> = paths.iter().cloned().chain(targets).collect();
-            names.into_iter().filter(|path| !is_virtual(path)).collect()
+            // By its spelling, `project/..` would count as a writable part of the project.
+            let is_plain = |path: &Path| path.is_absolute() && path.iter().all(|part| part != "..");
+            names.into_iter().filter(|path| is_plain(path) && !is_virtual(path)).collect()
         };
         let paths = SandboxPaths {
             writable: grants(&paths.writable),
@@ -264,6 +274,10 @@ fn is_beyond_command(path: &Path, error: &io::Error) -> bool {
     let is_foreign = || owner().is_some_and(|owner| owner != rustix::process::geteuid().as_raw());
     error.kind() == ErrorKind::ReadOnlyFilesystem
         || (error.kind() == ErrorKind::PermissionDenied && is_foreign())
+}
+
+fn is_empty(directory: &Path) -> bool {
+    directory.read_dir().is_ok_and(|mut entries| entries.next().is_none())
 }
 
 fn identity(metadata: &Metadata) -> (u64, u64) {

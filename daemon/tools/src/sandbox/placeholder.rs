@@ -53,17 +53,9 @@ impl Placeholder {
         drop(open(path).map(|directory| Self { path: path.to_owned(), directory }));
     }
 
-    fn is_in_place(&self) -> bool {
-        let (Ok(held), Ok(named)) = (self.directory.metadata(), self.path.symlink_metadata())
-        else {
-            return false;
-        };
-        (held.dev(), held.ino()) == (named.dev(), named.ino())
-    }
-}
-
-impl Drop for Placeholder {
-    fn drop(&mut self) {
+    /// Frees the name, if no other command holds it. The slow part, in which the file system takes
+    /// back the directory's block, waits until this is dropped.
+    pub(super) fn release(&self) {
         let _ = self.directory.unlock();
         if self.directory.try_lock().is_ok()
             && self.is_in_place()
@@ -77,6 +69,20 @@ impl Drop for Placeholder {
         }
         // A child that is being started has a copy of the descriptor, which would keep the lock.
         let _ = self.directory.unlock();
+    }
+
+    fn is_in_place(&self) -> bool {
+        let (Ok(held), Ok(named)) = (self.directory.metadata(), self.path.symlink_metadata())
+        else {
+            return false;
+        };
+        (held.dev(), held.ino()) == (named.dev(), named.ino())
+    }
+}
+
+impl Drop for Placeholder {
+    fn drop(&mut self) {
+        self.release();
     }
 }
 

@@ -23,7 +23,7 @@ impl Sandboxed {
 async fn only_writable_paths_and_the_temporary_folder_take_writes() {
     let Some(mut sandbox) = Sandboxed::new().await else { return };
     sandbox.session.put("kept/inner/file", "old");
-    sandbox.paths.unwritable = sandbox.named(&["kept"]);
+    sandbox.paths.unwritable = sandbox.named(&["kept", "../home/other"]);
     sandbox.paths.writable.extend(sandbox.named(&["kept/inner", "planted"]));
     sandbox.bash("echo a > file; echo b > $TMPDIR/file; ln -s ~ planted").await;
     assert_eq!(sandbox.bash("cat file $TMPDIR/file").await, "a\nb\n");
@@ -79,7 +79,8 @@ async fn a_protected_path_that_is_missing_cannot_be_made_and_leaves_no_trace() {
         sandbox.fails(command).await;
         assert_eq!(sandbox.listing(""), [""; 0], "{command}");
     }
-    sandbox.bash("mkdir -p deep; touch deep/file").await;
+    sandbox.bash("chmod 777 .claude; touch .claude/settings.json; touch deep/file").await;
+    assert_eq!(sandbox.listing(""), ["deep"]);
     assert_eq!(sandbox.listing("deep"), ["file"]);
     let mode = |name| sandbox.session.path(name).metadata().unwrap().mode();
     assert_eq!(mode("deep"), mode(""));
