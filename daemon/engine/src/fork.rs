@@ -45,6 +45,11 @@ impl Engine {
         }
         let secrets = self.keys.secrets(&source).map(|env| Env::clone(&env)).unwrap_or_default();
         self.ask(&id, |reply| Command::Create(Box::new(log), secrets, reply)).await?;
+        // The events were copied in that commit, so they were all there if the source still is.
+        if let Err(error) = self.session(&source).await {
+            self.delete(&id).await?;
+            return Err(error);
+        }
         Ok(id)
     }
 

@@ -69,9 +69,14 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
 
     let url = format!("ws://{address}/rpc");
     let api = Api::new(Arc::clone(&engine), home.clone(), url.clone(), program.clone(), exits);
-    let server = http::Server::start(api.into_methods()?, tcp, unix, token.clone(), processes);
-    let endpoint = serde_json::json!(Endpoint { url: url.clone(), token, pid: std::process::id() });
+    // Both listeners accept already. The file comes first, so whoever gets an answer finds it.
+    let endpoint = serde_json::json!(Endpoint {
+        url: url.clone(),
+        token: token.clone(),
+        pid: std::process::id()
+    });
     write_private(&home.endpoint(), &endpoint.to_string())?;
+    let server = http::Server::start(api.into_methods()?, tcp, unix, token, processes);
     tracing::info!("clauded {} listens on {url}", env!("CARGO_PKG_VERSION"));
     announce(arguments, &home, &url, &program)?;
 
