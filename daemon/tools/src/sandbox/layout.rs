@@ -115,8 +115,9 @@ impl Layout {
         self.watches.patrol();
     }
 
-    /// Gives up the placeholders, children before their parents.
+    /// Gives up the watches and the placeholders, children before their parents.
     pub(super) fn release(&self) {
+        self.watches.release();
         self.placeholders.iter().rev().for_each(Placeholder::release);
     }
 

@@ -10,8 +10,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::paths::create_private_folder;
 
-/// Without `HEAD` the others are ordinary names, which a project may use.
-const MARKERS: &[&str] = &["HEAD", "objects", "refs", "commondir", "config", "hooks"];
+/// Without `HEAD` the others are ordinary names, which a project may use. So are `config` and
+/// `hooks`, which mean nothing to git once these are gone.
+const MARKERS: &[&str] = &["HEAD", "objects", "refs", "commondir"];
 const MOST_NOTES: usize = 20;
 
 /// Commands that overlap share a watch. Otherwise the later one would take what the earlier one
@@ -28,7 +29,7 @@ enum Kind {
 
 /// One command's watches.
 pub(super) struct Watches {
-    watches: Vec<Arc<Watch>>,
+    watches: Mutex<Vec<Arc<Watch>>>,
     set_aside: PathBuf,
     notes: Mutex<BTreeSet<String>>,
 }
@@ -48,20 +49,20 @@ enum Watch {
 
 impl Watches {
     pub(super) fn new(set_aside: PathBuf) -> Self {
-        Self { watches: Vec::new(), set_aside, notes: Mutex::default() }
+        Self { watches: Mutex::default(), set_aside, notes: Mutex::default() }
     }
 
     /// Whether another command watches this name, which this one then does too.
-    pub(super) fn join(&mut self, path: &Path) -> bool {
+    pub(super) fn join(&self, path: &Path) -> bool {
         let watch = lock(&SHARED).get(&(path.to_owned(), Kind::Name)).and_then(Weak::upgrade);
-        watch.map(|watch| self.watches.push(watch)).is_some()
+        watch.map(|watch| lock(&self.watches).push(watch)).is_some()
     }
 
-    pub(super) fn add(&mut self, path: &Path, target: Option<PathBuf>) {
+    pub(super) fn add(&self, path: &Path, target: Option<PathBuf>) {
         self.share(path, Kind::Name, || Watch::Name { path: path.to_owned(), target });
     }
 
-    pub(super) fn add_root(&mut self, path: &Path) {
+    pub(super) fn add_root(&self, path: &Path) {
         self.share(path, Kind::Root, || {
             let absent = MARKERS.iter().copied().filter(|name| !exists(&path.join(name)));
             Watch::Root { path: path.to_owned(), absent: absent.collect() }
@@ -69,7 +70,7 @@ impl Watches {
     }
 
     pub(super) fn patrol(&self) {
-        for watch in self.watches.iter().filter(|watch| watch.is_disturbed()) {
+        for watch in lock(&self.watches).iter().filter(|watch| watch.is_disturbed()) {
             let _one_at_a_time = lock(&SHARED);
             if watch.is_disturbed() {
                 self.repair(watch);
@@ -77,17 +78,23 @@ impl Watches {
         }
     }
 
+    /// Ends the watching, so that the next command starts from how things are by then.
+    pub(super) fn release(&self) {
+        lock(&self.watches).clear();
+    }
+
     pub(super) fn notes(&self) -> Vec<String> {
         lock(&self.notes).iter().cloned().collect()
     }
 
-    fn share(&mut self, path: &Path, kind: Kind, new: impl FnOnce() -> Watch) {
+    fn share(&self, path: &Path, kind: Kind, new: impl FnOnce() -> Watch) {
+        let mut watches = lock(&self.watches);
         let mut shared = lock(&SHARED);
         shared.retain(|_, watch| watch.strong_count() > 0);
         let entry = shared.entry((path.to_owned(), kind)).or_default();
         let watch = entry.upgrade().unwrap_or_else(|| Arc::new(new()));
         *entry = Arc::downgrade(&watch);
-        self.watches.push(watch);
+        watches.push(watch);
     }
 
     fn repair(&self, watch: &Watch) {
@@ -149,10 +156,7 @@ impl Watch {
             Self::Name { path, target: None } => exists(path),
             Self::Name { path, target } => path.read_link().ok() != *target,
             Self::Root { path, absent } => {
-                let is_new = |name| absent.contains(&name) && exists(&path.join(name));
-                // A repository that was there already may gain hooks or a config.
-                exists(&path.join("HEAD"))
-                    && ["HEAD", "objects", "refs", "commondir"].into_iter().any(is_new)
+                exists(&path.join("HEAD")) && absent.iter().any(|name| exists(&path.join(name)))
             }
         }
     }
