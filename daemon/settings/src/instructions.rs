@@ -1,5 +1,6 @@
 //! A project's CLAUDE.md or AGENTS.md.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::text::read_text;
@@ -41,7 +42,11 @@ impl Instructions {
 
 /// The nearest directory that holds `.git`, from `cwd` upwards.
 pub fn repository_root(cwd: &Path) -> Option<&Path> {
-    cwd.ancestors().find(|directory| directory.join(".git").exists())
+    // A private, sticky directory only holds the name while a sandboxed command runs.
+    let is_real = |git: &Path| {
+        git.metadata().is_ok_and(|git| git.mode() & 0o1777 != 0o1700) || git.join("HEAD").exists()
+    };
+    cwd.ancestors().find(|directory| is_real(&directory.join(".git")))
 }
 
 /// The repository's root, or else `cwd`. A repository of dotfiles does not make the whole home
@@ -85,6 +90,16 @@ mod tests {
         assert_eq!(found.files.iter().map(|(_, text)| text).collect::<Vec<_>>(), expected);
         assert_eq!(found.problems.len(), usize::from(problem.is_some()));
         assert!(found.problems.concat().contains(problem.unwrap_or_default()));
+    }
+
+    #[test]
+    fn a_placeholder_of_the_sandbox_is_no_repository() {
+        use std::os::unix::fs::DirBuilderExt;
+        let temp = tempfile::TempDir::new().unwrap();
+        let (top, web) = (temp.path(), temp.path().join("web"));
+        std::fs::create_dir(top.join(".git")).unwrap();
+        std::fs::DirBuilder::new().recursive(true).mode(0o1700).create(web.join(".git")).unwrap();
+        assert_eq!(repository_root(&web), Some(top));
     }
 
     #[test]
