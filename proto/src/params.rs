@@ -398,6 +398,8 @@ responses! {
         pub settings: Vec<Setting>,
         /// Each names its file and line.
         pub problems: Vec<String>,
+        /// False if a file can't be read. The problems say which.
+        pub all_read: bool,
         pub project: PathBuf,
         pub trusted: bool,
         /// The mode that the session has, or would start in.

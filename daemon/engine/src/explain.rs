@@ -29,6 +29,7 @@ impl Engine {
         Ok(SettingsResponse {
             settings: permissions.settings.shown(),
             problems: permissions.problems.clone(),
+            all_read: permissions.settings.all_read,
             project: permissions.settings.project.clone(),
             trusted: permissions.settings.is_trusted,
             permission_mode: permissions.permitted(mode),

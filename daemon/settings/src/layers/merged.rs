@@ -25,6 +25,8 @@ pub struct Settings {
     pub files: Vec<PathBuf>,
     /// For the user. Each names its file and line.
     pub problems: Vec<String>,
+    /// False if a file was skipped, or its last good version stands in for it.
+    pub all_read: bool,
     home: Option<PathBuf>,
     /// The weakest first.
     values: Vec<Placed>,
@@ -41,6 +43,7 @@ pub struct Placed {
 impl Reading {
     pub fn merge(self) -> Settings {
         let Self { project, is_trusted, files, home, parts, mut problems, .. } = self;
+        let all_read = problems.is_empty();
         let mut values = Vec::new();
         for Part { layer, file, root, document } in &parts {
             for entry in &document.entries {
@@ -84,7 +87,8 @@ impl Reading {
             }
         }
         problems.dedup();
-        let mut settings = Settings { project, is_trusted, files, problems, home, values };
+        let mut settings =
+            Settings { project, is_trusted, files, problems, all_read, home, values };
         settings.apply_locks();
         settings.apply_precedence();
         settings
