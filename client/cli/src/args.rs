@@ -1,9 +1,12 @@
 //! The command line. Flags keep the names that users' scripts know.
 
+mod permissions;
+
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
-use clauded_proto::PermissionMode;
+
+pub(crate) use self::permissions::{ApproveFlags, PermissionFlags, SubjectFlags, TrustFlags};
 
 /// Chat with a coding agent that runs in the clauded daemon, and manage its sessions.
 ///
@@ -47,18 +50,8 @@ pub(crate) struct SessionFlags {
     /// The model that finishes a turn when the first one stays overloaded
     #[arg(long, value_name = "MODEL")]
     pub fallback_model: Option<String>,
-    /// What runs without asking: default, acceptEdits, dontAsk or bypassPermissions
-    #[arg(long, value_name = "MODE", value_parser = permission_mode)]
-    permission_mode: Option<PermissionMode>,
-    /// The same as --permission-mode bypassPermissions
-    #[arg(long, conflicts_with = "permission_mode")]
-    dangerously_skip_permissions: bool,
-    /// Tools that never ask, separated by commas or spaces
-    #[arg(long = "allowedTools", visible_alias = "allowed-tools", value_name = "TOOLS", num_args = 1..)]
-    allowed_tools: Option<Vec<String>>,
-    /// Tools that are denied
-    #[arg(long = "disallowedTools", visible_alias = "disallowed-tools", value_name = "TOOLS", num_args = 1..)]
-    disallowed_tools: Option<Vec<String>>,
+    #[command(flatten)]
+    pub permissions: PermissionFlags,
     /// The only tools that the model is offered: "" for none, `default` for all
     #[arg(long, num_args = 1..)]
     tools: Option<Vec<String>>,
@@ -118,16 +111,8 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Allow a waiting call, or answer questions
-    Approve {
-        /// The approval's id, or a unique prefix
-        id: String,
-        /// One for each question: an option's number, or your own words
-        answers: Vec<String>,
-        /// Passed on to the model
-        #[arg(long)]
-        note: Option<String>,
-    },
+    /// Allow a waiting call, approve a plan, or answer questions
+    Approve(ApproveFlags),
     /// Deny a waiting call
     Deny {
         /// The approval's id, or a unique prefix
@@ -136,6 +121,37 @@ pub(crate) enum Command {
         #[arg(long)]
         note: Option<String>,
     },
+    /// Show each setting and where it comes from. Exits with 1 if a file can't be read
+    Config {
+        /// Only this key and those below it, such as `permissions`
+        key: Option<String>,
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        subject: SubjectFlags,
+    },
+    /// Say what would become of a call. Exits with 0 for allow, 3 for ask or judge, 4 for deny
+    Check {
+        /// Such as 'Bash(git push)', 'Edit(src/main.rs)' or 'WebFetch(domain:example.com)'
+        call: String,
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        subject: SubjectFlags,
+    },
+    /// Show how a session's calls were decided
+    Why {
+        id: String,
+        /// Only this call: any part of its id, which `log` and `approvals` show
+        call: Option<String>,
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Let a project's own settings take effect, and print what they may do
+    Trust(TrustFlags),
     /// Stop a session's running turn
     Interrupt { id: String },
     /// Let a paused turn go on, with this shell's environment
@@ -320,19 +336,6 @@ impl SessionFlags {
         Self { latest: id.is_none(), resume: id, ..Self::default() }
     }
 
-    pub(crate) fn permission_mode(&self) -> Option<PermissionMode> {
-        let bypass = self.dangerously_skip_permissions.then_some(PermissionMode::BypassPermissions);
-        bypass.or(self.permission_mode)
-    }
-
-    pub(crate) fn allowed_tools(&self) -> Option<Vec<String>> {
-        self.allowed_tools.as_deref().map(split_tools)
-    }
-
-    pub(crate) fn disallowed_tools(&self) -> Option<Vec<String>> {
-        self.disallowed_tools.as_deref().map(split_tools)
-    }
-
     pub(crate) fn tools(&self) -> Option<Vec<String>> {
         self.tools.as_deref().map(split_tools).filter(|tools| *tools != ["default"])
     }
@@ -347,10 +350,6 @@ impl SessionFlags {
         ];
         flags.into_iter().find_map(|(name, given)| given.then_some(name))
     }
-}
-
-fn permission_mode(name: &str) -> Result<PermissionMode, serde_json::Error> {
-    serde_json::from_value(name.into())
 }
 
 /// Splits at commas and spaces, but not inside the parentheses of a rule.
@@ -389,7 +388,7 @@ mod tests {
         let args =
             parse(&["--allowedTools", "Read, Bash(git log, x) Edit", "--allowed-tools=Grep"]);
         assert_eq!(
-            args.session.allowed_tools().unwrap(),
+            args.session.permissions.allowed_tools().unwrap(),
             ["Read", "Bash(git log, x)", "Edit", "Grep"]
         );
     }

@@ -60,6 +60,8 @@ pub(crate) enum Error {
     PartialPatch(usize),
     #[error("found {}", count(*.0, "problem"))]
     Problems(usize),
+    #[error("a settings file can't be read; mend it, as no session starts until then")]
+    SettingsUnreadable,
     #[error("there is no clauded beside claudectl or on PATH; install it")]
     NoProgram,
     /// In clauded's own words.

@@ -17,6 +17,7 @@ mod service;
 mod sessions;
 mod text;
 mod transcript;
+mod trust;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -43,7 +44,7 @@ fn dispatch(args: Args) -> Result<ExitCode> {
     let runtime = runtime.map_err(Error::io("start"))?;
     let result = runtime.block_on(async {
         match args.command {
-            Some(command) => commands::run(command).await.map(|()| ExitCode::SUCCESS),
+            Some(command) => commands::run(command).await,
             None if args.print || !std::io::stdout().is_terminal() => print::run(args).await,
             None => chat::run(args).await.map(|()| ExitCode::SUCCESS),
         }

@@ -3,10 +3,10 @@
 use clauded_connection::Connection;
 use clauded_proto::{
     ApiClient, CreateParams, Event, EventsParams, ForkParams, ListParams, PromptContent,
-    PromptParams, Session, SessionId, SessionParams, limits,
+    PromptParams, Session, SessionId, SessionParams, UpdateParams, limits,
 };
 
-use crate::args::SessionFlags;
+use crate::args::{PermissionFlags, SessionFlags};
 use crate::daemon::{self, environment, working_directory};
 use crate::error::{Error, Result};
 use crate::text::units;
@@ -115,18 +115,59 @@ async fn named(connection: &Connection, flags: &SessionFlags) -> Result<Option<S
     latest.map(Some).ok_or(Error::NoSessionHere(cwd))
 }
 
-/// A session in this directory. The permission flags are left to the caller.
+/// A session in this directory. What [`with_permissions`] adds is left to the caller.
 pub(crate) fn create_params(flags: &SessionFlags) -> Result<CreateParams> {
     Ok(CreateParams {
-        cwd: working_directory()?,
         session_id: flags.session_id.clone().map(SessionId::from),
-        env: Some(environment()),
         model: flags.model.clone(),
         tools: flags.tools(),
         system_prompt: flags.system_prompt.clone(),
         append_system_prompt: flags.append_system_prompt.clone(),
+        ..here(&flags.permissions)?
+    })
+}
+
+/// A session with this process's directory and environment, and the settings that the flags name.
+pub(crate) fn here(flags: &PermissionFlags) -> Result<CreateParams> {
+    Ok(CreateParams {
+        cwd: working_directory()?,
+        env: Some(environment()),
+        settings: flags.settings.clone(),
+        setting_sources: flags.setting_sources(),
         ..CreateParams::default()
     })
+}
+
+/// Adds the flags that `-p` gives to its prompt, and all else to the session.
+pub(crate) fn with_permissions(params: CreateParams, flags: &PermissionFlags) -> CreateParams {
+    CreateParams {
+        permission_mode: flags.mode(),
+        allowed_tools: flags.allowed_tools(),
+        disallowed_tools: flags.disallowed_tools(),
+        additional_directories: flags.directories.clone(),
+        sandbox: flags.sandbox,
+        ..params
+    }
+}
+
+/// Applies `changes` to a resumed session, and with them the flags that always stay with it.
+pub(crate) async fn update(
+    connection: &Connection,
+    session: Session,
+    flags: &SessionFlags,
+    changes: UpdateParams,
+) -> Result<Session> {
+    let update = UpdateParams {
+        model: flags.model.clone(),
+        settings: flags.permissions.settings.clone(),
+        setting_sources: flags.permissions.setting_sources(),
+        ..changes
+    };
+    let unchanged = UpdateParams::new(session.session_id.clone());
+    if serde_json::json!(update) == serde_json::json!(unchanged) {
+        return Ok(session);
+    }
+    Ok(connection.session_update(update).await?)
 }
 
 /// A prompt with a fresh id and this process's environment.

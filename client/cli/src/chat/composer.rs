@@ -31,6 +31,10 @@ impl Composer {
         self.area.is_empty()
     }
 
+    pub(super) fn text(&self) -> String {
+        self.area.lines().join("\n")
+    }
+
     pub(super) fn take(&mut self) -> String {
         self.browsing = None;
         self.replace("")

@@ -1,45 +1,53 @@
-//! Answering a permission or a question.
+//! Answering a permission, a plan, a question, or whether to trust the project.
 //!
 //! Typing never answers. Nothing is chosen at first, so Enter alone does nothing; a digit only
 //! chooses, and becomes text again if more text follows; and with a draft, or just after it has
 //! appeared, the dialog leaves the keys to the prompt box.
 
+mod topic;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use clauded_proto::{Answers, Approval, ApprovalId, Decision, Question, TimeMs};
+use clauded_proto::{
+    Answers, Approval, ApprovalId, Decision, PermissionMode, Question, Remember, Session, TimeMs,
+    TrustResponse,
+};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
+use self::topic::{Choice, Topic};
 use super::composer::Composer;
 use super::requests::Answer;
-use crate::text::theme::{ACCENT, FAINT, PLAIN};
-use crate::text::{Paragraph, revealed, units};
+use crate::text::Paragraph;
+use crate::text::theme::ACCENT;
 use crate::transcript::approval;
 
 /// A key that comes sooner than this was on its way before the dialog could be read.
 const READING_TIME_MS: TimeMs = 400;
-const ALLOW_ONCE: usize = 0;
-const ALLOW_ALWAYS: usize = 1;
 
 pub(super) struct Dialog {
-    approval: Approval,
+    /// `None` for the question of trust.
+    approval: Option<Approval>,
     shown_at_ms: Option<TimeMs>,
     /// The user asked for the dialog although there is a draft.
     is_summoned: bool,
     /// Of the questions so far.
     answers: Answers,
     step: Step,
+    /// The permission, while the user picks where to save its rules.
+    set_aside: Option<Step>,
+    /// Why the last answer or edit came to nothing.
+    error: Option<String>,
 }
 
-/// The state of the permission, or of one question.
-#[derive(Default)]
+/// The state of one choice that the user has to make.
 struct Step {
-    index: usize,
+    topic: Topic,
     chosen: Option<usize>,
     ticked: BTreeSet<usize>,
     /// The digits that chose, in case they turn out to be the start of a sentence.
     typed: String,
-    /// A note, or an answer in the user's own words.
+    /// A note, an answer in the user's own words, or rules to save, one a line.
     text: Composer,
     is_writing: bool,
     is_in_scrollback: bool,
@@ -50,20 +58,64 @@ pub(super) enum Reaction {
     Ignored,
     Taken,
     Answered(Answer),
+    Trusted(bool),
+    /// The user wants this plan in their editor.
+    Edit(String),
 }
 
 impl Dialog {
-    pub(super) fn new(approval: Approval) -> Self {
-        let (answers, step) = Default::default();
-        Self { approval, shown_at_ms: None, is_summoned: false, answers, step }
+    pub(super) fn new(
+        approval: Approval,
+        session: &Session,
+        earlier_mode: Option<PermissionMode>,
+    ) -> Self {
+        let request = &approval.request;
+        let topic = question_at(&approval, 0).unwrap_or_else(|| match request.plan.clone() {
+            Some(text) => Topic::Plan { text, is_edited: false, earlier_mode },
+            None => Topic::Permission {
+                request: Box::new(request.clone()),
+                command: approval::command_behind(request, session),
+            },
+        });
+        Self::about(topic, Some(approval))
     }
 
-    pub(super) fn id(&self) -> &ApprovalId {
-        &self.approval.approval_id
+    pub(super) fn for_trust(trust: TrustResponse) -> Self {
+        Self::about(Topic::Trust(trust), None)
     }
 
-    pub(super) fn take_text(&mut self) -> String {
-        self.step.text.take()
+    pub(super) fn id(&self) -> Option<&ApprovalId> {
+        self.approval.as_ref().map(|approval| &approval.approval_id)
+    }
+
+    pub(super) fn is_for(&self, id: &ApprovalId) -> bool {
+        self.id() == Some(id)
+    }
+
+    /// The note or own answer so far.
+    pub(super) fn words(&self) -> String {
+        self.set_aside.as_ref().unwrap_or(&self.step).text.text()
+    }
+
+    /// Asks again, as if it had just appeared. What was written stays.
+    pub(super) fn reopen(&mut self, error: Option<String>) {
+        self.error = error;
+        self.shown_at_ms = None;
+        self.step.chosen = None;
+        self.step.typed.clear();
+    }
+
+    pub(super) fn take_edited_plan(&mut self, edited: String) {
+        if edited.trim().is_empty() {
+            return self.reopen(Some("The file was empty, so the plan is as it was.".to_owned()));
+        }
+        if let Topic::Plan { text, is_edited, .. } = &mut self.step.topic
+            && text.trim_end() != edited.trim_end()
+        {
+            (*text, *is_edited) = (edited, true);
+            self.step.is_in_scrollback = false;
+        }
+        self.reopen(None);
     }
 
     pub(super) fn on_key(
@@ -78,7 +130,7 @@ impl Dialog {
         if self.step.is_writing {
             match key.code {
                 KeyCode::Enter if key.modifiers.is_empty() => return self.confirm(),
-                KeyCode::Esc | KeyCode::Tab => self.step.is_writing = false,
+                KeyCode::Esc | KeyCode::Tab => drop(self.stop_writing()),
                 _ => self.step.text.on_key(key),
             }
             return Reaction::Taken;
@@ -94,8 +146,10 @@ impl Dialog {
         match (key.code, self.step.chosen) {
             (KeyCode::Enter, _) if key.modifiers.is_empty() => return self.confirm(),
             (KeyCode::Esc, _) if !draft.is_empty() => self.leave_for(draft),
+            (KeyCode::Esc, _) if self.set_aside.is_some() => self.go_back(),
+            (KeyCode::Esc, _) if self.approval.is_none() => return Reaction::Trusted(false),
             (KeyCode::Esc, _) => return Reaction::Ignored,
-            (KeyCode::Tab, _) => self.step.is_writing = true,
+            (KeyCode::Tab, _) => self.step.is_writing = self.step.topic.text_label().is_some(),
             (KeyCode::Down, chosen) => self.point_at(chosen.map_or(0, |index| (index + 1) % count)),
             (KeyCode::Up, chosen) => self.point_at((chosen.unwrap_or(0) + count - 1) % count),
             (KeyCode::Char(' '), Some(index)) if self.step.typed.is_empty() && self.tick(index) => {
@@ -134,57 +188,38 @@ impl Dialog {
     }
 
     pub(super) fn heading(&self) -> Paragraph {
-        let Some(question) = self.question() else {
-            return approval::heading(&self.approval.request);
-        };
-        match self.approval.request.questions.len() {
-            1 => approval::question(question),
-            all => approval::question(question)
-                .then(format!("  {} of {all}", self.step.index + 1), FAINT),
-        }
+        self.step.topic.heading()
     }
 
-    /// What a permission is for. A question has only its choices.
     pub(super) fn subject(&self, cwd: &Path) -> Vec<Paragraph> {
-        if self.question().is_some() {
-            return Vec::new();
-        }
-        let place = Paragraph::new(format!("in {}", revealed(&units::directory(cwd))), FAINT);
-        [vec![place], approval::subject(&self.approval.request), vec![Paragraph::default()]]
-            .concat()
+        // While rules are being edited, the text box shows them.
+        let rules = if self.step.is_writing { Vec::new() } else { self.rules() };
+        self.step.topic.subject(cwd, &rules)
+    }
+
+    pub(super) fn error(&self) -> Option<&str> {
+        self.error.as_deref()
     }
 
     pub(super) fn choices(&self) -> Vec<Paragraph> {
-        let plain = |text: &str| Paragraph::new(text, PLAIN);
-        let choices: Vec<_> = match self.question() {
-            Some(question) => question
-                .options
-                .iter()
-                .map(approval::option)
-                .chain([plain("Don't answer")])
-                .collect(),
-            None => {
-                let always =
-                    format!("Allow any {} call this session", self.approval.request.tool_name);
-                vec![plain("Allow once"), plain(&always), plain("Deny")]
-            }
-        };
-        let numbered = choices.into_iter().enumerate().map(|(index, choice)| {
-            let pointer = if self.step.chosen == Some(index) { '>' } else { ' ' };
-            let tick = match self.can_tick(index) {
-                true if self.step.ticked.contains(&index) => "[x] ",
-                true => "[ ] ",
-                false => "",
-            };
-            choice.lead(&format!("{pointer} {} {tick}", index + 1), ACCENT)
-        });
+        let numbered =
+            self.step.topic.choices().into_iter().enumerate().map(|(index, (_, choice))| {
+                let pointer = if self.step.chosen == Some(index) { '>' } else { ' ' };
+                let tick = match self.can_tick(index) {
+                    true if self.step.ticked.contains(&index) => "[x] ",
+                    true => "[ ] ",
+                    false => "",
+                };
+                choice.lead(&format!("{pointer} {} {tick}", index + 1), ACCENT)
+            });
         numbered.collect()
     }
 
-    /// The label and box of the note or own answer, once there is one.
+    /// The label and box of the step's text, while it is written and once it is a note or answer.
     pub(super) fn text_box(&self) -> Option<(&'static str, &Composer)> {
-        let label = if self.question().is_some() { "answer: " } else { "note: " };
-        (self.step.is_writing || !self.step.text.is_empty()).then_some((label, &self.step.text))
+        let has_words = self.set_aside.is_none() && !self.step.text.is_empty();
+        let label = self.step.topic.text_label().filter(|_| self.step.is_writing || has_words)?;
+        Some((label, &self.step.text))
     }
 
     pub(super) fn is_writing(&self) -> bool {
@@ -196,19 +231,51 @@ impl Dialog {
             _ if !self.has_keys(draft) => "you are typing: Ctrl+Y to answer",
             None if self.step.is_writing && self.step.chosen.is_none() => "Enter goes on to choose",
             _ if self.step.is_writing => "Enter confirms · Esc goes back",
-            Some(question) if question.multi_select => "numbers tick, then Enter · Tab own words",
-            Some(_) => "number, then Enter · Tab own words",
-            None => "number, then Enter · Tab adds a note",
+            _ => self.step.topic.hint(),
+        }
+    }
+
+    fn about(topic: Topic, approval: Option<Approval>) -> Self {
+        Self {
+            approval,
+            shown_at_ms: None,
+            is_summoned: false,
+            answers: Answers::new(),
+            step: Step::new(topic),
+            set_aside: None,
+            error: None,
         }
     }
 
     fn question(&self) -> Option<&Question> {
-        self.approval.request.questions.get(self.step.index)
+        match &self.step.topic {
+            Topic::Question { question, .. } => Some(question),
+            _ => None,
+        }
     }
 
-    /// The last choice always denies.
+    fn rules(&self) -> Vec<String> {
+        let text = self.step.text.text();
+        text.lines().map(str::trim).filter(|rule| !rule.is_empty()).map(str::to_owned).collect()
+    }
+
     fn choice_count(&self) -> usize {
-        self.question().map_or(3, |question| question.options.len() + 1)
+        self.step.topic.choices().len()
+    }
+
+    /// Returns whether the user was writing.
+    fn stop_writing(&mut self) -> bool {
+        let was_writing = std::mem::take(&mut self.step.is_writing);
+        // Rules that were printed to the scrollback may be out of date now.
+        self.step.is_in_scrollback &= !(was_writing && self.set_aside.is_some());
+        was_writing
+    }
+
+    fn go_back(&mut self) {
+        if let Some(permission) = self.set_aside.take() {
+            self.step = Step { chosen: None, typed: String::new(), ..permission };
+            self.error = None;
+        }
     }
 
     fn point_at(&mut self, index: usize) {
@@ -253,20 +320,46 @@ impl Dialog {
     }
 
     fn confirm(&mut self) -> Reaction {
-        let was_writing = std::mem::take(&mut self.step.is_writing);
-        let denies = self.step.chosen == Some(self.choice_count() - 1);
-        let Some(question) = self.question().cloned() else {
-            let tool = &self.approval.request.tool_name;
-            return match self.step.chosen {
-                None => Reaction::Taken,
-                Some(ALLOW_ONCE) => self.answer(Decision::Allow, None),
-                Some(ALLOW_ALWAYS) => self.answer(Decision::Allow, Some(tool.clone())),
-                Some(_) => self.answer(Decision::Deny, None),
-            };
-        };
-        if denies && !was_writing {
-            return self.answer(Decision::Deny, None);
+        let was_writing = self.stop_writing();
+        let choices = self.step.topic.choices();
+        let choice =
+            self.step.chosen.and_then(|index| choices.get(index)).map(|(choice, _)| *choice);
+        if let Topic::Question { question, index, .. } = &self.step.topic
+            && (was_writing || choice != Some(Choice::Deny))
+        {
+            return self.answer_question(question.clone(), *index, was_writing);
         }
+        match (choice, &self.step.topic) {
+            (Some(Choice::Trust), _) => return Reaction::Trusted(true),
+            (Some(Choice::Distrust), _) => return Reaction::Trusted(false),
+            (Some(Choice::AllowOnce), _) => return self.answer(Decision::Allow, |_| {}),
+            (Some(Choice::Deny), _) => return self.answer(Decision::Deny, |_| {}),
+            (Some(Choice::AllowAlways), Topic::Permission { request, .. }) => {
+                let mut scope = Step::new(Topic::Scope);
+                scope.text.insert(&request.suggestions.join("\n"));
+                self.set_aside = Some(std::mem::replace(&mut self.step, scope));
+            }
+            (Some(Choice::SaveTo(_)), _) if self.rules().is_empty() => {
+                self.reopen(Some("There is no rule to save. Tab writes one.".to_owned()));
+            }
+            (Some(Choice::SaveTo(scope)), _) => {
+                let remember = Some(Remember { rules: self.rules(), scope });
+                return self.answer(Decision::Allow, |answer| answer.remember = remember);
+            }
+            (Some(Choice::Back), _) => self.go_back(),
+            (Some(Choice::Approve(mode)), Topic::Plan { text, is_edited, .. }) => {
+                return self.answer(Decision::Allow, |answer| {
+                    answer.plan = is_edited.then(|| text.clone());
+                    answer.permission_mode = mode;
+                });
+            }
+            (Some(Choice::Edit), Topic::Plan { text, .. }) => return Reaction::Edit(text.clone()),
+            _ => {}
+        }
+        Reaction::Taken
+    }
+
+    fn answer_question(&mut self, question: Question, index: usize, was_writing: bool) -> Reaction {
         let mut picked = self.step.ticked.clone();
         let is_pointed_at = picked.is_empty() && !was_writing;
         // A digit that has just taken a tick away does not also pick that choice.
@@ -275,26 +368,53 @@ impl Dialog {
         }
         let labels = picked.iter().filter_map(|index| question.options.get(*index));
         let mut parts: Vec<_> = labels.map(|option| option.label.clone()).collect();
-        parts.extend(Some(self.take_text()).filter(|words| !words.trim().is_empty()));
+        parts.extend(Some(self.step.text.take()).filter(|words| !words.trim().is_empty()));
         if parts.is_empty() {
             return Reaction::Taken;
         }
         self.answers.insert(question.question, parts.join(", "));
-        self.step = Step { index: self.step.index + 1, ..Step::default() };
-        match self.question() {
-            Some(_) => Reaction::Taken,
-            None => self.answer(Decision::Allow, None),
+        match self.approval.as_ref().and_then(|approval| question_at(approval, index + 1)) {
+            Some(next) => self.step = Step::new(next),
+            None => {
+                let answers = Some(self.answers.clone());
+                return self.answer(Decision::Allow, |answer| answer.answers = answers);
+            }
         }
+        Reaction::Taken
     }
 
-    fn answer(&mut self, decision: Decision, always_allow: Option<String>) -> Reaction {
-        let has_answers = decision == Decision::Allow && !self.answers.is_empty();
-        Reaction::Answered(Answer {
-            approval_id: self.id().clone(),
+    /// Leaves the dialog as it is, since the daemon may refuse the answer.
+    fn answer(&self, decision: Decision, add_details: impl FnOnce(&mut Answer)) -> Reaction {
+        let Some(approval_id) = self.id().cloned() else { return Reaction::Taken };
+        let mut answer = Answer {
+            approval_id,
             decision,
-            note: Some(self.take_text()).filter(|note| !note.trim().is_empty()),
-            answers: has_answers.then(|| self.answers.clone()),
-            always_allow,
-        })
+            note: Some(self.words()).filter(|note| !note.trim().is_empty()),
+            answers: None,
+            remember: None,
+            plan: None,
+            permission_mode: None,
+        };
+        add_details(&mut answer);
+        Reaction::Answered(answer)
     }
+}
+
+impl Step {
+    fn new(topic: Topic) -> Self {
+        Self {
+            topic,
+            chosen: None,
+            ticked: BTreeSet::new(),
+            typed: String::new(),
+            text: Composer::default(),
+            is_writing: false,
+            is_in_scrollback: false,
+        }
+    }
+}
+
+fn question_at(approval: &Approval, index: usize) -> Option<Topic> {
+    let questions = &approval.request.questions;
+    Some(Topic::Question { question: questions.get(index)?.clone(), index, count: questions.len() })
 }

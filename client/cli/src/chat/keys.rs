@@ -53,10 +53,12 @@ impl Chat {
             Reaction::Ignored => return false,
             Reaction::Taken => {}
             Reaction::Answered(answer) => {
-                self.answered.push(answer.approval_id.clone());
+                self.answered.extend(self.dialog.take());
                 self.requests.push(Request::Answer(answer));
                 self.follow_session();
             }
+            Reaction::Trusted(is_trusted) => self.settle_trust(is_trusted),
+            Reaction::Edit(plan) => self.plan_to_edit = Some(plan),
         }
         true
     }
@@ -99,11 +101,12 @@ mod tests {
     const LATER: TimeMs = 5000;
 
     fn asking(draft: &str) -> Chat {
-        let mut chat = Chat::fresh("/".into(), &SessionFlags::default());
+        let mut chat = Chat::fresh("/".into(), &SessionFlags::default(), Default::default());
         chat.composer.insert(draft);
         let event = json!({
             "type": "approval.requested", "sessionId": "s", "seq": 1, "timeMs": 0, "approvalId": "a",
             "callId": "c", "toolName": "Bash", "input": {}, "summary": "", "reason": "",
+            "suggestions": ["Bash(make *)"],
         });
         chat.on_event(&serde_json::from_value::<Event>(event).unwrap());
         view::draw(&mut chat, Size { width: 80, height: 24 }, SHOWN_AT);
@@ -130,7 +133,8 @@ mod tests {
             Request::Prompt { text, .. } => format!("prompt {text}"),
             Request::Answer(answer) => {
                 let verb = if answer.decision == Decision::Allow { "allow" } else { "deny" };
-                let details = answer.always_allow.iter().chain(&answer.note);
+                let details =
+                    answer.remember.iter().flat_map(|saved| &saved.rules).chain(&answer.note);
                 details.fold(verb.to_owned(), |text, detail| text + " " + detail)
             }
             other => format!("{other:?}"),
@@ -141,7 +145,9 @@ mod tests {
     #[test]
     fn a_choice_and_enter_answer() {
         check("", "1\r", LATER, &["allow"]);
-        check("", "2\r", LATER, &["allow Bash"]);
+        check("", "2\r", LATER, &[]);
+        check("", "2\tquietly\r1\r", LATER, &["allow Bash(make *) quietly"]);
+        check("", "2\r5\r3\r", LATER, &["deny"]);
         check("", "3\tuse make\r", LATER, &["deny use make"]);
     }
 
@@ -150,6 +156,7 @@ mod tests {
         check("", "\r\r", LATER, &[]);
         check("", "1 more thing\r", LATER, &["prompt 1 more thing"]);
         check("", "12\r", LATER, &["prompt 12"]);
+        check("", "2\r1 more thing\r", LATER, &["prompt 1 more thing"]);
         check("step ", "1\r", LATER, &["prompt step 1"]);
     }
 

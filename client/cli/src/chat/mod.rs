@@ -5,6 +5,7 @@
 
 mod composer;
 mod dialog;
+mod editor;
 mod keys;
 mod requests;
 mod screen;
@@ -14,11 +15,13 @@ mod view;
 use std::time::Duration;
 
 use clauded_connection::{Connection, ConnectionState, Options, SessionEvents};
-use clauded_proto::{ApiClient, Event, EventsParams, PromptMode, Session, UpdateParams};
+use clauded_proto::{
+    ApiClient, Event, EventsParams, Layer, PromptMode, Session, TrustResponse, UpdateParams,
+};
 use crossterm::event::Event as TerminalEvent;
 use futures_util::StreamExt;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use self::requests::{Outcome, Requests};
@@ -26,8 +29,9 @@ use self::screen::Screen;
 use self::state::Chat;
 use crate::args::{Args, SessionFlags};
 use crate::error::{Error, Result};
+use crate::text::theme::BAD;
 use crate::text::units::now_ms;
-use crate::{daemon, output, piped_input, sessions};
+use crate::{daemon, output, piped_input, sessions, trust};
 
 /// Events that are shown on attaching.
 const PAGE_EVENTS: u32 = 200;
@@ -37,8 +41,11 @@ const CLOCK_TICK: Duration = Duration::from_millis(500);
 /// How long a prompt that is still on its way may hold up the exit.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
 
+/// The terminal is not read again until this is dropped, so that a key can start an editor.
+type ReadingHeld = oneshot::Sender<()>;
+
 enum Input {
-    Terminal(TerminalEvent),
+    Terminal(TerminalEvent, ReadingHeld),
     Session(Box<Event>),
     Outcome(Outcome),
     Connection(ConnectionState),
@@ -79,12 +86,21 @@ async fn open(flags: SessionFlags, first_prompt: Option<String>) -> Result<()> {
             };
             Chat::attached(session, &connection.session_events(page).await?.events)
         }
-        None => Chat::fresh(daemon::working_directory()?, &flags),
+        None => {
+            let mode = requests::first_mode(&connection, requests::create_params(&flags)?).await?;
+            Chat::fresh(daemon::working_directory()?, &flags, mode)
+        }
     };
+    match trust_to_ask_for(&connection, &chat, &flags).await {
+        Ok(trust) => trust.into_iter().for_each(|trust| chat.ask_for_trust(trust)),
+        // The file may be mended while the chat is open.
+        Err(error) => chat.transcript.note(&error.to_string(), BAD),
+    }
     if let Some(text) = first_prompt {
         chat.send(text, PromptMode::Queue);
     }
-    let mut requests = Requests::start(connection.clone(), &flags, session_id)?;
+    let mode = chat.session.permission_mode;
+    let mut requests = Requests::start(connection.clone(), &flags, session_id, mode)?;
 
     let mut screen = Screen::enter().map_err(Error::io("set up the terminal"))?;
     let result = converse(connection, &mut chat, &mut requests, &mut screen).await;
@@ -107,17 +123,38 @@ async fn apply_flags(
     session: Session,
     flags: &SessionFlags,
 ) -> Result<Session> {
-    let allowed_tools = flags.allowed_tools().map(|mut tools| {
+    let allowed_tools = flags.permissions.allowed_tools().map(|mut tools| {
         tools.retain(|tool| !session.allowed_tools.contains(tool));
         [session.allowed_tools.clone(), tools].concat()
     });
-    let (model, permission_mode) = (flags.model.clone(), flags.permission_mode());
-    if model.is_none() && permission_mode.is_none() && allowed_tools.is_none() {
-        return Ok(session);
+    let changes = UpdateParams {
+        permission_mode: flags.permissions.mode(),
+        allowed_tools,
+        additional_directories: flags.permissions.directories.clone(),
+        sandbox: flags.permissions.sandbox.then_some(true),
+        ..UpdateParams::new(session.session_id.clone())
+    };
+    sessions::update(connection, session, flags, changes).await
+}
+
+async fn trust_to_ask_for(
+    connection: &Connection,
+    chat: &Chat,
+    flags: &SessionFlags,
+) -> Result<Option<TrustResponse>> {
+    // Naming `project` trusts it, and without `local` either, none of its settings are read.
+    let is_settled =
+        |named: Vec<_>| named.contains(&Layer::Project) || !named.contains(&Layer::Local);
+    if flags.permissions.setting_sources().is_some_and(is_settled) {
+        return Ok(None);
     }
-    let unchanged = UpdateParams::new(session.session_id);
-    let update = UpdateParams { model, permission_mode, allowed_tools, ..unchanged };
-    Ok(connection.session_update(update).await?)
+    match (trust::wanting(connection, &chat.session).await?, chat.session_id()) {
+        // The session may have been trusted by the flags that it was created with.
+        (Some(_), Some(id)) if trust::settings_of(connection, id.clone()).await?.trusted => {
+            Ok(None)
+        }
+        (wanting, _) => Ok(wanting),
+    }
 }
 
 async fn converse(
@@ -153,7 +190,9 @@ async fn converse(
             _ = interrupt.recv() => Input::Quit,
             _ = terminate.recv() => Input::Quit,
             _ = quit.recv() => Input::Quit,
-            event = terminal.recv() => event.map_or(Input::Quit, Input::Terminal),
+            event = terminal.recv() => {
+                event.map_or(Input::Quit, |(event, held)| Input::Terminal(event, held))
+            }
             Some(outcome) = requests.outcome() => Input::Outcome(outcome),
             state = connection.state_changed() => Input::Connection(state),
             Some(event) = async { Some(events.as_mut()?.next().await) } => {
@@ -165,12 +204,21 @@ async fn converse(
             Instant::now() + if let Input::Session(_) = input { FRAME } else { Duration::ZERO };
         next_frame = Some(next_frame.map_or(due, |earlier| earlier.min(due)));
         match input {
-            Input::Terminal(TerminalEvent::Key(key)) => chat.on_key(key, now_ms()),
-            Input::Terminal(TerminalEvent::Paste(text)) => chat.on_paste(&text),
+            Input::Terminal(TerminalEvent::Key(key), _held) => {
+                chat.on_key(key, now_ms());
+                if let Some(plan) = chat.plan_to_edit.take() {
+                    let Ok(edited) = screen.lend(editor::edit(&plan)).await else { break };
+                    chat.on_edited(edited);
+                    // A Ctrl+C or Ctrl+\ in the meantime was meant for the editor.
+                    interrupt = listen(SignalKind::interrupt())?;
+                    quit = listen(SignalKind::quit())?;
+                }
+            }
+            Input::Terminal(TerminalEvent::Paste(text), _) => chat.on_paste(&text),
             Input::Session(event) => chat.on_event(&event),
             Input::Outcome(outcome) => chat.on_outcome(outcome),
             Input::Connection(state) => chat.on_connection(state),
-            Input::Terminal(_) | Input::Tick => {}
+            Input::Terminal(..) | Input::Tick => {}
             Input::Quit => break,
         }
     }
@@ -179,10 +227,17 @@ async fn converse(
 
 /// crossterm reads a closed terminal for ever. Its own event stream also reads on the caller's
 /// thread, which would then never see the hang-up.
-fn read_terminal() -> mpsc::Receiver<TerminalEvent> {
+fn read_terminal() -> mpsc::Receiver<(TerminalEvent, ReadingHeld)> {
     let (sender, events) = mpsc::channel(1);
     std::thread::spawn(move || {
-        while crossterm::event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {}
+        while let Ok(event) = crossterm::event::read() {
+            let (held, released) = oneshot::channel();
+            if sender.blocking_send((event, held)).is_err() {
+                break;
+            }
+            // Nothing is ever sent: the error says that it was dropped.
+            let _ = released.blocking_recv();
+        }
     });
     events
 }

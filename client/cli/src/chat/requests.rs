@@ -1,10 +1,12 @@
 //! The chat's calls to the daemon. One task makes them in order, so that the screen never waits.
 
+use std::path::PathBuf;
+
 use clauded_connection::{Connection, Error};
 use clauded_proto::{
     AnswerParams, Answers, ApiClient, ApprovalId, ContinueParams, CreateParams, Decision,
-    ErrorCode, InterruptParams, PermissionMode, PromptId, PromptMode, PromptParams, SessionId,
-    SessionParams, UpdateParams,
+    ErrorCode, InterruptParams, PermissionMode, PromptId, PromptMode, PromptParams, Remember,
+    SessionId, SessionParams, SettingsParams, TrustParams, UpdateParams,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
@@ -13,11 +15,22 @@ use crate::{daemon, sessions};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Request {
-    Prompt { text: String, mode: PromptMode },
-    TakeBack { prompt_id: PromptId, text: String },
-    Interrupt { prompt_id: PromptId },
+    Prompt {
+        text: String,
+        mode: PromptMode,
+    },
+    TakeBack {
+        prompt_id: PromptId,
+        text: String,
+    },
+    Interrupt {
+        prompt_id: PromptId,
+    },
     Continue,
     CycleMode,
+    EnterPlanMode,
+    /// The project that this directory is in.
+    Trust(PathBuf),
     Answer(Answer),
 }
 
@@ -27,8 +40,10 @@ pub(super) struct Answer {
     pub decision: Decision,
     pub note: Option<String>,
     pub answers: Option<Answers>,
-    /// A tool that the session is never to ask about again.
-    pub always_allow: Option<String>,
+    pub remember: Option<Remember>,
+    /// As the user edited it.
+    pub plan: Option<String>,
+    pub permission_mode: Option<PermissionMode>,
 }
 
 pub(super) enum Outcome {
@@ -37,6 +52,9 @@ pub(super) enum Outcome {
     TakenBack(String),
     /// The mode that the session will be created with.
     FirstMode(PermissionMode),
+    /// With the mode of a session that is yet to be created, which the project may have set.
+    Trusted(Option<PermissionMode>),
+    Saved(Remember),
     Failed(Request, Error),
 }
 
@@ -52,6 +70,8 @@ struct Caller {
     /// `None` until a first prompt is accepted.
     session_id: Option<SessionId>,
     create: CreateParams,
+    /// The mode that the chat opened in.
+    launch_mode: PermissionMode,
     max_turns: Option<u32>,
     disallowed_tools: Option<Vec<String>>,
     fallback_model: Option<String>,
@@ -62,20 +82,23 @@ impl Requests {
         connection: Connection,
         flags: &SessionFlags,
         session_id: Option<SessionId>,
+        launch_mode: PermissionMode,
     ) -> crate::Result<Self> {
-        let create = CreateParams {
-            permission_mode: flags.permission_mode(),
-            allowed_tools: flags.allowed_tools(),
-            disallowed_tools: flags.disallowed_tools(),
-            fallback_model: flags.fallback_model.clone(),
-            ..sessions::create_params(flags)?
-        };
+        let create = create_params(flags)?;
         // A session that exists can only be told with each prompt.
-        let disallowed_tools = flags.disallowed_tools().filter(|_| session_id.is_some());
+        let disallowed_tools =
+            flags.permissions.disallowed_tools().filter(|_| session_id.is_some());
         let fallback_model = flags.fallback_model.clone().filter(|_| session_id.is_some());
         let max_turns = flags.max_turns;
-        let mut caller =
-            Caller { connection, session_id, create, max_turns, disallowed_tools, fallback_model };
+        let mut caller = Caller {
+            connection,
+            session_id,
+            create,
+            launch_mode,
+            max_turns,
+            disallowed_tools,
+            fallback_model,
+        };
         let (sender, mut requests) = unbounded_channel();
         let (reporter, outcomes) = unbounded_channel();
         tokio::spawn(async move {
@@ -112,21 +135,43 @@ impl Caller {
     async fn perform(&mut self, request: Request) -> Result<Option<Outcome>, Error> {
         let connection = &self.connection;
         match (request, self.session_id.clone()) {
-            (Request::Prompt { text, mode }, Some(session_id)) => {
-                self.prompt(session_id, text, mode).await.map(Some)
+            (Request::Prompt { mut text, mode }, session_id) => {
+                // In one request, so that the text is not sent if the mode could not be set.
+                if let Some(rest) = after_plan_command(&text) {
+                    text = rest.to_owned();
+                    self.set_mode(PermissionMode::Plan).await?;
+                }
+                match session_id {
+                    Some(session_id) => self.prompt(session_id, text, mode).await.map(Some),
+                    None => self.first_prompt(text).await.map(Some),
+                }
             }
-            (Request::Prompt { text, .. }, None) => self.first_prompt(text).await.map(Some),
-            (Request::CycleMode, None) => {
-                let mode = next_mode(self.create.permission_mode.unwrap_or_default());
-                self.create.permission_mode = Some(mode);
-                Ok(Some(Outcome::FirstMode(mode)))
+            (Request::EnterPlanMode, _) => self.set_mode(PermissionMode::Plan).await,
+            (Request::CycleMode, session_id) => {
+                let mode = match session_id {
+                    Some(session_id) => {
+                        connection.session_get(SessionParams { session_id }).await?.permission_mode
+                    }
+                    None => self.create.permission_mode.unwrap_or(self.launch_mode),
+                };
+                match self.set_mode(next_mode(mode, self.launch_mode)).await {
+                    // The settings have switched the launch mode off since.
+                    Err(error) if error.code() == Some(ErrorCode::Forbidden) => {
+                        self.set_mode(PermissionMode::Default).await
+                    }
+                    result => result,
+                }
             }
-            (Request::CycleMode, Some(session_id)) => {
-                let session = connection.session_get(SessionParams { session_id }).await?;
-                let permission_mode = Some(next_mode(session.permission_mode));
-                let update =
-                    UpdateParams { permission_mode, ..UpdateParams::new(session.session_id) };
-                connection.session_update(update).await.map(|_| None)
+            (Request::Trust(cwd), session_id) => {
+                connection.trust_grant(TrustParams { cwd }).await?;
+                if session_id.is_some() {
+                    return Ok(Some(Outcome::Trusted(None)));
+                }
+                let mode = first_mode(connection, self.create.clone()).await?;
+                if self.create.permission_mode.is_none() {
+                    self.launch_mode = mode;
+                }
+                Ok(Some(Outcome::Trusted(Some(mode))))
             }
             (Request::TakeBack { prompt_id, text }, Some(session_id)) => {
                 let prompt_id = Some(prompt_id);
@@ -147,9 +192,7 @@ impl Caller {
                     result => result.map(|_| None),
                 }
             }
-            (Request::Answer(answer), Some(session_id)) => {
-                self.answer(session_id, answer).await.map(|()| None)
-            }
+            (Request::Answer(answer), Some(_)) => self.answer(answer).await,
             (_, None) => Ok(None),
         }
     }
@@ -182,32 +225,54 @@ impl Caller {
         Ok(Outcome::Sent(session_id))
     }
 
-    async fn answer(&self, session_id: SessionId, answer: Answer) -> Result<(), Error> {
-        let Answer { approval_id, decision, note, answers, always_allow } = answer;
-        // The tool is allowed first, or its next call could ask before that arrives.
-        if let Some(tool) = always_allow {
-            let mut session = self.connection.session_get(SessionParams { session_id }).await?;
-            if !session.allowed_tools.contains(&tool) {
-                session.allowed_tools.push(tool);
-                let allowed_tools = Some(session.allowed_tools);
-                let update =
-                    UpdateParams { allowed_tools, ..UpdateParams::new(session.session_id) };
-                self.connection.session_update(update).await?;
-            }
-        }
-        let params = AnswerParams { note, answers, ..AnswerParams::new(approval_id, decision) };
-        self.connection.approval_answer(params).await.map(drop)
+    async fn set_mode(&mut self, mode: PermissionMode) -> Result<Option<Outcome>, Error> {
+        let permission_mode = Some(mode);
+        let Some(session_id) = self.session_id.clone() else {
+            self.create.permission_mode = permission_mode;
+            return Ok(Some(Outcome::FirstMode(mode)));
+        };
+        let update = UpdateParams { permission_mode, ..UpdateParams::new(session_id) };
+        self.connection.session_update(update).await.map(|_| None)
+    }
+
+    async fn answer(&self, answer: Answer) -> Result<Option<Outcome>, Error> {
+        let Answer { approval_id, decision, note, answers, remember, plan, permission_mode } =
+            answer;
+        let saved = remember.clone().map(Outcome::Saved);
+        let params =
+            AnswerParams { approval_id, decision, note, answers, remember, plan, permission_mode };
+        self.connection.approval_answer(params).await.map(|_| saved)
     }
 }
 
-/// The modes that ask less than these two are only ever chosen on the command line.
-fn next_mode(mode: PermissionMode) -> PermissionMode {
-    match mode {
-        PermissionMode::Default => PermissionMode::AcceptEdits,
-        PermissionMode::AcceptEdits => PermissionMode::Plan,
-        PermissionMode::Plan
-        | PermissionMode::Auto
-        | PermissionMode::DontAsk
-        | PermissionMode::BypassPermissions => PermissionMode::Default,
+/// The session that the first prompt creates.
+pub(super) fn create_params(flags: &SessionFlags) -> crate::Result<CreateParams> {
+    let params = sessions::with_permissions(sessions::create_params(flags)?, &flags.permissions);
+    Ok(CreateParams { fallback_model: flags.fallback_model.clone(), ..params })
+}
+
+/// The mode that such a session would start in. Flags that the daemon would refuse are an error.
+pub(super) async fn first_mode(
+    connection: &Connection,
+    create: CreateParams,
+) -> Result<PermissionMode, Error> {
+    let params = SettingsParams { session_id: None, new_session: Some(create) };
+    Ok(connection.settings_get(params).await?.permission_mode)
+}
+
+/// What follows `/plan`, if the text starts with that word.
+pub(super) fn after_plan_command(text: &str) -> Option<&str> {
+    let rest = text.strip_prefix("/plan")?;
+    rest.chars().next().is_none_or(char::is_whitespace).then(|| rest.trim())
+}
+
+/// Keys reach the last three modes only in a chat that opened in one of them.
+fn next_mode(mode: PermissionMode, launch_mode: PermissionMode) -> PermissionMode {
+    use PermissionMode::{AcceptEdits, Auto, BypassPermissions, Default, DontAsk, Plan};
+    match (mode, launch_mode) {
+        (Default, _) => AcceptEdits,
+        (AcceptEdits, _) => Plan,
+        (Plan, Auto | DontAsk | BypassPermissions) => launch_mode,
+        (Plan | Auto | DontAsk | BypassPermissions, _) => Default,
     }
 }

@@ -46,10 +46,18 @@ impl Screen {
             restore();
             report_panic(panic);
         }));
-        terminal::enable_raw_mode()?;
         let screen = Self { size: Size::now(), live: Laid::default(), shows_cursor: true };
-        execute!(io::stdout(), EnableBracketedPaste)?;
+        take_over()?;
         Ok(screen)
+    }
+
+    /// Takes the live rows away, and leaves the terminal to `guest` until that is done.
+    pub(super) async fn lend<T>(&mut self, guest: impl Future<Output = T>) -> io::Result<T> {
+        self.draw(|_| Frame { finished: Vec::new(), live: Laid::default(), shows_cursor: true })?;
+        restore();
+        let result = guest.await;
+        take_over()?;
+        Ok(result)
     }
 
     /// Writes nothing if nothing has changed.
@@ -117,6 +125,11 @@ impl Size {
         let (columns, rows) = known.map_or((80, 24), |size| (size.columns, size.rows));
         Self { width: columns.into(), height: rows.into() }
     }
+}
+
+fn take_over() -> io::Result<()> {
+    terminal::enable_raw_mode()?;
+    execute!(io::stdout(), EnableBracketedPaste)
 }
 
 /// Errors are ignored: they mean that there is no terminal left to restore.

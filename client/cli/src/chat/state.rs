@@ -5,18 +5,18 @@ use std::path::PathBuf;
 
 use clauded_connection::ConnectionState;
 use clauded_proto::{
-    ApprovalId, CallId, Event, EventBody, Pause, PauseCause, PromptMode, RequestStatus, Session,
-    SessionId, plain_text,
+    ApprovalId, CallId, ErrorCode, Event, EventBody, Pause, PauseCause, PermissionMode, PromptMode,
+    RequestStatus, Session, SessionId, TrustResponse, plain_text,
 };
 
 use super::composer::Composer;
 use super::dialog::Dialog;
-use super::requests::{Outcome, Request};
+use super::requests::{Outcome, Request, after_plan_command};
 use crate::args::SessionFlags;
 use crate::sessions::short_id;
 use crate::text::theme::{BAD, FAINT, STRONG};
 use crate::text::{Paragraph, units};
-use crate::transcript::{Detail, Transcript};
+use crate::transcript::{Detail, Transcript, approval};
 
 pub(super) struct Chat {
     /// Its id is empty until the first prompt has created it.
@@ -32,23 +32,35 @@ pub(super) struct Chat {
     pub unsent: VecDeque<String>,
     /// For the loop to take.
     pub requests: Vec<Request>,
-    /// Approvals that we have answered, and the daemon has not yet reported as resolved.
-    pub answered: Vec<ApprovalId>,
+    /// For the loop to open in the user's editor.
+    pub plan_to_edit: Option<String>,
+    /// Dialogs that we have answered, and the daemon has not yet reported as resolved.
+    pub answered: Vec<Dialog>,
     /// The last key was Ctrl+C, so another one leaves.
     pub is_about_to_leave: bool,
     pub is_leaving: bool,
     /// Keeps a key that does not help from being sent again and again.
     has_offered_key: bool,
+    /// Prompts that wait for the question of trust, since its answer decides how they run.
+    held: Vec<Request>,
+    /// The last mode other than plan mode, if we have seen it.
+    earlier_mode: Option<PermissionMode>,
 }
 
 impl Chat {
-    pub(super) fn fresh(cwd: PathBuf, flags: &SessionFlags) -> Self {
+    pub(super) fn fresh(
+        cwd: PathBuf,
+        flags: &SessionFlags,
+        permission_mode: PermissionMode,
+    ) -> Self {
         let mut chat = Self::new(Session {
             cwd,
             model: flags.model.clone().unwrap_or_default(),
-            permission_mode: flags.permission_mode().unwrap_or_default(),
+            permission_mode,
             ..Session::new("".into())
         });
+        chat.earlier_mode = Some(PermissionMode::Default);
+        chat.note_mode(permission_mode);
         chat.introduce(concat!("claudectl ", env!("CARGO_PKG_VERSION")).to_owned());
         chat
     }
@@ -63,8 +75,17 @@ impl Chat {
         }
         for event in page {
             chat.transcript.apply(event);
-            if let EventBody::PromptQueued { content, .. } = &event.body {
-                chat.composer.remember(plain_text(content));
+            match &event.body {
+                EventBody::PromptQueued { content, .. } => {
+                    chat.composer.remember(plain_text(content));
+                }
+                EventBody::SessionCreated { permission_mode, .. } => {
+                    chat.note_mode(*permission_mode)
+                }
+                EventBody::SessionUpdated(changes) => {
+                    changes.permission_mode.into_iter().for_each(|mode| chat.note_mode(mode));
+                }
+                _ => {}
             }
         }
         chat.follow_session();
@@ -89,8 +110,40 @@ impl Chat {
 
     pub(super) fn send(&mut self, text: String, mode: PromptMode) {
         self.composer.remember(text.clone());
+        if after_plan_command(&text) == Some("") {
+            return self.requests.push(Request::EnterPlanMode);
+        }
         self.unsent.push_back(text.clone());
-        self.requests.push(Request::Prompt { text, mode });
+        let queue = if self.asks_for_trust() { &mut self.held } else { &mut self.requests };
+        queue.push(Request::Prompt { text, mode });
+    }
+
+    /// Comes before any approval that waits.
+    pub(super) fn ask_for_trust(&mut self, trust: TrustResponse) {
+        self.dialog = Some(Dialog::for_trust(trust));
+    }
+
+    pub(super) fn asks_for_trust(&self) -> bool {
+        self.dialog.as_ref().is_some_and(|dialog| dialog.id().is_none())
+    }
+
+    pub(super) fn settle_trust(&mut self, is_trusted: bool) {
+        self.dialog = None;
+        if is_trusted {
+            self.requests.push(Request::Trust(self.session.cwd.clone()));
+        } else {
+            self.transcript.note("Not trusted. `claudectl trust` changes that.", FAINT);
+        }
+        self.requests.append(&mut self.held);
+        self.follow_session();
+    }
+
+    pub(super) fn on_edited(&mut self, plan: crate::Result<String>) {
+        let Some(dialog) = &mut self.dialog else { return };
+        match plan {
+            Ok(plan) => dialog.take_edited_plan(plan),
+            Err(error) => dialog.reopen(Some(error.to_string())),
+        }
     }
 
     pub(super) fn on_event(&mut self, event: &Event) {
@@ -127,15 +180,21 @@ impl Chat {
             }
             Outcome::TakenBack(text) => self.composer.put_back(&text),
             Outcome::FirstMode(mode) => self.session.permission_mode = mode,
+            Outcome::Trusted(first_mode) => {
+                self.transcript.note("Trusted. `claudectl trust --revoke` takes it back.", FAINT);
+                self.session.permission_mode = first_mode.unwrap_or(self.session.permission_mode);
+            }
+            Outcome::Saved(remember) => self.transcript.note(&approval::saved(&remember), FAINT),
+            Outcome::Failed(Request::Answer(answer), error)
+                if error.code() != Some(ErrorCode::AlreadyAnswered) =>
+            {
+                self.ask_again(&answer.approval_id, error.to_string());
+            }
             Outcome::Failed(request, error) => {
                 self.transcript.note(&error.to_string(), BAD);
-                match request {
-                    Request::Prompt { text, .. } => {
-                        self.unsent.pop_front();
-                        self.composer.put_back(&text);
-                    }
-                    Request::Answer(answer) => self.answered.retain(|id| *id != answer.approval_id),
-                    _ => {}
+                if let Request::Prompt { text, .. } = request {
+                    self.unsent.pop_front();
+                    self.composer.put_back(&text);
                 }
             }
         }
@@ -153,15 +212,20 @@ impl Chat {
 
     /// Keeps the dialog on the oldest approval that waits, and brings a key that was lost.
     pub(super) fn follow_session(&mut self) {
+        self.note_mode(self.session.permission_mode);
         let approvals = &self.session.approvals;
-        self.answered.retain(|id| approvals.iter().any(|approval| approval.approval_id == *id));
-        let waiting = approvals.iter().find(|next| !self.answered.contains(&next.approval_id));
-        if self.dialog.as_ref().map(Dialog::id) != waiting.map(|approval| &approval.approval_id) {
+        self.answered
+            .retain(|dialog| approvals.iter().any(|next| dialog.is_for(&next.approval_id)));
+        let is_answered = |id| self.answered.iter().any(|dialog| dialog.is_for(id));
+        let waiting = approvals.iter().find(|next| !is_answered(&next.approval_id));
+        let shown = self.dialog.as_ref().and_then(Dialog::id);
+        if !self.asks_for_trust() && shown != waiting.map(|approval| &approval.approval_id) {
             // Words that were meant for an approval that has gone are not thrown away.
-            if let Some(mut gone) = self.dialog.take() {
-                self.composer.insert(&gone.take_text());
+            if let Some(gone) = self.dialog.take() {
+                self.composer.insert(&gone.words());
             }
-            self.dialog = waiting.cloned().map(Dialog::new);
+            self.dialog =
+                waiting.map(|next| Dialog::new(next.clone(), &self.session, self.earlier_mode));
         }
         let needs_key = self.pause().is_some_and(|pause| pause.cause == PauseCause::KeyNeeded);
         if needs_key && !std::mem::replace(&mut self.has_offered_key, true) {
@@ -194,10 +258,32 @@ impl Chat {
             tails: HashMap::new(),
             unsent: VecDeque::new(),
             requests: Vec::new(),
+            plan_to_edit: None,
             answered: Vec::new(),
             is_about_to_leave: false,
             is_leaving: false,
             has_offered_key: false,
+            held: Vec::new(),
+            earlier_mode: None,
+        }
+    }
+
+    fn note_mode(&mut self, mode: PermissionMode) {
+        if mode != PermissionMode::Plan {
+            self.earlier_mode = Some(mode);
+        }
+    }
+
+    /// Brings back the dialog whose answer was refused, with all that was written in it.
+    fn ask_again(&mut self, id: &ApprovalId, error: String) {
+        let refused = self.answered.extract_if(.., |dialog| dialog.is_for(id)).next();
+        self.follow_session();
+        match (refused, &mut self.dialog) {
+            (Some(refused), Some(shown)) if shown.is_for(id) => {
+                *shown = refused;
+                shown.reopen(Some(error));
+            }
+            _ => self.transcript.note(&error, BAD),
         }
     }
 

@@ -1,13 +1,15 @@
 //! The chat's state as rows. From the top: streaming text, running calls, the status, a dialog,
 //! waiting prompts, the prompt box and the footer.
 
-use clauded_proto::{PermissionMode, PromptMode, RequestStatus, RunningCall, TimeMs, one_line};
+use clauded_proto::{
+    PauseCause, PermissionMode, PromptMode, RequestStatus, RunningCall, TimeMs, one_line,
+};
 
 use super::composer::{Composer, Laid};
 use super::dialog::Dialog;
 use super::screen::{Frame, Size};
 use super::state::Chat;
-use crate::text::theme::{ACCENT, ATTENTION, FAINT, PLAIN};
+use crate::text::theme::{ACCENT, ATTENTION, BAD, FAINT, PLAIN};
 use crate::text::{Paragraph, Row, units};
 use crate::transcript::{self, status};
 
@@ -100,6 +102,8 @@ fn frame_dialog(dialog: &Dialog, content: &[Paragraph], draft: &Composer, width:
         laid.cursor_column = DIALOG_BAR_COLUMNS + text.cursor_column;
         laid.rows.extend(text.rows);
     }
+    let error = dialog.error().into_iter().flat_map(str::lines);
+    laid.rows.extend(error.flat_map(|line| Paragraph::new(line, BAD).rows(width)));
     let style = if dialog.has_keys(draft) { FAINT } else { ATTENTION };
     laid.rows.extend(Paragraph::new(dialog.hint(draft), style).rows(width));
     laid.rows.iter_mut().for_each(|row| row.prepend(DIALOG_BAR, ATTENTION));
@@ -124,8 +128,10 @@ fn status_line(chat: &Chat, now_ms: TimeMs) -> Vec<Paragraph> {
         return held_up(outage);
     }
     let Some(turn) = &chat.session.turn else { return Vec::new() };
-    if turn.pause.is_some() {
-        return held_up("paused: Enter continues, Esc ends the turn".to_owned());
+    if let Some(pause) = &turn.pause {
+        let is_unreadable = pause.cause == PauseCause::SettingsUnreadable;
+        let first = if is_unreadable { "mend the settings file, then " } else { "" };
+        return held_up(format!("paused: {first}Enter continues, Esc ends the turn"));
     }
     let request = chat.request_status.as_ref();
     if let Some(delay) = request.and_then(|request| status::delay(request, now_ms)) {
@@ -139,6 +145,7 @@ fn status_line(chat: &Chat, now_ms: TimeMs) -> Vec<Paragraph> {
             format!("writing a call to {tool}")
         }
         Some(RequestStatus::Streaming { drafting: None }) => "answering".to_owned(),
+        Some(RequestStatus::Judging { .. }) => "auto mode is judging a call".to_owned(),
         _ if turn.calls.is_empty() => "working".to_owned(),
         _ => format!("running {}", units::count(turn.calls.len(), "call")),
     };
@@ -153,7 +160,8 @@ fn waiting_prompts(chat: &Chat) -> Vec<Paragraph> {
         PromptMode::Steer => ("at the next step", &prompt.preview),
         PromptMode::Queue => ("after this turn", &prompt.preview),
     });
-    let all: Vec<_> = queued.chain(chat.unsent.iter().map(|text| ("sending", text))).collect();
+    let unsent = if chat.asks_for_trust() { "once you answer" } else { "sending" };
+    let all: Vec<_> = queued.chain(chat.unsent.iter().map(|text| (unsent, text))).collect();
     let hidden = all.len().saturating_sub(LISTED_PROMPTS);
     let more = (hidden > 0).then(|| Paragraph::new(format!("  … {hidden} more waiting"), FAINT));
     let listed = all[hidden..].iter().map(|(when, text)| {

@@ -7,12 +7,13 @@ use clauded_proto::{
 };
 
 use crate::error::Result;
-use crate::{daemon, output, sessions};
+use crate::{daemon, output, sessions, trust};
 
 pub(super) async fn send(id: &str, text: String, steer: bool) -> Result<()> {
-    let (connection, session_id) = reach(id).await?;
+    let (connection, session) = sessions::reach(id).await?;
+    trust::notices(&connection, &session).await.iter().for_each(output::note);
     let mode = if steer { PromptMode::Steer } else { PromptMode::Queue };
-    let params = PromptParams { mode, ..sessions::prompt_params(session_id, text) };
+    let params = PromptParams { mode, ..sessions::prompt_params(session.session_id, text) };
     connection.session_prompt(params).await?;
     Ok(())
 }

@@ -6,6 +6,7 @@ mod control;
 mod daemon;
 mod diff;
 mod doctor;
+mod explain;
 mod export;
 mod list;
 mod log;
@@ -13,16 +14,17 @@ mod login;
 mod rewind;
 mod search;
 mod service;
+mod trust;
 mod watch;
 
-use clauded_proto::Decision;
+use std::process::ExitCode;
 
 use crate::args::{Command, DaemonCommand, ServiceCommand};
 use crate::chat;
 use crate::error::Result;
 
-pub(crate) async fn run(command: Command) -> Result<()> {
-    match command {
+pub(crate) async fn run(command: Command) -> Result<ExitCode> {
+    let done = match command {
         Command::Attach { id } => chat::attach(id).await,
         Command::Ls { all, json } => list::run(all, json).await,
         Command::Log { id, json } => log::run(&id, json).await,
@@ -33,10 +35,14 @@ pub(crate) async fn run(command: Command) -> Result<()> {
         Command::Search(flags) => search::run(flags).await,
         Command::Export { id, format, output } => export::run(&id, format, output.as_deref()).await,
         Command::Approvals { json } => approvals::list(json).await,
-        Command::Approve { id, answers, note } => {
-            approvals::answer(&id, Decision::Allow, note, &answers).await
+        Command::Approve(flags) => approvals::approve(flags).await,
+        Command::Deny { id, note } => approvals::deny(&id, note).await,
+        Command::Config { key, json, subject } => explain::config(key, json, &subject).await,
+        Command::Check { call, json, subject } => {
+            return explain::check(call, json, &subject).await;
         }
-        Command::Deny { id, note } => approvals::answer(&id, Decision::Deny, note, &[]).await,
+        Command::Why { id, call, json } => explain::why(&id, call, json).await,
+        Command::Trust(flags) => trust::run(flags).await,
         Command::Send { id, text, steer } => control::send(&id, text, steer).await,
         Command::Interrupt { id } => control::interrupt(&id).await,
         Command::Continue { id } => control::resume(&id).await,
@@ -60,5 +66,6 @@ pub(crate) async fn run(command: Command) -> Result<()> {
         Command::Daemon(DaemonCommand::Restart) => daemon::restart().await,
         Command::Daemon(DaemonCommand::Stop) => daemon::stop().await,
         Command::Daemon(DaemonCommand::Logs { follow, lines }) => daemon::logs(follow, lines).await,
-    }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }

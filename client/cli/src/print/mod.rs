@@ -19,7 +19,7 @@ use self::turn::{Progress, Turn};
 use crate::args::{Args, OutputFormat, SessionFlags};
 use crate::error::{Error, Result};
 use crate::transcript::status;
-use crate::{daemon, output, piped_input, sessions};
+use crate::{daemon, output, piped_input, sessions, trust};
 
 /// How long an interrupted turn, and then the closing of its session, may hold up the exit.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
@@ -69,12 +69,13 @@ async fn converse(
     let resumed = sessions::resumed(&connection, flags).await?;
     let is_new = resumed.is_none() || flags.fork_session;
     let session = match resumed {
-        Some(session) if flags.model.is_some() => {
-            let model = flags.model.clone();
-            let update = UpdateParams { model, ..UpdateParams::new(session.session_id) };
-            connection.session_update(update).await?
+        Some(session) => {
+            let changes = UpdateParams::new(session.session_id.clone());
+            let session = sessions::update(&connection, session, flags, changes).await?;
+            progress.told = trust::notices(&connection, &session).await;
+            progress.told.iter().for_each(output::note);
+            session
         }
-        Some(session) => session,
         None => Session::new(connection.create_session(sessions::create_params(flags)?).await?),
     };
     let session_id = session.session_id.clone();
@@ -83,9 +84,11 @@ async fn converse(
         headless: true,
         max_turns: flags.max_turns,
         fallback_model: flags.fallback_model.clone(),
-        permission_mode: flags.permission_mode(),
-        allowed_tools: flags.allowed_tools(),
-        disallowed_tools: flags.disallowed_tools(),
+        permission_mode: flags.permissions.mode(),
+        allowed_tools: flags.permissions.allowed_tools(),
+        disallowed_tools: flags.permissions.disallowed_tools(),
+        additional_directories: flags.permissions.directories.clone(),
+        sandbox: flags.permissions.sandbox,
         ..sessions::prompt_params(session_id.clone(), text)
     };
 

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use clauded_connection::Connection;
 use clauded_proto::{
     ApiClient, CallId, ContinueParams, ErrorCode, Event, EventBody, PauseCause, PromptId,
-    PromptParams, Reply, ReplyBlock, RequestCause, Session, SessionId, ToolOutcome, TurnOutcome,
-    Usage, one_line, plain_text,
+    PromptParams, Reply, ReplyBlock, RequestCause, Session, SessionId, ToolResult, TurnOutcome,
+    Usage, Verdict,
 };
 use futures_util::StreamExt;
 use tokio::sync::oneshot;
@@ -14,12 +14,13 @@ use tokio::sync::oneshot;
 use crate::error::{Error, Result};
 use crate::sessions::short_id;
 use crate::text::units::now_ms;
-use crate::transcript::status;
+use crate::transcript::{ruling, status, title, title_from_input};
 use crate::{daemon, output};
 
 /// How often the environment is sent to a turn that makes no progress with it.
 const KEY_OFFERS: u32 = 3;
-const DENIAL_CHARS: usize = 300;
+/// Stands for a model in the totals, since a judgement does not say which models made it.
+const JUDGE: &str = "auto-mode-judge";
 
 /// What is known of the turn, however far it got.
 #[derive(Default)]
@@ -32,6 +33,8 @@ pub(super) struct Progress {
     pub replies: u32,
     pub usage_by_model: BTreeMap<String, Usage>,
     pub outcome: Option<TurnOutcome>,
+    /// Notices that were printed before the turn began.
+    pub told: Vec<String>,
 }
 
 pub(super) struct Turn<'a> {
@@ -39,7 +42,7 @@ pub(super) struct Turn<'a> {
     session: Session,
     prompt_id: PromptId,
     progress: &'a mut Progress,
-    /// The calls of the last reply, to name one that is denied.
+    /// The calls of the last reply, to name one that is judged.
     calls: HashMap<CallId, String>,
     key_offers: u32,
 }
@@ -106,7 +109,10 @@ impl<'a> Turn<'a> {
             EventBody::TurnCompleted(outcome) if outcome.prompt_id == self.prompt_id => {
                 self.progress.outcome = Some(outcome.clone());
             }
-            EventBody::Notice { text } => output::note(text),
+            EventBody::Notice { text } => {
+                let is_new = |line: &&str| !self.progress.told.iter().any(|told| told == line);
+                text.lines().filter(is_new).for_each(output::note);
+            }
             EventBody::RequestStatus { status: Some(request) } => {
                 status::delay(request, now_ms()).inspect(|delay| output::note(delay));
             }
@@ -114,23 +120,35 @@ impl<'a> Turn<'a> {
                 output::note("the turn before this one waits for `claudectl approvals`");
             }
             EventBody::ReplyCompleted(reply) if is_ours => self.add_reply(reply),
-            EventBody::ToolCompleted(result)
-                if is_ours && result.outcome == ToolOutcome::Denied =>
-            {
-                let input = self.calls.remove(&result.call_id).unwrap_or_default();
-                let why = one_line(&plain_text(&result.content), DENIAL_CHARS);
-                output::note(format!("denied {} {input}: {why}", result.name));
+            EventBody::ToolJudged(judgement) if is_ours => {
+                self.add_usage(JUDGE, judgement.usage);
+                // With nobody to ask, the other verdicts end in a denial that quotes them.
+                if judgement.verdict == Verdict::Allow {
+                    let call = self.calls.remove(&judgement.call_id).unwrap_or_default();
+                    output::note(format!("{call}: {}", ruling::judgement(judgement)));
+                }
             }
+            EventBody::ToolCompleted(ToolResult { name, refusal: Some(refusal), .. })
+                if is_ours =>
+            {
+                let grounds = ruling::grounds(&refusal.ruling).join("; ");
+                output::note(format!("denied {}: {grounds}", title(name, &refusal.summary)));
+            }
+            other if is_ours => ruling::remark(other).into_iter().for_each(output::note),
             _ => {}
         }
+    }
+
+    fn add_usage(&mut self, model: &str, usage: Usage) {
+        *self.progress.usage_by_model.entry(model.to_owned()).or_insert(Usage::ZERO) += usage;
     }
 
     fn add_reply(&mut self, reply: &Reply) {
         self.key_offers = 0;
         self.calls.clear();
         for block in &reply.blocks {
-            if let ReplyBlock::ToolCall { call_id, input, .. } = block {
-                self.calls.insert(call_id.clone(), one_line(&input.to_string(), DENIAL_CHARS));
+            if let ReplyBlock::ToolCall { call_id, name, input, .. } = block {
+                self.calls.insert(call_id.clone(), title_from_input(name, input));
             }
         }
         let progress = &mut *self.progress;
@@ -140,7 +158,7 @@ impl<'a> Turn<'a> {
         progress.answer.push_str(&reply.text());
         progress.stop_reason = Some(reply.stop_reason.clone());
         progress.replies += 1;
-        *progress.usage_by_model.entry(reply.model.clone()).or_insert(Usage::ZERO) += reply.usage;
+        self.add_usage(&reply.model, reply.usage);
     }
 
     /// Brings the key to a turn that lost it. Any other pause needs a person, and there is none.

@@ -51,6 +51,13 @@ impl Paragraph {
         self
     }
 
+    /// Goes on with all of `other`, its lead included.
+    pub(crate) fn followed_by(mut self, other: Self) -> Self {
+        self.spans.push(other.lead);
+        self.spans.extend(other.spans);
+        self
+    }
+
     /// Puts `lead` before the first row, and indents the others to match.
     pub(crate) fn lead(mut self, lead: &str, style: Style) -> Self {
         let lead = printable(lead);

@@ -1,20 +1,65 @@
 //! What an approval would run or change, in full and with nothing hidden.
 
-use clauded_proto::{ApprovalRequest, Question, QuestionOption, ToolDetail};
+use clauded_proto::{ApprovalRequest, Question, QuestionOption, Remember, Session, ToolDetail};
 use serde_json::Value;
 
 use super::calls::diff_line;
+use super::ruling;
 use crate::text::theme::{ATTENTION, FAINT, PLAIN, STRONG};
-use crate::text::{Paragraph, revealed};
+use crate::text::units::wire_name;
+use crate::text::{Markdown, Paragraph, revealed};
 
-/// Which tool asks, and why.
+/// What is asked for, and why.
 pub(crate) fn heading(request: &ApprovalRequest) -> Paragraph {
-    Paragraph::new(format!("Allow {}?", revealed(&request.tool_name)), STRONG)
+    let asked = match (&request.plan, &request.host) {
+        (Some(_), _) => return plan_heading(false),
+        (_, Some(host)) => format!("Allow a connection to {host}?"),
+        _ => format!("Allow {}?", request.tool_name),
+    };
+    Paragraph::new(revealed(&asked), STRONG)
         .then(format!(" ({})", revealed(&request.reason)), PLAIN)
 }
 
-/// The diff if there is a whole one, and otherwise every field of the input.
-pub(crate) fn subject(request: &ApprovalRequest) -> Vec<Paragraph> {
+pub(crate) fn plan_heading(is_edited: bool) -> Paragraph {
+    let plan = if is_edited { "your edited plan" } else { "this plan" };
+    Paragraph::new(format!("Carry out {plan}?"), STRONG)
+}
+
+pub(crate) fn plan(text: &str) -> Vec<Paragraph> {
+    let mut markdown = Markdown::default();
+    text.trim_end().lines().map(|line| markdown.line(&revealed(line))).collect()
+}
+
+/// The rules that make it ask, and what would hold the command back.
+pub(crate) fn terms(request: &ApprovalRequest) -> Vec<Paragraph> {
+    let confinement = ruling::confinement(&request.tool_name, request.confinement);
+    let lines = request.rules.iter().map(ruling::rule).chain(confinement.map(str::to_owned));
+    lines.map(|line| Paragraph::new(line, FAINT)).collect()
+}
+
+/// The command that wants a host. One that has gone to the background is not known.
+pub(crate) fn command_behind(request: &ApprovalRequest, session: &Session) -> Option<String> {
+    let mut running = session.turn.iter().flat_map(|turn| &turn.calls);
+    running.find(|call| call.call_id == request.call_id).map(|call| call.summary.clone())
+}
+
+pub(crate) fn saved(Remember { rules, scope }: &Remember) -> String {
+    revealed(&format!("Saved to the {} rules: {}", wire_name(scope), rules.join(", ")))
+}
+
+/// The plan, the command that wants a host, the diff if there is a whole one, and otherwise every
+/// field of the input.
+pub(crate) fn subject(request: &ApprovalRequest, command: Option<&str>) -> Vec<Paragraph> {
+    if let Some(text) = &request.plan {
+        return plan(text);
+    }
+    if request.host.is_some() {
+        let Some(command) = command else {
+            return vec![Paragraph::new("A command in the sandbox wants it.", PLAIN)];
+        };
+        let opening = Paragraph::new("This command in the sandbox wants it:", PLAIN);
+        return [vec![opening], field("$ ", &command.into())].concat();
+    }
     let Some(ToolDetail::Diff { path, created, added, removed, hunks, truncated }) =
         &request.preview
     else {

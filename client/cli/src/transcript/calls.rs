@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-use clauded_proto::{FileDiff, ToolDetail, ToolOutcome, ToolResult, one_line, plain_text};
+use clauded_proto::{
+    FileDiff, Judgement, ToolDetail, ToolOutcome, ToolResult, one_line, plain_text,
+};
 use serde_json::Value;
 
-use super::Detail;
+use super::{Detail, ruling};
 use crate::text::theme::{ACCENT, ATTENTION, BAD, FAINT, GOOD, PLAIN, STRONG};
 use crate::text::units::{count, duration, path_from};
 use crate::text::{Paragraph, without_colours};
@@ -15,6 +17,7 @@ const DIFF_LINES: usize = 40;
 const TITLE_CHARS: usize = 160;
 const OUTPUT_LINE_CHARS: usize = 400;
 const DIFF_GOES_ON: &str = "… the diff goes on";
+const INDENT: &str = "       ";
 const OUTPUT_BAR: &str = "       │ ";
 
 pub(crate) fn title(name: &str, summary: &str) -> String {
@@ -58,12 +61,17 @@ pub(crate) fn changed_file(file: &FileDiff, cwd: &Path) -> Vec<Paragraph> {
 }
 
 /// For a call that ends without starting, and so never gets a summary from the daemon.
-pub(super) fn title_from_input(name: &str, input: &Value) -> String {
+pub(crate) fn title_from_input(name: &str, input: &Value) -> String {
     let first_text = input.as_object().and_then(|fields| fields.values().find_map(Value::as_str));
     title(name, first_text.unwrap_or_default())
 }
 
-pub(super) fn ended(title: &str, result: &ToolResult, detail: Detail) -> Vec<Paragraph> {
+pub(super) fn ended(
+    title: &str,
+    result: &ToolResult,
+    judgement: Option<&Judgement>,
+    detail: Detail,
+) -> Vec<Paragraph> {
     let output = plain_text(&result.content);
     let (label, style) = match result.outcome {
         ToolOutcome::Ok => ("  ok   ", GOOD),
@@ -76,8 +84,20 @@ pub(super) fn ended(title: &str, result: &ToolResult, detail: Detail) -> Vec<Par
     if let Some(facts) = facts(result, &output) {
         heading = heading.then(format!("  {facts}"), FAINT);
     }
+    if detail == Detail::Whole {
+        heading = heading.then(format!("  {}", result.call_id), FAINT);
+    }
     let mut paragraphs = vec![heading];
+    let refusal = result.refusal.as_ref().map(|refusal| &refusal.ruling);
+    let is_quoted = |judged: &Judgement| {
+        refusal.is_some_and(|ruling| ruling.reason.contains(judged.reason.trim_end_matches('.')))
+    };
+    let judgement = judgement.filter(|judged| !is_quoted(judged)).map(ruling::judgement);
+    let grounds = judgement.into_iter().chain(refusal.into_iter().flat_map(ruling::grounds));
+    paragraphs.extend(grounds.map(|line| Paragraph::new(line, FAINT).lead(INDENT, FAINT)));
     match (&result.detail, detail) {
+        // The rest of a refusal is advice for the model.
+        _ if refusal.is_some() => {}
         (Some(ToolDetail::Diff { hunks, truncated, .. }), _) => {
             let limit = if detail == Detail::Whole { usize::MAX } else { DIFF_LINES };
             let lines = hunks.lines().take(limit);
@@ -122,7 +142,7 @@ fn facts(result: &ToolResult, output: &str) -> Option<String> {
         facts.push(duration(result.duration_ms.try_into().unwrap_or(i64::MAX)));
     }
     let is_diff = matches!(result.detail, Some(ToolDetail::Diff { .. }));
-    if let (lines @ 2.., false) = (output.lines().count(), is_diff) {
+    if let (lines @ 2.., false) = (output.lines().count(), is_diff || result.refusal.is_some()) {
         let bound = if result.full_result.is_some() { "over " } else { "" };
         facts.push(format!("{bound}{}", count(lines, "line")));
     }

@@ -8,7 +8,7 @@ use clauded_proto::{
     TurnEnd, one_line, plain_text,
 };
 
-use super::{branch_note, status};
+use super::{branch_note, ruling, status};
 use crate::text::units::wire_name;
 use crate::text::{printable, printable_with_tabs, without_colours};
 
@@ -52,6 +52,12 @@ impl Document {
                 String::new()
             }
             EventBody::ToolCompleted(result) => self.result(result),
+            EventBody::ToolJudged(judgement) => {
+                format!("\nJudged:\n{}", fence("text", &ruling::judgement(judgement)))
+            }
+            EventBody::ConnectionDecided { .. } | EventBody::SessionUpdated(_) => {
+                ruling::remark(&event.body).map(|text| fence("text", &text)).unwrap_or_default()
+            }
             EventBody::ApprovalResolved(outcome) => {
                 let note = outcome.note.as_ref().map(|note| fence("text", note));
                 format!(
@@ -82,9 +88,11 @@ impl Document {
 
     fn result(&mut self, result: &ToolResult) -> String {
         let summary = self.summaries.remove(&result.call_id).unwrap_or_default();
+        let summary = result.refusal.as_ref().map_or(&summary, |refusal| &refusal.summary);
         let call = span(&format!("{} {summary}", result.name));
-        let body = match &result.detail {
-            Some(ToolDetail::Diff { hunks, truncated: false, .. }) => fence("diff", hunks),
+        let body = match (&result.refusal, &result.detail) {
+            (Some(refusal), _) => fence("text", &ruling::grounds(&refusal.ruling).join("\n")),
+            (_, Some(ToolDetail::Diff { hunks, truncated: false, .. })) => fence("diff", hunks),
             _ => fence("text", &without_colours(&plain_text(&result.content))),
         };
         format!("\nResult of {call} ({}):\n{body}", wire_name(result.outcome))

@@ -5,17 +5,18 @@ pub(crate) mod approval;
 mod calls;
 pub(crate) mod document;
 mod reply;
+pub(crate) mod ruling;
 pub(crate) mod status;
 
 use std::collections::HashMap;
 
 use clauded_proto::{
-    BlockId, CallId, Event, EventBody, PromptId, Reply, ReplyBlock, Resolution, TaskStatus,
-    TurnEnd, plain_text,
+    BlockId, CallId, Event, EventBody, Judgement, PromptId, Reply, ReplyBlock, Resolution,
+    TaskStatus, TurnEnd, plain_text,
 };
 use ratatui::style::Style;
 
-pub(crate) use self::calls::{changed_file, last_lines, title};
+pub(crate) use self::calls::{changed_file, last_lines, title, title_from_input};
 use self::reply::{Streamed, Voice};
 use crate::text::Paragraph;
 use crate::text::theme::{ACCENT, ATTENTION, BAD, FAINT, STRONG};
@@ -31,6 +32,8 @@ pub(crate) struct Transcript {
     queued: HashMap<PromptId, String>,
     /// What to call each call that has not ended.
     calls: HashMap<CallId, String>,
+    /// What auto mode made of each call that has not ended.
+    judgements: HashMap<CallId, Judgement>,
     reply: Streamed,
 }
 
@@ -65,6 +68,7 @@ impl Transcript {
             detail,
             queued: HashMap::new(),
             calls: HashMap::new(),
+            judgements: HashMap::new(),
             reply: Streamed::default(),
         }
     }
@@ -93,22 +97,34 @@ impl Transcript {
             EventBody::ToolStarted { call_id, name, summary, .. } => {
                 self.calls.insert(call_id.clone(), title(name, summary));
             }
-            EventBody::ApprovalRequested { request, .. } => {
+            EventBody::ToolJudged(judgement) => {
+                self.judgements.insert(judgement.call_id.clone(), judgement.clone());
+            }
+            EventBody::ConnectionDecided { .. } | EventBody::SessionUpdated(_) => {
+                ruling::remark(&event.body).iter().for_each(|remark| self.note(remark, ATTENTION));
+            }
+            EventBody::ApprovalRequested { request, .. } if request.host.is_none() => {
                 let title = title(&request.tool_name, &request.summary);
                 self.calls.insert(request.call_id.clone(), title);
             }
-            EventBody::ApprovalResolved(outcome) if outcome.decision == Resolution::Allow => {
+            EventBody::ApprovalResolved(outcome) => {
                 for (question, answer) in &outcome.answers {
                     self.note(&format!("{question} → {answer}"), FAINT);
                 }
                 if let Some(note) = &outcome.note {
-                    self.note(&format!("Allowed, with a note: {note}"), FAINT);
+                    let is_allowed = outcome.decision == Resolution::Allow;
+                    let verb = if is_allowed { "Allowed" } else { "Denied" };
+                    self.note(&format!("{verb}, with a note: {note}"), FAINT);
                 }
             }
             EventBody::ToolCompleted(result) => {
                 let title = self.calls.remove(&result.call_id);
+                let refused = result.refusal.as_ref();
+                let title = refused.map(|call| calls::title(&result.name, &call.summary)).or(title);
                 let title = title.as_deref().unwrap_or(&result.name);
-                self.page.add(Kind::Call, calls::ended(title, result, self.detail));
+                let judgement = self.judgements.remove(&result.call_id);
+                let ended = calls::ended(title, result, judgement.as_ref(), self.detail);
+                self.page.add(Kind::Call, ended);
             }
             EventBody::TaskStarted(task) => {
                 self.note(&format!("Task {} started: {}", task.task_id, task.description), FAINT);
@@ -204,7 +220,7 @@ impl Transcript {
         for block in &reply.blocks {
             self.reply.complete(&mut self.page, block);
             if let ReplyBlock::ToolCall { call_id, name, input, .. } = block {
-                let from_input = || calls::title_from_input(name, input);
+                let from_input = || title_from_input(name, input);
                 self.calls.entry(call_id.clone()).or_insert_with(from_input);
             }
         }

@@ -20,8 +20,10 @@ pub(crate) fn delay(status: &RequestStatus, now_ms: TimeMs) -> Option<String> {
         RequestStatus::Throttled { host, cause, until_ms } => {
             Some(format!("{host}: {cause}; sending in {}", until(until_ms)))
         }
-        RequestStatus::Judging { .. } => Some("auto mode's judge is looking at a call".to_owned()),
-        RequestStatus::Sent { .. } | RequestStatus::Streaming { .. } | RequestStatus::Other => None,
+        RequestStatus::Sent { .. }
+        | RequestStatus::Streaming { .. }
+        | RequestStatus::Judging { .. }
+        | RequestStatus::Other => None,
     }
 }
 

@@ -29,7 +29,7 @@ fn reply(block: &str, text: &str) -> Value {
 
 fn command(outcome: &str, exit_code: i32, output: &str) -> [Value; 2] {
     [
-        json!({"type": "tool.started", "callId": "c", "name": "Bash", "summary": "make", "allowedBecause": ""}),
+        json!({"type": "tool.started", "callId": "c", "name": "Bash", "summary": "make", "ruling": {"verdict": "allow", "reason": ""}}),
         json!({
             "type": "tool.completed", "callId": "c", "name": "Bash", "outcome": outcome,
             "content": [{"type": "text", "text": output}], "durationMs": 4000,
@@ -80,6 +80,7 @@ fn an_approval_shows_every_line_and_hidden_character_of_a_command() {
         "callId": "c", "toolName": "Bash", "summary": "ls", "reason": "",
         "input": {"command": "ls\u{202e}\r\nrm x", "timeout": 5},
     }));
-    let lines: Vec<_> = approval::subject(&request.unwrap()).iter().map(Paragraph::plain).collect();
+    let lines: Vec<_> =
+        approval::subject(&request.unwrap(), None).iter().map(Paragraph::plain).collect();
     assert_eq!(lines, [r"$ ls\u{202e}\r", "  rm x", "timeout: 5"]);
 }
