@@ -82,9 +82,9 @@ pub(super) async fn run(flags: RewindFlags) -> Result<()> {
     output::paragraphs(&unforeseen)?;
     let files = count(restorable(&done.files), "file");
     let what = match scope {
-        RewindScope::Both => format!("the conversation and {files}"),
-        RewindScope::Conversation => "the conversation".to_owned(),
         RewindScope::Files => files,
+        _ if restorable(&done.files) == 0 => "the conversation".to_owned(),
+        _ => format!("the conversation and {files}"),
     };
     let undo = format!("claudectl rewind {id} {}{scope_flag}", done.undo_seq + 1);
     output::line(format!("Rewound {what}. To undo this: {undo}"))?;

@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 
 const UNIT: &str = "clauded.service";
 const LABEL: &str = "clauded";
-const START_WAIT: Duration = Duration::from_secs(30);
+const START_WAIT: Duration = Duration::from_secs(15);
 const START_POLL: Duration = Duration::from_millis(50);
 const MESSAGE_CHARS: usize = 400;
 
@@ -69,25 +69,37 @@ impl Service {
         let folder = self.file.parent().unwrap_or(&self.file);
         std::fs::create_dir_all(folder).map_err(Error::file(folder))?;
         std::fs::write(&self.file, definition).map_err(Error::file(&self.file))?;
-        if self.manager == Manager::Systemd {
-            self.run(&["daemon-reload"]).await?;
-            self.run(&["enable", UNIT]).await?;
+        match self.manager {
+            Manager::Systemd => {
+                self.run(&["daemon-reload"]).await?;
+                self.run(&["enable", UNIT]).await?;
+            }
+            // launchd reads the file only when it loads it. This fails if it is not loaded.
+            Manager::Launchd => drop(self.disable().await),
         }
         Ok(())
     }
 
-    /// Returns once a daemon has taken the home.
+    /// Returns once a daemon has taken the home. Several clients may call it at once.
     pub(crate) async fn start(&self, home: &Home) -> Result<()> {
+        match self.start_once(home).await {
+            // The manager does nothing while it still sees a daemon that was just stopped.
+            Err(Error::ServiceEnded) => self.start_once(home).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn start_once(&self, home: &Home) -> Result<()> {
         match self.manager {
             Manager::Systemd => {
                 // Without this, a unit that failed too often stays refused after its repair.
                 let _ = self.run(&["reset-failed", UNIT]).await;
-                self.run(&["restart", UNIT]).await?;
+                self.run(&["start", UNIT]).await?;
             }
             Manager::Launchd => {
-                // launchd reads the file only when it loads it. This fails if it is not loaded.
-                let _ = self.run(&["bootout", &launchd_target()]).await;
-                self.run(&["bootstrap", &domain(), &self.file.to_string_lossy()]).await?;
+                // This fails if it is loaded already.
+                let _ = self.run(&["bootstrap", &domain(), &self.file.to_string_lossy()]).await;
+                self.run(&["kickstart", &launchd_target()]).await?;
             }
         }
         let taken = async {
