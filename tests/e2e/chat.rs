@@ -1,6 +1,6 @@
 //! The chat, as a user at a terminal sees it.
 
-mod terminal;
+pub(crate) mod terminal;
 
 use std::time::Duration;
 
@@ -225,6 +225,15 @@ async fn shift_tab_switches_the_mode_before_and_after_the_first_prompt() {
     assert_eq!(only_session(&world).await["permissionMode"], "default");
 }
 
+/// A terminal that closed between a frame and the next read of keys once left claudectl spinning.
+#[tokio::test]
+async fn closing_the_terminal_right_after_the_first_frame_ends_the_chat() {
+    let world = World::start().await;
+    for _ in 0..10 {
+        Terminal::chat(&world, &[], 80).await.hang_up().await;
+    }
+}
+
 #[tokio::test]
 async fn closing_the_terminal_leaves_the_turn_running() {
     let world = World::start().await;
@@ -310,4 +319,20 @@ async fn login_does_not_echo_the_key() {
     assert!(
         std::fs::read_to_string(world.state.join("credentials.json")).unwrap().contains(API_KEY)
     );
+}
+
+#[tokio::test]
+async fn the_fallback_model_stays_with_a_new_session_and_with_its_fork() {
+    let world = World::without_daemon();
+    world.write_config("[model]\nretry_delay_seconds = 0.001\n");
+    world.model.respond_with(|request| match request.model() {
+        "spare" => Reply::says(format!("Spare {}.", request.messages().len())),
+        _ => Reply::error(529, "Overloaded"),
+    });
+    let mut first = Terminal::chat(&world, &["hi", "--fallback-model", "spare"], 80).await;
+    first.until_shown("Spare 1.").await;
+
+    let mut second = Terminal::chat(&world, &["again", "-c", "--fork-session"], 80).await;
+    assert!(second.until_shown("Spare 3.").await.contains("Forked from session"));
+    assert_eq!(world.claudectl(&["ls", "--json"]).await.json().as_array().unwrap().len(), 2);
 }

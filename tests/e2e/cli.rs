@@ -376,3 +376,87 @@ async fn a_closed_output_pipe_ends_quietly() {
     let output = in_time("claudectl to exit", child.wait_with_output()).await.unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
 }
+
+#[tokio::test]
+async fn the_fallback_model_lasts_for_one_run() {
+    let world = World::without_daemon();
+    world.write_config("[model]\nretry_delay_seconds = 0.001\nmax_retries = 3\n");
+    world.model.respond_with(|request| match request.model() {
+        "spare" => Reply::says("From the spare."),
+        _ => Reply::error(529, "Overloaded"),
+    });
+    assert_eq!(
+        ask(&world, &["hi", "--fallback-model", "spare"]).await["result"],
+        "From the spare."
+    );
+    assert_eq!(ask(&world, &["again", "-c"]).await["is_error"], true);
+}
+
+#[tokio::test]
+async fn send_steers_the_running_turn() {
+    let world = World::start().await;
+    let gate = world.command_gate();
+    world.model.script([bash(&gate.command()), Reply::says("Turned.")]);
+    let mut session = world.session_with(json!({ "allowedTools": ["Bash"] })).await;
+    session.prompt("go").await;
+    gate.reached().await;
+
+    world.claudectl(&["send", &session.id, "go left", "--steer"]).await.success();
+    gate.release();
+    let turn = session.until_turn_ends().await;
+    assert_eq!((turn.answer().as_str(), turn.of_type("prompt.steered").len()), ("Turned.", 1));
+    assert!(world.model.last_request().last_user_text().contains("go left"));
+}
+
+#[tokio::test]
+async fn continue_brings_the_key_to_a_paused_turn() {
+    let mut world = World::start().await;
+    let gate = Gate::new();
+    world.model.script([Reply::says("Lost").hold(&gate), Reply::says("Kept.")]);
+    let mut session = world.session().await;
+    session.prompt("go").await;
+    gate.reached().await;
+    world.stop_daemon().await;
+    let key = world.env.remove("ANTHROPIC_API_KEY").unwrap();
+    world.start_daemon().await;
+    let mut session = world.attach(&session.id, 0).await;
+    session.until("turn.paused").await;
+
+    assert!(world.claudectl(&["continue", &session.id]).await.failure().contains("key"));
+    world.env.insert("ANTHROPIC_API_KEY".into(), key);
+    world.claudectl(&["continue", &session.id]).await.success();
+    assert_eq!(session.until_turn_ends().await.answer(), "Kept.");
+}
+
+#[tokio::test]
+async fn watch_prints_each_change_of_state_once_and_outlasts_a_restart() {
+    let world = World::start().await;
+    let (first, second) = (Gate::new(), Gate::new());
+    world.model.script([bash("touch a").hold(&first), Reply::says("Done.").hold(&second)]);
+    let mut session = world.session().await;
+    session.prompt("the job").await;
+    first.reached().await;
+    let mut lines = world.spawn_claudectl(&["watch"]);
+    let mut objects = world.spawn_claudectl(&["watch", "--json"]);
+    let mut both_show = async |line: &str, json: &str| {
+        lines.until_output(line).await;
+        objects.until_output(json).await;
+    };
+
+    both_show("running   the job\n", r#""status":"running""#).await;
+    first.release();
+    both_show("Bash touch a)\n", r#""status":"waiting""#).await;
+    session.answer_next("allow").await;
+    second.reached().await;
+    second.release();
+    both_show("idle      the job  (completed)\n", r#""status":"idle""#).await;
+    world.claudectl(&["daemon", "restart"]).await.success();
+    world.claudectl(&["rm", &session.id]).await.success();
+    both_show("deleted   the job\n", r#"{"type":"session.deleted""#).await;
+
+    lines.signal(Signal::INT);
+    let output = lines.finish().await.stdout;
+    let states: Vec<_> =
+        output.lines().map(|line| line.split_whitespace().nth(2).unwrap()).collect();
+    assert_eq!(states, ["running", "waiting", "running", "idle", "deleted"]);
+}
