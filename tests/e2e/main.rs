@@ -3,12 +3,22 @@
 
 mod approvals;
 mod calls;
+mod care;
+mod chaos;
 mod chat;
 mod cli;
 mod connection;
+mod crash_points;
+mod density;
 mod environment;
+mod history;
+mod invariants;
+mod limits;
 mod media;
 mod protocol;
 mod provider;
+mod recovery;
+mod scheduler;
+mod service;
 mod support;
 mod turns;

@@ -18,7 +18,7 @@ alive() { [ -f ~/pid ] && grep -qs "^State:.[^Z]" "/proc/$(cat ~/pid)/status"; }
 case $1 in
 start | bootstrap | kickstart)
     alive && exit
-    env -i HOME="$HOME" "$CLAUDED" --listen 127.0.0.1:0 < /dev/null > /dev/null 2>&1 &
+    setsid env -i HOME="$HOME" "$CLAUDED" --listen 127.0.0.1:0 < /dev/null > /dev/null 2>&1 &
     echo $! > ~/pid ;;
 disable | bootout) alive && kill "$(cat ~/pid)" && rm ~/pid; true ;;
 is-active) alive ;;
