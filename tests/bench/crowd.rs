@@ -1,6 +1,6 @@
 //! A thousand turns in flight on one connection, all in the middle of a streamed reply.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::report::Report;
 use crate::support::{Gate, Reply, procfs};
@@ -8,6 +8,8 @@ use crate::workload::{self, call_all, create_sessions, memory, prompt, prose, sc
 
 /// The size of one earlier turn, of which half is the prompt and half the reply.
 const TURN_KILOBYTES: usize = 20;
+/// The daemon hands memory back a second after the last session has left it.
+const SETTLING: Duration = Duration::from_secs(3);
 
 pub(crate) async fn run(report: &mut Report, history_kilobytes: usize) {
     let (turns, mut world) = (scaled(1000), workload::world());
@@ -42,6 +44,7 @@ pub(crate) async fn run(report: &mut Report, history_kilobytes: usize) {
     let peak = 1024 * procfs::counter(world.endpoint().pid, "status", "VmHWM").unwrap();
     drop(client);
     world.until_unloaded().await;
+    tokio::time::sleep(SETTLING).await;
 
     let measure =
         format!("Memory with {turns} turns in flight, {history_kilobytes} kB of history each");

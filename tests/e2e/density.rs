@@ -150,6 +150,8 @@ async fn sessions_in_200_directories_leave_nothing_behind_once_idle() {
         Some(result) => Reply::says(result.text),
     });
     let (files, children) = (procfs::open_files(pid), procfs::children(pid));
+    let memory = || procfs::counter(pid, "status", "RssAnon").unwrap();
+    let memory_before = memory();
 
     let work = async |number: usize| {
         let name = world.write(&format!("{number}/name"), number.to_string());
@@ -161,13 +163,18 @@ async fn sessions_in_200_directories_leave_nothing_behind_once_idle() {
     let all = stream::iter(0..SESSIONS).map(work).buffered(SESSIONS).collect::<Vec<_>>();
     let release = async {
         gate.reached_by(SESSIONS).await;
+        let memory_at_work = memory();
         gate.release();
+        memory_at_work
     };
-    let (ids, ()) = tokio::join!(all, release);
+    let (ids, memory_at_work) = tokio::join!(all, release);
 
     world.until_unloaded().await;
     assert_eq!(procfs::children(pid), children);
     wait_until("files to close", async || procfs::open_files(pid) <= files + KEPT_FILES).await;
+    // Caches and partly used pages stay. Left to the allocator, nearly all of it would.
+    let kept = memory_before + (memory_at_work - memory_before) * 3 / 4;
+    wait_until("memory to be given back", async || memory() < kept).await;
     let (latest, all) = (world.claudectl(&["ls"]).await, world.claudectl(&["ls", "--all"]).await);
     let lines = [&latest, &all].map(|listed| listed.success().lines().count());
     assert_eq!(lines, [1 + 50, 1 + SESSIONS]);

@@ -66,6 +66,7 @@ impl Engine {
             engine.send(&session.session_id, Command::Wake)?;
         }
         engine.spawn_upkeep(Arc::clone(&engine).keep_index());
+        engine.spawn_upkeep(Arc::clone(&engine).return_freed_memory());
         if engine.config.sessions.retention_days > 0 {
             engine.spawn_upkeep(Arc::clone(&engine).apply_retention());
         }

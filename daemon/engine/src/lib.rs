@@ -15,6 +15,7 @@ mod fork;
 mod intake;
 mod keys;
 mod log;
+mod memory;
 mod notes;
 mod queries;
 mod registry;

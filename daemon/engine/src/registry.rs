@@ -6,7 +6,7 @@ use std::sync::Arc;
 use clauded_proto::{ErrorCode, SessionId};
 use dashmap::{DashMap, Entry};
 use futures_util::FutureExt;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tracing::Instrument;
 
 use crate::actor::{Actor, Command, Mailbox, Reply, Start};
@@ -17,17 +17,26 @@ const MAILBOX_COMMANDS: usize = 4096;
 const RESTARTS: u32 = 3;
 
 #[derive(Default)]
-pub(crate) struct Registry(DashMap<SessionId, mpsc::Sender<Box<Command>>>);
+pub(crate) struct Registry {
+    actors: DashMap<SessionId, mpsc::Sender<Box<Command>>>,
+    left: Notify,
+}
 
 impl Registry {
     pub(crate) fn len(&self) -> usize {
-        self.0.len()
+        self.actors.len()
     }
 
     /// Takes the actor off the register, unless a command has just come. Senders hold the same
     /// lock, so no command can be left in a mailbox that nobody reads.
     pub(crate) fn retire(&self, id: &SessionId, mailbox: &Mailbox) -> bool {
-        self.0.remove_if(id, |_, _| mailbox.is_empty()).is_some()
+        let removed = self.actors.remove_if(id, |_, _| mailbox.is_empty());
+        removed.inspect(|_| self.left.notify_one()).is_some()
+    }
+
+    /// Returns once an actor has retired since the last call.
+    pub(crate) async fn someone_left(&self) {
+        self.left.notified().await;
     }
 }
 
@@ -61,7 +70,7 @@ impl Engine {
         if self.stopping.is_cancelled() {
             return Err(EngineError::stopping());
         }
-        let sender = match self.registry.0.entry(id.clone()) {
+        let sender = match self.registry.actors.entry(id.clone()) {
             Entry::Occupied(entry) => entry.into_ref(),
             Entry::Vacant(entry) => {
                 let (sender, mailbox) = mpsc::channel(MAILBOX_COMMANDS);
