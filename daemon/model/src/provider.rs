@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clauded_proto::{RequestStatus, TimeMs};
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use reqwest::header::CONTENT_TYPE;
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Client, Response};
 use sse_stream::SseByteStream;
 use tokio::sync::mpsc;
@@ -155,13 +155,16 @@ impl Exchange<'_> {
     async fn attempt(&self) -> Result<ModelReply, ModelError> {
         let sent = RequestStatus::Sent { host: self.host() };
         self.report(sent.clone()).await;
+        let (length, chunks) = self.request.body();
+        let chunks = futures_util::stream::iter(chunks.map(Ok::<_, std::convert::Infallible>));
         let request = self
             .client
             .post(format!("{}/v1/messages", self.endpoint.base_url.as_str()))
             .headers(self.endpoint.key.headers())
             .header("anthropic-version", API_VERSION)
             .header(CONTENT_TYPE, "application/json")
-            .body(self.request.body());
+            .header(CONTENT_LENGTH, length)
+            .body(reqwest::Body::wrap_stream(chunks));
         let response = self.unless_silent(request.send(), sent).await?;
         let response = response.map_err(|error| ModelError::from_transport(&error))?;
         self.lane.observe(response.headers());

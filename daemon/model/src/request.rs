@@ -14,6 +14,9 @@ use crate::history::{Block, Role};
 use crate::{History, ModelTraits, Thinking};
 
 const CACHE_MARKER: &str = r#""cache_control":{"type":"ephemeral"}"#;
+/// It closes the list of messages, and also the list of blocks in each.
+const TAIL: &[u8] = b"]}";
+const CHUNK_BYTES: usize = 32 << 10;
 const THINKING_BUDGET: u32 = 8000;
 const SMALLEST_THINKING_BUDGET: u32 = 1024;
 
@@ -28,6 +31,7 @@ pub struct ToolDefinition<'a> {
     pub input_schema: &'a Value,
 }
 
+#[derive(Clone)]
 pub struct Request {
     pub model: String,
     pub traits: ModelTraits,
@@ -73,18 +77,35 @@ impl Prefix {
 }
 
 impl Request {
-    pub(crate) fn body(&self) -> Bytes {
-        let settings = self.settings().to_string();
-        let mut pieces: Vec<Cow<'_, [u8]>> =
-            Vec::with_capacity(self.history.messages.len() * 4 + 8);
-        pieces.push(settings.as_bytes()[..settings.len() - 1].into());
+    /// Its length, and its bytes in chunks that are made as they are sent. A thousand requests in
+    /// flight thus don't each hold a second copy of their history.
+    pub(crate) fn body(&self) -> (usize, impl Iterator<Item = Bytes> + Send + use<>) {
+        let mut head = self.settings().to_string().into_bytes();
+        head.pop();
         if !self.prefix.members().is_empty() {
-            pieces.extend([b",".into(), self.prefix.members().into()]);
+            head.extend([b",", self.prefix.members()].concat());
         }
-        pieces.push(br#","messages":["#.into());
-        self.messages(&mut pieces);
-        pieces.push(b"]}".into());
-        pieces.concat().into()
+        head.extend(br#","messages":["#);
+
+        let (request, count) = (self.clone(), self.history.messages.len());
+        let mut length = head.len() + TAIL.len();
+        (0..count).for_each(|index| self.write_message(index, &mut |piece| length += piece.len()));
+        let (mut next, mut start) = (0, Some(head));
+        let chunks = std::iter::from_fn(move || {
+            let mut chunk = start.take()?;
+            chunk.reserve(length.min(2 * CHUNK_BYTES));
+            while next < count && chunk.len() < CHUNK_BYTES {
+                request.write_message(next, &mut |piece| chunk.extend_from_slice(piece));
+                next += 1;
+            }
+            if next < count {
+                start = Some(Vec::new());
+            } else {
+                chunk.extend_from_slice(TAIL);
+            }
+            Some(chunk.into())
+        });
+        (length, chunks)
     }
 
     fn settings(&self) -> Value {
@@ -104,31 +125,29 @@ impl Request {
         settings
     }
 
-    fn messages<'a>(&'a self, pieces: &mut Vec<Cow<'a, [u8]>>) {
-        let messages = &self.history.messages;
+    fn write_message(&self, index: usize, write: &mut impl FnMut(&[u8])) {
+        let (message, count) = (&self.history.messages[index], self.history.messages.len());
         // The cache looks back only 20 blocks from a marker, so the place where the last request
         // ended keeps its marker too. Roles alternate, so both are among the last four messages.
-        let is_marked =
-            |index: usize| messages[index].role == Role::User && index + 4 >= messages.len();
-        for (index, message) in messages.iter().enumerate() {
-            let head: &[u8] = match message.role {
-                Role::User => br#",{"role":"user","content":["#,
-                Role::Assistant => br#",{"role":"assistant","content":["#,
-            };
-            pieces.push(head[usize::from(index == 0)..].into());
-            for (position, block) in message.blocks.iter().enumerate() {
-                if position > 0 {
-                    pieces.push(b",".into());
-                }
-                let mut json = self.block(block);
-                if is_marked(index) && position + 1 == message.blocks.len() {
-                    let open = &json[..json.len() - 1];
-                    json = [open, b",", CACHE_MARKER.as_bytes(), b"}"].concat().into();
-                }
-                pieces.push(json);
+        let is_marked = message.role == Role::User && index + 4 >= count;
+        let head: &[u8] = match message.role {
+            Role::User => br#",{"role":"user","content":["#,
+            Role::Assistant => br#",{"role":"assistant","content":["#,
+        };
+        write(&head[usize::from(index == 0)..]);
+        for (position, block) in message.blocks.iter().enumerate() {
+            if position > 0 {
+                write(b",");
             }
-            pieces.push(b"]}".into());
+            let json = self.block(block);
+            if is_marked && position + 1 == message.blocks.len() {
+                let pieces = [&json[..json.len() - 1], b",", CACHE_MARKER.as_bytes(), b"}"];
+                pieces.into_iter().for_each(&mut *write);
+            } else {
+                write(&json);
+            }
         }
+        write(TAIL);
     }
 
     fn block<'a>(&self, block: &'a Block) -> Cow<'a, [u8]> {
