@@ -17,6 +17,7 @@ mod intake;
 mod judge;
 mod keys;
 mod log;
+mod memory;
 mod notes;
 mod permissions;
 mod plan;
