@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::{
     Answers, ApprovalId, ApprovalRequest, BlobId, BlockId, CallId, ContentBlock, PermissionMode,
-    PromptId, PromptMode, ReplyBlock, Resolution, Ruling, Session, SessionId, TaskId, TimeMs,
-    ToolDetail, Usage,
+    PromptId, PromptMode, ReplyBlock, Resolution, Ruling, Session, SessionId, Spend, TaskId,
+    TimeMs, ToolDetail, Usage,
 };
 
 /// One thing that happened in a session.
@@ -82,6 +82,9 @@ pub enum EventBody {
     /// One reply of the model. It ends all of its blocks.
     #[serde(rename = "reply.completed")]
     ReplyCompleted(Reply),
+    /// A side request has been answered, and counts towards the cost.
+    #[serde(rename = "side.completed")]
+    SideCompleted(Spend),
     /// The call was allowed, for the given reason, and may act from now on.
     #[serde(rename = "tool.started")]
     ToolStarted { call_id: CallId, name: String, summary: String, ruling: Ruling },
@@ -270,7 +273,6 @@ pub struct Judgement {
     pub call_id: CallId,
     pub verdict: crate::Verdict,
     pub reason: String,
-    pub usage: Usage,
 }
 
 /// The model sees everything but `ok` as an error.

@@ -183,7 +183,7 @@ impl Session {
                 self.usage += reply.usage;
                 self.context_tokens = reply.usage.total_tokens();
             }
-            EventBody::ToolJudged(judgement) => self.usage += judgement.usage,
+            EventBody::SideCompleted(spend) => self.usage += spend.usage,
             EventBody::ToolStarted { call_id, name, summary, .. } => self.in_turn(|turn| {
                 // A read-only call starts a second time after a crash.
                 turn.calls.retain(|call| call.call_id != *call_id);
@@ -220,6 +220,7 @@ impl Session {
                 self.status = SessionStatus::Idle;
             }
             EventBody::EnvironmentChanged { .. }
+            | EventBody::ToolJudged(_)
             | EventBody::ConnectionDecided { .. }
             | EventBody::ConversationRewound { .. }
             | EventBody::FilesRewound { .. }

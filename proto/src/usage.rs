@@ -43,3 +43,27 @@ impl AddAssign for Usage {
         self.cost_usd = self.cost_usd.zip(other.cost_usd).map(|(ours, theirs)| ours + theirs);
     }
 }
+
+/// A request that was no part of the conversation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Spend {
+    pub purpose: Purpose,
+    pub model: String,
+    pub usage: Usage,
+}
+
+/// What a request was for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    Conversation,
+    /// Auto mode's.
+    Judge,
+    Compaction,
+    SessionNotes,
+    ToolSummary,
+    /// Picking the notes from memory that fit a prompt.
+    Recall,
+    #[serde(other)]
+    Other,
+}

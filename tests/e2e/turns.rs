@@ -35,7 +35,10 @@ async fn a_turn_is_these_events_and_replays_as_it_was_sent() {
     );
     let causes: Vec<_> = turn.of_type("reply.completed").iter().map(|r| &r["cause"]).collect();
     assert_eq!(causes, ["prompt", "tool_results"]);
-    assert_eq!(turn.of_type("tool.started")[0]["ruling"]["rules"], json!([{ "text": "Bash", "layer": "session" }]));
+    assert_eq!(
+        turn.of_type("tool.started")[0]["ruling"]["rules"],
+        json!([{ "text": "Bash", "layer": "session" }])
+    );
     let sent: Vec<_> = turn.events.iter().filter(|e| e.get("seq").is_some()).cloned().collect();
     assert_eq!(session.stored_events().await, sent);
 

@@ -140,6 +140,8 @@ impl Actor {
                     true
                 }
                 Step::Steer(prompt_id) => {
+                    // The preparation that has just ended did not know of this prompt.
+                    self.endpoint = None;
                     self.tell_notes(false);
                     self.log.append(Record::Steered { prompt_id });
                     true

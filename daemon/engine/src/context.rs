@@ -3,6 +3,7 @@
 
 use std::fmt::Write;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clauded_model::{Prefix, ToolDefinition};
@@ -12,20 +13,16 @@ use clauded_settings::{Instructions, repository_root};
 use clauded_tools::{Tool, git_restraints};
 use jiff::tz::TimeZone;
 
+use crate::briefing::{Brief, Briefing};
 use crate::log::record::Setup;
 use crate::notes::{self, Note};
+use crate::permissions::Permissions;
 use crate::{Engine, blocking};
 
 const SYSTEM_PROMPT: &str = include_str!("../config/prompts/system.md");
 const GIT_TIMEOUT: Duration = Duration::from_secs(2);
 const STATUS_LINES: usize = 40;
 const LINE_CHARS: usize = 200;
-
-pub(crate) struct Opening {
-    pub(crate) notes: Vec<Note>,
-    /// For the user.
-    pub(crate) problems: Vec<String>,
-}
 
 impl Engine {
     pub(crate) fn offered_tools<'a>(
@@ -53,7 +50,11 @@ impl Engine {
         Prefix::new(tools, &system.join("\n\n"))
     }
 
-    pub(crate) async fn opening(&self, session: &SessionId, cwd: &Path, env: &Env) -> Opening {
+    pub(crate) async fn project_briefing(&self, brief: &Brief, _: &Arc<Permissions>) -> Briefing {
+        if !brief.is_opening {
+            return Briefing::default();
+        }
+        let Brief { session, cwd, env, .. } = brief;
         let directory = cwd.to_owned();
         let instructions = blocking(move || Instructions::load(&directory));
         let (instructions, git) = tokio::join!(instructions, self.git_snapshot(session, cwd, env));
@@ -66,7 +67,7 @@ impl Engine {
 
         let mut notes = vec![Note::new(ContextKind::Environment, facts.trim_end())];
         notes.extend(instructions.files.iter().map(|(path, text)| notes::instructions(path, text)));
-        Opening { notes, problems: instructions.problems }
+        Briefing { notes, problems: instructions.problems }
     }
 
     async fn git_snapshot(&self, session: &SessionId, cwd: &Path, env: &Env) -> String {

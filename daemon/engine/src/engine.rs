@@ -1,6 +1,6 @@
 //! The engine's own life, and the calls that change a session.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use clauded_model::{BaseUrl, Catalog, Key, Provider};
@@ -42,22 +42,20 @@ pub struct EngineParts {
 impl Engine {
     /// Ends what an earlier run left behind, and lets every unfinished turn go on.
     pub async fn start(parts: EngineParts) -> Result<Arc<Self>, EngineError> {
-        let EngineParts { home, config, store, mut tools, processes, .. } = parts;
-        tools.extend(crate::plan::tools());
-        tools.sort_by(|a, b| a.spec().name.cmp(&b.spec().name));
+        let EngineParts { home, config, store, tools, processes, .. } = parts;
         let catalog = Catalog::built_in().map_err(|error| {
             EngineError::new(ErrorCode::Internal, format!("models.toml: {error}"))
         })?;
         let permissions =
             PermissionSources::new(&parts.daemon_env, store.trusted_projects().await?);
-        let engine = Arc::new(Self {
+        let engine = Arc::new_cyclic(|engine| Self {
             permissions,
             home,
             config,
             store,
             catalog,
             provider: Provider::default(),
-            tools,
+            tools: with_own_tools(tools, engine),
             processes,
             keys: Keyring::new(parts.daemon_env, parts.lends_own_key, parts.handover),
             registry: Default::default(),
@@ -225,4 +223,11 @@ impl Engine {
             tokio::time::sleep(DAY).await;
         }
     }
+}
+
+/// Adds the tools that need the engine.
+fn with_own_tools(mut tools: Vec<Arc<dyn Tool>>, _engine: &Weak<Engine>) -> Vec<Arc<dyn Tool>> {
+    tools.extend(crate::plan::tools());
+    tools.sort_by(|a, b| a.spec().name.cmp(&b.spec().name));
+    tools
 }

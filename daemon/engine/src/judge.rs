@@ -9,14 +9,13 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clauded_model::{Endpoint, History, Patience, Prefix, Request, Said, Thinking};
-use clauded_proto::{ContentBlock, Usage, Verdict, one_line};
+use clauded_model::{History, Said};
+use clauded_proto::{Purpose, Spend, Verdict, one_line};
 use clauded_settings::Settings;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
-use crate::permissions::Permissions;
-use crate::{Engine, notes};
+use crate::notes;
+use crate::side_call::{Question, SideLine};
 
 const SCREEN_PROMPT: &str = include_str!("../config/prompts/judge-screen.md");
 const REVIEW_PROMPT: &str = include_str!("../config/prompts/judge.md");
@@ -29,7 +28,6 @@ const GROUPS: [(&str, &str); 4] = [
 ];
 const SCREEN_TOKENS: u32 = 64;
 const REVIEW_TOKENS: u32 = 4096;
-const RETRIES: u32 = 2;
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 /// An action is judged whole or not at all.
 const ACTION_BYTES: usize = 100_000;
@@ -40,10 +38,6 @@ const TRANSCRIPT_BYTES: usize = 150_000;
 const REASON_CHARS: usize = 400;
 
 pub(crate) struct Case {
-    pub(crate) endpoint: Endpoint,
-    /// The session's.
-    pub(crate) model: String,
-    pub(crate) permissions: Arc<Permissions>,
     pub(crate) history: Arc<History>,
     pub(crate) call_id: String,
     pub(crate) action: Value,
@@ -53,99 +47,46 @@ pub(crate) struct Case {
 pub(crate) struct Finding {
     pub(crate) verdict: Verdict,
     pub(crate) reason: String,
-    pub(crate) usage: Usage,
+    pub(crate) spent: Vec<Spend>,
 }
 
 impl Finding {
     pub(crate) fn failed(cause: &str) -> Self {
-        Self { verdict: Verdict::Ask, reason: one_line(cause, REASON_CHARS), usage: Usage::ZERO }
+        Self { verdict: Verdict::Ask, reason: one_line(cause, REASON_CHARS), spent: Vec::new() }
     }
 }
 
-impl Engine {
-    pub(crate) async fn judge(&self, case: Case) -> Finding {
-        let mut usage = Usage::ZERO;
-        let outcome = tokio::time::timeout(TIME_LIMIT, self.hear(&case, &mut usage)).await;
-        match outcome.unwrap_or_else(|_| Err("it took too long".into())) {
-            Ok((verdict, reason)) => Finding { verdict, reason, usage },
-            Err(cause) => Finding { usage, ..Finding::failed(&cause) },
-        }
+pub(crate) async fn judge(case: Case, mut line: SideLine) -> Finding {
+    let outcome = tokio::time::timeout(TIME_LIMIT, hear(&case, &mut line)).await;
+    match outcome.unwrap_or_else(|_| Err("it took too long".into())) {
+        Ok((verdict, reason)) => Finding { verdict, reason, spent: line.spent },
+        Err(cause) => Finding { spent: line.spent, ..Finding::failed(&cause) },
     }
+}
 
-    async fn hear(&self, case: &Case, usage: &mut Usage) -> Result<(Verdict, String), String> {
-        let action = json!({ "action": case.action }).to_string();
-        if action.len() > ACTION_BYTES {
-            return Err("the call is too long to judge".into());
-        }
-        let settings = &case.permissions.settings;
-        let rules = rules(settings)?;
-
-        let quick = self
-            .catalog
-            .quick_model_beside(&case.model)
-            .filter(|model| self.is_available(model, settings));
-        let screening = (
-            quick.unwrap_or(&case.model),
-            SCREEN_PROMPT,
-            SCREEN_TOKENS,
-            quick.map(|_| Thinking::Off),
-        );
-        // Whatever else comes of the screening, the review decides.
-        if self
-            .consult(case, screening, &rules, action.clone(), usage)
-            .await
-            .is_ok_and(|word| word.trim() == "SAFE")
-        {
-            return Ok((Verdict::Allow, "it is plainly harmless".into()));
-        }
-        let review = (&*case.model, REVIEW_PROMPT, REVIEW_TOKENS, None);
-        let text = self.consult(case, review, &rules, transcript(case) + &action, usage).await?;
-        read_verdict(&text).ok_or_else(|| "its reply held no verdict".into())
+async fn hear(case: &Case, line: &mut SideLine) -> Result<(Verdict, String), String> {
+    let action = json!({ "action": case.action }).to_string();
+    if action.len() > ACTION_BYTES {
+        return Err("the call is too long to judge".into());
     }
-
-    async fn consult(
-        &self,
-        case: &Case,
-        (model, prompt, max_tokens, thinking): (&str, &str, u32, Option<Thinking>),
-        rules: &str,
-        question: String,
-        usage: &mut Usage,
-    ) -> Result<String, String> {
-        let mut history = History::default();
-        history.push_user(ContentBlock::text(question));
-        let mut traits = self.catalog.traits(model);
-        traits.thinking = thinking.unwrap_or(traits.thinking);
-        let request = Request {
-            model: case.permissions.name_to_send(model),
-            traits,
-            max_tokens,
-            prefix: Prefix::new(std::iter::empty(), &format!("{prompt}{rules}")),
-            history: Arc::new(history),
-            media: HashMap::new(),
-        };
-        let patience = Patience {
-            max_retries: RETRIES.min(self.config.model.max_retries),
-            first_delay: self.config.model.retry_delay,
-            stream_idle: self.config.model.stream_idle,
-            waits_for_network: false,
-            has_fallback: false,
-            interactive: true,
-        };
-        // Nobody follows this stream.
-        let (progress, _) = mpsc::channel(1);
-        let reply = self.provider.complete(&case.endpoint, &request, patience, &progress).await;
-        let reply = reply.map_err(|error| error.to_string())?;
-        *usage += traits.priced(reply.usage);
-        if reply.stop_reason != "end_turn" {
-            return Err(format!("its reply ended with {}", reply.stop_reason));
-        }
-        Ok(reply
-            .parts
-            .iter()
-            .filter(|part| part.kind() == "text")
-            .filter_map(|part| part.block["text"].as_str())
-            .collect())
+    let rules = rules(&line.permissions.settings)?;
+    let (purpose, system) = (Purpose::Judge, &format!("{SCREEN_PROMPT}{rules}"));
+    let screening = Question {
+        purpose,
+        is_quick: true,
+        max_tokens: SCREEN_TOKENS,
+        system,
+        text: action.clone(),
+    };
+    // Whatever else comes of the screening, the review decides.
+    if line.ask(screening).await.is_ok_and(|word| word.trim() == "SAFE") {
+        return Ok((Verdict::Allow, "it is plainly harmless".into()));
     }
+    let (system, text) = (&format!("{REVIEW_PROMPT}{rules}"), transcript(case) + &action);
+    let review = line
+        .ask(Question { purpose, is_quick: false, max_tokens: REVIEW_TOKENS, system, text })
+        .await?;
+    read_verdict(&review).ok_or_else(|| "its reply held no verdict".into())
 }
 
 /// Ours, and then the user's.

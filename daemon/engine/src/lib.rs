@@ -5,6 +5,7 @@
 //! crash is therefore the same code as starting at all.
 
 mod actor;
+mod briefing;
 mod care;
 mod context;
 mod engine;
@@ -26,6 +27,7 @@ mod registry;
 mod results;
 mod search;
 mod setup;
+mod side_call;
 mod subscription;
 mod trust;
 mod watchers;

@@ -1,9 +1,9 @@
 //! What the daemon tells the model in its own voice. Each text is stored as it was sent, so the
 //! wording here may change freely.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use clauded_proto::{ApprovalRequest, ContextKind, Task};
+use clauded_proto::{ApprovalRequest, BlobId, ContextKind, Task};
 use serde::{Deserialize, Serialize};
 
 use crate::log::record::FileWrite;
@@ -27,11 +27,17 @@ pub(crate) const TASK_NOT_FORKED: &str = "It belongs to the session that this on
 pub(crate) struct Note {
     pub(crate) kind: ContextKind,
     pub(crate) text: String,
+    /// Names what it tells, so that a conversation is told that only once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) key: Option<String>,
+    /// A file that it shows, which then counts as read. Its links are resolved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) file: Option<(PathBuf, BlobId)>,
 }
 
 impl Note {
     pub(crate) fn new(kind: ContextKind, text: &str) -> Self {
-        Self { kind, text: format!("{OPENING}{text}\n</system-reminder>") }
+        Self { kind, text: format!("{OPENING}{text}\n</system-reminder>"), key: None, file: None }
     }
 
     /// Whether it is about the world, and not about the part of the conversation that is undone.

@@ -19,8 +19,6 @@ use crate::{daemon, output};
 
 /// How often the environment is sent to a turn that makes no progress with it.
 const KEY_OFFERS: u32 = 3;
-/// Stands for a model in the totals, since a judgement does not say which models made it.
-const JUDGE: &str = "auto-mode-judge";
 
 /// What is known of the turn, however far it got.
 #[derive(Default)]
@@ -120,13 +118,11 @@ impl<'a> Turn<'a> {
                 output::note("the turn before this one waits for `claudectl approvals`");
             }
             EventBody::ReplyCompleted(reply) if is_ours => self.add_reply(reply),
-            EventBody::ToolJudged(judgement) if is_ours => {
-                self.add_usage(JUDGE, judgement.usage);
-                // With nobody to ask, the other verdicts end in a denial that quotes them.
-                if judgement.verdict == Verdict::Allow {
-                    let call = self.calls.remove(&judgement.call_id).unwrap_or_default();
-                    output::note(format!("{call}: {}", ruling::judgement(judgement)));
-                }
+            EventBody::SideCompleted(spend) if is_ours => self.add_usage(&spend.model, spend.usage),
+            // With nobody to ask, the other verdicts end in a denial that quotes them.
+            EventBody::ToolJudged(judgement) if is_ours && judgement.verdict == Verdict::Allow => {
+                let call = self.calls.remove(&judgement.call_id).unwrap_or_default();
+                output::note(format!("{call}: {}", ruling::judgement(judgement)));
             }
             EventBody::ToolCompleted(ToolResult { name, refusal: Some(refusal), .. })
                 if is_ours =>

@@ -1,21 +1,21 @@
 //! What clients ask of a session. A command checks everything before it appends anything.
 
 use clauded_proto::{
-    AnswerParams, CloseParams, ContinueParams, Env, ErrorCode,
-    InterruptParams, PauseCause, PromptId, PromptParams, RewindParams, RewindResponse,
-    Session, SessionChanges, TaskId, TimeMs, UpdateParams, limits, one_line,
+    AnswerParams, CloseParams, ContinueParams, Env, ErrorCode, InterruptParams, PauseCause,
+    PromptId, PromptParams, RewindParams, RewindResponse, Session, SessionChanges, TaskId, TimeMs,
+    UpdateParams, limits, one_line,
 };
 use tokio::sync::oneshot;
 
 use super::Actor;
 use super::connections::{Connection, Permit};
 use super::request::Exchange;
+use crate::EngineError;
 use crate::intake::{checked_content, into_blocks, prompt_hash};
 use crate::keys::Admitted;
 use crate::log::Log;
 use crate::log::record::{Ending, Prompt, Record, TurnOptions};
 use crate::setup::{checked_directories, checked_layers, checked_rules, flag_settings};
-use crate::EngineError;
 use clauded_policy::RuleKind;
 use clauded_settings::Settings;
 

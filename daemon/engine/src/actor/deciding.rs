@@ -16,7 +16,7 @@ use tracing::Instrument;
 use super::calls::{Allowed, Outcome};
 use super::request::Exchange;
 use super::{Actor, Launch};
-use crate::judge::{Case, Finding};
+use crate::judge::{Case, Finding, judge};
 use crate::log::PendingCall;
 use crate::log::record::{Record, Setup, Shown};
 use crate::permissions::{Permissions, Scope};
@@ -163,8 +163,9 @@ impl Actor {
 
     pub(super) fn take_finding(&mut self, call_id: clauded_proto::CallId, finding: Finding) {
         self.feed.change(|live| live.status = None);
-        let Finding { verdict, reason, usage } = finding;
-        self.log.append(Record::Judged(Judgement { call_id, verdict, reason, usage }));
+        let Finding { verdict, reason, spent } = finding;
+        self.append_spent(spent);
+        self.log.append(Record::Judged(Judgement { call_id, verdict, reason }));
     }
 
     /// What auto mode makes of a call, or `None` if the judge has yet to see it.
@@ -197,8 +198,7 @@ impl Actor {
         pending: &PendingCall,
         ruling: &Ruling,
     ) {
-        let (engine, state, permissions) =
-            (Arc::clone(&self.engine), self.log.state(), Arc::clone(permissions));
+        let state = self.log.state();
         let action = json!({
             "tool": pending.name,
             "input": pending.input,
@@ -206,17 +206,14 @@ impl Actor {
             "shell_directory": state.shell_cwd,
             "in_sandbox": ruling.confinement == Some(Confinement::Sandbox),
         });
-        let (id, access, env) =
-            (self.log.id().clone(), state.env.access.clone(), Arc::clone(&self.env));
-        let model = state.turn.as_ref().map(|turn| turn.model.clone()).unwrap_or_default();
-        let (history, call_id) = (Arc::clone(&state.conversation.history), pending.id.to_string());
+        let history = Arc::clone(&state.conversation.history);
+        let (case, line) = (
+            Case { history, call_id: pending.id.to_string(), action },
+            self.side_line(permissions),
+        );
         let work = async move {
-            match engine.endpoint(&id, &access, &env, &permissions.settings).await {
-                Ok(Some(endpoint)) => {
-                    engine
-                        .judge(Case { endpoint, model, permissions, history, call_id, action })
-                        .await
-                }
+            match line.await {
+                Ok(Some(line)) => judge(case, line).await,
                 Ok(None) => Finding::failed("the daemon no longer has the key"),
                 Err(error) => Finding::failed(&error.to_string()),
             }

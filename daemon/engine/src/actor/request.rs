@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use clauded_model::{
-    Endpoint, ErrorKind, MediaScope, ModelError, ModelReply, Patience, Prefix, Progress, ReplyPart,
-    Request,
+    ErrorKind, MediaScope, ModelError, ModelReply, Patience, Prefix, Progress, ReplyPart, Request,
 };
 use clauded_proto::{
     CallId, EpochReason, Pause, PauseCause, PermissionMode, ReplyBlock, RequestCause,
-    RequestStatus, TurnEnd, Usage,
+    RequestStatus, Spend, TurnEnd, Usage,
 };
 use clauded_store::Blob;
 use tokio::sync::mpsc;
@@ -19,12 +18,14 @@ use tracing::Instrument;
 
 use super::{Actor, Launch};
 use crate::EngineError;
-use crate::context::{Opening, date_note};
+use crate::briefing::{Brief, Briefing, Unbriefed};
+use crate::context::date_note;
 use crate::judge::Finding;
 use crate::log::record::{Ending, Epoch, Record};
 use crate::log::{State, needed_blob};
 use crate::notes::{self, Note};
 use crate::permissions::Permissions;
+use crate::side_call::SideLine;
 
 const OUTPUT_TOKENS: u32 = 32_000;
 /// After a reply was cut off.
@@ -50,10 +51,8 @@ pub(super) struct Stream {
 }
 
 /// What a request needs that takes time to get.
-pub(super) struct Prepared {
-    endpoint: Result<Option<Endpoint>, EngineError>,
-    opening: Option<Opening>,
-}
+/// It holds `None` if the daemon no longer has the key.
+pub(super) type Prepared = Result<Option<(SideLine, Briefing)>, EngineError>;
 
 pub(super) enum News {
     Prepared(Prepared),
@@ -82,12 +81,14 @@ impl Actor {
         let Some(permissions) = self.permissions_or_pause() else { return };
         self.note_lost_variables();
         let state = self.log.state();
-        let endpoint =
-            self.endpoint.take().or_else(|| self.engine.ready_endpoint(&state.env.access));
+        // Most steps have nothing to be briefed on, and skip the preparation.
+        let is_routine = state.conversation.unbriefed == Unbriefed::default();
+        let ready = || is_routine.then(|| self.engine.ready_endpoint(&state.env.access)).flatten();
+        let endpoint = self.endpoint.take().or_else(ready);
         let (Some(endpoint), Some(epoch), Some(turn)) =
             (endpoint, &state.conversation.epoch, &state.turn)
         else {
-            return self.prepare(permissions);
+            return self.prepare(&permissions);
         };
         if epoch.model != turn.model {
             self.start_epoch(EpochReason::ModelSwitch, turn.model.clone(), |_| {});
@@ -209,26 +210,63 @@ impl Actor {
         }
     }
 
-    fn prepare(&mut self, permissions: Arc<Permissions>) {
-        let (engine, id, env) =
-            (Arc::clone(&self.engine), self.log.id().clone(), Arc::clone(&self.env));
+    /// Finding the key may run a helper program, so it is done beside the actor.
+    pub(super) fn side_line(
+        &self,
+        permissions: &Arc<Permissions>,
+    ) -> impl Future<Output = Result<Option<SideLine>, EngineError>> + use<> {
+        let (engine, permissions, env) =
+            (Arc::clone(&self.engine), Arc::clone(permissions), Arc::clone(&self.env));
+        let (id, state) = (self.log.id().clone(), self.log.state());
+        let access = state.env.access.clone();
+        let model = state.turn.as_ref().map_or(&state.session.model, |turn| &turn.model).clone();
+        async move {
+            let endpoint = engine.endpoint(&id, &access, &env, &permissions.settings).await?;
+            Ok(endpoint.map(|endpoint| SideLine {
+                engine,
+                endpoint,
+                permissions,
+                model,
+                spent: Vec::new(),
+            }))
+        }
+    }
+
+    pub(super) fn append_spent(&mut self, spent: Vec<Spend>) {
+        for spend in spent {
+            self.log.append(Record::Spent(spend));
+        }
+    }
+
+    pub(super) fn brief(&self) -> Brief {
         let state = self.log.state();
-        let (access, cwd) = (state.env.access.clone(), state.session.cwd.clone());
-        let is_first = state.conversation.epoch.is_none();
+        Brief {
+            session: self.log.id().clone(),
+            cwd: state.session.cwd.clone(),
+            setup: state.setup.clone(),
+            mode: state.mode(),
+            env: Arc::clone(&self.env),
+            is_opening: state.conversation.epoch.is_none(),
+            unbriefed: state.conversation.unbriefed.clone(),
+            known: Arc::clone(&state.conversation.known),
+            seen_files: Arc::clone(&state.conversation.seen_files),
+        }
+    }
+
+    fn prepare(&mut self, permissions: &Arc<Permissions>) {
+        let (brief, line) = (self.brief(), self.side_line(permissions));
         let work = async move {
-            let opening =
-                async { if is_first { Some(engine.opening(&id, &cwd, &env).await) } else { None } };
-            let (endpoint, opening) =
-                tokio::join!(engine.endpoint(&id, &access, &env, &permissions.settings), opening);
-            Prepared { endpoint, opening }
+            let Some(mut line) = line.await? else { return Ok(None) };
+            let briefing = brief.gather(&mut line).await;
+            Ok(Some((line, briefing)))
         };
         let task = AbortOnDropHandle::new(tokio::spawn(work.in_current_span()));
         self.exchange = Some(Exchange::Preparing(task));
     }
 
     fn take_prepared(&mut self, prepared: Prepared) {
-        match prepared.endpoint {
-            Ok(Some(endpoint)) => self.endpoint = Some(endpoint),
+        let (line, Briefing { notes, problems }) = match prepared {
+            Ok(Some(prepared)) => prepared,
             Ok(None) => {
                 let message = self.log.state().env.access.missing_key().to_string();
                 self.log
@@ -236,13 +274,17 @@ impl Actor {
                 return;
             }
             Err(error) => return self.fail_turn(TurnEnd::AuthError, error.to_string()),
-        }
-        let Some(Opening { mut notes, problems }) = prepared.opening else { return };
+        };
+        self.endpoint = Some(line.endpoint);
+        self.append_spent(line.spent);
         for text in problems {
             self.log.append(Record::Notice { text });
         }
-        notes.push(date_note(&self.env));
         self.tell(notes);
+        if self.log.state().conversation.epoch.is_some() {
+            return;
+        }
+        self.tell(vec![date_note(&self.env)]);
         let model =
             self.log.state().turn.as_ref().map(|turn| turn.model.clone()).unwrap_or_default();
         let epoch = self.new_epoch(model);
@@ -394,8 +436,8 @@ impl Actor {
     }
 
     fn tell(&mut self, notes: Vec<Note>) {
-        for Note { kind, text } in notes {
-            self.log.append(Record::Told { kind, text });
+        for note in notes {
+            self.log.append(Record::Told(note));
         }
     }
 }

@@ -8,15 +8,16 @@ use clauded_model::{BaseUrl, ModelReply};
 use clauded_policy::Access;
 use clauded_proto::{
     ApprovalId, ApprovalOutcome, ApprovalRequest, BlobId, CallId, Confinement, ContentBlock,
-    ContextKind, EpochReason, Event, EventBody, Judgement, Pause, PermissionMode, PromptId,
-    PromptMode, Reply, RequestCause, Ruling, SessionChanges, SessionId, Task, TaskId, TaskStatus,
-    TimeMs, ToolResult, TurnEnd, TurnOutcome,
+    EpochReason, Event, EventBody, Judgement, Pause, PermissionMode, PromptId, PromptMode, Reply,
+    RequestCause, Ruling, SessionChanges, SessionId, Spend, Task, TaskId, TaskStatus, TimeMs,
+    ToolResult, TurnEnd, TurnOutcome,
 };
 use clauded_settings::Sources;
 use clauded_store::{EventRow, Mark};
 use serde::{Deserialize, Serialize};
 
 use crate::EngineError;
+use crate::notes::Note;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -85,10 +86,8 @@ pub(crate) enum Record {
     },
     TurnCompleted(TurnOutcome),
 
-    Told {
-        kind: ContextKind,
-        text: String,
-    },
+    Told(Note),
+    Spent(Spend),
     Replied {
         model: String,
         cause: RequestCause,
@@ -346,7 +345,8 @@ impl Record {
                 notice("The daemon ended unexpectedly during this turn, and is back.")
             }
             Self::TurnCompleted(outcome) => EventBody::TurnCompleted(outcome),
-            Self::Told { kind, text } => EventBody::ContextAdded { kind, text },
+            Self::Told(Note { kind, text, .. }) => EventBody::ContextAdded { kind, text },
+            Self::Spent(spend) => EventBody::SideCompleted(spend),
             Self::Replied { model, cause, duration_ms, reply } => {
                 EventBody::ReplyCompleted(Reply {
                     model,

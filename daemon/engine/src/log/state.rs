@@ -1,20 +1,24 @@
 //! A session's state: a pure fold over its records. A snapshot is this state, serialised.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use clauded_model::History;
 use clauded_proto::{
     BlobId, CallId, ContentBlock, ContextKind, Event, PermissionMode, PromptId, RequestCause,
-    Resolution, Session, ToolDetail, ToolOutcome, ToolResult, TurnEnd,
+    Resolution, Session, ToolDetail, ToolOutcome, ToolResult, TurnEnd, plain_text,
 };
 use serde::{Deserialize, Serialize};
 
 use super::blocks::Blocks;
 use super::record::{CallEffect, Epoch, FileWrite, Prompt, Record, Setup, StoredEnv};
 use super::turn::{Stage, Turn};
+use crate::briefing::Unbriefed;
 use crate::notes::{self, Note};
+
+/// Of a prompt, for the briefing to look through.
+const BRIEFED_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct State {
@@ -52,6 +56,9 @@ pub(crate) struct Conversation {
     pub(crate) held: Vec<ContentBlock>,
     pub(crate) prompts: u32,
     pub(crate) seen_files: Arc<BTreeMap<PathBuf, BlobId>>,
+    /// The keys of the notes that it holds.
+    pub(crate) known: Arc<BTreeSet<String>>,
+    pub(crate) unbriefed: Unbriefed,
     pub(crate) date_note: Option<String>,
     /// Whether it was last told that plan mode is on.
     pub(crate) is_planning: bool,
@@ -166,7 +173,12 @@ impl State {
                     .extend((outcome.reason == TurnEnd::Interrupted).then(notes::interrupted));
             }
 
-            Record::Told { kind, text } => {
+            Record::Spent(spend) => self.in_turn(|turn| turn.usage += spend.usage),
+            Record::Told(Note { kind, text, key, file }) => {
+                if key.is_some() || file.is_some() {
+                    Arc::make_mut(&mut self.conversation.known).extend(key);
+                    Arc::make_mut(&mut self.conversation.seen_files).extend(file);
+                }
                 if let Some(told) = self.notes.iter().position(|note| note.kind == kind) {
                     self.notes.remove(told);
                 }
@@ -179,6 +191,7 @@ impl State {
                 self.conversation.history_mut().push_user(ContentBlock::Text { text });
             }
             Record::Replied { reply, duration_ms, .. } => {
+                self.conversation.unbriefed = Unbriefed::default();
                 self.conversation.history_mut().push_reply(&reply.parts);
                 self.notes
                     .extend(reply.was_cut().then(|| notes::cut_off(reply.cut_call.as_deref())));
@@ -226,6 +239,10 @@ impl State {
     fn deliver(&mut self, id: &PromptId) -> Option<Prompt> {
         let mut prompt = self.queue.remove(self.queue.iter().position(|prompt| prompt.id == *id)?);
         self.conversation.prompts += 1;
+        let mut text = plain_text(&prompt.content);
+        text.truncate(text.floor_char_boundary(BRIEFED_BYTES));
+        text.shrink_to_fit();
+        self.conversation.unbriefed.prompts.push(text);
         self.conversation.tell(std::mem::take(&mut prompt.content));
         Some(prompt)
     }
@@ -235,6 +252,7 @@ impl State {
             match effect {
                 CallEffect::Read { path, hash }
                 | CallEffect::Wrote(FileWrite { path, after: Some(hash), .. }) => {
+                    self.conversation.unbriefed.touched.insert(path.clone());
                     Arc::make_mut(&mut self.conversation.seen_files).insert(path, hash);
                 }
                 CallEffect::Wrote(_) => {}

@@ -136,7 +136,6 @@ impl Turn {
     }
 
     pub(super) fn take_judgement(&mut self, judgement: Judgement) {
-        self.usage += judgement.usage;
         if let Some(call) = self.calls.iter_mut().find(|call| call.id == judgement.call_id) {
             call.judgement = Some((judgement.verdict, judgement.reason));
         }

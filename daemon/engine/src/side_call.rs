@@ -1,0 +1,89 @@
+//! A question to a model that is no part of the conversation.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use clauded_model::{
+    Endpoint, History, ModelError, ModelReply, Patience, Prefix, Request, Thinking,
+};
+use clauded_proto::{ContentBlock, Purpose, Spend};
+use tokio::sync::mpsc;
+
+use crate::Engine;
+use crate::permissions::Permissions;
+
+const RETRIES: u32 = 2;
+
+/// What a session's side calls go through. It keeps their costs, for the caller to store.
+pub(crate) struct SideLine {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) permissions: Arc<Permissions>,
+    /// The session's.
+    pub(crate) model: String,
+    pub(crate) spent: Vec<Spend>,
+}
+
+pub(crate) struct Question<'a> {
+    pub(crate) purpose: Purpose,
+    /// Whether a small model that does not think will do, where there is one.
+    pub(crate) is_quick: bool,
+    pub(crate) max_tokens: u32,
+    pub(crate) system: &'a str,
+    pub(crate) text: String,
+}
+
+impl SideLine {
+    /// The text of a whole reply, or why there is none.
+    pub(crate) async fn ask(&mut self, question: Question<'_>) -> Result<String, String> {
+        let (catalog, settings) = (&self.engine.catalog, &self.permissions.settings);
+        let quick = catalog.quick_model_beside(&self.model).filter(|_| question.is_quick);
+        let quick = quick.filter(|model| self.engine.is_available(model, settings));
+        let model = quick.unwrap_or(&self.model).to_owned();
+        let mut traits = catalog.traits(&model);
+        traits.thinking = quick.map_or(traits.thinking, |_| Thinking::Off);
+        let mut history = History::default();
+        history.push_user(ContentBlock::text(question.text));
+        let request = Request {
+            model: self.permissions.name_to_send(&model),
+            traits,
+            max_tokens: question.max_tokens,
+            prefix: Prefix::new(std::iter::empty(), question.system),
+            history: Arc::new(history),
+            media: HashMap::new(),
+        };
+        let reply = self.send(question.purpose, model, &request).await;
+        whole_text(&reply.map_err(|error| error.to_string())?)
+    }
+
+    pub(crate) async fn send(
+        &mut self,
+        purpose: Purpose,
+        model: String,
+        request: &Request,
+    ) -> Result<ModelReply, ModelError> {
+        let config = &self.engine.config.model;
+        let patience = Patience {
+            max_retries: RETRIES.min(config.max_retries),
+            first_delay: config.retry_delay,
+            stream_idle: config.stream_idle,
+            waits_for_network: false,
+            has_fallback: false,
+            interactive: true,
+        };
+        // Nobody follows this stream.
+        let (progress, _) = mpsc::channel(1);
+        let reply =
+            self.engine.provider.complete(&self.endpoint, request, patience, &progress).await?;
+        self.spent.push(Spend { purpose, model, usage: request.traits.priced(reply.usage) });
+        Ok(reply)
+    }
+}
+
+pub(crate) fn whole_text(reply: &ModelReply) -> Result<String, String> {
+    if reply.stop_reason != "end_turn" {
+        return Err(format!("its reply ended with {}", reply.stop_reason));
+    }
+    let texts = reply.parts.iter().filter(|part| part.kind() == "text");
+    Ok(texts.filter_map(|part| part.block["text"].as_str()).collect())
+}
