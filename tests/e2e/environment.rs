@@ -222,3 +222,47 @@ async fn an_address_or_key_that_cannot_work_is_refused_without_being_repeated() 
         assert!(message.contains(says) && !message.contains("hunter2"), "{message}");
     }
 }
+
+#[tokio::test]
+async fn a_queued_prompts_environment_waits_for_its_own_turn() {
+    let (world, local) = (World::start().await, local_server());
+    let gate = world.command_gate();
+    let show = || Reply::calls("Bash", json!({ "command": "echo $X,${#MY_TOKEN}" }));
+    world.model.script([
+        Reply::calls("Bash", json!({ "command": gate.command() })),
+        show(),
+        Reply::says("Done."),
+    ]);
+    local.script([show()]);
+    let first = env_with(&world, &[("X", Some("first")), ("MY_TOKEN", Some("1"))]);
+    let mut session = session_with_env(&world, first).await;
+    session.prompt("go").await;
+    gate.reached().await;
+    let url = local.url();
+    let second =
+        [("X", Some("second")), ("MY_TOKEN", Some("22")), ("ANTHROPIC_BASE_URL", Some(&*url))];
+    session.prompt_with(json!({ "content": "next", "env": env_with(&world, &second) })).await;
+    gate.release();
+    assert_eq!(session.until_turn_ends().await.answer(), "Done.");
+    let turn = session.until_turn_ends().await;
+    assert!(turn.of_type("notice")[0]["text"].as_str().unwrap().contains("now goes to"));
+    let results = local.last_request().tool_results();
+    assert_eq!((results[1].text.trim(), results[2].text.trim()), ("first,1", "second,2"));
+}
+
+#[tokio::test]
+async fn requests_take_their_own_sessions_proxy_and_never_the_daemons() {
+    let (mut world, proxy) = (World::without_daemon(), local_server());
+    world.start_daemon_with(|daemon| _ = daemon.env("http_proxy", proxy.url())).await;
+    world.model.script([Reply::says("Direct.")]);
+    assert_eq!(world.session().await.run("hello").await.answer(), "Direct.");
+    assert!(proxy.requests().is_empty());
+
+    // The name is never looked up, since the proxy gets it.
+    let url = proxy.url();
+    let changes =
+        [("ANTHROPIC_BASE_URL", Some("http://model.invalid")), ("HTTP_PROXY", Some(&*url))];
+    session_with_env(&world, env_with(&world, &changes)).await.run("hello").await;
+    assert_eq!(proxy.last_request().path, "http://model.invalid/v1/messages");
+    proxy.take_refusals();
+}

@@ -378,3 +378,23 @@ async fn closing_ends_the_turn_and_the_queue_and_a_prompt_opens_it_again() {
     let params = session.params(json!({ "promptId": "late", "content": "anyone?" }));
     assert_eq!(session.client.error("session/prompt", params).await.kind, "not_found");
 }
+
+#[tokio::test]
+async fn an_interrupt_while_the_daemon_stops_keeps_the_turn_from_coming_back() {
+    let mut world = World::without_daemon();
+    world.write_config("[sessions]\nstop_grace_seconds = 600\n");
+    world.start_daemon().await;
+    let gate = world.command_gate();
+    world.model.script([Reply::calls("Bash", json!({ "command": gate.command() }))]);
+    let mut session = world.session_with(json!({ "allowedTools": ["Bash"] })).await;
+    session.prompt("go").await;
+    gate.reached().await;
+    world.signal_daemon(Signal::TERM);
+    session.until("notice").await;
+    session.call("session/interrupt", json!({})).await;
+    world.daemon_exit().await;
+    world.start_daemon().await;
+    let mut session = world.attach(&session.id, session.last_seq).await;
+    assert_eq!(session.until_turn_ends().await.reason(), "interrupted");
+    assert_eq!(world.model.requests().len(), 1);
+}

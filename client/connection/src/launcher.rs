@@ -15,6 +15,10 @@ use tokio::process::Command;
 use crate::Error;
 
 const PROGRAM: &str = "clauded";
+const NEEDED: &[&str] =
+    &["CLAUDE_CONFIG_DIR", "HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"];
+/// With the key, turns that a crash left can go on before their client is back.
+const NEEDED_PREFIXES: &[&str] = &["ANTHROPIC_", "CLAUDED_", "SSL_CERT_"];
 const MESSAGE_BYTES: u64 = 64 << 10;
 /// A process that exits closes its descriptors a moment before its status can be read.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
@@ -28,11 +32,16 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    /// The `clauded` beside this executable, else the one on `PATH`, with this process's variables.
+    /// The `clauded` beside this executable, else the one on `PATH`. It outlives this shell and serves
+    /// other projects, so it gets only the variables that it needs.
     pub fn from_env() -> Self {
         let sibling = std::env::current_exe().map(|path| path.with_file_name(PROGRAM));
         let program = sibling.ok().filter(|path| path.is_file()).unwrap_or_else(|| PROGRAM.into());
-        Self { program, env: std::env::vars_os().collect() }
+        let is_needed = |name: &str| {
+            NEEDED.contains(&name) || NEEDED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        };
+        let env = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_needed));
+        Self { program, env: env.collect() }
     }
 
     /// Returns once the new daemon accepts connections, or has left the home to another.

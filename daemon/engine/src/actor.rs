@@ -6,6 +6,7 @@ mod calls;
 mod commands;
 mod connections;
 mod deciding;
+mod environment;
 mod lifecycle;
 mod request;
 mod rewind;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use clauded_model::{Endpoint, Prefix};
 use clauded_proto::{
     ApprovalId, BlobId, CallId, Env, ErrorCode, EventBody, RequestCause, RequestStatus, SessionId,
-    SessionStatus, TaskId, ToolOutcome,
+    SessionStatus, TaskId, ToolOutcome, TurnEnd,
 };
 use clauded_tools::{TaskEnd, TaskHandle, ToolError, ToolOutput};
 pub(crate) use commands::{Command, Reply};
@@ -135,8 +136,12 @@ impl Actor {
             let went_on = match step {
                 Step::Rest => false,
                 Step::StartTurn(prompt_id) => {
+                    let adopted = self.adopt_prompts_env().await;
                     self.tell_notes(true);
                     self.log.append(Record::TurnStarted { prompt_id });
+                    if let Err(error) = adopted {
+                        self.stop_turn(Ending::failed(TurnEnd::InternalError, error.to_string()));
+                    }
                     true
                 }
                 Step::Steer(prompt_id) => {
@@ -226,8 +231,12 @@ impl Actor {
         let events = self.log.commit(&self.engine.store).await?;
         self.feed.publish(&events);
         self.engine.watchers.session_changed(&self.log.state().session);
-        if events.iter().any(|event| matches!(event.body, EventBody::TurnCompleted(_))) {
+        for event in &events {
+            let EventBody::TurnCompleted(outcome) = &event.body else { continue };
             self.engine.turn_ended.notify_one();
+            for prompt in outcome.steered_prompt_ids.iter().chain([&outcome.prompt_id]) {
+                self.engine.keys.queued_secrets.remove(&(event.session_id.clone(), prompt.clone()));
+            }
         }
         Ok(())
     }

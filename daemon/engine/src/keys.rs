@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clauded_model::{BaseUrl, Endpoint, Key};
-use clauded_proto::{Env, ErrorCode, Layer, SessionId, one_line};
-use clauded_settings::{Login, Settings, SortedEnv, Sources};
+use clauded_proto::{Env, ErrorCode, Layer, PromptId, SessionId, one_line};
+use clauded_settings::{Login, Settings, SortedEnv, Sources, overlay};
 use clauded_store::{Blob, content_hash};
 use dashmap::DashMap;
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,8 @@ pub(crate) struct Keyring {
     /// What clients have brought, by fingerprint.
     keys: DashMap<String, Key>,
     secrets: DashMap<SessionId, Arc<Env>>,
+    /// Those that came with a prompt that is still queued.
+    pub(crate) queued_secrets: DashMap<(SessionId, PromptId), Env>,
     /// By the helper's fingerprint. The lock makes many sessions share one run.
     helper_keys: DashMap<String, Arc<Mutex<Option<HelperKey>>>>,
     login_env: OnceCell<Env>,
@@ -44,6 +46,7 @@ pub(crate) struct Keyring {
 pub struct Handover {
     keys: HashMap<String, Key>,
     secrets: HashMap<SessionId, Arc<Env>>,
+    queued_secrets: Vec<((SessionId, PromptId), Env)>,
 }
 
 /// A client's environment, sorted, with the user's settings applied.
@@ -83,6 +86,7 @@ impl Keyring {
             lends_own,
             keys: handover.keys.into_iter().collect(),
             secrets: handover.secrets.into_iter().collect(),
+            queued_secrets: handover.queued_secrets.into_iter().collect(),
             helper_keys: DashMap::new(),
             login_env: OnceCell::new(),
         }
@@ -92,6 +96,7 @@ impl Keyring {
         Handover {
             keys: self.keys.clone().into_iter().collect(),
             secrets: self.secrets.clone().into_iter().collect(),
+            queued_secrets: self.queued_secrets.clone().into_iter().collect(),
         }
     }
 
@@ -116,16 +121,23 @@ impl Keyring {
 
 impl Engine {
     /// Sorts an environment, and chooses the endpoint and key that go with it. `current` is what
-    /// the session uses now: an environment that names neither never moves it elsewhere.
+    /// the session uses now: only an environment that names an endpoint moves it elsewhere.
     pub(crate) fn admit_env(
         &self,
         mut env: Env,
         current: Option<&ProviderAccess>,
         settings: &Settings,
     ) -> Result<Admitted, EngineError> {
-        env.extend(settings.map("env").map(|(name, value)| (name.to_owned(), value.to_owned())));
+        overlay(
+            &mut env,
+            settings.map("env").map(|(name, value)| (name.into(), value.into())).collect(),
+        );
         let mut env = SortedEnv::new(env)?;
-        let (named_url, key) = named_in(&env)?;
+        let (named_url, mut key) = named_in(&env)?;
+        // A bare key is Anthropic's, and must neither take a private conversation there nor leave it.
+        if named_url.is_none() && current.is_some_and(|access| !access.base_url.needs_key()) {
+            key = Key::default();
+        }
         let login = self.saved_login()?;
         for key in login.iter().chain(&self.keys.own).flat_map(|known| known.key.values()) {
             env.withhold(key);

@@ -67,11 +67,9 @@ impl Engine {
         id: &SessionId,
         command: Command,
     ) -> Result<(), EngineError> {
-        if self.stopping.is_cancelled() {
-            return Err(EngineError::stopping());
-        }
         let sender = match self.registry.actors.entry(id.clone()) {
             Entry::Occupied(entry) => entry.into_ref(),
+            Entry::Vacant(_) if self.stopping.is_cancelled() => return Err(EngineError::stopping()),
             Entry::Vacant(entry) => {
                 let (sender, mailbox) = mpsc::channel(MAILBOX_COMMANDS);
                 let span = tracing::info_span!("session", %id);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use clauded_model::{
-    Endpoint, History, ModelError, ModelReply, Patience, Prefix, Request, Thinking,
+    Endpoint, History, ModelError, ModelReply, Patience, Prefix, Proxy, Request, Thinking,
 };
 use clauded_proto::{ContentBlock, Purpose, Spend};
 use tokio::sync::mpsc;
@@ -18,6 +18,7 @@ const RETRIES: u32 = 2;
 pub(crate) struct SideLine {
     pub(crate) engine: Arc<Engine>,
     pub(crate) endpoint: Endpoint,
+    pub(crate) proxy: Option<Proxy>,
     pub(crate) permissions: Arc<Permissions>,
     /// The session's.
     pub(crate) model: String,
@@ -73,8 +74,11 @@ impl SideLine {
         };
         // Nobody follows this stream.
         let (progress, _) = mpsc::channel(1);
-        let reply =
-            self.engine.provider.complete(&self.endpoint, request, patience, &progress).await?;
+        let reply = self
+            .engine
+            .provider
+            .complete(&self.endpoint, self.proxy.clone(), request, patience, &progress)
+            .await?;
         self.spent.push(Spend { purpose, model, usage: request.traits.priced(reply.usage) });
         Ok(reply)
     }

@@ -18,14 +18,17 @@ pub(crate) struct Assembler<'a> {
     /// Makes this attempt's block ids its own.
     attempt: u64,
     reply: ModelReply,
+    /// By the stream's index, which some gateways use again for each block.
     open: BTreeMap<u32, OpenBlock>,
-    closed: BTreeMap<u32, ReplyPart>,
+    /// By the order in which they began.
+    closed: BTreeMap<usize, ReplyPart>,
     call_ids: HashSet<String>,
     progress: Vec<Progress>,
     stopped: bool,
 }
 
 struct OpenBlock {
+    position: usize,
     id: BlockId,
     block: Map<String, Value>,
     partial_json: String,
@@ -54,8 +57,10 @@ struct StreamEvent<'a> {
 struct Delta<'a> {
     #[serde(rename = "type", borrow)]
     kind: Cow<'a, str>,
-    #[serde(borrow, alias = "thinking", alias = "signature", alias = "partial_json")]
-    text: Cow<'a, str>,
+    text: Option<String>,
+    thinking: Option<String>,
+    signature: Option<String>,
+    partial_json: Option<String>,
     citation: Value,
     stop_reason: Option<String>,
 }
@@ -78,6 +83,8 @@ impl<'a> Assembler<'a> {
     pub(crate) fn feed(&mut self, name: Option<&str>, data: &str) -> Result<(), ModelError> {
         let event: StreamEvent<'_> = match serde_json::from_str(data) {
             Ok(event) => event,
+            // Gateways send these to keep the line open, and to end it.
+            Err(_) if matches!(data.trim(), "" | "[DONE]") => return Ok(()),
             Err(error) if name.is_none_or(is_known_event) => {
                 return Err(ModelError::passing(format!("the stream is malformed: {error}")));
             }
@@ -118,7 +125,8 @@ impl<'a> Assembler<'a> {
     }
 
     pub(crate) fn finish(mut self) -> Result<ModelReply, ModelError> {
-        if !self.stopped {
+        // Nothing comes after the stop reason but the last event, which some gateways leave out.
+        if !self.stopped && self.reply.stop_reason.is_empty() {
             return Err(ModelError::passing("the reply broke off"));
         }
         if self.reply.stop_reason == "schema_enforcement_failed" {
@@ -160,7 +168,9 @@ impl<'a> Assembler<'a> {
 
     fn open_block(&mut self, index: u32, block: Option<Map<String, Value>>) {
         let Some(block) = block.filter(|block| !text_of(block, "type").is_empty()) else { return };
-        let id = BlockId::from(format!("{:x}-{index}", self.attempt));
+        self.close_block(index);
+        let position = self.open.len() + self.closed.len();
+        let id = BlockId::from(format!("{:x}-{position}", self.attempt));
         match text_of(&block, "type") {
             "text" => self.report_text(&id, false, text_of(&block, "text")),
             "thinking" => self.report_text(&id, true, text_of(&block, "thinking")),
@@ -170,16 +180,21 @@ impl<'a> Assembler<'a> {
             }
             _ => {}
         }
-        self.open.insert(index, OpenBlock { id, block, partial_json: String::new() });
+        self.open.insert(index, OpenBlock { position, id, block, partial_json: String::new() });
     }
 
     fn extend_block(&mut self, index: u32, delta: Delta<'_>) {
+        if let Some(kind @ ("text" | "thinking")) = delta.kind.strip_suffix("_delta")
+            && !self.open.contains_key(&index)
+        {
+            self.open_block(index, Some(Map::from_iter([("type".into(), kind.into())])));
+        }
         let Some(open) = self.open.get_mut(&index) else { return };
-        let field = match &*delta.kind {
-            "text_delta" => "text",
-            "thinking_delta" => "thinking",
-            "signature_delta" => "signature",
-            "input_json_delta" => return open.partial_json.push_str(&delta.text),
+        let (field, more) = match &*delta.kind {
+            "text_delta" => ("text", delta.text),
+            "thinking_delta" => ("thinking", delta.thinking),
+            "signature_delta" => ("signature", delta.signature),
+            "input_json_delta" => return open.partial_json.extend(delta.partial_json),
             "citations_delta" => {
                 return match open.block.entry("citations").or_insert(Value::Null) {
                     Value::Array(citations) => citations.push(delta.citation),
@@ -188,13 +203,14 @@ impl<'a> Assembler<'a> {
             }
             _ => return,
         };
+        let more = more.unwrap_or_default();
         match open.block.get_mut(field) {
-            Some(Value::String(text)) => text.push_str(&delta.text),
-            _ => drop(open.block.insert(field.into(), (*delta.text).into())),
+            Some(Value::String(text)) => text.push_str(&more),
+            _ => drop(open.block.insert(field.into(), more.as_str().into())),
         }
         if field != "signature" {
             let id = open.id.clone();
-            self.report_text(&id, field == "thinking", &delta.text);
+            self.report_text(&id, field == "thinking", &more);
         }
     }
 
@@ -216,7 +232,8 @@ impl<'a> Assembler<'a> {
     }
 
     fn close_block(&mut self, index: u32) {
-        let Some(OpenBlock { id, mut block, partial_json }) = self.open.remove(&index) else {
+        let Some(OpenBlock { position, id, mut block, partial_json }) = self.open.remove(&index)
+        else {
             return;
         };
         let is_call = text_of(&block, "type") == "tool_use";
@@ -233,7 +250,7 @@ impl<'a> Assembler<'a> {
         if !part.is_blank() {
             self.progress.push(Progress::Block(part.clone()));
         }
-        self.closed.insert(index, part);
+        self.closed.insert(position, part);
     }
 
     /// Local models send empty, repeated or odd ids and names, which no later request could hold.
@@ -327,6 +344,31 @@ mod tests {
             assert_eq!(reply.parts[0].block["input"], json!({}));
             assert!(reply.parts[0].malformed.as_ref().unwrap().contains(expected));
         }
+    }
+
+    #[test]
+    fn a_gateways_loose_stream_loses_nothing() {
+        let delta = |delta: Value| {
+            vec![json!({ "type": "content_block_delta", "index": 0, "delta": delta })]
+        };
+        let blocks = [
+            delta(
+                json!({ "type": "text_delta", "text": "Hi", "partial_json": null, "signature": "" }),
+            ),
+            call(0, "a", "Read", "{}"),
+            call(0, "b", "Read", "{}"),
+            vec![json!({ "type": "message_delta", "delta": { "stop_reason": "tool_use" } })],
+        ];
+        let history = History::default();
+        let mut assembler = Assembler::new(&history, None);
+        for data in
+            blocks.iter().flatten().map(Value::to_string).chain([String::new(), "[DONE]".into()])
+        {
+            assembler.feed(None, &data).unwrap();
+        }
+        let parts = assembler.finish().unwrap().parts;
+        assert_eq!(parts[0].block, json!({ "type": "text", "text": "Hi" }));
+        assert_eq!(parts[1..].iter().map(|part| &part.block["id"]).collect::<Vec<_>>(), ["a", "b"]);
     }
 
     #[test]

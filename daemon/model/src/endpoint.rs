@@ -60,6 +60,17 @@ impl BaseUrl {
         self.0 == ANTHROPIC
     }
 
+    pub(crate) fn is_tls(&self) -> bool {
+        self.0.starts_with("https:")
+    }
+
+    pub(crate) fn is_loopback(&self) -> bool {
+        let url = Url::parse(&self.0).ok();
+        let name =
+            url.as_ref().and_then(Url::host_str).unwrap_or_default().trim_matches(['[', ']']);
+        name == "localhost" || name.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+    }
+
     /// With the port, if it has one.
     pub fn host(&self) -> &str {
         self.0.split('/').nth(2).unwrap_or_default()

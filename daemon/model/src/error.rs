@@ -76,9 +76,10 @@ impl ModelError {
             "request_too_large" => 413,
             "rate_limit_error" => 429,
             "overloaded_error" => 529,
-            _ => 500,
+            _ => error["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500),
         };
-        let said = error["message"].as_str().unwrap_or("the stream reported an error");
+        let said =
+            error["message"].as_str().or(error.as_str()).unwrap_or("the stream reported an error");
         Self::new(classify(status, said), one_line(said, MESSAGE_CHARS))
     }
 
@@ -113,7 +114,10 @@ pub(crate) fn wait_until(moment: jiff::Timestamp) -> Duration {
 fn classify(status: u16, message: &str) -> ErrorKind {
     let message = message.to_ascii_lowercase();
     let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
-    let about_media = says(&["image", "pdf", "document", "media"]);
+    // A wrong guess here costs the conversation its images, so only whole words count.
+    let mut words = message.split(|c: char| !c.is_ascii_alphabetic());
+    let about_media = words.any(|word| matches!(word, "image" | "images" | "pdf" | "pdfs"))
+        || says(&[".document.", "media_type"]);
     match status {
         401 | 403 => ErrorKind::KeyRefused,
         413 => ErrorKind::TooMuchMedia,
@@ -161,6 +165,7 @@ mod tests {
             (400, "Invalid `signature` in `thinking` block", "", ThinkingRejected),
             (400, "dimensions exceed max allowed size for many-image requests", "", TooMuchMedia),
             (400, "Could not process image", "", BadMedia),
+            (400, "Budget exceeded. See the documentation immediately.", "", Refused),
             (400, "max_tokens: too large", "", Refused),
             (400, "odd", "true", Passing),
             (401, "invalid x-api-key", "true", KeyRefused),

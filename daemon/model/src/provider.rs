@@ -1,9 +1,9 @@
 //! Sends a request until a whole reply comes back, or retrying can't help.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use clauded_proto::{RequestStatus, TimeMs};
+use dashmap::DashMap;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Client, Response};
@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 use crate::assembler::Assembler;
 use crate::error::{header, root_cause};
 use crate::scheduler::{Lane, Scheduler};
-use crate::{Endpoint, ErrorKind, ModelError, ModelReply, Progress, Request};
+use crate::{Endpoint, ErrorKind, ModelError, ModelReply, Progress, Proxy, Request};
 
 const API_VERSION: &str = "2023-06-01";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -28,14 +28,15 @@ const OVERLOADS_BEFORE_FALLBACK: u32 = 3;
 const ERROR_BODY_BYTES: usize = 16 << 10;
 /// The longest reply that a model may write takes about a tenth of this.
 const STREAM_BYTES: usize = 256 << 20;
+const CLIENTS: usize = 16;
 const EVENTS_AT_ONCE: usize = 256;
 
 /// Shared by all sessions.
 #[derive(Default)]
 pub struct Provider {
     scheduler: Scheduler,
-    plain_client: OnceLock<Result<Client, ModelError>>,
-    tls_client: OnceLock<Result<Client, ModelError>>,
+    /// By whether they can do TLS, and by their proxy.
+    clients: DashMap<(bool, Option<Proxy>), Client>,
 }
 
 /// How hard to try.
@@ -66,31 +67,43 @@ impl Provider {
     pub async fn complete(
         &self,
         endpoint: &Endpoint,
+        proxy: Option<Proxy>,
         request: &Request,
         patience: Patience,
         progress: &mpsc::Sender<Progress>,
     ) -> Result<ModelReply, ModelError> {
-        let client = self.client(endpoint.base_url.as_str().starts_with("https:"))?;
+        let client = &self.client(endpoint.base_url.is_tls(), proxy)?;
         let lane = &self.scheduler.lane(endpoint, &request.model);
         Exchange { client, lane, endpoint, request, patience, progress }.complete().await
     }
 
     /// Root certificates take time and memory, so only the first `https` request loads them.
-    fn client(&self, tls: bool) -> Result<&Client, ModelError> {
-        let build = || {
-            let builder = Client::builder()
-                .user_agent(concat!("clauded/", env!("CARGO_PKG_VERSION")))
-                .connect_timeout(CONNECT_TIMEOUT)
-                .pool_max_idle_per_host(IDLE_CONNECTIONS)
-                // A redirect would carry the key to another host.
-                .redirect(reqwest::redirect::Policy::none());
-            (if tls { builder } else { builder.tls_certs_only([]) }).build().map_err(|error| {
-                let cause = root_cause(&error);
-                ModelError::new(ErrorKind::Refused, format!("could not set up TLS: {cause}"))
-            })
+    fn client(&self, tls: bool, proxy: Option<Proxy>) -> Result<Client, ModelError> {
+        let key = (tls, proxy);
+        if let Some(client) = self.clients.get(&key) {
+            return Ok(client.clone());
+        }
+        let builder = Client::builder()
+            .user_agent(concat!("clauded/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_max_idle_per_host(IDLE_CONNECTIONS)
+            // A redirect would carry the key to another host.
+            .redirect(reqwest::redirect::Policy::none());
+        let refused = |cause: String| ModelError::new(ErrorKind::Refused, cause);
+        let builder = match &key.1 {
+            Some(proxy) => builder.proxy(
+                proxy.build().map_err(|_| refused("the proxy's address is not valid".into()))?,
+            ),
+            None if tls => builder.no_proxy(),
+            None => builder.no_proxy().tls_certs_only([]),
         };
-        let slot = if tls { &self.tls_client } else { &self.plain_client };
-        slot.get_or_init(build).as_ref().map_err(ModelError::clone)
+        let client = builder
+            .build()
+            .map_err(|error| refused(format!("could not set up TLS: {}", root_cause(&error))))?;
+        if self.clients.len() >= CLIENTS {
+            self.clients.clear();
+        }
+        Ok(self.clients.entry(key).or_insert(client).clone())
     }
 }
 
@@ -119,7 +132,9 @@ impl Exchange<'_> {
                 && self.patience.waits_for_network
                 && began.elapsed() < LONGEST_NETWORK_WAIT;
             retries += u32::from(!waits_for_network);
-            if let Some(wait) = error.retry_after.filter(|_| error.kind.may_pass()) {
+            // Any other fault may be this request's alone.
+            let is_shared = matches!(error.kind, ErrorKind::RateLimited | ErrorKind::Overloaded);
+            if let Some(wait) = error.retry_after.filter(|_| is_shared) {
                 self.lane.hold_for(wait, &error.message);
             }
             if !error.kind.may_pass()
@@ -129,7 +144,10 @@ impl Exchange<'_> {
                 return Err(error);
             }
 
-            let delay = error.retry_after.unwrap_or_else(|| self.backoff(failures));
+            let backoff = self.backoff(failures);
+            // A wait of nothing would use the retries up in a moment.
+            let named = error.retry_after.filter(|wait| !wait.is_zero());
+            let delay = named.unwrap_or(backoff);
             let max_attempts = self.patience.max_retries.saturating_add(1);
             self.report(RequestStatus::Retrying {
                 host: self.host(),
@@ -140,7 +158,7 @@ impl Exchange<'_> {
             })
             .await;
             // A wait that the provider named is served in the lane, in turn with the others.
-            caused_hold = error.retry_after.is_some();
+            caused_hold = named.is_some() && is_shared;
             if !caused_hold {
                 tokio::time::sleep(delay).await;
             }

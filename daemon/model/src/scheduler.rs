@@ -26,8 +26,8 @@ pub(crate) struct Scheduler {
 
 pub(crate) struct Lane {
     hold: watch::Sender<Hold>,
-    /// Its holder goes next. Tokio's mutex is fair, so it is also the queue.
-    front: Mutex<()>,
+    /// Its holder goes next, at this time. Tokio's mutex is fair, so it is also the queue.
+    front: Mutex<Instant>,
     /// Background requests queue here first, so that only one of them is ever in the way.
     back: Mutex<()>,
     waiting_interactive: AtomicU32,
@@ -59,7 +59,7 @@ impl Default for Lane {
     fn default() -> Self {
         Self {
             hold: watch::Sender::new(Hold { until: Instant::now(), cause: String::new() }),
-            front: Mutex::new(()),
+            front: Mutex::new(Instant::now()),
             back: Mutex::new(()),
             waiting_interactive: AtomicU32::new(0),
             waiting_background: AtomicU32::new(0),
@@ -97,22 +97,22 @@ impl Lane {
 
     /// Returns when the request may be sent.
     pub(crate) async fn admit(&self, interactive: bool) {
-        if self.waiting() == 0 && self.hold().is_none() {
+        // Only those that were held are spaced out. If newcomers joined them, a busy lane's queue
+        // would never drain.
+        if self.hold().is_none() {
             return;
         }
         let count = if interactive { &self.waiting_interactive } else { &self.waiting_background };
         let _waiting = Waiting::new(count);
         let _back = if interactive { None } else { Some(self.back.lock().await) };
         loop {
-            let _front = self.front.lock().await;
+            let mut turn = self.front.lock().await;
+            tokio::time::sleep_until(*turn).await;
             while let Some(hold) = self.hold() {
                 tokio::time::sleep_until(hold.until).await;
             }
             if interactive || self.waiting_interactive.load(Ordering::Relaxed) == 0 {
-                if self.waiting() > 1 {
-                    let cause = self.hold.borrow().cause.clone();
-                    self.hold_for(WIDEST_GAP.min(RELEASE_SPAN / self.waiting().max(1)), &cause);
-                }
+                *turn = Instant::now() + WIDEST_GAP.min(RELEASE_SPAN / self.waiting().max(1));
                 return;
             }
         }
@@ -154,6 +154,21 @@ mod tests {
         assert_eq!(join_all(admitted).await, [1100, 1150, 1000, 1050]);
         lane.admit(false).await;
         assert_eq!(began.elapsed().as_millis(), 1150);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_comes_after_the_hold_does_not_queue() {
+        let (lane, began) = (Lane::default(), Instant::now());
+        lane.hold_for(Duration::from_secs(1), "rate limit");
+        let newcomer = async {
+            tokio::time::sleep(Duration::from_millis(1010)).await;
+            lane.admit(true).await;
+            began.elapsed().as_millis()
+        };
+        assert_eq!(
+            tokio::join!(join_all([true; 10].map(|watched| lane.admit(watched))), newcomer).1,
+            1010
+        );
     }
 
     #[tokio::test(start_paused = true)]

@@ -86,8 +86,9 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
         // Clients take its absence to mean that the stop was on purpose.
         let _ = std::fs::remove_file(home.endpoint());
     }
-    let secrets = engine.stop().await;
+    // A client that comes now waits for the lock, and then for the next daemon.
     let _ = std::fs::remove_file(home.socket());
+    let secrets = engine.stop().await;
     server.stop().await;
     reaper.dismiss();
     if exit == Exit::Restart {

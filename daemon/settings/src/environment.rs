@@ -20,7 +20,9 @@ const PLAIN_NAMES: &[&str] = &["GIT_ASKPASS", "SSH_ASKPASS", "SSH_AUTH_SOCK", "S
 const SECRET_PREFIXES: &[&str] =
     &["-----BEGIN", "AKIA", "eyJ", "gho_", "ghp_", "github_pat_", "glpat-", "sk-", "xoxb-"];
 /// A shorter key, as people make up for local servers, turns up in other values by chance.
-const TELLING_KEY_BYTES: usize = 8;
+const TELLING_KEY_BYTES: usize = 20;
+/// A still shorter one may even be another variable's whole value, such as a user's name.
+const OWN_KEY_BYTES: usize = 9;
 
 #[derive(Default)]
 pub struct SortedEnv {
@@ -74,15 +76,29 @@ impl SortedEnv {
 
     /// Removes every variable that holds this key under another name.
     pub fn withhold(&mut self, key: &str) {
-        if key.len() >= TELLING_KEY_BYTES {
-            self.plain.retain(|_, value| !value.contains(key));
-            self.secret.retain(|_, value| !value.contains(key));
-        }
+        let holds_key = |value: &str| match key.len() {
+            TELLING_KEY_BYTES.. => value.contains(key),
+            _ => {
+                value.strip_prefix("Bearer ").unwrap_or(value) == key && key.len() >= OWN_KEY_BYTES
+            }
+        };
+        self.plain.retain(|_, value| !holds_key(value));
+        self.secret.retain(|_, value| !holds_key(value));
     }
 }
 
 pub fn looks_secret(name: &str, value: &str) -> bool {
     !value.is_empty() && (is_secret_name(name) || is_secret_value(value))
+}
+
+/// Lays the variables of the settings over the client's. A key and its endpoint are one unit, so the
+/// client's key goes when the settings bring their own, or take over from the endpoint that it names.
+pub fn overlay(env: &mut Env, added: Env) {
+    let moves = env.get(BASE_URL).zip(added.get(BASE_URL)).is_some_and(|(own, other)| own != other);
+    if moves || added.contains_key(API_KEY) || added.contains_key(AUTH_TOKEN) {
+        env.retain(|name, _| name != API_KEY && name != AUTH_TOKEN);
+    }
+    env.extend(added);
 }
 
 fn is_secret_name(name: &str) -> bool {
@@ -121,6 +137,7 @@ mod tests {
     fn each_variable_goes_where_it_is_safe() {
         for (name, value, expected) in [
             ("PATH", "/usr/bin", "stored"),
+            ("MANPATH", "/opt/the-provider-key/man", "stored"),
             ("GIT_AUTHOR_NAME", "A", "stored"),
             ("SSH_AUTH_SOCK", "/run/agent", "stored"),
             ("CLAUDE_CODE_MAX_OUTPUT_TOKENS", "9000", "stored"),
@@ -136,6 +153,22 @@ mod tests {
             ("COPY", "Bearer the-provider-key", "withheld"),
         ] {
             assert_eq!(place_of(name, value), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_clients_key_never_follows_the_settings_to_another_keys_endpoint() {
+        let env = |names: &[&str], value: &str| -> Env {
+            names.iter().map(|name| ((*name).into(), value.into())).collect()
+        };
+        for (own, added, is_kept) in [
+            (&[API_KEY, BASE_URL][..], &[BASE_URL][..], false),
+            (&[API_KEY], &[BASE_URL, AUTH_TOKEN], false),
+            (&[API_KEY], &[BASE_URL], true),
+        ] {
+            let mut own = env(own, "own");
+            overlay(&mut own, env(added, "added"));
+            assert_eq!(own.contains_key(API_KEY), is_kept);
         }
     }
 

@@ -141,10 +141,16 @@ async fn run_until_signal(
         }
         std::future::pending::<()>().await;
     };
-    tokio::select! {
-        _ = running => {}
-        _ = timeout(EXIT_WAIT, stop) => {}
-        _ = next_signal() => {}
+    let has_ended = tokio::select! {
+        result = running => result.is_ok(),
+        _ = timeout(EXIT_WAIT, stop) => false,
+        _ = next_signal() => false,
+    };
+    if !has_ended {
+        let id = &interrupt.session_id;
+        output::note(format!(
+            "the turn has not ended yet; `claudectl interrupt {id}` makes sure that it does"
+        ));
     }
     Ok(Some(code))
 }

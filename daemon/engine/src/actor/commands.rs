@@ -9,15 +9,12 @@ use tokio::sync::oneshot;
 
 use super::Actor;
 use super::connections::{Connection, Permit};
-use super::request::Exchange;
 use crate::EngineError;
 use crate::intake::{checked_content, into_blocks, prompt_hash};
-use crate::keys::Admitted;
 use crate::log::Log;
 use crate::log::record::{Ending, Prompt, Record, TurnOptions};
 use crate::setup::{checked_directories, checked_layers, checked_rules, flag_settings};
 use clauded_policy::RuleKind;
-use clauded_settings::Settings;
 
 const TITLE_CHARS: usize = 200;
 
@@ -188,14 +185,12 @@ impl Actor {
         let admitted = self.admit(params.env, settings)?;
         self.engine.restore_results(self.log.state()).await?;
 
-        if let Some(admitted) = admitted {
-            self.change_env(admitted);
-        }
+        let env = admitted.and_then(|admitted| self.take_prompts_env(&id, admitted));
         self.resume_if_mended();
         for blob in content.blobs {
             self.log.attach(blob);
         }
-        let prompt = Prompt { id, mode: params.mode, content: content.blocks, options };
+        let prompt = Prompt { id, mode: params.mode, content: content.blocks, options, env };
         Ok(self.log.append_prompt(prompt, hash))
     }
 
@@ -286,34 +281,5 @@ impl Actor {
             self.tasks.get(id).ok_or_else(|| EngineError::new(ErrorCode::NotFound, missing()))?;
         task.stop.cancel();
         Ok(())
-    }
-
-    /// Checks a fresh environment. A session that never had a key looks again, as the user may
-    /// have logged in since. One that lost its key takes a prompt without, and then waits visibly.
-    fn admit(
-        &self,
-        env: Option<Env>,
-        settings: &Settings,
-    ) -> Result<Option<Admitted>, EngineError> {
-        let access = &self.log.state().env.access;
-        let Some(env) = env.or_else(|| access.lacks_key().then(|| Env::clone(&self.env))) else {
-            return Ok(None);
-        };
-        let admitted = self.engine.admit_env(env, Some(access), settings)?;
-        if !admitted.has_key {
-            return Err(admitted.stored.access.missing_key());
-        }
-        Ok(Some(admitted))
-    }
-
-    fn change_env(&mut self, admitted: Admitted) {
-        self.engine.keys.set_secrets(self.log.id(), admitted.secrets);
-        self.set_env(admitted.variables);
-        if admitted.stored != self.log.state().env {
-            // A preparation that is under way looks for the old key.
-            self.exchange.take_if(|exchange| matches!(exchange, Exchange::Preparing(_)));
-            self.log.attach(admitted.plain);
-            self.log.append(Record::EnvChanged(admitted.stored));
-        }
     }
 }

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use clauded_proto::{Env, ErrorCode, PauseCause, SessionId, SessionStatus, TimeMs, ToolOutcome};
+use clauded_proto::{ErrorCode, PauseCause, SessionId, SessionStatus, TimeMs, ToolOutcome};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::{Actor, Command, Mailbox, Reply, Start};
 use crate::log::record::{Ending, Record};
-use crate::log::{Log, Stage, needed_blob};
+use crate::log::{Log, Stage};
 use crate::{Engine, EngineError, notes};
 
 /// How long cancelled work may take to report when the daemon stops.
@@ -128,28 +128,6 @@ impl Actor {
         self.resume_if_mended();
     }
 
-    pub(super) async fn load_env(&mut self) -> Result<(), EngineError> {
-        let plain =
-            needed_blob(&self.engine.store, self.log.id(), &self.log.state().env.plain).await?;
-        self.set_env(serde_json::from_slice(&plain)?);
-        Ok(())
-    }
-
-    pub(super) fn set_env(&mut self, mut plain: Env) {
-        if let Some(secrets) = self.engine.keys.secrets(self.log.id()) {
-            plain.extend(Env::clone(&secrets));
-        }
-        self.env = Arc::new(plain);
-    }
-
-    /// Called when the variables are about to be missed, since a prompt may bring them before.
-    pub(super) fn note_lost_variables(&mut self) {
-        let names = &self.log.state().env.secret_names;
-        if !names.is_empty() && self.engine.keys.secrets(self.log.id()).is_none() {
-            self.log.append(Record::VariablesLost { names: names.clone() });
-        }
-    }
-
     /// Ends a pause that was for want of a key or of readable settings.
     pub(super) fn resume_if_mended(&mut self) {
         let cause = self.log.state().pause().map(|pause| pause.cause);
@@ -224,7 +202,6 @@ impl Actor {
 
     /// The daemon stops: nothing new starts, running calls get a grace, and the turn stays open.
     pub(super) async fn suspend(mut self, mailbox: &mut Mailbox) -> Result<(), EngineError> {
-        mailbox.close();
         let had_exchange = self.exchange.take().is_some();
         self.discard_early_calls();
         let had_work = had_exchange
@@ -237,12 +214,27 @@ impl Actor {
         self.tasks.values().for_each(|task| task.stop.cancel());
         for grace in [self.engine.config.sessions.stop_grace, CANCEL_GRACE] {
             let deadline = Instant::now() + grace;
-            while let Ok(Some(Ok(done))) = timeout_at(deadline, self.jobs.join_next()).await {
-                self.take_done(done).await;
+            while !self.jobs.is_empty() {
+                tokio::select! {
+                    Some(Ok(done)) = self.jobs.join_next() => self.take_done(done).await,
+                    Some(command) = mailbox.recv() => self.handle_while_stopping(*command).await,
+                    () = sleep_until(deadline) => break,
+                }
                 self.commit(mailbox).await?;
             }
             self.calls.values().for_each(|call| call.cancel());
         }
         Ok(())
+    }
+
+    /// An interrupt still counts, or the turn would go on at the next start against the user's wish.
+    async fn handle_while_stopping(&mut self, command: Command) {
+        if !matches!(command, Command::Interrupt(..)) {
+            return command.refuse(EngineError::stopping());
+        }
+        self.handle(command).await;
+        if self.log.state().turn.as_ref().is_some_and(|turn| turn.ending.is_some()) {
+            self.calls.values().for_each(|call| call.cancel());
+        }
     }
 }

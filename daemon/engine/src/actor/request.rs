@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use clauded_model::{
-    ErrorKind, MediaScope, ModelError, ModelReply, Patience, Prefix, Progress, ReplyPart, Request,
+    ErrorKind, MediaScope, ModelError, ModelReply, Patience, Prefix, Progress, Proxy, ReplyPart,
+    Request,
 };
 use clauded_proto::{
     CallId, EpochReason, Pause, PauseCause, PermissionMode, ReplyBlock, RequestCause,
@@ -21,8 +22,8 @@ use crate::EngineError;
 use crate::briefing::{Brief, Briefing, Unbriefed};
 use crate::context::date_note;
 use crate::judge::Finding;
+use crate::log::needed_blob;
 use crate::log::record::{Ending, Epoch, Record};
-use crate::log::{State, needed_blob};
 use crate::notes::{self, Note};
 use crate::permissions::Permissions;
 use crate::side_call::SideLine;
@@ -91,7 +92,7 @@ impl Actor {
             return self.prepare(&permissions);
         };
         if epoch.model != turn.model {
-            self.start_epoch(EpochReason::ModelSwitch, turn.model.clone(), |_| {});
+            self.start_epoch(EpochReason::ModelSwitch, turn.model.clone());
         }
         if cause != RequestCause::PausedReply {
             self.tell_notes(false);
@@ -153,9 +154,11 @@ impl Actor {
             interactive: !turn.options.headless && self.feed.is_watched(),
         };
 
+        let proxy = Proxy::of(&endpoint.base_url, &self.env);
         let (sender, progress) = mpsc::channel(QUEUED_PROGRESS);
-        let work =
-            async move { engine.provider.complete(&endpoint, &request, patience, &sender).await };
+        let work = async move {
+            engine.provider.complete(&endpoint, proxy, &request, patience, &sender).await
+        };
         self.exchange = Some(Exchange::Streaming(Box::new(Stream {
             task: AbortOnDropHandle::new(tokio::spawn(work.in_current_span())),
             progress,
@@ -223,6 +226,7 @@ impl Actor {
         async move {
             let endpoint = engine.endpoint(&id, &access, &env, &permissions.settings).await?;
             Ok(endpoint.map(|endpoint| SideLine {
+                proxy: Proxy::of(&endpoint.base_url, &env),
                 engine,
                 endpoint,
                 permissions,
@@ -287,8 +291,7 @@ impl Actor {
         self.tell(vec![date_note(&self.env)]);
         let model =
             self.log.state().turn.as_ref().map(|turn| turn.model.clone()).unwrap_or_default();
-        let epoch = self.new_epoch(model);
-        self.log.append(Record::EpochStarted { reason: EpochReason::Start, epoch, snapshot: None });
+        self.start_epoch(EpochReason::Start, model);
     }
 
     fn take_progress(&mut self, progress: Progress, stream: &mut Stream) {
@@ -360,12 +363,12 @@ impl Actor {
                 ),
             ),
             (ErrorKind::ThinkingRejected, _) if Arc::make_mut(&mut history).remove_thinking() => {
-                return self.repair(EpochReason::ThinkingRejected, model, history);
+                return self.start_epoch(EpochReason::ThinkingRejected, model);
             }
             (ErrorKind::Overloaded, Some(fallback)) => {
                 let text = format!("{model} is overloaded, so {fallback} finishes this turn.");
                 self.log.append(Record::Notice { text });
-                return self.start_epoch(EpochReason::Fallback, fallback, |_| {});
+                return self.start_epoch(EpochReason::Fallback, fallback);
             }
             (kind, _) => {
                 if kind == ErrorKind::KeyRefused {
@@ -377,28 +380,17 @@ impl Actor {
             }
         };
         self.log.append(Record::Notice { text });
-        self.repair(reason, model, history);
-    }
-
-    fn repair(&mut self, reason: EpochReason, model: String, history: Arc<clauded_model::History>) {
-        self.start_epoch(reason, model, |state| {
-            state.conversation.history = history;
-            if let Some(turn) = &mut state.turn {
-                turn.owed = Some(RequestCause::RepairedHistory);
-            }
-        });
-    }
-
-    /// Changes the prefix, and drops the thinking that was bound to the old one.
-    fn start_epoch(&mut self, reason: EpochReason, model: String, change: impl FnOnce(&mut State)) {
         let epoch = self.new_epoch(model);
         self.log.append_snapshot(
-            |state| {
-                change(state);
-                state.conversation.history_mut().remove_thinking();
-            },
+            |state| state.conversation.history = history,
             |snapshot| Record::EpochStarted { reason, epoch, snapshot: Some(snapshot) },
         );
+    }
+
+    /// For a change that the fold can repeat, and that so needs no copy of the history.
+    fn start_epoch(&mut self, reason: EpochReason, model: String) {
+        let epoch = self.new_epoch(model);
+        self.log.append(Record::EpochStarted { reason, epoch, snapshot: None });
     }
 
     fn new_epoch(&mut self, model: String) -> Epoch {

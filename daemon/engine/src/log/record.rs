@@ -50,7 +50,7 @@ pub(crate) enum Record {
         source_folder: PathBuf,
         folder: PathBuf,
     },
-    /// `snapshot` holds the state to which this record applies. The first epoch needs none.
+    /// It drops all thinking. `snapshot` holds the state to which it applies, if more has changed.
     EpochStarted {
         reason: EpochReason,
         epoch: Epoch,
@@ -191,6 +191,8 @@ pub(crate) struct Prompt {
     pub(crate) mode: PromptMode,
     pub(crate) content: Vec<ContentBlock>,
     pub(crate) options: TurnOptions,
+    /// For its own turn, if it came while another ran.
+    pub(crate) env: Option<StoredEnv>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use clauded_model::History;
 use clauded_proto::{
-    BlobId, CallId, ContentBlock, ContextKind, Event, PermissionMode, PromptId, RequestCause,
-    Resolution, Session, ToolDetail, ToolOutcome, ToolResult, TurnEnd, plain_text,
+    BlobId, CallId, ContentBlock, ContextKind, EpochReason, Event, PermissionMode, PromptId,
+    RequestCause, Resolution, Session, ToolDetail, ToolOutcome, ToolResult, TurnEnd, plain_text,
 };
 use serde::{Deserialize, Serialize};
 
@@ -134,8 +134,14 @@ impl State {
                     self.notes.push(notes::folder_moved(&source_folder, &folder));
                 }
             }
-            Record::EpochStarted { epoch, .. } => {
-                self.in_turn(|turn| turn.model.clone_from(&epoch.model));
+            Record::EpochStarted { epoch, reason, .. } => {
+                self.conversation.history_mut().remove_thinking();
+                self.in_turn(|turn| {
+                    turn.model.clone_from(&epoch.model);
+                    if matches!(reason, EpochReason::MediaRemoved | EpochReason::ThinkingRejected) {
+                        turn.owed = Some(RequestCause::RepairedHistory);
+                    }
+                });
                 self.conversation.epoch = Some(epoch);
                 let held = std::mem::take(&mut self.conversation.held);
                 self.conversation.tell(held);
