@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Answers, ApprovalId, ApprovalRequest, BlobId, BlockId, CallId, ContentBlock, PermissionMode,
-    PromptId, PromptMode, ReplyBlock, Resolution, Ruling, Session, SessionId, Spend, TaskId,
-    TimeMs, ToolDetail, Usage,
+    Answers, ApprovalId, ApprovalRequest, BlobId, BlockId, CacheMiss, CallId, Compaction,
+    ContentBlock, Effort, PermissionMode, PromptId, PromptMode, ReplyBlock, Resolution, Ruling,
+    Session, SessionId, Spend, TaskId, TimeMs, ToolDetail, Usage,
 };
 
 /// One thing that happened in a session.
@@ -54,12 +54,34 @@ pub enum EventBody {
     /// These files are put back to how they were after `toSeq`.
     #[serde(rename = "files.rewound")]
     FilesRewound { to_seq: u64, paths: Vec<PathBuf> },
+    /// It starts a new epoch too.
+    #[serde(rename = "conversation.compacted")]
+    ConversationCompacted(Compaction),
+    /// The model starts afresh. The events before stay in the log.
+    #[serde(rename = "conversation.cleared")]
+    ConversationCleared,
+    /// The running account that a compaction may use. Only with `sessionNotes` in the settings.
+    #[serde(rename = "notes.updated")]
+    NotesUpdated { text: String },
+    /// What a reply's calls did, in a line. Only with `toolSummaries` in the settings.
+    #[serde(rename = "tools.summarized")]
+    ToolsSummarized { call_ids: Vec<CallId>, text: String },
+    /// A slash command's output, as plain text. Its `turn.completed` follows.
+    #[serde(rename = "command.completed")]
+    CommandCompleted { prompt_id: PromptId, text: String },
     /// From here on, requests have a new prefix.
     #[serde(rename = "epoch.started")]
     EpochStarted { reason: EpochReason, model: String },
 
     #[serde(rename = "prompt.queued")]
-    PromptQueued { prompt_id: PromptId, mode: PromptMode, content: Vec<ContentBlock> },
+    PromptQueued {
+        prompt_id: PromptId,
+        mode: PromptMode,
+        content: Vec<ContentBlock>,
+        /// The slash command that was typed. `content` is then what it sends to the model, if anything.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        command: Option<String>,
+    },
     /// A steering prompt joined the running turn, and gets no turn of its own.
     #[serde(rename = "prompt.steered")]
     PromptSteered { prompt_id: PromptId },
@@ -167,6 +189,12 @@ pub struct SessionChanges {
     pub allowed_tools: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub archived: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fast: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_budget_usd: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -203,6 +231,10 @@ pub enum ContextKind {
     LostVariables,
     /// The session was forked or rewound.
     History,
+    /// What stands for the messages that a compaction took out.
+    Summary,
+    /// A file or a plan that a compaction carried over.
+    Restored,
     PlanModeBegan,
     PlanModeEnded,
     #[serde(other)]
@@ -221,6 +253,10 @@ pub struct Reply {
     /// The provider's own word, or `interrupted`.
     pub stop_reason: String,
     pub usage: Usage,
+    /// The size of the window that this request was held to.
+    pub context_window: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_miss: Option<CacheMiss>,
     /// From the first attempt to the last byte.
     pub duration_ms: u64,
 }
@@ -354,6 +390,9 @@ pub enum PauseCause {
 pub struct TurnOutcome {
     pub prompt_id: PromptId,
     pub reason: TurnEnd,
+    /// False for a prompt that never had a `turn.started`: one that was withdrawn, or a command that
+    /// ran at once. Another turn may be running then.
+    pub started: bool,
     /// The cause and the way out, unless the turn completed or was interrupted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -382,6 +421,12 @@ pub enum TurnEnd {
     OutputLimit,
     /// The model declined.
     Refusal,
+    /// The next request would have started past a budget.
+    MaxBudget,
+    /// The window is full, and compaction is off or has failed.
+    BlockingLimit,
+    /// A slash command failed.
+    CommandError,
     PromptTooLong,
     /// The provider refused the request over media, even without any.
     ImageError,
@@ -419,6 +464,8 @@ pub enum RequestStatus {
         max_attempts: Option<u32>,
         retry_at_ms: TimeMs,
     },
+    /// The conversation is being made smaller.
+    Compacting,
     /// Auto mode's judge is looking at a call.
     Judging { call_id: CallId },
     /// Held back, since the provider asked requests with this key to wait.

@@ -3,6 +3,7 @@
 
 mod approval;
 mod content;
+mod context;
 mod error;
 mod event;
 mod home;
@@ -18,6 +19,7 @@ pub mod limits;
 
 pub use approval::*;
 pub use content::*;
+pub use context::*;
 pub use error::*;
 pub use event::*;
 pub use home::*;

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answers, Approval, ApprovalId, BlobId, CallId, Decision, Event, Layer, PermissionMode,
+    Answers, Approval, ApprovalId, BlobId, CallId, Decision, Effort, Event, Layer, PermissionMode,
     PromptContent, PromptId, PromptMode, Remember, Ruling, Session, SessionId, Setting, TaskId,
     TimeMs, ToolDetail,
 };
@@ -52,6 +52,11 @@ params! {
         pub env: Option<Env>,
         /// A model's id, or an alias such as `opus`.
         pub model: Option<String>,
+        pub effort: Option<Effort>,
+        /// Faster replies at a higher price, where the model has that.
+        pub fast: Option<bool>,
+        /// No request starts once the session has cost this much.
+        pub max_budget_usd: Option<f64>,
         /// Finishes a turn in which the model stays overloaded.
         pub fallback_model: Option<String>,
         pub permission_mode: Option<PermissionMode>,
@@ -87,6 +92,11 @@ params! {
         pub env: Option<Env>,
         /// Ends the turn before it would make one more request than this.
         pub max_turns: Option<u32>,
+        /// No request starts once this turn has cost this much.
+        pub max_budget_usd: Option<f64>,
+        /// The content goes to the model even if it starts like a slash command.
+        #[serde(default)]
+        pub verbatim: bool,
         /// Nobody answers during this turn: a call that would ask is denied, and a request that
         /// has used up its retries fails.
         #[serde(default)]
@@ -146,6 +156,9 @@ params! {
         /// Replaces the list.
         pub allowed_tools: Option<Vec<String>>,
         pub archived: Option<bool>,
+        pub effort: Option<Effort>,
+        pub fast: Option<bool>,
+        pub max_budget_usd: Option<f64>,
         /// Adds to those of `session/create`.
         pub additional_directories: Option<Vec<PathBuf>>,
         /// These three replace those of `session/create`.
@@ -486,6 +499,8 @@ impl PromptParams {
             mode: PromptMode::Queue,
             env: None,
             max_turns: None,
+            max_budget_usd: None,
+            verbatim: false,
             headless: false,
             permission_mode: None,
             allowed_tools: None,
@@ -522,6 +537,9 @@ impl UpdateParams {
             permission_mode: None,
             allowed_tools: None,
             archived: None,
+            effort: None,
+            fast: None,
+            max_budget_usd: None,
             additional_directories: None,
             settings: None,
             setting_sources: None,

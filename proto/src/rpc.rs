@@ -165,6 +165,12 @@ methods! {
     "trust/revoke" => fn trust_revoke(TrustParams) -> TrustResponse;
     /// The trusted projects.
     "trust/list" => fn trust_list(NoParams) -> TrustListResponse;
+    /// What fills the session's context window.
+    "session/context" => fn session_context(SessionParams) -> ContextResponse;
+    /// Tokens and money, grouped.
+    "cost/report" => fn cost_report(CostParams) -> CostResponse;
+    /// The slash commands that a prompt can be.
+    "command/list" => fn command_list(NoParams) -> CommandListResponse;
     /// Stops a background task. Its `task.completed` event follows.
     "task/stop" => fn task_stop(TaskStopParams) -> EmptyResponse;
     /// The bytes of an image, a document or a large result.

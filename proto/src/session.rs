@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Approval, CallId, Event, EventBody, Pause, PermissionMode, PromptId, SessionChanges, SessionId,
-    Task, TimeMs, TurnEnd, Usage, one_line, plain_text,
+    Approval, CallId, Effort, Event, EventBody, Pause, PermissionMode, PromptId, SessionChanges,
+    SessionId, Task, TimeMs, TurnEnd, Usage, one_line, plain_text,
 };
 
 const TITLE_CHARS: usize = 80;
@@ -27,6 +27,12 @@ pub struct Session {
     pub permission_mode: PermissionMode,
     pub allowed_tools: Vec<String>,
     pub archived: bool,
+    /// Null leaves it to the settings.
+    pub effort: Option<Effort>,
+    /// Whether replies come faster, at a higher price. Null leaves it to the settings.
+    pub fast: Option<bool>,
+    /// No request starts once the session has cost this much.
+    pub max_budget_usd: Option<f64>,
     pub created_at_ms: TimeMs,
     pub updated_at_ms: TimeMs,
     /// The last event that this state includes.
@@ -41,6 +47,8 @@ pub struct Session {
     pub usage: Usage,
     /// The size of the conversation at the last reply.
     pub context_tokens: u64,
+    /// The size of the window at the last reply, or 0 before the first.
+    pub context_window: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -107,6 +115,9 @@ impl Session {
             permission_mode: PermissionMode::Default,
             allowed_tools: Vec::new(),
             archived: false,
+            effort: None,
+            fast: None,
+            max_budget_usd: None,
             created_at_ms: 0,
             updated_at_ms: 0,
             last_seq: 0,
@@ -117,6 +128,7 @@ impl Session {
             tasks: Vec::new(),
             usage: Usage::ZERO,
             context_tokens: 0,
+            context_window: 0,
         }
     }
 
@@ -147,9 +159,10 @@ impl Session {
             }
             EventBody::SessionUpdated(changes) => self.change(changes.clone()),
             EventBody::SessionClosed => self.status = SessionStatus::Closed,
-            EventBody::PromptQueued { prompt_id, mode, content } => {
-                let preview = one_line(&plain_text(content), TITLE_CHARS);
-                if self.title.is_empty() {
+            EventBody::PromptQueued { prompt_id, mode, content, command } => {
+                let preview =
+                    one_line(&command.clone().unwrap_or_else(|| plain_text(content)), TITLE_CHARS);
+                if self.title.is_empty() && !content.is_empty() {
                     self.title.clone_from(&preview);
                 }
                 self.archived = false;
@@ -182,7 +195,12 @@ impl Session {
             EventBody::ReplyCompleted(reply) => {
                 self.usage += reply.usage;
                 self.context_tokens = reply.usage.total_tokens();
+                self.context_window = reply.context_window;
             }
+            EventBody::ConversationCompacted(compaction) => {
+                self.context_tokens = compaction.tokens_after
+            }
+            EventBody::ConversationCleared => self.context_tokens = 0,
             EventBody::SideCompleted(spend) => self.usage += spend.usage,
             EventBody::ToolStarted { call_id, name, summary, .. } => self.in_turn(|turn| {
                 // A read-only call starts a second time after a crash.
@@ -221,6 +239,9 @@ impl Session {
             }
             EventBody::EnvironmentChanged { .. }
             | EventBody::ToolJudged(_)
+            | EventBody::NotesUpdated { .. }
+            | EventBody::ToolsSummarized { .. }
+            | EventBody::CommandCompleted { .. }
             | EventBody::ConnectionDecided { .. }
             | EventBody::ConversationRewound { .. }
             | EventBody::FilesRewound { .. }
@@ -249,6 +270,9 @@ impl Session {
         set(&mut self.permission_mode, changes.permission_mode);
         set(&mut self.allowed_tools, changes.allowed_tools);
         set(&mut self.archived, changes.archived);
+        self.effort = changes.effort.or(self.effort);
+        self.fast = changes.fast.or(self.fast);
+        self.max_budget_usd = changes.max_budget_usd.or(self.max_budget_usd);
     }
 
     fn dequeue(&mut self, prompt_id: &PromptId) {
