@@ -49,25 +49,7 @@ impl<'a> Policy<'a> {
             return denied_by(rule, "this call").into();
         }
         match access {
-            Access::Command(_) => {
-                let specific =
-                    |kind| self.find_rule(kind, |rules| rules.get(rules.commands().first()?));
-                let restriction = specific(RuleKind::Deny)
-                    .or(specific(RuleKind::Ask))
-                    .or(self.rule_for_call(RuleKind::Ask, call));
-                let mut decision: Decision = if self.mode == PermissionMode::Plan {
-                    Ruling::new(Verdict::Deny, "plan mode allows only commands that read").into()
-                } else if let Some(rule) = restriction {
-                    self.asked_by(rule, "this call").into()
-                } else if let Some(ruling) = self.allowed_outright(call) {
-                    ruling.into()
-                } else {
-                    self.left_open("it runs a command".into(), Vec::new())
-                };
-                decision.ruling.confinement =
-                    self.sandbox.map(|_| clauded_proto::Confinement::Sandbox);
-                decision
-            }
+            Access::Command(command) => self.decide_command(call, command),
             Access::Read(target) => {
                 Decision { parallel_safe: true, ..self.decide_read(call, target) }
             }

@@ -12,8 +12,8 @@ pub trait Files: Sync {
     /// Does not follow a link at the end of `path`. `None` if nothing is there.
     fn kind(&self, path: &Path) -> Option<FileKind>;
 
-    /// The text of a small regular file.
-    fn read(&self, path: &Path) -> Option<String>;
+    /// The contents of a regular file, unless it is very large.
+    fn read(&self, path: &Path) -> Option<Vec<u8>>;
 
     /// The file that a shell in `cwd` would start for this name, by the session's `PATH`.
     fn find_program(&self, name: &str, cwd: &Path) -> Option<PathBuf>;

@@ -3,14 +3,20 @@
 //! Nothing here does I/O or asks anyone: facts about the file system come through [`Files`].
 
 mod access;
+mod command;
 mod decide;
 mod files;
+mod programs;
 mod protected;
 mod rules;
 mod sandbox;
+mod shell;
 
 pub use access::{Access, Command, SandboxPaths, Target};
 pub use decide::{Decision, Policy};
 pub use files::{FileKind, Files, Step};
 pub use rules::{Anchors, RuleError, RuleKind, RuleSet, RuleSpec, check_rule};
 pub use sandbox::SandboxPolicy;
+
+#[cfg(test)]
+mod tests;

@@ -13,7 +13,8 @@ use serde_json::Value;
 
 use crate::Files;
 pub(crate) use commands::{CommandPattern, CommandPatterns, Match, UNKNOWN};
-pub(crate) use paths::{PathPattern, PathPatterns};
+use paths::PathPattern;
+pub(crate) use paths::PathPatterns;
 pub use syntax::RuleError;
 use syntax::{Meaning, PathUse};
 pub(crate) use wildcard::matches as wildcard_matches;
@@ -171,6 +172,10 @@ impl Rules {
 
     pub(crate) fn edits(&self) -> &PathPatterns {
         &self.edits
+    }
+
+    pub(crate) fn paths(&self, of_edits: bool) -> &PathPatterns {
+        if of_edits { &self.edits } else { &self.reads }
     }
 
     pub(crate) fn get(&self, id: usize) -> Option<&Rule> {

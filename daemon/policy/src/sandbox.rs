@@ -1,9 +1,18 @@
 //! Turns rules and sandbox settings into the paths that a sandbox can mount.
 
-use std::path::PathBuf;
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
 
-use crate::protected::PROTECTED_NAMES;
-use crate::{Policy, SandboxPaths};
+use crate::protected::{PROTECTED_NAMES, protected_name};
+use crate::rules::PathPatterns;
+use crate::{FileKind, Policy, RuleKind, SandboxPaths, Step};
+
+/// Every sandboxed command waits for these walks, so together they visit no more than this.
+const MAX_ENTRIES: usize = 4000;
+/// These are searched last, with what is left of the budget.
+const BULKY: &[&str] = &[".git", ".venv", "node_modules", "target"];
+/// What makes git run a program, or look for its configuration elsewhere.
+const GIT_CODE: &[&str] = &["commondir", "config", "config.worktree", "hooks"];
 
 /// The sandbox's settings. The paths are absolute, and may hold globs.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -21,19 +30,141 @@ pub struct SandboxPolicy {
 }
 
 impl Policy<'_> {
+    /// A glob stands for the paths that match it now, as far as a quick search finds them.
     pub fn sandbox_paths(&self) -> SandboxPaths {
-        let sandbox = self.sandbox.cloned().unwrap_or_default();
-        let mut writable = sandbox.allow_write;
-        writable.extend(self.working_directories().map(PathBuf::from));
-        let mut unwritable = sandbox.deny_write;
+        let off = SandboxPolicy::default();
+        let sandbox = self.sandbox.unwrap_or(&off);
+        let settings =
+            [&sandbox.allow_write, &sandbox.deny_write, &sandbox.deny_read, &sandbox.allow_read];
+        let [allow_write, deny_write, deny_read, allow_read] =
+            settings.map(|paths| PathPatterns::of(paths));
+        let of = |kind| self.rules.iter().map(move |set| set.of(kind));
+
+        let mut writable: Vec<_> = self.working_directories().map(PathBuf::from).collect();
+        writable.extend(self.expand(&[&allow_write], &|_| true));
+        // An allow rule needs both of a path's names, so a link in the project opens nothing.
+        let allowed = of(RuleKind::Allow).flat_map(|rules| rules.edits().plain_paths());
+        let allowed = allowed.filter(|path| {
+            self.files.resolve(path).as_deref() == Some(path) && !self.is_inside(path)
+        });
+        writable.extend(allowed.filter(|path| protected_name(path).is_none()).map(PathBuf::from));
+        let mut writable = self.tidy(writable);
+
+        let mut unwritable = self.expand(&[&deny_write], &|_| true);
+        let restricting = || of(RuleKind::Deny).chain(of(RuleKind::Ask));
+        let edits: Vec<_> = restricting().map(|rules| rules.edits()).collect();
         unwritable.extend(
-            writable.iter().flat_map(|root| PROTECTED_NAMES.iter().map(|name| root.join(name))),
+            self.expand(&edits, &|path| restricting().any(|rules| rules.for_edit(path).is_some())),
         );
-        SandboxPaths {
-            writable,
-            unwritable,
-            unreadable: sandbox.deny_read,
-            readable: sandbox.allow_read,
+        unwritable.extend_from_slice(self.settings_files);
+        for root in
+            writable.clone().iter().filter(|root| self.files.kind(root) != Some(FileKind::File))
+        {
+            let names = PROTECTED_NAMES.iter().filter(|name| **name != ".git");
+            unwritable.extend(names.map(|name| root.join(name)));
+            self.open_repository(root, &mut writable, &mut unwritable);
         }
+
+        let mut unreadable = self.expand(&[&deny_read], &|_| true);
+        let reads: Vec<_> = of(RuleKind::Deny).map(|rules| rules.reads()).collect();
+        unreadable.extend(self.expand(&reads, &|path| {
+            of(RuleKind::Deny).any(|rules| rules.for_read(path).is_some())
+        }));
+        SandboxPaths {
+            writable: self.tidy(writable),
+            unwritable: self.tidy(unwritable),
+            unreadable: self.tidy(unreadable),
+            readable: self.tidy(self.expand(&[&allow_read], &|_| true)),
+        }
+    }
+
+    /// Lets git commit in `root`, and keeps it from being made to run anything.
+    fn open_repository(
+        &self,
+        root: &Path,
+        writable: &mut Vec<PathBuf>,
+        unwritable: &mut Vec<PathBuf>,
+    ) {
+        let marker = root.join(".git");
+        let mut common = marker.clone();
+        if self.files.kind(&marker) != Some(FileKind::Directory) {
+            unwritable.push(marker.clone());
+            let Some(shared) = self.shared_repository(&marker) else { return };
+            writable.push(shared.clone());
+            common = shared;
+        }
+        let mut git_dirs = vec![common.clone()];
+        for name in ["worktrees", "modules"] {
+            self.files.walk(&common.join(name), 8, false, &mut |path, kind| {
+                if kind != FileKind::Directory {
+                    return Step::Continue;
+                }
+                let is_in_git_dir =
+                    path.parent().is_some_and(|parent| git_dirs.iter().any(|it| it == parent));
+                if is_in_git_dir && !path.ends_with("modules") {
+                    return Step::Skip;
+                }
+                if self.files.kind(&path.join("HEAD")).is_some() {
+                    git_dirs.push(path.to_owned());
+                }
+                Step::Continue
+            });
+        }
+        unwritable.extend(
+            git_dirs.iter().flat_map(|git_dir| GIT_CODE.iter().map(|name| git_dir.join(name))),
+        );
+    }
+
+    /// The repository of a linked worktree. It must point back, since anyone can write a `.git` file.
+    fn shared_repository(&self, marker: &Path) -> Option<PathBuf> {
+        let follow = |file: &Path, label: &str| {
+            let text = String::from_utf8(self.files.read(file)?).ok()?;
+            self.files.resolve(&file.parent()?.join(text.strip_prefix(label)?.trim_end()))
+        };
+        let git_dir = follow(marker, "gitdir: ")?;
+        let common = follow(&git_dir.join("commondir"), "")?;
+        let is_its_own = follow(&git_dir.join("gitdir"), "")? == marker
+            && git_dir.parent()? == common.join("worktrees");
+        is_its_own.then_some(common)
+    }
+
+    /// The outermost paths that match one of `sets` and pass `holds`. The search goes level by
+    /// level, so that its budget goes to the files nearest the top.
+    fn expand(&self, sets: &[&PathPatterns], holds: &dyn Fn(&Path) -> bool) -> Vec<PathBuf> {
+        let plain = sets.iter().flat_map(|set| set.plain_paths());
+        let mut found: Vec<_> = plain.filter(|path| holds(path)).map(PathBuf::from).collect();
+        let mut waiting = VecDeque::new();
+        for (root, depth) in sets.iter().flat_map(|set| set.glob_roots()) {
+            // A pattern such as `//**/.env` matters most in the project, so that comes first.
+            let inner = self
+                .working_directories()
+                .filter(|inner| inner.starts_with(root) && *inner != root);
+            waiting.extend(inner.chain([root]).map(|path| (path.to_owned(), depth)));
+        }
+        let (mut bulky, mut entries_left) = (Vec::new(), MAX_ENTRIES);
+        while entries_left > 0
+            && let Some((directory, depth)) = waiting.pop_front().or_else(|| bulky.pop())
+        {
+            self.files.walk(&directory, 1, false, &mut |path, kind| {
+                entries_left = entries_left.saturating_sub(1);
+                if sets.iter().any(|set| !set.matching(path).is_empty()) && holds(path) {
+                    found.push(path.to_owned());
+                } else if kind == FileKind::Directory && depth > 1 {
+                    match BULKY.iter().any(|name| path.ends_with(name)) {
+                        true => bulky.push((path.to_owned(), depth - 1)),
+                        false => waiting.push_back((path.to_owned(), depth - 1)),
+                    }
+                }
+                if entries_left == 0 { Step::Stop } else { Step::Continue }
+            });
+        }
+        found
+    }
+
+    fn tidy(&self, paths: Vec<PathBuf>) -> Vec<PathBuf> {
+        let mut paths: Vec<_> = paths.iter().filter_map(|path| self.files.resolve(path)).collect();
+        paths.sort();
+        paths.dedup();
+        paths
     }
 }

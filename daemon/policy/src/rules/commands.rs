@@ -73,11 +73,16 @@ impl CommandPatterns {
         self.first
     }
 
-    pub(crate) fn allowing(&self, words: &[&str]) -> Option<usize> {
+    pub(crate) fn allowing(&self, words: &[&str], must_be_exact: bool) -> Option<usize> {
         let mut candidates = self.candidates(words.first()?).peekable();
         candidates.peek()?;
         let joined = words.join(BOUNDARY);
-        candidates.find(|(pattern, _)| pattern.matches(&joined)).map(|(_, id)| *id)
+        let is_usable = |pattern: &CommandPattern| {
+            !must_be_exact || (pattern.open.is_none() && !pattern.joined.contains('*'))
+        };
+        candidates
+            .find(|(pattern, _)| is_usable(pattern) && pattern.matches(&joined))
+            .map(|(_, id)| *id)
     }
 
     pub(crate) fn allowing_exactly(&self, source: &str) -> Option<usize> {
@@ -194,7 +199,10 @@ impl CommandPattern {
         let is_given = |option: &String| given.iter().any(|given| wildcard::matches(option, given));
         let could_be_option = |word: &&str| word.trim_start_matches('-').starts_with(UNKNOWN);
         (wanted.iter().all(is_given) || (guesses && arguments.iter().any(could_be_option)))
-            && (is_open || given.iter().all(|option| wanted.contains(option)))
+            // `npm --prefix x publish` is still `npm publish`, and `npm publish --dry-run` is not.
+            && (is_open
+                || arguments.last().is_some_and(|last| !is_option(last))
+                || given.iter().all(|option| wanted.contains(option)))
     }
 }
 

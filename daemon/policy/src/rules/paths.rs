@@ -11,7 +11,7 @@ use crate::files::without_dots;
 
 /// Matches a path or any of its parents.
 #[derive(Debug, Clone)]
-pub(crate) struct PathPattern {
+pub(super) struct PathPattern {
     /// The part without wildcards.
     base: PathBuf,
     /// Relative to `base`. Without one, `base` itself matches.
@@ -23,6 +23,7 @@ pub(crate) struct PathPattern {
 #[derive(Debug, Default)]
 pub(crate) struct PathPatterns {
     bases: HashMap<PathBuf, Base>,
+    first: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -63,11 +64,6 @@ impl PathPattern {
         Some(Self { is_exception, ..pattern })
     }
 
-    /// An absolute path that may hold wildcards.
-    pub(crate) fn absolute(path: &Path) -> Self {
-        Self::below(Path::new("/"), &path.to_string_lossy())
-    }
-
     fn below(directory: &Path, text: &str) -> Self {
         let mut parts: Vec<&str> = text.split('/').filter(|part| !part.is_empty()).collect();
         // What matches a directory matches all that is in it anyway.
@@ -87,7 +83,23 @@ impl PathPattern {
 }
 
 impl PathPatterns {
-    pub(crate) fn add(&mut self, pattern: PathPattern, id: usize) {
+    /// For absolute paths that may hold wildcards.
+    pub(crate) fn of(paths: &[PathBuf]) -> Self {
+        let mut patterns = Self::default();
+        for (id, path) in paths.iter().enumerate() {
+            patterns.add(PathPattern::below(Path::new("/"), &path.to_string_lossy()), id);
+        }
+        patterns.compile();
+        patterns
+    }
+
+    /// Any one pattern, to name when all of them could match.
+    pub(crate) fn first(&self) -> Option<usize> {
+        self.first
+    }
+
+    pub(super) fn add(&mut self, pattern: PathPattern, id: usize) {
+        self.first = self.first.or((!pattern.is_exception).then_some(id));
         let hit = Hit { id, is_exception: pattern.is_exception };
         let base = self.bases.entry(pattern.base).or_default();
         match pattern.glob {
@@ -97,14 +109,14 @@ impl PathPatterns {
     }
 
     /// Must be called after the last pattern is added.
-    pub(crate) fn compile(&mut self) {
+    pub(super) fn compile(&mut self) {
         for base in self.bases.values_mut() {
             // A set that is too large to build stays empty, and its globs are tried one by one.
             base.set = GlobSet::new(base.globs.iter().map(|(glob, _)| glob)).unwrap_or_default();
         }
     }
 
-    pub(crate) fn follow_links(&mut self, files: &dyn Files) {
+    pub(super) fn follow_links(&mut self, files: &dyn Files) {
         let moved = |(path, base): (&PathBuf, &Base)| {
             Some((files.resolve(path).filter(|resolved| resolved != path)?, base.clone()))
         };
@@ -144,6 +156,11 @@ impl PathPatterns {
             }
         }
         hits
+    }
+
+    /// Every match is at or below one of these.
+    pub(crate) fn starts(&self) -> impl Iterator<Item = &Path> {
+        self.bases.keys().map(PathBuf::as_path)
     }
 
     /// The paths that match as a whole.

@@ -1,0 +1,113 @@
+//! Times decisions against no rules and against 1,000. The disk is empty, so only the policy's own
+//! work is counted.
+
+use std::hint::black_box;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clauded_policy::{
+    Access, Anchors, Command, FileKind, Files, Policy, RuleKind, RuleSet, RuleSpec, Step, Target,
+};
+use clauded_proto::{Env, Layer, Origin, PermissionMode, Rule};
+
+const PROJECT: &str = "/home/u/shop";
+const LIMIT: Duration = Duration::from_micros(200);
+
+struct EmptyDisk;
+
+impl Files for EmptyDisk {
+    fn resolve(&self, path: &Path) -> Option<PathBuf> {
+        Some(path.to_owned())
+    }
+
+    fn kind(&self, _: &Path) -> Option<FileKind> {
+        None
+    }
+
+    fn read(&self, _: &Path) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn find_program(&self, _: &str, _: &Path) -> Option<PathBuf> {
+        None
+    }
+
+    fn walk(
+        &self,
+        _: &Path,
+        _: usize,
+        _: bool,
+        _: &mut dyn FnMut(&Path, FileKind) -> Step,
+    ) -> bool {
+        true
+    }
+}
+
+fn main() -> ExitCode {
+    let command = |text: &str| {
+        Access::Command(Command {
+            text: text.into(),
+            cwd: PROJECT.into(),
+            unrestrained: false,
+            in_zsh: false,
+        })
+    };
+    let path = Path::new(PROJECT).join("src/net/client.rs");
+    let calls = [
+        ("git status", "Bash", command("git status")),
+        ("npm test", "Bash", command("npm test -- --watch=false")),
+        ("three parts", "Bash", command("cargo test 2>&1 | grep -n FAILED src/main.rs | head -20")),
+        ("an edit", "Edit", Access::Write(Target { named: path.clone(), resolved: path })),
+        ("1 MB, refused", "Bash", command(&"echo hi; ".repeat(120_000))),
+    ];
+    let mut is_within_limit = true;
+    for count in [0, 1000] {
+        let start = Instant::now();
+        let anchors = Anchors { cwd: Path::new(PROJECT), home: Some(Path::new("/home/u")) };
+        let (rules, _) = RuleSet::new((0..count).map(spec), anchors);
+        println!("{count} rules, compiled in {:.1?}", start.elapsed());
+        let policy = Policy {
+            mode: PermissionMode::Default,
+            headless: false,
+            rules: &[&rules],
+            project: Path::new(PROJECT),
+            additional_directories: &[],
+            env: &Env::new(),
+            daemon_home: Path::new("/home/u/.clauded"),
+            session_folder: Path::new("/home/u/.clauded/sessions/a"),
+            settings_files: &[],
+            sandbox: None,
+            can_confine: true,
+            files: &EmptyDisk,
+        };
+        for (name, tool, access) in &calls {
+            let time = |_| {
+                let start = Instant::now();
+                black_box(policy.decide(tool, &serde_json::Value::Null, black_box(access)));
+                start.elapsed()
+            };
+            let mut times: Vec<_> = (0..1001).map(time).collect();
+            times.sort();
+            println!("  {name:<14} median {:.1?}", times[500]);
+            is_within_limit &= times[500] < LIMIT;
+        }
+    }
+    if is_within_limit || cfg!(debug_assertions) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Four in ten name the programs that are timed, so the index can't rule them out.
+fn spec(n: usize) -> RuleSpec {
+    let text = match n % 10 {
+        0 | 1 => format!("Bash(git task{n} *)"),
+        2 => format!("Bash(npm run job{n}:*)"),
+        3 => format!("Bash(cargo job{n} --flag *)"),
+        4 | 5 => format!("Bash(tool{n} *)"),
+        6 => format!("Read(**/*.secret{n})"),
+        7 => format!("Edit(./src/area{n}/**)"),
+        8 => format!("WebFetch(domain:host{n}.test)"),
+        _ => format!("mcp__server{n}"),
+    };
+    let kind = [RuleKind::Allow, RuleKind::Ask, RuleKind::Deny][n % 3];
+    RuleSpec { kind, rule: Rule { text, origin: Origin::of(Layer::User) }, root: PROJECT.into() }
+}

@@ -1,0 +1,87 @@
+//! Tells the `sed`, `awk` and `jq` scripts that only print from those that might do more.
+
+use std::str::Chars;
+
+use super::{Options, is_listed};
+use crate::shell::Word;
+
+pub(super) fn are_harmless(program: &str, options: &Options<'_>) -> bool {
+    let first = options.operands.first().map(|word| word.exact());
+    let lacks = |script: &str, signs: &[&str]| !signs.iter().any(|sign| script.contains(sign));
+    match program {
+        "sed" => sed_scripts_are_plain(options),
+        "awk" | "gawk" | "mawk" => first.flatten().is_some_and(|script| {
+            // Before the first `print`, `>` can only be a comparison.
+            let printing = script.find("print").map_or("", |at| &script[at..]);
+            lacks(script, &["system", "getline", "@", "ARGV", "SYMTAB", "\\\n"])
+                && lacks(&printing.replace("||", "").replace(">=", ""), &["|", ">"])
+        }),
+        // The filter may come later than the first operand, after the values of `--arg`.
+        "jq" => options.operands.iter().all(|word| lacks(&word.text, &["import", "include"])),
+        _ => true,
+    }
+}
+
+/// Whether `sed` would do no more than print or change the files that it is given.
+pub(crate) fn sed_only_edits(arguments: &[Word]) -> bool {
+    sed_scripts_are_plain(&Options::parse(
+        arguments,
+        |option| is_listed("-e --expression", option),
+        false,
+    ))
+}
+
+fn sed_scripts_are_plain(options: &Options<'_>) -> bool {
+    let mut scripts: Vec<&Word> = options.values("-e --expression").collect();
+    if scripts.is_empty() {
+        scripts.extend(options.operands.first());
+    }
+    scripts
+        .iter()
+        .all(|script| script.exact().is_some_and(|text| plain_sed(text.chars()).is_some()))
+}
+
+/// `None` at the first thing that isn't an address, a substitution or a command without files.
+fn plain_sed(mut script: Chars<'_>) -> Option<()> {
+    while let Some(c) = script.next() {
+        match c {
+            '/' => skip_field(&mut script, '/', true)?,
+            's' | 'y' => {
+                let delimiter = script.next().filter(|c| "/|#,:@!_".contains(*c))?;
+                skip_field(&mut script, delimiter, c == 's')?;
+                skip_field(&mut script, delimiter, false)?;
+                let flags = script.as_str().split([';', '\n', '}']).next()?;
+                flags
+                    .chars()
+                    .all(|flag| flag.is_ascii_digit() || "gpiIm ".contains(flag))
+                    .then_some(())?;
+                script = script.as_str()[flags.len()..].chars();
+            }
+            _ if c.is_ascii_digit() || " \n;,$!~+{}=IpPdDqQnNgGhHxl".contains(c) => {}
+            _ => return None,
+        }
+    }
+    Some(())
+}
+
+fn skip_field(script: &mut Chars<'_>, delimiter: char, is_regex: bool) -> Option<()> {
+    loop {
+        match script.next()? {
+            '\\' => drop(script.next()?),
+            // Versions of sed disagree on whether a delimiter counts inside brackets.
+            '[' if is_regex => {
+                let rest = script.as_str();
+                let start = rest.len() - rest.trim_start_matches('^').trim_start_matches(']').len();
+                let end = start + rest[start..].find(']')?;
+                let is_class = rest[..end].contains('[');
+                let end = if is_class { end + 1 + rest[end + 1..].find(']')? } else { end };
+                if rest[..end].contains(delimiter) || rest[..end].matches('[').count() > 1 {
+                    return None;
+                }
+                *script = rest[end + 1..].chars();
+            }
+            c if c == delimiter => return Some(()),
+            _ => {}
+        }
+    }
+}
