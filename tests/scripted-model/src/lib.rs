@@ -6,6 +6,7 @@
 //!
 //! It shares no code with clauded, so that a mistake there can't hide behind the same one here.
 
+mod cache;
 mod catalog;
 mod gate;
 mod http;
@@ -26,6 +27,7 @@ use std::time::Duration;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{oneshot, watch};
 
+use crate::cache::Cache;
 pub use crate::gate::Gate;
 pub use crate::refusal::Refusal;
 pub use crate::reply::{Reply, Usage};
@@ -56,6 +58,8 @@ pub struct Options {
     pub validate: bool,
     /// Long runs turn this off, as each recorded request holds its whole conversation.
     pub record: bool,
+    /// Simulates the prompt cache. Without it, every token of a prompt is plain input.
+    pub cache: bool,
 }
 
 type Responder = Arc<dyn Fn(&Request) -> Reply + Send + Sync>;
@@ -75,6 +79,8 @@ struct State {
     /// The conversations whose reply stopped with `pause_turn`.
     paused: HashSet<blake3::Hash>,
     received: u64,
+    cache: Cache,
+    totals: Usage,
 }
 
 impl Default for Options {
@@ -85,6 +91,7 @@ impl Default for Options {
             body_bytes: 32_000_000,
             validate: true,
             record: true,
+            cache: false,
         }
     }
 }
@@ -157,6 +164,16 @@ impl ScriptedModel {
         requests
     }
 
+    /// Lets time pass for the prompt cache, whose clock otherwise stands still.
+    pub fn advance_clock(&self, time: Duration) {
+        self.shared.state().cache.advance(time);
+    }
+
+    /// The sum of the usage reported so far.
+    pub fn total_usage(&self) -> Usage {
+        self.shared.state().totals
+    }
+
     /// The refusals since the last call. A test that expects some takes them here.
     pub fn take_refusals(&self) -> Vec<Refusal> {
         std::mem::take(&mut self.shared.state().refusals)
@@ -170,6 +187,22 @@ impl Drop for ScriptedModel {
             eprintln!("the scripted model refused a request: {refusal}");
         }
         assert!(refusals.is_empty() || std::thread::panicking(), "unexpected: {refusals:#?}");
+    }
+}
+
+impl State {
+    /// Counts an answered request. One that fails costs nothing and leaves the cache alone.
+    fn charge(&mut self, request: &Request, reply: &Reply) -> Usage {
+        if reply.failure.is_some() {
+            return Usage::default();
+        }
+        let cached = self.options.cache.then(|| self.cache.serve(request));
+        let usage = reply.usage.unwrap_or_else(|| {
+            let uncached = || Usage { input: request.estimated_tokens(), ..Usage::default() };
+            Usage { output: reply.estimated_tokens(), ..cached.unwrap_or_else(uncached) }
+        });
+        self.totals += usage;
+        usage
     }
 }
 
@@ -208,15 +241,15 @@ async fn serve(shared: Arc<Shared>, socket: TcpStream) -> io::Result<()> {
             shared.state().refusals.push(refusal);
             reply
         });
-        let number = {
+        let (usage, number) = {
             let mut state = shared.state();
             if state.options.record {
                 shared.requests.send_modify(|requests| requests.push(Arc::clone(&request)));
             }
             state.received += 1;
-            state.received
+            (state.charge(&request, &reply), state.received)
         };
-        stream::send(&mut connection, &request, &reply, number).await?;
+        stream::send(&mut connection, &request, &reply, usage, number).await?;
     }
     Ok(())
 }

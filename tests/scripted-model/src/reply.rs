@@ -1,5 +1,6 @@
 //! What the server answers, built step by step.
 
+use std::ops::AddAssign;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -19,6 +20,7 @@ pub struct Reply {
     pub(crate) headers: Vec<(String, String)>,
     pub(crate) usage: Option<Usage>,
     pub(crate) piece_bytes: Option<usize>,
+    pub(crate) standard_speed: bool,
     stop_reason: Option<String>,
 }
 
@@ -52,6 +54,15 @@ pub(crate) enum Step {
 pub(crate) enum Failure {
     Api { status: u16, message: String },
     Raw { status: u16, body: String },
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.input += other.input;
+        self.output += other.output;
+        self.cache_read += other.cache_read;
+        self.cache_write += other.cache_write;
+    }
 }
 
 impl Reply {
@@ -175,6 +186,11 @@ impl Reply {
         Self { usage: Some(usage), ..self }
     }
 
+    /// Reports standard speed, even if the request asked for fast mode.
+    pub fn at_standard_speed(self) -> Self {
+        Self { standard_speed: true, ..self }
+    }
+
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers.push((name.to_owned(), value.to_owned()));
         self
@@ -188,6 +204,16 @@ impl Reply {
     pub(crate) fn final_stop_reason(&self) -> &str {
         let has_calls = self.steps.iter().any(|step| matches!(step, Step::Call { .. }));
         self.stop_reason.as_deref().unwrap_or(if has_calls { "tool_use" } else { "end_turn" })
+    }
+
+    pub(crate) fn estimated_tokens(&self) -> u64 {
+        let bytes = self.steps.iter().map(|step| match step {
+            Step::TextDelta(text) | Step::Thinking(text) | Step::Call { json: text, .. } => {
+                text.len() as u64
+            }
+            _ => 0,
+        });
+        1 + bytes.sum::<u64>() / 4
     }
 
     fn step(mut self, step: Step) -> Self {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -38,8 +39,9 @@ pub struct ToolResult {
 pub(crate) struct Part<'a> {
     /// `tools`, `system`, or the message's role.
     pub(crate) source: &'a str,
-    /// Where it is, as the API's errors put it.
-    pub(crate) path: String,
+    /// The index of its message, if it is in one.
+    pub(crate) message: Option<usize>,
+    position: usize,
     pub(crate) block: Cow<'a, Value>,
 }
 
@@ -66,6 +68,11 @@ impl Request {
 
     pub fn model(&self) -> &str {
         string(&self.body["model"])
+    }
+
+    /// `standard` unless the request asks for another.
+    pub fn speed(&self) -> &str {
+        self.body.get("speed").map_or("standard", string)
     }
 
     pub fn messages(&self) -> &[Value] {
@@ -150,16 +157,15 @@ impl Request {
 
     pub(crate) fn parts(&self) -> Vec<Part<'_>> {
         let mut parts = Vec::new();
-        let mut add = |source, parent: &str, content| {
-            for (index, block) in blocks(content).into_iter().enumerate() {
-                parts.push(Part { source, path: format!("{parent}.{index}"), block });
+        let mut add = |source, message, content| {
+            for (position, block) in blocks(content).into_iter().enumerate() {
+                parts.push(Part { source, message, position, block });
             }
         };
-        add("tools", "tools", &self.body["tools"]);
-        add("system", "system", &self.body["system"]);
+        add("tools", None, &self.body["tools"]);
+        add("system", None, &self.body["system"]);
         for (index, message) in self.messages().iter().enumerate() {
-            let parent = format!("messages.{index}.content");
-            add(string(&message["role"]), &parent, &message["content"]);
+            add(string(&message["role"]), Some(index), &message["content"]);
         }
         parts
     }
@@ -167,26 +173,21 @@ impl Request {
     /// Entry `n` is the hash of the first `n` parts, so the last one covers the whole request.
     pub(crate) fn prefix_hashes(&self) -> &[blake3::Hash] {
         self.prefix_hashes.get_or_init(|| {
-            let mut hasher = blake3::Hasher::new();
-            let mut hashes = vec![hasher.finalize()];
-            for part in self.parts() {
-                hashes.push(hasher.update(part.without_markers().as_bytes()).finalize());
+            let mut hashes = vec![blake3::hash(&[])];
+            let mut bytes = Vec::new();
+            for (index, part) in self.parts().iter().enumerate() {
+                bytes.clear();
+                bytes.extend_from_slice(hashes[index].as_bytes());
+                part.encode(&mut bytes);
+                hashes.push(blake3::hash(&bytes));
             }
             hashes
         })
     }
 
-    pub(crate) fn estimated_tokens(&self) -> u64 {
-        fn bytes(value: &Value) -> u64 {
-            match value {
-                Value::String(text) => text.len() as u64,
-                Value::Array(items) => items.iter().map(bytes).sum(),
-                Value::Object(_) if value["type"] == "base64" => MEDIA_TOKENS * 4,
-                Value::Object(fields) => fields.values().map(bytes).sum(),
-                _ => 4,
-            }
-        }
-        ["tools", "system", "messages"].iter().map(|key| bytes(&self.body[key])).sum::<u64>() / 4
+    /// The size of the prompt, as the server counts it.
+    pub fn estimated_tokens(&self) -> u64 {
+        self.parts().iter().map(|part| quarter_tokens(&part.block)).sum::<u64>() / 4
     }
 
     fn message_blocks(&self) -> impl Iterator<Item = Cow<'_, Value>> {
@@ -194,27 +195,78 @@ impl Request {
     }
 
     fn first_difference(&self, later: &Self) -> Option<String> {
-        let later = later.parts();
-        self.parts().iter().enumerate().find_map(|(index, part)| {
-            let was = part.without_markers();
-            let now = later.get(index).map_or("nothing".to_owned(), Part::without_markers);
-            (was != now).then(|| format!("{}:\n was {was:.2000}\n now {now:.2000}", part.path))
-        })
+        let later_hashes = later.prefix_hashes();
+        let mut hashes = self.prefix_hashes().iter().enumerate().skip(1);
+        let index = hashes.position(|(count, hash)| later_hashes.get(count) != Some(hash))?;
+        let show = |part: &Part<'_>| format!("{} {}", part.source, part.block);
+        let part = &self.parts()[index];
+        let (was, now) = (show(part), later.parts().get(index).map_or("nothing".to_owned(), show));
+        Some(format!("{part}:\n was {was:.2000}\n now {now:.2000}"))
     }
 }
 
 impl Part<'_> {
-    fn without_markers(&self) -> String {
-        fn strip(block: &mut Value) {
-            let Some(fields) = block.as_object_mut() else { return };
-            fields.shift_remove("cache_control");
-            if let Some(Value::Array(inner)) = fields.get_mut("content") {
-                inner.iter_mut().for_each(strip);
+    /// Appends bytes that tell this part from any other, cache markers aside.
+    fn encode(&self, bytes: &mut Vec<u8>) {
+        fn put(tag: u8, text: &str, bytes: &mut Vec<u8>) {
+            bytes.push(tag);
+            bytes.extend_from_slice(text.as_bytes());
+            // No UTF-8 text holds this byte, so nothing needs escaping.
+            bytes.push(0xff);
+        }
+        fn walk(value: &Value, is_block: bool, bytes: &mut Vec<u8>) {
+            match value {
+                Value::String(text) => put(b'"', text, bytes),
+                Value::Array(items) => {
+                    bytes.push(b'[');
+                    items.iter().for_each(|item| walk(item, is_block, bytes));
+                    bytes.push(b']');
+                }
+                Value::Object(fields) => {
+                    bytes.push(b'{');
+                    for (name, field) in fields {
+                        if !(is_block && name == "cache_control") {
+                            put(b':', name, bytes);
+                            walk(field, is_block && name == "content", bytes);
+                        }
+                    }
+                    bytes.push(b'}');
+                }
+                _ => put(b'=', &value.to_string(), bytes),
             }
         }
-        let mut block = self.block.clone().into_owned();
-        strip(&mut block);
-        format!("{} {block}", self.source)
+        put(b'@', self.source, bytes);
+        walk(&self.block, true, bytes);
+    }
+}
+
+/// Where the part is, as the API's errors put it.
+impl fmt::Display for Part<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.message {
+            Some(index) => write!(formatter, "messages.{index}.content.{}", self.position),
+            None => write!(formatter, "{}.{}", self.source, self.position),
+        }
+    }
+}
+
+/// A byte of text is a quarter of a token. Cache markers weigh nothing.
+pub(crate) fn quarter_tokens(value: &Value) -> u64 {
+    match value {
+        Value::String(text) => text.len() as u64,
+        Value::Array(items) => items.iter().map(quarter_tokens).sum(),
+        Value::Object(fields) => {
+            let mut sum = 0;
+            for (name, field) in fields {
+                match name.as_str() {
+                    "type" if field == "base64" => return MEDIA_TOKENS * 4,
+                    "cache_control" => {}
+                    _ => sum += quarter_tokens(field),
+                }
+            }
+            sum
+        }
+        _ => 4,
     }
 }
 

@@ -16,12 +16,14 @@ pub(crate) async fn send(
     connection: &mut Connection,
     request: &Request,
     reply: &Reply,
+    usage: Usage,
     number: u64,
 ) -> io::Result<()> {
     let mut player = Player {
         connection,
         request,
         reply,
+        usage,
         number,
         unsent: String::new(),
         head_sent: false,
@@ -38,6 +40,7 @@ struct Player<'a> {
     connection: &'a mut Connection,
     request: &'a Request,
     reply: &'a Reply,
+    usage: Usage,
     number: u64,
     unsent: String,
     head_sent: bool,
@@ -98,7 +101,7 @@ impl Player<'_> {
         self.event(json!({
             "type": "message_delta",
             "delta": { "stop_reason": self.reply.final_stop_reason(), "stop_sequence": null },
-            "usage": { "output_tokens": self.usage().output },
+            "usage": { "output_tokens": self.usage.output },
         }));
         self.event(json!({ "type": "message_stop" }));
         self.flush().await
@@ -174,7 +177,8 @@ impl Player<'_> {
     }
 
     fn start_message(&mut self) {
-        let usage = self.usage();
+        let usage = self.usage;
+        let speed = if self.reply.standard_speed { "standard" } else { self.request.speed() };
         self.event(json!({
             "type": "message_start",
             "message": {
@@ -190,23 +194,11 @@ impl Player<'_> {
                     "cache_creation_input_tokens": usage.cache_write,
                     "cache_read_input_tokens": usage.cache_read,
                     "output_tokens": usage.output.min(1),
+                    "speed": speed,
                 },
             },
         }));
         self.event(json!({ "type": "ping" }));
-    }
-
-    fn usage(&self) -> Usage {
-        self.reply.usage.unwrap_or_else(|| {
-            let bytes = self.reply.steps.iter().map(|step| match step {
-                Step::TextDelta(text) | Step::Thinking(text) | Step::Call { json: text, .. } => {
-                    text.len() as u64
-                }
-                _ => 0,
-            });
-            let (input, output) = (self.request.estimated_tokens(), 1 + bytes.sum::<u64>() / 4);
-            Usage { input, output, ..Usage::default() }
-        })
     }
 
     fn request_id(&self) -> String {

@@ -8,6 +8,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
 
+mod cache;
+
 const VERSION: &str = "anthropic-version: 2023-06-01\r\n";
 
 fn head() -> String {

@@ -18,7 +18,7 @@ pub(super) fn check(
 ) -> Verdict {
     check_messages(request.messages())?;
     for part in parts.iter().filter(|part| part.source != "tools") {
-        check_block(&part.block, part.source, &part.path)?;
+        check_block(&part.block, part.source, &part.to_string())?;
     }
     check_calls(request.messages())?;
     check_cache_markers(request, parts)?;
@@ -178,7 +178,7 @@ fn check_cache_markers(request: &Request, parts: &[Part<'_>]) -> Verdict {
 fn check_signatures(request: &Request, parts: &[Part<'_>]) -> Verdict {
     let drops_unbound_blocks = request.has_beta("thinking-binding-controls-2026-08-01")
         && request.body["thinking"]["block_binding"]["prefix_mismatch_behavior"] == "drop_block";
-    for (index, Part { block, path, .. }) in parts.iter().enumerate() {
+    for (index, path @ Part { block, .. }) in parts.iter().enumerate() {
         let (field, text) = match kind(block) {
             "thinking" => ("signature", block["thinking"].as_str()),
             "redacted_thinking" => ("data", Some("")),

@@ -20,7 +20,7 @@ const PIXELS_WHEN_MANY: u32 = 2000;
 pub(super) fn check(parts: &[Part<'_>], model: &Model) -> Verdict {
     let blocks = parts.iter().flat_map(|part| {
         let inner = array(&part.block["content"]).iter();
-        inner.chain([part.block.as_ref()]).map(|block| (&part.path, block))
+        inner.chain([part.block.as_ref()]).map(move |block| (part, block))
     });
     let media: Vec<_> =
         blocks.filter(|(_, block)| matches!(kind(block), "image" | "document")).collect();

@@ -14,6 +14,7 @@ const FIELDS: &str = "model messages max_tokens system tools tool_choice thinkin
     service_tier speed container mcp_servers inference_geo";
 const TOOL_FIELDS: &str = "type name description input_schema cache_control strict defer_loading \
     input_examples eager_input_streaming allowed_callers";
+const FAST_BETA: &str = "fast-mode-2026-02-01";
 
 pub(super) fn check(request: &Request, model: &Model) -> Verdict {
     let (body, name) = (&request.body, request.model());
@@ -35,11 +36,13 @@ pub(super) fn check(request: &Request, model: &Model) -> Verdict {
         model.takes_forced_tool_choice || !matches!(kind(&body["tool_choice"]), "any" | "tool"),
         "tool_choice: forcing a tool is not supported for {name}"
     );
-    let effort = body["output_config"].get("effort").map_or("high", string);
+    let chosen_effort = body["output_config"].get("effort").map(string);
+    let effort = chosen_effort.unwrap_or("high");
     ensure!(
-        ["low", "medium", "high", "xhigh", "max"].contains(&effort),
-        "output_config.effort: {effort:?} is not an effort level"
+        chosen_effort.is_none() || model.efforts.contains(&effort),
+        "output_config.effort: {effort:?} is not an effort level of {name}"
     );
+    check_speed(request, model)?;
     if let Some(thinking) = body.get("thinking") {
         check_thinking(thinking, model, max_tokens)?;
         ensure!(
@@ -50,6 +53,16 @@ pub(super) fn check(request: &Request, model: &Model) -> Verdict {
         );
     }
     check_tools(array(&body["tools"]))
+}
+
+fn check_speed(request: &Request, model: &Model) -> Verdict {
+    let speed = request.speed();
+    ensure!(matches!(speed, "standard" | "fast"), "speed: Input should be 'standard' or 'fast'");
+    if speed == "fast" {
+        ensure!(model.has_fast_mode, "speed: fast mode is not supported for {}", request.model());
+        ensure!(request.has_beta(FAST_BETA), "speed: fast mode needs the beta {FAST_BETA}");
+    }
+    Ok(())
 }
 
 fn check_thinking(thinking: &Value, model: &Model, max_tokens: u64) -> Verdict {
