@@ -43,7 +43,7 @@ async fn a_reply_streams_and_stays_in_the_terminal_after_leaving() {
     terminal.press("how far?\r").await;
     terminal.until_shown("It is half").await;
     gate.release();
-    terminal.until_shown(" tokens · ").await;
+    terminal.until_shown(" · context 1% · ").await;
     terminal.until_gone("Esc interrupts").await;
     terminal.press(CTRL_D).await;
 

@@ -1,11 +1,13 @@
 //! The command line. Flags keep the names that users' scripts know.
 
+mod cost;
 mod permissions;
 
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
 
+pub(crate) use self::cost::{CostFlags, SpendingFlags};
 pub(crate) use self::permissions::{ApproveFlags, PermissionFlags, SubjectFlags, TrustFlags};
 
 /// Chat with a coding agent that runs in the clauded daemon, and manage its sessions.
@@ -50,6 +52,8 @@ pub(crate) struct SessionFlags {
     /// The model that finishes a turn when the first one stays overloaded
     #[arg(long, value_name = "MODEL")]
     pub fallback_model: Option<String>,
+    #[command(flatten)]
+    pub spending: SpendingFlags,
     #[command(flatten)]
     pub permissions: PermissionFlags,
     /// The only tools that the model is offered: "" for none, `default` for all
@@ -173,6 +177,15 @@ pub(crate) enum Command {
     Log {
         id: String,
         /// Print the stored events, one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the tokens and money that were spent
+    Cost(CostFlags),
+    /// Show what fills a session's context window
+    Context {
+        id: String,
+        /// Print a JSON object
         #[arg(long)]
         json: bool,
     },

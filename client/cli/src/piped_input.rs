@@ -12,17 +12,25 @@ const SILENCE: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
 /// A test run or a build that is piped in may say nothing until it ends.
 const PIPELINE_SILENCE: Timespec = Timespec { tv_sec: 1800, tv_nsec: 0 };
 
+pub(crate) struct Prompt {
+    pub text: String,
+    /// It starts with piped text, which is data even if it looks like a slash command.
+    pub verbatim: bool,
+}
+
 /// The argument and the piped text, joined. `None` if both are missing or blank.
-pub(crate) fn read_prompt(argument: Option<String>) -> Result<Option<String>> {
+pub(crate) fn read_prompt(argument: Option<String>) -> Result<Option<Prompt>> {
     let argument = argument.filter(|text| !text.trim().is_empty());
+    let verbatim = argument.is_none();
+    let to_prompt = |text| Prompt { text, verbatim };
     if io::stdin().is_terminal() || (argument.is_some() && !is_worth_waiting_for()) {
-        return Ok(argument);
+        return Ok(argument.map(to_prompt));
     }
     let piped = Some(read_all()?).filter(|text| !text.trim().is_empty());
     let prompt = [argument, piped].into_iter().flatten().reduce(|ask, data| ask + "\n\n" + &data);
     match prompt {
         Some(text) if text.len() > limits::PROMPT_TEXT_BYTES => Err(Error::InputTooLong),
-        prompt => Ok(prompt),
+        prompt => Ok(prompt.map(to_prompt)),
     }
 }
 

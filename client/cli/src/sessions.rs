@@ -120,6 +120,8 @@ pub(crate) fn create_params(flags: &SessionFlags) -> Result<CreateParams> {
     Ok(CreateParams {
         session_id: flags.session_id.clone().map(SessionId::from),
         model: flags.model.clone(),
+        effort: flags.spending.effort,
+        fast: flags.spending.fast(),
         tools: flags.tools(),
         system_prompt: flags.system_prompt.clone(),
         append_system_prompt: flags.append_system_prompt.clone(),
@@ -159,6 +161,8 @@ pub(crate) async fn update(
 ) -> Result<Session> {
     let update = UpdateParams {
         model: flags.model.clone(),
+        effort: flags.spending.effort,
+        fast: flags.spending.fast(),
         settings: flags.permissions.settings.clone(),
         setting_sources: flags.permissions.setting_sources(),
         ..changes

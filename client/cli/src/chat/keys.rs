@@ -33,6 +33,7 @@ impl Chat {
             }
             (KeyCode::Enter, NONE) if self.session.turn.is_some() => self.submit(PromptMode::Steer),
             (KeyCode::Enter, NONE) => self.submit(PromptMode::Queue),
+            (KeyCode::Tab, _) if self.complete_command() => {}
             (KeyCode::Tab, _) if self.session.turn.is_some() => self.submit(PromptMode::Queue),
             (KeyCode::Tab, _) => {}
             (KeyCode::Up, NONE) if self.composer.is_empty() && self.take_back() => {}
@@ -66,8 +67,16 @@ impl Chat {
     fn submit(&mut self, mode: PromptMode) {
         let text = self.composer.take();
         if !text.trim().is_empty() {
-            self.send(text, mode);
+            self.send(text, mode, false);
         }
+    }
+
+    /// Returns whether the draft was the start of a command's name.
+    fn complete_command(&mut self) -> bool {
+        let Some(completed) = self.menu.complete(&self.composer.text()) else { return false };
+        self.composer.take();
+        self.composer.insert(&completed);
+        true
     }
 
     /// Names the turn, so that a key that arrives late can't stop the one after it.

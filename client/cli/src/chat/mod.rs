@@ -7,6 +7,7 @@ mod composer;
 mod dialog;
 mod editor;
 mod keys;
+mod menu;
 mod requests;
 mod screen;
 mod state;
@@ -16,7 +17,8 @@ use std::time::Duration;
 
 use clauded_connection::{Connection, ConnectionState, Options, SessionEvents};
 use clauded_proto::{
-    ApiClient, Event, EventsParams, Layer, PromptMode, Session, TrustResponse, UpdateParams,
+    ApiClient, Event, EventsParams, Layer, NoParams, PromptMode, Session, TrustResponse,
+    UpdateParams,
 };
 use crossterm::event::Event as TerminalEvent;
 use futures_util::StreamExt;
@@ -24,11 +26,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use self::menu::Menu;
 use self::requests::{Outcome, Requests};
 use self::screen::Screen;
 use self::state::Chat;
 use crate::args::{Args, SessionFlags};
 use crate::error::{Error, Result};
+use crate::piped_input::Prompt;
 use crate::text::theme::BAD;
 use crate::text::units::now_ms;
 use crate::{daemon, output, piped_input, sessions, trust};
@@ -69,7 +73,7 @@ pub(crate) async fn attach(id: Option<String>) -> Result<()> {
     open(SessionFlags::resuming(id), None).await
 }
 
-async fn open(flags: SessionFlags, first_prompt: Option<String>) -> Result<()> {
+async fn open(flags: SessionFlags, first_prompt: Option<Prompt>) -> Result<()> {
     let connection = daemon::connect_with(Options { patience: None, ..Options::default() }).await?;
     let resumed = match sessions::resumed(&connection, &flags).await? {
         Some(session) => Some(apply_flags(&connection, session, &flags).await?),
@@ -96,8 +100,12 @@ async fn open(flags: SessionFlags, first_prompt: Option<String>) -> Result<()> {
         // The file may be mended while the chat is open.
         Err(error) => chat.transcript.note(&error.to_string(), BAD),
     }
-    if let Some(text) = first_prompt {
-        chat.send(text, PromptMode::Queue);
+    // The chat can do without the list, which a daemon from before an upgrade may lack.
+    if let Ok(list) = connection.command_list(NoParams {}).await {
+        chat.menu = Menu(list.commands);
+    }
+    if let Some(Prompt { text, verbatim }) = first_prompt {
+        chat.send(text, PromptMode::Queue, verbatim);
     }
     let mode = chat.session.permission_mode;
     let mut requests = Requests::start(connection.clone(), &flags, session_id, mode)?;
@@ -130,6 +138,7 @@ async fn apply_flags(
     let changes = UpdateParams {
         permission_mode: flags.permissions.mode(),
         allowed_tools,
+        max_budget_usd: flags.spending.max_budget_usd,
         additional_directories: flags.permissions.directories.clone(),
         sandbox: flags.permissions.sandbox.then_some(true),
         ..UpdateParams::new(session.session_id.clone())

@@ -18,6 +18,7 @@ pub(super) enum Request {
     Prompt {
         text: String,
         mode: PromptMode,
+        verbatim: bool,
     },
     TakeBack {
         prompt_id: PromptId,
@@ -28,7 +29,6 @@ pub(super) enum Request {
     },
     Continue,
     CycleMode,
-    EnterPlanMode,
     /// The project that this directory is in.
     Trust(PathBuf),
     Answer(Answer),
@@ -135,18 +135,12 @@ impl Caller {
     async fn perform(&mut self, request: Request) -> Result<Option<Outcome>, Error> {
         let connection = &self.connection;
         match (request, self.session_id.clone()) {
-            (Request::Prompt { mut text, mode }, session_id) => {
-                // In one request, so that the text is not sent if the mode could not be set.
-                if let Some(rest) = after_plan_command(&text) {
-                    text = rest.to_owned();
-                    self.set_mode(PermissionMode::Plan).await?;
-                }
-                match session_id {
-                    Some(session_id) => self.prompt(session_id, text, mode).await.map(Some),
-                    None => self.first_prompt(text).await.map(Some),
-                }
+            (Request::Prompt { text, mode, verbatim }, Some(session_id)) => {
+                self.prompt(session_id, text, mode, verbatim).await.map(Some)
             }
-            (Request::EnterPlanMode, _) => self.set_mode(PermissionMode::Plan).await,
+            (Request::Prompt { text, verbatim, .. }, None) => {
+                self.first_prompt(text, verbatim).await.map(Some)
+            }
             (Request::CycleMode, session_id) => {
                 let mode = match session_id {
                     Some(session_id) => {
@@ -197,9 +191,9 @@ impl Caller {
         }
     }
 
-    async fn first_prompt(&mut self, text: String) -> Result<Outcome, Error> {
+    async fn first_prompt(&mut self, text: String, verbatim: bool) -> Result<Outcome, Error> {
         let session_id = self.connection.create_session(self.create.clone()).await?;
-        let sent = self.prompt(session_id.clone(), text, PromptMode::Queue).await;
+        let sent = self.prompt(session_id.clone(), text, PromptMode::Queue, verbatim).await;
         match &sent {
             Ok(_) => self.session_id = Some(session_id),
             // The refusal is what the user needs to see, whether or not this works.
@@ -213,9 +207,11 @@ impl Caller {
         session_id: SessionId,
         text: String,
         mode: PromptMode,
+        verbatim: bool,
     ) -> Result<Outcome, Error> {
         let params = PromptParams {
             mode,
+            verbatim,
             max_turns: self.max_turns,
             disallowed_tools: self.disallowed_tools.clone(),
             fallback_model: self.fallback_model.clone(),
@@ -248,7 +244,11 @@ impl Caller {
 /// The session that the first prompt creates.
 pub(super) fn create_params(flags: &SessionFlags) -> crate::Result<CreateParams> {
     let params = sessions::with_permissions(sessions::create_params(flags)?, &flags.permissions);
-    Ok(CreateParams { fallback_model: flags.fallback_model.clone(), ..params })
+    Ok(CreateParams {
+        fallback_model: flags.fallback_model.clone(),
+        max_budget_usd: flags.spending.max_budget_usd,
+        ..params
+    })
 }
 
 /// The mode that such a session would start in. Flags that the daemon would refuse are an error.
@@ -258,12 +258,6 @@ pub(super) async fn first_mode(
 ) -> Result<PermissionMode, Error> {
     let params = SettingsParams { session_id: None, new_session: Some(create) };
     Ok(connection.settings_get(params).await?.permission_mode)
-}
-
-/// What follows `/plan`, if the text starts with that word.
-pub(super) fn after_plan_command(text: &str) -> Option<&str> {
-    let rest = text.strip_prefix("/plan")?;
-    rest.chars().next().is_none_or(char::is_whitespace).then(|| rest.trim())
 }
 
 /// Keys reach the last three modes only in a chat that opened in one of them.

@@ -6,23 +6,25 @@ use std::path::PathBuf;
 use clauded_connection::ConnectionState;
 use clauded_proto::{
     ApprovalId, CallId, ErrorCode, Event, EventBody, Pause, PauseCause, PermissionMode, PromptMode,
-    RequestStatus, Session, SessionId, TrustResponse, plain_text,
+    RequestStatus, Session, SessionId, TrustResponse,
 };
 
 use super::composer::Composer;
 use super::dialog::Dialog;
-use super::requests::{Outcome, Request, after_plan_command};
+use super::menu::Menu;
+use super::requests::{Outcome, Request};
 use crate::args::SessionFlags;
 use crate::sessions::short_id;
 use crate::text::theme::{BAD, FAINT, STRONG};
 use crate::text::{Paragraph, units};
-use crate::transcript::{Detail, Transcript, approval};
+use crate::transcript::{Detail, Transcript, approval, as_typed};
 
 pub(super) struct Chat {
     /// Its id is empty until the first prompt has created it.
     pub session: Session,
     pub transcript: Transcript,
     pub composer: Composer,
+    pub menu: Menu,
     pub dialog: Option<Dialog>,
     pub connection: ConnectionState,
     pub request_status: Option<RequestStatus>,
@@ -57,6 +59,8 @@ impl Chat {
             cwd,
             model: flags.model.clone().unwrap_or_default(),
             permission_mode,
+            effort: flags.spending.effort,
+            fast: flags.spending.fast(),
             ..Session::new("".into())
         });
         chat.earlier_mode = Some(PermissionMode::Default);
@@ -76,8 +80,8 @@ impl Chat {
         for event in page {
             chat.transcript.apply(event);
             match &event.body {
-                EventBody::PromptQueued { content, .. } => {
-                    chat.composer.remember(plain_text(content));
+                EventBody::PromptQueued { content, command, .. } => {
+                    chat.composer.remember(as_typed(content, command.as_deref()));
                 }
                 EventBody::SessionCreated { permission_mode, .. } => {
                     chat.note_mode(*permission_mode)
@@ -108,14 +112,11 @@ impl Chat {
             && self.connection == ConnectionState::Connected
     }
 
-    pub(super) fn send(&mut self, text: String, mode: PromptMode) {
+    pub(super) fn send(&mut self, text: String, mode: PromptMode, verbatim: bool) {
         self.composer.remember(text.clone());
-        if after_plan_command(&text) == Some("") {
-            return self.requests.push(Request::EnterPlanMode);
-        }
         self.unsent.push_back(text.clone());
         let queue = if self.asks_for_trust() { &mut self.held } else { &mut self.requests };
-        queue.push(Request::Prompt { text, mode });
+        queue.push(Request::Prompt { text, mode, verbatim });
     }
 
     /// Comes before any approval that waits.
@@ -252,6 +253,7 @@ impl Chat {
             session,
             transcript: Transcript::new(Detail::Folded),
             composer: Composer::default(),
+            menu: Menu::default(),
             dialog: None,
             connection: ConnectionState::Connected,
             request_status: None,

@@ -2,7 +2,7 @@
 //! waiting prompts, the prompt box and the footer.
 
 use clauded_proto::{
-    PauseCause, PermissionMode, PromptMode, RequestStatus, RunningCall, TimeMs, one_line,
+    Effort, PauseCause, PermissionMode, PromptMode, RequestStatus, RunningCall, TimeMs, one_line,
 };
 
 use super::composer::{Composer, Laid};
@@ -17,6 +17,7 @@ const COMPOSER_ROWS: usize = 10;
 const TEXT_BOX_ROWS: usize = 3;
 const STATUS_ROWS: usize = 4;
 const TAIL_ROWS: usize = 5;
+const MENU_ROWS: usize = 8;
 const LISTED_PROMPTS: usize = 3;
 const PREVIEW_CHARS: usize = 200;
 const DIALOG_BAR: &str = "┃ ";
@@ -28,7 +29,8 @@ pub(super) fn draw(chat: &mut Chat, size: Size, now_ms: TimeMs) -> Frame {
     let mut status = rows(&status_line(chat, now_ms), width);
     status.truncate(STATUS_ROWS);
     let waiting = rows(&waiting_prompts(chat), width);
-    let footer = rows(&footer(chat), width);
+    let menu = chat.menu.lines(&chat.composer.text(), (height / 3).min(MENU_ROWS));
+    let footer = rows(&[menu, footer(chat)].concat(), width);
 
     let gaps = 2;
     let fixed = status.len() + waiting.len() + composer.rows.len() + footer.len() + gaps;
@@ -145,6 +147,7 @@ fn status_line(chat: &Chat, now_ms: TimeMs) -> Vec<Paragraph> {
             format!("writing a call to {tool}")
         }
         Some(RequestStatus::Streaming { drafting: None }) => "answering".to_owned(),
+        Some(RequestStatus::Compacting) => "compacting".to_owned(),
         Some(RequestStatus::Judging { .. }) => "auto mode is judging a call".to_owned(),
         _ if turn.calls.is_empty() => "working".to_owned(),
         _ => format!("running {}", units::count(turn.calls.len(), "call")),
@@ -176,9 +179,15 @@ fn footer(chat: &Chat) -> Vec<Paragraph> {
         if session.permission_mode == PermissionMode::Default { FAINT } else { ATTENTION };
     let mut facts = Vec::new();
     facts.extend((!session.model.is_empty()).then(|| session.model.clone()));
-    if session.context_tokens > 0 {
-        facts.push(format!("{} tokens", units::tokens(session.context_tokens)));
-        facts.push(units::cost(session.usage.cost_usd));
+    let effort = session.effort.filter(|effort| *effort != Effort::Auto);
+    facts.extend(effort.map(|effort| format!("{} effort", units::wire_name(effort))));
+    facts.extend((session.fast == Some(true)).then(|| "fast".to_owned()));
+    if session.context_tokens > 0 && session.context_window > 0 {
+        let percent = session.context_tokens.saturating_mul(100).div_ceil(session.context_window);
+        facts.push(format!("context {percent}%"));
+    }
+    if session.usage.total_tokens() > 0 {
+        facts.push(units::cost_within(session.usage.cost_usd, session.max_budget_usd));
     }
     facts.extend((!session.tasks.is_empty()).then(|| units::count(session.tasks.len(), "task")));
     let mode = Paragraph::new(units::wire_name(session.permission_mode), mode_style);
@@ -191,12 +200,15 @@ fn hint(chat: &Chat) -> Option<String> {
     let is_typing = !chat.composer.is_empty();
     let keys = match chat.session.turn {
         _ if chat.is_about_to_leave => "Ctrl+C again leaves",
+        _ if chat.menu.complete(&chat.composer.text()).is_some() => "Tab completes",
         Some(_) if is_typing => "Enter steers · Tab queues",
         Some(_) if !chat.session.queue.is_empty() && chat.dialog.is_none() => {
             "Up takes the last back"
         }
         None if chat.composer.line_count() > 1 => "Enter sends",
-        None if chat.session_id().is_none() => "Ctrl+J new line · Shift+Tab mode · Ctrl+D leaves",
+        None if chat.session_id().is_none() => {
+            "/ commands · Ctrl+J new line · Shift+Tab mode · Ctrl+D leaves"
+        }
         _ => return None,
     };
     Some(match chat.composer.line_count() {

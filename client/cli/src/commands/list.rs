@@ -3,12 +3,11 @@
 use std::io::IsTerminal;
 
 use clauded_proto::{ApiClient, ListParams, Session};
-use unicode_width::UnicodeWidthStr;
 
 use crate::error::Result;
 use crate::sessions::short_id;
 use crate::text::theme::PLAIN;
-use crate::text::{Paragraph, printable, units};
+use crate::text::{self, Paragraph, printable, units};
 use crate::{daemon, output, sessions};
 
 const HEADINGS: [&str; 6] = ["ID", "STATUS", "AGE", "COST", "DIRECTORY", "TITLE"];
@@ -52,22 +51,13 @@ fn table(sessions: &[Session], terminal_width: Option<usize>) -> String {
             units::duration(now_ms - session.updated_at_ms),
             units::cost(session.usage.cost_usd),
             if terminal_width.is_some() { end_of(directory) } else { directory },
-            printable(&session.title),
+            session.title.clone(),
         ]
     });
-    let rows: Vec<_> = [HEADINGS.map(str::to_owned)].into_iter().chain(cells).collect();
-    let widths: [usize; HEADINGS.len()] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
-    let lines = rows.iter().map(|row| {
-        let padded = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)));
-        let line = padded.collect::<String>().trim_end().to_owned();
-        match terminal_width {
-            Some(width) => Paragraph::new(line, PLAIN).clipped().rows(width)[0].to_string(),
-            None => line,
-        }
+    let lines = text::table([HEADINGS.map(str::to_owned)].into_iter().chain(cells), 0..0);
+    let lines = lines.into_iter().map(|line| match terminal_width {
+        Some(width) => Paragraph::new(line, PLAIN).clipped().rows(width)[0].to_string(),
+        None => line,
     });
     lines.collect::<Vec<_>>().join("\n")
 }

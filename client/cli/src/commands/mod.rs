@@ -3,6 +3,7 @@
 mod approvals;
 mod backup;
 mod control;
+mod cost;
 mod daemon;
 mod diff;
 mod doctor;
@@ -28,6 +29,8 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Attach { id } => chat::attach(id).await,
         Command::Ls { all, json } => list::run(all, json).await,
         Command::Log { id, json } => log::run(&id, json).await,
+        Command::Cost(flags) => cost::cost(flags).await,
+        Command::Context { id, json } => cost::context(&id, json).await,
         Command::Watch { json } => watch::run(json).await,
         Command::Fork { id, at } => control::fork(&id, at).await,
         Command::Rewind(flags) => rewind::run(flags).await,

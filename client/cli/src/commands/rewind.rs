@@ -7,7 +7,7 @@ use std::path::Path;
 use clauded_connection::Connection;
 use clauded_proto::{
     ApiClient, EventBody, FileDiff, RewindParams, RewindResponse, RewindScope, Session, TimeMs,
-    one_line, plain_text,
+    one_line,
 };
 
 use crate::args::RewindFlags;
@@ -16,7 +16,7 @@ use crate::sessions::short_id;
 use crate::text::Paragraph;
 use crate::text::theme::{ACCENT, ATTENTION, FAINT, PLAIN, STRONG};
 use crate::text::units::{self, count};
-use crate::transcript::changed_file;
+use crate::transcript::{as_typed, changed_file};
 use crate::{confirm, output, sessions};
 
 const PROMPT_CHARS: usize = 60;
@@ -97,8 +97,9 @@ impl Timeline {
         sessions::for_each_event(connection, session, |event| {
             let (seq, time_ms) = (event.seq.unwrap_or_default(), event.time_ms);
             match &event.body {
-                EventBody::PromptQueued { prompt_id, content, .. } => {
-                    queued.insert(prompt_id.clone(), one_line(&plain_text(content), PROMPT_CHARS));
+                EventBody::PromptQueued { prompt_id, content, command, .. } => {
+                    let text = as_typed(content, command.as_deref());
+                    queued.insert(prompt_id.clone(), one_line(&text, PROMPT_CHARS));
                 }
                 EventBody::TurnStarted { prompt_id } | EventBody::PromptSteered { prompt_id } => {
                     let text = queued.remove(prompt_id).unwrap_or_default();

@@ -18,6 +18,7 @@ use tokio::time::timeout;
 use self::turn::{Progress, Turn};
 use crate::args::{Args, OutputFormat, SessionFlags};
 use crate::error::{Error, Result};
+use crate::piped_input::Prompt;
 use crate::transcript::status;
 use crate::{daemon, output, piped_input, sessions, trust};
 
@@ -59,7 +60,7 @@ async fn converse(
     progress: &mut Progress,
 ) -> Result<Option<ExitCode>> {
     sessions::check_flags(flags)?;
-    let text = piped_input::read_prompt(argument)?.ok_or_else(|| {
+    let Prompt { text, verbatim } = piped_input::read_prompt(argument)?.ok_or_else(|| {
         Error::usage(
             "there is no prompt; give it as an argument or on standard input (before any flag \
              that takes a list, such as --allowedTools)",
@@ -82,6 +83,8 @@ async fn converse(
     progress.session_id = Some(session_id.clone());
     let prompt = PromptParams {
         headless: true,
+        verbatim,
+        max_budget_usd: flags.spending.max_budget_usd,
         max_turns: flags.max_turns,
         fallback_model: flags.fallback_model.clone(),
         permission_mode: flags.permissions.mode(),

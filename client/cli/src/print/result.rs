@@ -12,6 +12,7 @@ pub(super) fn object(progress: &Progress, failure: Option<&str>, elapsed: Durati
     let subtype = match (failure, outcome.map(|outcome| outcome.reason)) {
         (None, _) => "success",
         (Some(_), Some(TurnEnd::MaxTurns)) => "error_max_turns",
+        (Some(_), Some(TurnEnd::MaxBudget)) => "error_max_budget_usd",
         (Some(_), _) => "error_during_execution",
     };
     let usage = outcome.map_or_else(|| usage_so_far(progress), |outcome| outcome.usage);

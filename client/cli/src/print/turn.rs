@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use clauded_connection::Connection;
 use clauded_proto::{
     ApiClient, CallId, ContinueParams, ErrorCode, Event, EventBody, PauseCause, PromptId,
-    PromptParams, Reply, ReplyBlock, RequestCause, Session, SessionId, ToolResult, TurnOutcome,
-    Usage, Verdict,
+    PromptParams, Reply, ReplyBlock, RequestCause, Session, SessionId, SessionParams, ToolResult,
+    TurnOutcome, Usage, Verdict,
 };
 use futures_util::StreamExt;
 use tokio::sync::oneshot;
@@ -25,7 +25,7 @@ const KEY_OFFERS: u32 = 3;
 pub(super) struct Progress {
     pub session_id: Option<SessionId>,
     pub prompt_id: Option<PromptId>,
-    /// The text of the last reply, and of those that it continues.
+    /// The text of the last reply, and of those that it continues. Or a slash command's output.
     pub answer: String,
     pub stop_reason: Option<String>,
     pub replies: u32,
@@ -90,14 +90,26 @@ impl<'a> Turn<'a> {
             };
             self.session.apply(&event);
             self.take_in(&event);
-            if event.seq == Some(queued_at) && self.session.turn.is_some() {
+            let waits = event.seq == Some(queued_at) && self.has_to_wait(&event).await?;
+            if waits {
                 output::note("the session is busy, so the prompt waits for its turn");
             }
-            if event.seq == Some(queued_at) || matches!(event.body, EventBody::TurnPaused(_)) {
+            if waits || matches!(event.body, EventBody::TurnPaused(_)) {
                 self.get_past_pause().await?;
             }
         }
         Ok(())
+    }
+
+    /// Whether the prompt is behind a turn. Only the daemon knows which commands run beside one.
+    async fn has_to_wait(&self, queued: &Event) -> Result<bool> {
+        let is_command = matches!(queued.body, EventBody::PromptQueued { command: Some(_), .. });
+        if self.session.turn.is_none() || !is_command {
+            return Ok(self.session.turn.is_some());
+        }
+        let params = SessionParams { session_id: self.session.session_id.clone() };
+        let queue = self.connection.session_get(params).await?.queue;
+        Ok(queue.iter().any(|prompt| prompt.prompt_id == self.prompt_id))
     }
 
     fn take_in(&mut self, event: &Event) {
@@ -106,6 +118,9 @@ impl<'a> Turn<'a> {
         match &event.body {
             EventBody::TurnCompleted(outcome) if outcome.prompt_id == self.prompt_id => {
                 self.progress.outcome = Some(outcome.clone());
+            }
+            EventBody::CommandCompleted { prompt_id, text } if *prompt_id == self.prompt_id => {
+                self.progress.answer.clone_from(text);
             }
             EventBody::Notice { text } => {
                 let is_new = |line: &&str| !self.progress.told.iter().any(|told| told == line);

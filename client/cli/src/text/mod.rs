@@ -3,11 +3,13 @@
 mod markdown;
 mod paragraph;
 mod safe;
+mod table;
 pub(crate) mod units;
 
 pub(crate) use markdown::Markdown;
 pub(crate) use paragraph::{Paragraph, Row};
 pub(crate) use safe::{is_control, printable, printable_with_tabs, revealed, without_colours};
+pub(crate) use table::table;
 
 /// What each style means. Only the terminal's own palette is used, so any theme suits.
 pub(crate) mod theme {

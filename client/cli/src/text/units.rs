@@ -26,10 +26,27 @@ pub(crate) fn cost(usd: Option<f64>) -> String {
     }
 }
 
+/// Fine enough to tell one request from another.
+pub(crate) fn precise_cost(usd: Option<f64>) -> String {
+    match usd {
+        None => cost(None),
+        Some(usd) if usd > 0.0 && usd < 0.000_05 => "<$0.0001".to_owned(),
+        Some(usd) => format!("${usd:.4}"),
+    }
+}
+
+pub(crate) fn cost_within(usd: Option<f64>, budget_usd: Option<f64>) -> String {
+    match budget_usd {
+        Some(_) => format!("{} of {}", cost(usd), cost(budget_usd)),
+        None => cost(usd),
+    }
+}
+
 pub(crate) fn tokens(count: u64) -> String {
     match count {
         ..1000 => count.to_string(),
-        _ => format!("{:.1}k", count as f64 / 1000.0),
+        1000..999_950 => format!("{:.1}k", count as f64 / 1000.0),
+        _ => format!("{:.1}M", count as f64 / 1e6),
     }
 }
 

@@ -8,7 +8,7 @@ use clauded_proto::{
     TurnEnd, one_line, plain_text,
 };
 
-use super::{branch_note, ruling, status};
+use super::{as_typed, branch_note, ruling, status, window};
 use crate::text::units::wire_name;
 use crate::text::{printable, printable_with_tabs, without_colours};
 
@@ -38,15 +38,28 @@ impl Document {
     pub(crate) fn section(&mut self, event: &Event) -> String {
         let seq = event.seq.unwrap_or_default();
         match &event.body {
-            EventBody::PromptQueued { prompt_id, content, .. } => {
-                self.queued.insert(prompt_id.clone(), plain_text(content));
+            EventBody::PromptQueued { prompt_id, content, command, .. } => {
+                self.queued.insert(prompt_id.clone(), as_typed(content, command.as_deref()));
                 String::new()
             }
+            EventBody::CommandCompleted { prompt_id, text } => {
+                format!("{}\nOutput:\n{}", self.command(prompt_id), fence("text", text))
+            }
+            EventBody::ConversationCompacted(compaction) => {
+                let summaries = window::summaries(compaction).map(|text| fence("text", text));
+                divider(&window::compaction(compaction)) + &summaries.collect::<String>()
+            }
+            EventBody::ConversationCleared => divider(window::CLEARED),
+            EventBody::ToolsSummarized { text, .. } => format!("\nIn short: {}\n", span(text)),
             EventBody::TurnStarted { prompt_id } | EventBody::PromptSteered { prompt_id } => {
                 let text = self.queued.remove(prompt_id).unwrap_or_default();
                 format!("\n## Prompt #{seq}\n{}", fence("text", &text))
             }
-            EventBody::ReplyCompleted(reply) => format!("\n## Reply #{seq}\n{}", blocks(reply)),
+            EventBody::ReplyCompleted(reply) => {
+                let miss = reply.cache_miss.as_ref().map(window::cache_miss);
+                let miss = miss.map(|text| fence("text", &text)).unwrap_or_default();
+                format!("\n## Reply #{seq}\n{}{miss}", blocks(reply))
+            }
             EventBody::ToolStarted { call_id, summary, .. } => {
                 self.summaries.insert(call_id.clone(), summary.clone());
                 String::new()
@@ -73,17 +86,24 @@ impl Document {
             EventBody::Notice { text } => format!("\nNotice:\n{}", fence("text", text)),
             EventBody::TurnPaused(pause) => format!("\nPaused:\n{}", fence("text", &pause.message)),
             EventBody::TurnCompleted(outcome) => {
-                self.queued.remove(&outcome.prompt_id);
+                let command = self.command(&outcome.prompt_id);
                 match outcome.reason {
                     TurnEnd::Completed | TurnEnd::Withdrawn => String::new(),
                     TurnEnd::Interrupted => "\nInterrupted.\n".to_owned(),
-                    _ => format!("\nFailed:\n{}", fence("text", &status::turn_failure(outcome))),
+                    _ => format!(
+                        "{command}\nFailed:\n{}",
+                        fence("text", &status::turn_failure(outcome))
+                    ),
                 }
             }
-            _ => {
-                branch_note(event).map(|note| format!("\n---\n\n**{note}**\n")).unwrap_or_default()
-            }
+            _ => branch_note(event).map(|note| divider(&note)).unwrap_or_default(),
         }
+    }
+
+    /// The heading of a command that ran at once, and so had no turn to give it one.
+    fn command(&mut self, prompt_id: &PromptId) -> String {
+        let typed = self.queued.remove(prompt_id);
+        typed.map(|text| format!("\n## Command\n{}", fence("text", &text))).unwrap_or_default()
     }
 
     fn result(&mut self, result: &ToolResult) -> String {
@@ -97,6 +117,11 @@ impl Document {
         };
         format!("\nResult of {call} ({}):\n{body}", wire_name(result.outcome))
     }
+}
+
+/// Only for our own words.
+fn divider(note: &str) -> String {
+    format!("\n---\n\n**{note}**\n")
 }
 
 fn blocks(reply: &Reply) -> String {

@@ -7,23 +7,26 @@ pub(crate) mod document;
 mod reply;
 pub(crate) mod ruling;
 pub(crate) mod status;
+mod window;
 
 use std::collections::HashMap;
 
 use clauded_proto::{
-    BlockId, CallId, Event, EventBody, Judgement, PromptId, Reply, ReplyBlock, Resolution,
-    TaskStatus, TurnEnd, plain_text,
+    BlockId, CallId, Compaction, CompactionTrigger, ContentBlock, Event, EventBody, Judgement,
+    PromptId, Reply, ReplyBlock, Resolution, TaskStatus, TurnEnd, plain_text,
 };
 use ratatui::style::Style;
 
 pub(crate) use self::calls::{changed_file, last_lines, title, title_from_input};
 use self::reply::{Streamed, Voice};
 use crate::text::Paragraph;
-use crate::text::theme::{ACCENT, ATTENTION, BAD, FAINT, STRONG};
+use crate::text::theme::{ACCENT, ATTENTION, BAD, FAINT, PLAIN, STRONG};
 use crate::text::units::{count, wire_name};
 
 /// Lines of a prompt that are shown where output is folded.
 const PROMPT_LINES: usize = 20;
+/// A smaller cache miss is not worth a line where output is folded.
+const LARGE_MISS_TOKENS: u64 = 10_000;
 
 pub(crate) struct Transcript {
     page: Page,
@@ -75,8 +78,19 @@ impl Transcript {
 
     pub(crate) fn apply(&mut self, event: &Event) {
         match &event.body {
-            EventBody::PromptQueued { prompt_id, content, .. } => {
-                self.queued.insert(prompt_id.clone(), plain_text(content));
+            EventBody::PromptQueued { prompt_id, content, command, .. } => {
+                self.queued.insert(prompt_id.clone(), as_typed(content, command.as_deref()));
+            }
+            EventBody::CommandCompleted { prompt_id, text } => {
+                self.show_prompt(prompt_id);
+                let lines = text.lines().map(|line| Paragraph::new(line, PLAIN).exact());
+                self.page.add(Kind::Prompt, lines);
+            }
+            EventBody::ConversationCompacted(compaction) => self.show_compaction(compaction),
+            EventBody::ConversationCleared => self.note(window::CLEARED, ATTENTION),
+            EventBody::ToolsSummarized { text, .. } => {
+                let lines = text.lines().map(|line| Paragraph::new(line, FAINT).lead("  ", FAINT));
+                self.page.add(Kind::Call, lines);
             }
             EventBody::TurnStarted { prompt_id } | EventBody::PromptSteered { prompt_id } => {
                 self.show_number(Kind::Prompt, "prompt", event);
@@ -137,6 +151,9 @@ impl Transcript {
                 self.note(&format!("Paused: {}", pause.message), ATTENTION);
             }
             EventBody::TurnCompleted(outcome) => {
+                if outcome.reason == TurnEnd::CommandError {
+                    self.show_prompt(&outcome.prompt_id);
+                }
                 self.queued.remove(&outcome.prompt_id);
                 match outcome.reason {
                     TurnEnd::Completed | TurnEnd::Withdrawn => {}
@@ -210,6 +227,17 @@ impl Transcript {
         }
     }
 
+    fn show_compaction(&mut self, compaction: &Compaction) {
+        // A command's own output follows, and says as much.
+        if self.detail == Detail::Whole || compaction.trigger != CompactionTrigger::Command {
+            self.note(&window::compaction(compaction), ATTENTION);
+        }
+        if self.detail == Detail::Whole {
+            let lines = window::summaries(compaction).flat_map(str::lines);
+            self.insert(lines.map(|line| Paragraph::new(line, FAINT).bar("  │ ", FAINT)));
+        }
+    }
+
     fn drop_blocks(&mut self, block_ids: &[BlockId]) {
         if self.reply.forget(&mut self.page, block_ids) {
             self.note("The unfinished text above was dropped.", ATTENTION);
@@ -225,7 +253,17 @@ impl Transcript {
             }
         }
         self.reply = Streamed::default();
+        if let Some(miss) = &reply.cache_miss
+            && (self.detail == Detail::Whole || miss.tokens >= LARGE_MISS_TOKENS)
+        {
+            self.note(&window::cache_miss(miss), FAINT);
+        }
     }
+}
+
+/// A prompt as the user wrote it, and not what a slash command made of it.
+pub(crate) fn as_typed(content: &[ContentBlock], command: Option<&str>) -> String {
+    command.map_or_else(|| plain_text(content), str::to_owned)
 }
 
 /// Words for a fork or a rewind. They hold nothing that a model or a tool wrote.

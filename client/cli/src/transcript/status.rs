@@ -22,6 +22,7 @@ pub(crate) fn delay(status: &RequestStatus, now_ms: TimeMs) -> Option<String> {
         }
         RequestStatus::Sent { .. }
         | RequestStatus::Streaming { .. }
+        | RequestStatus::Compacting
         | RequestStatus::Judging { .. }
         | RequestStatus::Other => None,
     }

@@ -23,7 +23,7 @@ fn reply(block: &str, text: &str) -> Value {
     json!({
         "type": "reply.completed", "model": "m", "cause": "prompt", "stopReason": "end_turn",
         "blocks": [{"type": "text", "blockId": block, "text": text}],
-        "usage": clauded_proto::Usage::ZERO, "durationMs": 0,
+        "usage": clauded_proto::Usage::ZERO, "contextWindow": 0, "durationMs": 0,
     })
 }
 
@@ -83,4 +83,30 @@ fn an_approval_shows_every_line_and_hidden_character_of_a_command() {
     let lines: Vec<_> =
         approval::subject(&request.unwrap(), None).iter().map(Paragraph::plain).collect();
     assert_eq!(lines, [r"$ ls\u{202e}\r", "  rm x", "timeout: 5"]);
+}
+
+#[test]
+fn a_command_stands_above_its_output_which_is_not_markdown() {
+    let typed = json!({"type": "prompt.queued", "promptId": "p", "mode": "queue", "content": [], "command": "/cost"});
+    let output =
+        json!({"type": "command.completed", "promptId": "p", "text": "- **a**  1\n\x1b[2J"});
+    check(&[typed, output], &["> /cost", "- **a**  1", r"\u{1b}[2J"]);
+}
+
+#[test]
+fn only_a_large_cache_miss_gets_a_line() {
+    let missing = |tokens: u64| {
+        let mut reply = reply("b", "done");
+        reply["cacheMiss"] = json!({"tokens": tokens, "cause": "it had expired"});
+        [reply]
+    };
+    check(&missing(3000), &["done"]);
+    check(&missing(30_000), &["done", "", "  The cache missed 30.0k tokens: it had expired"]);
+}
+
+#[test]
+fn a_tool_summary_follows_its_calls() {
+    let [started, ended] = command("ok", 0, "");
+    let summary = json!({"type": "tools.summarized", "callIds": ["c"], "text": "Built it"});
+    check(&[started, ended, summary], &["  ok   Bash make  4 s", "  Built it"]);
 }
