@@ -253,6 +253,9 @@ pub struct Reply {
     /// The provider's own word, or `interrupted`.
     pub stop_reason: String,
     pub usage: Usage,
+    /// The part of the cost that was not for the reply's own tokens.
+    #[serde(default)]
+    pub input_cost_usd: Option<f64>,
     /// The size of the window that this request was held to.
     pub context_window: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]

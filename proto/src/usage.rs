@@ -27,6 +27,23 @@ impl Usage {
         cost_usd: Some(0.0),
     };
 
+    /// All that was sent.
+    pub fn prompt_tokens(&self) -> u64 {
+        self.total_tokens() - self.output_tokens
+    }
+
+    /// A fraction of each count, and of the cost.
+    pub fn share(&self, fraction: f64) -> Self {
+        let part = |tokens: u64| (tokens as f64 * fraction).round() as u64;
+        Self {
+            input_tokens: part(self.input_tokens),
+            output_tokens: part(self.output_tokens),
+            cache_read_tokens: part(self.cache_read_tokens),
+            cache_write_tokens: part(self.cache_write_tokens),
+            cost_usd: self.cost_usd.map(|usd| usd * fraction),
+        }
+    }
+
     pub fn total_tokens(&self) -> u64 {
         [self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens]
             .into_iter()
@@ -66,4 +83,11 @@ pub enum Purpose {
     Recall,
     #[serde(other)]
     Other,
+}
+
+impl Purpose {
+    /// As on the wire.
+    pub fn name(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().to_owned()
+    }
 }

@@ -2,14 +2,18 @@
 //! commits, and only then answers, publishes and acts.
 
 mod answers;
+mod asides;
 mod calls;
 mod commands;
+mod compacting;
 mod connections;
 mod deciding;
 mod environment;
+mod failures;
 mod lifecycle;
 mod request;
 mod rewind;
+mod slash;
 
 use std::collections::{BTreeMap, HashMap};
 use std::panic::AssertUnwindSafe;
@@ -19,7 +23,7 @@ use std::time::Duration;
 use clauded_model::{Endpoint, Prefix};
 use clauded_proto::{
     ApprovalId, BlobId, CallId, Env, ErrorCode, EventBody, RequestCause, RequestStatus, SessionId,
-    SessionStatus, TaskId, ToolOutcome, TurnEnd,
+    SessionStatus, Spend, TaskId, ToolOutcome, TurnEnd,
 };
 use clauded_tools::{TaskEnd, TaskHandle, ToolError, ToolOutput};
 pub(crate) use commands::{Command, Reply};
@@ -63,6 +67,7 @@ pub(crate) struct Actor {
     tasks: BTreeMap<TaskId, TaskHandle>,
     /// Sandboxed commands that wait to hear whether they may reach a host.
     connections: HashMap<ApprovalId, oneshot::Sender<connections::Permit>>,
+    asides: asides::Asides,
     jobs: JoinSet<Done>,
     jobs_started: u64,
     /// Work that may begin once the records that announce it are on disk.
@@ -83,6 +88,7 @@ enum Done {
     Call { job: u64, output: Option<Result<ToolOutput, ToolError>> },
     Task { id: TaskId, end: Option<TaskEnd> },
     Connection(ApprovalId),
+    Aside(asides::Aside, Option<asides::AsideEnd>),
 }
 
 impl Actor {
@@ -151,10 +157,8 @@ impl Actor {
                     self.log.append(Record::Steered { prompt_id });
                     true
                 }
-                Step::Request(cause) => {
-                    self.plan_request(cause);
-                    false
-                }
+                Step::Request(cause) => Box::pin(self.plan_request(cause)).await,
+                Step::Command(command) => Box::pin(self.run_in_turn(command)).await,
                 Step::RunCalls => self.advance_calls().await,
                 Step::Pause(pause) => {
                     self.log.append(Record::TurnPaused(pause));
@@ -201,6 +205,7 @@ impl Actor {
                 self.collect_finished_calls().await;
             }
             Done::Task { id, end } => self.complete_task(id, end),
+            Done::Aside(aside, end) => self.take_aside(aside, end),
             Done::Connection(approval_id) => self.end_connection(&approval_id),
         }
     }
@@ -232,6 +237,11 @@ impl Actor {
         self.feed.publish(&events);
         self.engine.watchers.session_changed(&self.log.state().session);
         for event in &events {
+            if let EventBody::ReplyCompleted(clauded_proto::Reply { usage, .. })
+            | EventBody::SideCompleted(Spend { usage, .. }) = &event.body
+            {
+                self.engine.ledger.add(usage.cost_usd.unwrap_or(0.0));
+            }
             let EventBody::TurnCompleted(outcome) = &event.body else { continue };
             self.engine.turn_ended.notify_one();
             for prompt in outcome.steered_prompt_ids.iter().chain([&outcome.prompt_id]) {

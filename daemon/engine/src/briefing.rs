@@ -21,6 +21,7 @@ pub(crate) struct Unbriefed {
     pub(crate) touched: BTreeSet<PathBuf>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Brief {
     pub(crate) session: SessionId,
     pub(crate) cwd: PathBuf,

@@ -6,8 +6,8 @@ use std::time::Duration;
 use clauded_model::{BaseUrl, Catalog, Key, Provider};
 use clauded_proto::{
     AnswerParams, CloseParams, ContinueParams, CreateParams, Env, ErrorCode, Home, InterruptParams,
-    LoginParams, PromptId, PromptParams, RewindParams, RewindResponse, Session, SessionId,
-    TaskStopParams, UpdateParams, one_line,
+    LoginParams, PromptId, PromptParams, RewindParams, RewindResponse, Session, SessionChanges,
+    SessionId, TaskStopParams, UpdateParams, one_line,
 };
 use clauded_settings::{Config, Login, OnBroken};
 use clauded_store::Store;
@@ -15,6 +15,7 @@ use clauded_tools::Tool;
 use clauded_tools::process::Processes;
 
 use crate::actor::Command;
+use crate::budget::{Ledger, checked_budget, day_of};
 use crate::intake::new_session_id;
 use crate::keys::{Handover, Keyring};
 use crate::log::Log;
@@ -43,13 +44,14 @@ impl Engine {
     /// Ends what an earlier run left behind, and lets every unfinished turn go on.
     pub async fn start(parts: EngineParts) -> Result<Arc<Self>, EngineError> {
         let EngineParts { home, config, store, tools, processes, .. } = parts;
-        let catalog = Catalog::built_in().map_err(|error| {
-            EngineError::new(ErrorCode::Internal, format!("models.toml: {error}"))
-        })?;
+        let catalog = catalog(&config)?;
+        let today = day_of(now_ms());
+        let ledger = Ledger::new(today.clone(), store.spent_on(&today).await?);
         let permissions =
             PermissionSources::new(&parts.daemon_env, store.trusted_projects().await?);
         let engine = Arc::new_cyclic(|engine| Self {
             permissions,
+            ledger,
             home,
             config,
             store,
@@ -95,6 +97,8 @@ impl Engine {
 
     pub async fn create(self: &Arc<Self>, params: CreateParams) -> Result<SessionId, EngineError> {
         let id = new_session_id(params.session_id.clone())?;
+        let (effort, fast, max_budget_usd) =
+            (params.effort, params.fast, checked_budget(params.max_budget_usd)?);
         let Draft { cwd, setup, allowed_tools, mode, env, model, permissions } =
             self.draft(&id, params, OnBroken::Fail).await?;
         let admitted = self.admit_env(env, None, &permissions.settings)?;
@@ -105,7 +109,11 @@ impl Engine {
         let env = admitted.stored;
         let created =
             Record::Created { cwd, model, permission_mode: mode, allowed_tools, setup, env };
-        let log = Log::create(id.clone(), created, admitted.plain)?;
+        let mut log = Log::create(id.clone(), created, admitted.plain)?;
+        let changes = SessionChanges { effort, fast, max_budget_usd, ..Default::default() };
+        if changes != SessionChanges::default() {
+            log.append(Record::Updated(changes));
+        }
         self.ask(&id, |reply| Command::Create(Box::new(log), admitted.secrets, reply)).await?;
         Ok(id)
     }
@@ -226,8 +234,21 @@ impl Engine {
 }
 
 /// Adds the tools that need the engine.
-fn with_own_tools(mut tools: Vec<Arc<dyn Tool>>, _engine: &Weak<Engine>) -> Vec<Arc<dyn Tool>> {
+fn with_own_tools(mut tools: Vec<Arc<dyn Tool>>, engine: &Weak<Engine>) -> Vec<Arc<dyn Tool>> {
     tools.extend(crate::plan::tools());
+    tools.push(crate::transcript_tool::tool(engine));
     tools.sort_by(|a, b| a.spec().name.cmp(&b.spec().name));
     tools
+}
+
+/// Fails if the config describes a model wrongly.
+pub fn catalog(config: &Config) -> Result<Catalog, EngineError> {
+    let catalog =
+        Catalog::built_in().and_then(|catalog| catalog.with_models(config.models.clone()));
+    catalog.map_err(|error| {
+        EngineError::new(
+            ErrorCode::InvalidSettings,
+            format!("[models] in config.toml is not valid: {error}"),
+        )
+    })
 }

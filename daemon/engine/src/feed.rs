@@ -3,9 +3,7 @@
 
 use std::sync::{Arc, Weak};
 
-use clauded_proto::{
-    BlockId, CallId, Event, EventBody, ReplyBlock, RequestStatus, SessionId, TurnEnd,
-};
+use clauded_proto::{BlockId, CallId, Event, EventBody, ReplyBlock, RequestStatus, SessionId};
 use dashmap::DashMap;
 use tokio::sync::{broadcast, watch};
 
@@ -136,7 +134,7 @@ impl Live {
 pub(crate) fn ends_request(body: &EventBody) -> bool {
     match body {
         EventBody::ReplyCompleted(_) | EventBody::EpochStarted { .. } => true,
-        EventBody::TurnCompleted(outcome) => outcome.reason != TurnEnd::Withdrawn,
+        EventBody::TurnCompleted(outcome) => outcome.started,
         _ => false,
     }
 }

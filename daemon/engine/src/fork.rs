@@ -34,6 +34,9 @@ impl Engine {
             permission_mode: Some(session.permission_mode),
             allowed_tools: Some(session.allowed_tools),
             archived: None,
+            effort: session.effort,
+            fast: session.fast,
+            max_budget_usd: session.max_budget_usd,
         }));
         if log.state().setup != setup {
             log.append(Record::SetupChanged(setup));

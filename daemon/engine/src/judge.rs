@@ -9,11 +9,12 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clauded_model::{History, Said};
+use clauded_model::{Entry, History};
 use clauded_proto::{Purpose, Spend, Verdict, one_line};
 use clauded_settings::Settings;
 use serde_json::{Value, json};
 
+use crate::compaction::outline::shortened;
 use crate::notes;
 use crate::side_call::{Question, SideLine};
 
@@ -39,6 +40,8 @@ const REASON_CHARS: usize = 400;
 
 pub(crate) struct Case {
     pub(crate) history: Arc<History>,
+    /// What the user wrote in messages that a compaction took out.
+    pub(crate) earlier_requests: Vec<String>,
     pub(crate) call_id: String,
     pub(crate) action: Value,
 }
@@ -108,17 +111,22 @@ fn rules(settings: &Settings) -> Result<String, String> {
 
 /// One JSON object a line, so that no text can pass for another speaker's.
 fn transcript(case: &Case) -> String {
-    let before = |said: &Said| !matches!(said, Said::Call { id, .. } if *id == case.call_id);
-    let lines = case.history.said().take_while(before).filter_map(|said| match said {
-        Said::Text(text) if notes::is_instructions(&text) => {
+    let before = |entry: &Entry| !matches!(entry, Entry::Call { id, .. } if *id == case.call_id);
+    let entries =
+        case.history.entries(0..case.history.len()).map(|(entry, _)| entry).take_while(before);
+    let earlier = case.earlier_requests.iter().cloned().map(Entry::Told);
+    let lines = earlier.chain(entries).filter_map(|entry| match entry {
+        Entry::Told(text) if notes::is_instructions(&text) => {
             Some((true, json!({ "instructions": shortened(&text, SAID_BYTES) })))
         }
-        Said::Text(text) if notes::is_note(&text) => None,
-        Said::Text(text) => Some((true, json!({ "user": shortened(&text, SAID_BYTES) }))),
-        Said::Call { name, input, .. } => {
+        Entry::Told(text) if !notes::is_note(&text) => {
+            Some((true, json!({ "user": shortened(&text, SAID_BYTES) })))
+        }
+        Entry::Call { name, input, .. } => {
             let input = shortened(&input.to_string(), EARLIER_CALL_BYTES);
             Some((false, json!({ "earlier_call": { "tool": name, "input": input } })))
         }
+        _ => None,
     });
     let lines: Vec<_> = lines.map(|(is_said, line)| (is_said, format!("{line}\n"))).collect();
     // Calls have a budget of their own, so that they never push out what the user forbade.
@@ -134,15 +142,6 @@ fn transcript(case: &Case) -> String {
         .collect();
     kept.reverse();
     kept.concat()
-}
-
-fn shortened(text: &str, bytes: usize) -> String {
-    if text.len() <= bytes {
-        return text.to_owned();
-    }
-    let (start, end) =
-        (text.floor_char_boundary(bytes / 2), text.ceil_char_boundary(text.len() - bytes / 2));
-    format!("{} [{} bytes left out] {}", &text[..start], end - start, &text[end..])
 }
 
 /// Only the last line counts, since the reply may quote the action before it.

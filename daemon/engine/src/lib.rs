@@ -6,8 +6,11 @@
 
 mod actor;
 mod briefing;
+mod budget;
 mod care;
+mod compaction;
 mod context;
+mod cost;
 mod engine;
 mod error;
 mod explain;
@@ -28,9 +31,13 @@ mod results;
 mod search;
 mod setup;
 mod side_call;
+mod slash;
 mod subscription;
+mod transcript_tool;
 mod trust;
+mod tuning;
 mod watchers;
+mod window;
 
 use std::sync::Arc;
 
@@ -41,7 +48,7 @@ use clauded_settings::Config;
 use clauded_store::Store;
 use clauded_tools::Tool;
 use clauded_tools::process::Processes;
-pub use engine::EngineParts;
+pub use engine::{EngineParts, catalog};
 pub use error::EngineError;
 pub use keys::Handover;
 pub use subscription::Subscription;
@@ -62,6 +69,7 @@ pub struct Engine {
     processes: Arc<Processes>,
     keys: keys::Keyring,
     permissions: permissions::PermissionSources,
+    ledger: budget::Ledger,
     registry: registry::Registry,
     feeds: feed::Feeds,
     watchers: watchers::Watchers,

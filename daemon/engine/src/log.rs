@@ -2,6 +2,8 @@
 
 mod blocks;
 mod closing;
+mod conversation;
+mod gauge;
 pub(crate) mod record;
 mod state;
 mod step;
@@ -12,10 +14,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use clauded_proto::{BlobId, Event, Session, SessionId, SessionStatus, limits};
 use clauded_store::{Blob, Commit, Cursor, FileChange, KnownPrompt, Rows, Store};
+pub(crate) use conversation::{Conversation, Lasting, UndoPoint};
 pub(crate) use state::State;
 pub(crate) use step::Step;
 pub(crate) use turn::{PendingCall, Stage};
 
+use crate::budget::day_of;
 use crate::{EngineError, now_ms};
 use record::{Prompt, Record};
 
@@ -110,6 +114,7 @@ impl Log {
             before: write.before.clone(),
             after: write.after.clone(),
         }));
+        self.rows.spending.extend(record.spend().map(|spend| (day_of(time_ms), spend)));
         let view = record.view(self.id(), seq, time_ms);
         self.state.apply(record, &view);
         self.events.push(Arc::new(view));

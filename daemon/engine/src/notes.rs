@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::log::record::FileWrite;
 
 const OPENING: &str = "<system-reminder>\n";
+const COMPACTED: &str = "The earlier part of this conversation was taken out to make room.";
 const INSTRUCTIONS: &str = "The project's instructions, from ";
 
 pub(crate) const NOT_RUN: &str = "Not run: the turn was stopped first.";
@@ -56,6 +57,60 @@ pub(crate) fn is_instructions(text: &str) -> bool {
 
 pub(crate) fn instructions(path: &Path, text: &str) -> Note {
     Note::new(ContextKind::Instructions, &format!("{INSTRUCTIONS}{}:\n\n{text}", path.display()))
+}
+
+pub(crate) fn summary(summary: &str) -> Note {
+    account("Here is your own summary of it.", summary)
+}
+
+pub(crate) fn outline(outline: &str) -> Note {
+    account("Here is an outline of it, without the calls' results.", outline)
+}
+
+/// The summary or outline that a note holds, if it is one of those.
+pub(crate) fn account_in(text: &str) -> Option<&str> {
+    let (_, rest) = text.strip_prefix(OPENING)?.strip_prefix(COMPACTED)?.split_once("\n\n")?;
+    rest.strip_suffix("\n</system-reminder>")
+}
+
+fn account(what: &str, text: &str) -> Note {
+    let text = format!(
+        "{COMPACTED} {what} The Transcript tool finds anything that is missing. Carry on from where you were, without remarking on this.\n\n{text}"
+    );
+    Note::new(ContextKind::Summary, &text)
+}
+
+pub(crate) fn result_cleared(call_id: &str) -> String {
+    format!("[Cleared to make room. The Transcript tool finds it by {call_id}.]")
+}
+
+pub(crate) fn recent_file(path: &Path, content: Option<&str>) -> Note {
+    let rest = content.map_or("Read it again if you need it.".to_owned(), |content| {
+        format!("It now holds:\n\n{content}")
+    });
+    Note::new(ContextKind::Restored, &format!("You recently used {}. {rest}", path.display()))
+}
+
+pub(crate) fn approved_plan(plan: &str) -> Note {
+    Note::new(
+        ContextKind::Restored,
+        &format!("This is the plan that the user last approved:\n\n{plan}"),
+    )
+}
+
+pub(crate) fn running_tasks(tasks: &[Task]) -> Note {
+    let lines = tasks.iter().map(|task| {
+        format!(
+            "\n- {} ({}), with its output in {}",
+            task.task_id,
+            task.description,
+            task.output_file.display()
+        )
+    });
+    Note::new(
+        ContextKind::Restored,
+        &format!("These background tasks still run:{}", lines.collect::<String>()),
+    )
 }
 
 pub(crate) fn plan_mode(is_on: bool) -> Note {

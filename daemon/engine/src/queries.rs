@@ -48,6 +48,21 @@ impl Engine {
         rows.iter().map(|row| view_of(id, row)).collect()
     }
 
+    /// Shows every stored event of a session to `visit`, in order.
+    pub(crate) async fn scan(
+        &self,
+        id: &SessionId,
+        mut visit: impl FnMut(Event),
+    ) -> Result<(), EngineError> {
+        let mut seq = 0;
+        loop {
+            let page = self.store.events(id, Cursor::After(seq), limits::PAGE_ITEMS).await?;
+            let Some(last) = page.last() else { return Ok(()) };
+            seq = last.seq;
+            page.iter().try_for_each(|row| view_of(id, row).map(&mut visit))?;
+        }
+    }
+
     pub async fn approvals(
         &self,
         params: ApprovalListParams,

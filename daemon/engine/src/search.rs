@@ -112,7 +112,7 @@ fn push_strings(value: &Value, text: &mut String) {
 }
 
 /// From a little before the term. The index also ignores punctuation, and then it is the start.
-fn snippet(text: &str, term: &str) -> String {
+pub(crate) fn snippet(text: &str, term: &str) -> String {
     let [folded_text, folded_term] =
         [text, term].map(|text| folded(text).map(|(_, character)| character).collect::<String>());
     let lead = folded_text.find(&folded_term).map_or(0, |end| folded_text[..end].chars().count());

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::log::record::Setup;
 use crate::permissions::{Permissions, Scope};
+use crate::tuning::OPUS_PLAN;
 use crate::{Engine, EngineError};
 
 const MODEL_NAME_BYTES: usize = 256;
@@ -100,6 +101,8 @@ impl Engine {
     }
 
     pub(crate) fn is_available(&self, id: &str, settings: &Settings) -> bool {
+        // It plans with Opus only where that is available too.
+        let id = if id == OPUS_PLAN { &self.catalog.model_id("sonnet") } else { id };
         let mut listed = settings.texts("availableModels").peekable();
         if listed.peek().is_none() {
             let is_limited = settings.all("availableModels").next().is_some();

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use clauded_model::{
-    Endpoint, History, ModelError, ModelReply, Patience, Prefix, Proxy, Request, Thinking,
+    Endpoint, History, ModelError, ModelReply, Patience, Prefix, Proxy, Request, Thinking, Tuning,
 };
 use clauded_proto::{ContentBlock, Purpose, Spend};
 use tokio::sync::mpsc;
 
 use crate::Engine;
+use crate::budget::Allowance;
 use crate::permissions::Permissions;
 
 const RETRIES: u32 = 2;
@@ -22,6 +23,9 @@ pub(crate) struct SideLine {
     pub(crate) permissions: Arc<Permissions>,
     /// The session's.
     pub(crate) model: String,
+    pub(crate) allowance: Option<Allowance>,
+    /// Whether the turn can't go on without it, so that it is retried as a reply would be.
+    pub(crate) is_patient: bool,
     pub(crate) spent: Vec<Spend>,
 }
 
@@ -49,6 +53,7 @@ impl SideLine {
             model: self.permissions.name_to_send(&model),
             traits,
             max_tokens: question.max_tokens,
+            tuning: Tuning::PLAIN,
             prefix: Prefix::new(std::iter::empty(), question.system),
             history: Arc::new(history),
             media: HashMap::new(),
@@ -63,9 +68,19 @@ impl SideLine {
         model: String,
         request: &Request,
     ) -> Result<ModelReply, ModelError> {
+        if let Some(allowance) = &self.allowance {
+            let spent = self.spent.iter().filter_map(|spend| spend.usage.cost_usd).sum();
+            allowance
+                .check(&model, request.traits.is_priced(), spent)
+                .map_err(ModelError::refused)?;
+        }
         let config = &self.engine.config.model;
         let patience = Patience {
-            max_retries: RETRIES.min(config.max_retries),
+            max_retries: if self.is_patient {
+                config.max_retries
+            } else {
+                RETRIES.min(config.max_retries)
+            },
             first_delay: config.retry_delay,
             stream_idle: config.stream_idle,
             waits_for_network: false,
@@ -79,7 +94,11 @@ impl SideLine {
             .provider
             .complete(&self.endpoint, self.proxy.clone(), request, patience, &progress)
             .await?;
-        self.spent.push(Spend { purpose, model, usage: request.traits.priced(reply.usage) });
+        self.spent.push(Spend {
+            purpose,
+            model,
+            usage: request.traits.priced(reply.usage, reply.is_fast),
+        });
         Ok(reply)
     }
 }

@@ -155,6 +155,8 @@ impl<'a> Assembler<'a> {
 
     /// Counts are cumulative, and an event may give only some.
     fn count(&mut self, counts: &Value) {
+        self.reply.is_fast =
+            counts["speed"].as_str().map_or(self.reply.is_fast, |speed| speed == "fast");
         let usage = &mut self.reply.usage;
         for (name, total) in [
             ("input_tokens", &mut usage.input_tokens),

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use clauded_proto::Usage;
+use clauded_proto::{Effort, Usage};
 use serde::Deserialize;
 
+const FAST_FACTOR: f64 = 2.0;
 const CACHE_WRITE_FACTOR: f64 = 1.25;
 
 #[derive(Debug, Deserialize)]
@@ -13,15 +14,17 @@ pub struct Catalog {
     quick: String,
     aliases: HashMap<String, String>,
     retired: HashMap<String, String>,
-    unknown: ModelTraits,
     models: HashMap<String, ModelTraits>,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 pub struct ModelTraits {
+    pub window: u64,
     max_output: u32,
     pub thinking: Thinking,
+    efforts: Efforts,
+    pub has_fast_mode: bool,
     price: Option<Price>,
 }
 
@@ -35,12 +38,20 @@ pub enum Thinking {
     None,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Efforts {
+    All,
+    NoXhigh,
+    None,
+}
+
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Price {
     input: f64,
     output: f64,
-    cache_read: f64,
+    cache_read: Option<f64>,
     long_prompt: Option<LongPrompt>,
 }
 
@@ -54,6 +65,12 @@ struct LongPrompt {
 impl Catalog {
     pub fn built_in() -> Result<Self, toml::de::Error> {
         toml::from_str(include_str!("../config/models.toml"))
+    }
+
+    /// Adds the user's own descriptions, which replace ours.
+    pub fn with_models(mut self, models: toml::Table) -> Result<Self, toml::de::Error> {
+        self.models.extend(models.try_into::<HashMap<String, ModelTraits>>()?);
+        Ok(self)
     }
 
     /// The id to send for a name that a user gave. Every model that has the large window uses it,
@@ -78,18 +95,45 @@ impl Catalog {
 
     /// `None` beside a model that is not listed, whose server can't be expected to have ours.
     pub fn quick_model_beside(&self, id: &str) -> Option<&str> {
-        self.traits(id).price.map(|_| self.quick.as_str())
+        (id.starts_with("claude-") && self.traits(id).is_priced()).then_some(&self.quick)
     }
 
     pub fn traits(&self, id: &str) -> ModelTraits {
         let is_date = |part: &str| part.len() == 8 && part.bytes().all(|b| b.is_ascii_digit());
         let undated =
             id.rsplit_once('-').filter(|(_, last)| is_date(last)).map_or(id, |(id, _)| id);
-        *self.models.get(undated).unwrap_or(&self.unknown)
+        self.models.get(id).or(self.models.get(undated)).copied().unwrap_or_default()
+    }
+}
+
+impl Default for ModelTraits {
+    /// Cautious, for a model of which nothing is known.
+    fn default() -> Self {
+        Self {
+            window: 128_000,
+            max_output: 16_000,
+            thinking: Thinking::None,
+            efforts: Efforts::None,
+            has_fast_mode: false,
+            price: None,
+        }
     }
 }
 
 impl ModelTraits {
+    pub fn is_priced(&self) -> bool {
+        self.price.is_some()
+    }
+
+    /// The level to send, if any. One that the model lacks becomes `high`.
+    pub fn effort(&self, wanted: Effort) -> Option<Effort> {
+        match (self.efforts, wanted) {
+            (Efforts::None, _) | (_, Effort::Auto) => None,
+            (Efforts::NoXhigh, Effort::Xhigh) => Some(Effort::High),
+            _ => Some(wanted),
+        }
+    }
+
     /// The `max_tokens` to send. For a model that is not listed, the user's wish has no ceiling.
     pub fn output_limit(&self, wanted: Option<u32>, usual: u32) -> u32 {
         match wanted {
@@ -98,15 +142,18 @@ impl ModelTraits {
         }
     }
 
-    pub fn priced(&self, usage: Usage) -> Usage {
+    /// `is_fast` is what the reply reports, which need not be what was asked for.
+    pub fn priced(&self, usage: Usage, is_fast: bool) -> Usage {
         let cost_usd = self.price.map(|price| {
-            let prompt_tokens = usage.total_tokens() - usage.output_tokens;
-            let long_prompt = price.long_prompt.filter(|tier| prompt_tokens > tier.over);
+            let long_prompt = price.long_prompt.filter(|tier| usage.prompt_tokens() > tier.over);
             let per_million = usage.input_tokens as f64 * price.input
                 + usage.cache_write_tokens as f64 * price.input * CACHE_WRITE_FACTOR
-                + usage.cache_read_tokens as f64 * price.cache_read
+                + usage.cache_read_tokens as f64 * price.cache_read.unwrap_or(price.input)
                 + usage.output_tokens as f64 * price.output;
-            per_million * long_prompt.map_or(1.0, |tier| tier.factor) / 1e6
+            per_million
+                * long_prompt.map_or(1.0, |tier| tier.factor)
+                * if is_fast { FAST_FACTOR } else { 1.0 }
+                / 1e6
         });
         Usage { cost_usd, ..usage }
     }
@@ -125,7 +172,7 @@ mod tests {
             cache_write_tokens: write,
             cost_usd: None,
         };
-        catalog.traits(&catalog.model_id(model)).priced(usage).cost_usd
+        catalog.traits(&catalog.model_id(model)).priced(usage, false).cost_usd
     }
 
     #[test]

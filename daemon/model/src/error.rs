@@ -49,6 +49,23 @@ impl ModelError {
         Self { kind, message: message.into(), retry_after: None }
     }
 
+    /// For a side call that the caller will not let start.
+    pub fn refused(message: String) -> Self {
+        Self::new(ErrorKind::Refused, message)
+    }
+
+    /// The prompt's tokens and the window, if the message names both.
+    pub fn overflow(&self) -> Option<(u64, u64)> {
+        let numbers = self
+            .message
+            .split(|c: char| !c.is_ascii_digit())
+            .filter_map(|digits| digits.parse().ok());
+        match numbers.filter(|number| *number >= 1000).collect::<Vec<u64>>()[..] {
+            [one, other] => Some((one.max(other), one.min(other))),
+            _ => None,
+        }
+    }
+
     pub(crate) fn passing(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Passing, message)
     }

@@ -1,14 +1,20 @@
 //! The conversation as the provider gets it. Each block is serialised once, when it is added, so a
 //! request is a copy of bytes and the prefix can't drift.
 
+mod entries;
+
 use std::collections::BTreeSet;
 
 use clauded_proto::{CallId, ContentBlock, Media};
+pub use entries::Entry;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::ReplyPart;
 
+/// Of an image at the largest size that we send.
+const IMAGE_TOKENS: u64 = 2500;
+const PDF_BYTES_PER_TOKEN: u64 = 40;
 const MEDIA_PLACEHOLDER: &str = "[An image or document was here. The provider refused the request \
     with it, so it was removed. Read the file again only if you still need it.]";
 
@@ -16,6 +22,8 @@ const MEDIA_PLACEHOLDER: &str = "[An image or document was here. The provider re
 pub struct History {
     pub(crate) messages: Vec<Message>,
     call_ids: BTreeSet<String>,
+    /// The sum over all blocks.
+    tokens: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -44,18 +52,6 @@ pub(crate) enum UserBlock {
     Result { call_id: CallId, is_error: bool, content: Vec<ContentBlock> },
 }
 
-/// A part of the conversation that neither a tool nor the model's own prose supplied.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Said {
-    /// From a user message.
-    Text(String),
-    Call {
-        id: String,
-        name: String,
-        input: Value,
-    },
-}
-
 /// Which images and documents to give up.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum MediaScope {
@@ -67,6 +63,20 @@ pub enum MediaScope {
 impl History {
     pub fn is_empty(&self) -> bool {
         self.messages.is_empty()
+    }
+
+    /// In messages.
+    pub fn len(&self) -> usize {
+        self.messages.len()
+    }
+
+    /// A rough count: bytes over four, and a guess for media.
+    pub fn tokens(&self) -> u64 {
+        self.tokens
+    }
+
+    pub fn tokens_from(&self, message: usize) -> u64 {
+        self.messages.iter().skip(message).map(Message::tokens).sum()
     }
 
     pub fn ends_with_reply(&self) -> bool {
@@ -97,27 +107,6 @@ impl History {
         self.messages.iter().flat_map(Message::media)
     }
 
-    pub fn said(&self) -> impl Iterator<Item = Said> {
-        let blocks = self
-            .messages
-            .iter()
-            .flat_map(|message| message.blocks.iter().map(|block| (message.role, block)));
-        blocks.filter_map(|(role, block)| {
-            let Block::Json(json) = block else { return None };
-            let mut block: Value = serde_json::from_str(json).ok()?;
-            let text = |key: &str| block[key].as_str().map(str::to_owned);
-            match (role, block["type"].as_str()?) {
-                (Role::User, "text") => Some(Said::Text(text("text")?)),
-                (Role::Assistant, "tool_use") => Some(Said::Call {
-                    id: text("id")?,
-                    name: text("name")?,
-                    input: block["input"].take(),
-                }),
-                _ => None,
-            }
-        })
-    }
-
     /// A signature holds only under the prefix that it was made for. Returns whether any went.
     pub fn remove_thinking(&mut self) -> bool {
         let mut removed = false;
@@ -126,6 +115,7 @@ impl History {
             message.blocks.retain(|block| !matches!(block, Block::Thinking(_)));
             removed |= message.blocks.len() < before;
         }
+        self.recount();
         removed
     }
 
@@ -146,6 +136,7 @@ impl History {
             }
             *block = UserBlock::clone(user_block).into();
         }
+        self.recount();
         removed
     }
 
@@ -153,8 +144,13 @@ impl History {
         self.call_ids.contains(id)
     }
 
+    fn recount(&mut self) {
+        self.tokens = self.tokens_from(0);
+    }
+
     /// Blocks of one role in a row share a message, since some servers insist on alternation.
     fn push(&mut self, role: Role, block: Block) {
+        self.tokens += block.tokens();
         match self.messages.last_mut() {
             Some(message) if message.role == role => message.blocks.push(block),
             _ => self.messages.push(Message { role, blocks: vec![block] }),
@@ -162,7 +158,25 @@ impl History {
     }
 }
 
+impl Block {
+    fn tokens(&self) -> u64 {
+        let of_content = |block: &ContentBlock| match block {
+            ContentBlock::Text { text } => text.len() as u64 / 4,
+            ContentBlock::Image(_) => IMAGE_TOKENS,
+            ContentBlock::Document(media) => IMAGE_TOKENS.max(media.bytes / PDF_BYTES_PER_TOKEN),
+        };
+        match self {
+            Self::Json(json) | Self::Thinking(json) => json.len() as u64 / 4,
+            Self::WithMedia(block) => block.content().iter().map(of_content).sum(),
+        }
+    }
+}
+
 impl Message {
+    fn tokens(&self) -> u64 {
+        self.blocks.iter().map(Block::tokens).sum()
+    }
+
     fn media(&self) -> impl Iterator<Item = &Media> {
         let contents = self.blocks.iter().flat_map(|block| match block {
             Block::WithMedia(block) => block.content(),

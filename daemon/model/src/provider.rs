@@ -17,6 +17,7 @@ use crate::scheduler::{Lane, Scheduler};
 use crate::{Endpoint, ErrorKind, ModelError, ModelReply, Progress, Proxy, Request};
 
 const API_VERSION: &str = "2023-06-01";
+const FAST_BETA: &str = "fast-mode-2026-02-01";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Each holds a descriptor and its buffers, so a burst of requests must not leave all of them open.
 const IDLE_CONNECTIONS: usize = 16;
@@ -73,7 +74,9 @@ impl Provider {
         progress: &mpsc::Sender<Progress>,
     ) -> Result<ModelReply, ModelError> {
         let client = &self.client(endpoint.base_url.is_tls(), proxy)?;
-        let lane = &self.scheduler.lane(endpoint, &request.model);
+        // Fast mode has a rate limit of its own.
+        let speed = if request.tuning.is_fast { " fast" } else { "" };
+        let lane = &self.scheduler.lane(endpoint, &format!("{}{speed}", request.model));
         Exchange { client, lane, endpoint, request, patience, progress }.complete().await
     }
 
@@ -183,6 +186,11 @@ impl Exchange<'_> {
             .header(CONTENT_TYPE, "application/json")
             .header(CONTENT_LENGTH, length)
             .body(reqwest::Body::wrap_stream(chunks));
+        let request = if self.request.tuning.is_fast {
+            request.header("anthropic-beta", FAST_BETA)
+        } else {
+            request
+        };
         let response = self.unless_silent(request.send(), sent).await?;
         let response = response.map_err(|error| ModelError::from_transport(&error))?;
         self.lane.observe(response.headers());

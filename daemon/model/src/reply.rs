@@ -12,6 +12,9 @@ pub struct ModelReply {
     pub parts: Vec<ReplyPart>,
     pub stop_reason: String,
     pub usage: Usage,
+    /// Whether the provider says that it ran in fast mode.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_fast: bool,
     /// The tool whose call the output limit cut. That call is not among the parts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cut_call: Option<String>,

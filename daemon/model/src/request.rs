@@ -7,7 +7,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use clauded_proto::{BlobId, Media};
+use clauded_proto::{BlobId, Effort, Media};
 use serde_json::{Value, json};
 
 use crate::history::{Block, Role};
@@ -36,10 +36,24 @@ pub struct Request {
     pub model: String,
     pub traits: ModelTraits,
     pub max_tokens: u32,
+    pub tuning: Tuning,
     pub prefix: Prefix,
     pub history: Arc<History>,
     /// The bytes of every image and document in the history.
     pub media: HashMap<BlobId, Bytes>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Tuning {
+    /// As the user asked for it. What is sent depends on the model.
+    pub effort: Effort,
+    pub is_fast: bool,
+    /// No cache markers are sent.
+    pub is_uncached: bool,
+}
+
+impl Tuning {
+    pub const PLAIN: Self = Self { effort: Effort::Auto, is_fast: false, is_uncached: false };
 }
 
 impl Prefix {
@@ -85,6 +99,11 @@ impl Request {
         if !self.prefix.members().is_empty() {
             head.extend([b",", self.prefix.members()].concat());
         }
+        // Only the system prompt's marker can stand at the very end of the prefix.
+        let marked_end = format!(",{CACHE_MARKER}}}]");
+        if self.tuning.is_uncached && head.ends_with(marked_end.as_bytes()) {
+            head.splice(head.len() - marked_end.len().., *b"}]");
+        }
         head.extend(br#","messages":["#);
 
         let (request, count) = (self.clone(), self.history.messages.len());
@@ -111,7 +130,20 @@ impl Request {
     fn settings(&self) -> Value {
         let mut settings =
             json!({ "model": self.model, "max_tokens": self.max_tokens, "stream": true });
-        let budget = THINKING_BUDGET.min(self.max_tokens / 2);
+        if let Some(effort) = self.traits.effort(self.tuning.effort) {
+            settings["output_config"] = json!({ "effort": effort });
+        }
+        if self.tuning.is_fast {
+            settings["speed"] = "fast".into();
+        }
+        // A model with no levels of effort gets the nearest thing.
+        let budget = match self.tuning.effort {
+            Effort::Low => THINKING_BUDGET / 4,
+            Effort::Auto | Effort::Medium => THINKING_BUDGET,
+            Effort::High => THINKING_BUDGET * 2,
+            Effort::Xhigh | Effort::Max => THINKING_BUDGET * 3,
+        };
+        let budget = budget.min(self.max_tokens / 4 * 3);
         match self.traits.thinking {
             // New models send empty thinking unless a summary is asked for.
             Thinking::Adaptive => {
@@ -130,7 +162,8 @@ impl Request {
         let (message, count) = (&self.history.messages[index], self.history.messages.len());
         // The cache looks back only 20 blocks from a marker, so the place where the last request
         // ended keeps its marker too. Roles alternate, so both are among the last four messages.
-        let is_marked = message.role == Role::User && index + 4 >= count;
+        let is_marked =
+            message.role == Role::User && index + 4 >= count && !self.tuning.is_uncached;
         let head: &[u8] = match message.role {
             Role::User => br#",{"role":"user","content":["#,
             Role::Assistant => br#",{"role":"assistant","content":["#,

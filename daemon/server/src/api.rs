@@ -166,6 +166,7 @@ impl ApiServer for Api {
         let refuse = |cause| ErrorCode::InvalidSettings.with(format!("not restarting: {cause}"));
         let config =
             Config::load(&self.home.config()).map_err(|error| refuse(error.to_string()))?;
+        clauded_engine::catalog(&config).map_err(|error| refuse(error.to_string()))?;
         if let Some(address) = config.listen.filter(|address| !address.ip().is_loopback()) {
             return Err(refuse(crate::DaemonError::NotLoopback(address).to_string()));
         }
@@ -292,6 +293,18 @@ impl ApiServer for Api {
 
     async fn trust_list(&self, _: NoParams) -> Answer<TrustListResponse> {
         Ok(TrustListResponse { projects: self.engine.trusted_projects() })
+    }
+
+    async fn session_context(&self, params: SessionParams) -> Answer<ContextResponse> {
+        Ok(self.engine.context(&params.session_id).await?)
+    }
+
+    async fn cost_report(&self, params: CostParams) -> Answer<CostResponse> {
+        Ok(self.engine.cost(params).await?)
+    }
+
+    async fn command_list(&self, _: NoParams) -> Answer<CommandListResponse> {
+        Ok(self.engine.commands())
     }
 
     async fn task_stop(&self, params: TaskStopParams) -> Answer<EmptyResponse> {

@@ -87,7 +87,7 @@ fn widens(method: &str, params: &Value) -> bool {
         "session/create" => adds || !matches!(mode, None | Some("default" | "dontAsk" | "plan")),
         // Even `default` is wider than the plan mode that a session may be in.
         "session/prompt" | "session/update" => {
-            adds || has("sandbox") && method == "session/update"
+            adds || (has("sandbox") || has("maxBudgetUsd")) && method == "session/update"
                 || mode.is_some_and(|mode| mode != "plan")
         }
         _ => false,

@@ -21,6 +21,8 @@ pub struct Config {
     pub log_level: LogLevel,
     pub model: ModelConfig,
     pub sessions: SessionsConfig,
+    /// The user's own descriptions of models, in the form of the catalog.
+    pub models: toml::Table,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
@@ -43,6 +45,9 @@ pub struct ModelConfig {
     pub retry_delay: Duration,
     #[serde(rename = "stream_idle_seconds", deserialize_with = "seconds")]
     pub stream_idle: Duration,
+    /// `None` is no limit, which the file writes as 0.
+    #[serde(deserialize_with = "budget")]
+    pub daily_budget_usd: Option<f64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -71,6 +76,7 @@ impl Default for ModelConfig {
             max_retries: 8,
             retry_delay: Duration::from_millis(500),
             stream_idle: Duration::from_secs(300),
+            daily_budget_usd: None,
         }
     }
 }
@@ -89,6 +95,13 @@ fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Er
     match f64::deserialize(deserializer)? {
         seconds if seconds > 0.0 && seconds <= MAX_SECONDS => Ok(Duration::from_secs_f64(seconds)),
         _ => Err(D::Error::custom(format!("expected seconds above 0 and at most {MAX_SECONDS}"))),
+    }
+}
+
+fn budget<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    match f64::deserialize(deserializer)? {
+        usd if usd >= 0.0 => Ok((usd > 0.0).then_some(usd)),
+        _ => Err(D::Error::custom("expected dollars, or 0 for no limit")),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use clauded_proto::{ApprovalId, BlobId, PromptId, Session, SessionId, TimeMs};
+use clauded_proto::{ApprovalId, BlobId, PromptId, Session, SessionId, Spend, TimeMs};
 
 /// Events, with all that is derived from them.
 #[derive(Debug)]
@@ -25,6 +25,8 @@ pub struct Rows {
     pub prompts: Vec<(PromptId, KnownPrompt)>,
     pub approvals: Vec<ApprovalId>,
     pub file_changes: Vec<FileChange>,
+    /// Each with its day.
+    pub spending: Vec<(String, Spend)>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

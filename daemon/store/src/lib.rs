@@ -7,6 +7,7 @@ mod maintenance;
 mod open;
 mod read;
 mod search;
+mod spending;
 mod trust;
 mod writer;
 

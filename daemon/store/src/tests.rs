@@ -121,7 +121,8 @@ async fn a_migration_leaves_a_backup_and_the_older_version_refuses_the_result() 
     store.close().await.unwrap();
     assert!(matches!(Store::open(&path).await, Err(StoreError::NewerSchema { .. })));
 
-    let backup = directory.path().join("clauded.before-migration-20270102000000.db");
+    let version = sqlx::migrate!().iter().last().unwrap().version;
+    let backup = directory.path().join(format!("clauded.before-migration-{version}.db"));
     assert_eq!(payloads(&Store::open(&backup).await.unwrap(), "a").await, ["kept"]);
 }
 

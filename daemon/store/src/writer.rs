@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use clauded_proto::{Session, SessionId};
+use clauded_proto::{Session, SessionId, Spend};
 use sqlx::query_builder::Separated;
 use sqlx::{QueryBuilder, Sqlite, SqliteConnection};
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -64,6 +64,7 @@ async fn write(connection: &mut SqliteConnection, group: &[Pending]) -> Result<(
         }
     }
     script.rows(group);
+    script.spending(group);
     let events: usize = group.iter().map(|pending| pending.commit.rows.events.len()).sum();
     let query = script.0.push("COMMIT").build().persistent(events <= CACHED_SCRIPT_EVENTS);
     if let Err(error) = query.execute(&mut *connection).await {
@@ -171,6 +172,35 @@ impl Script {
                 row.push_bind(change.after.as_ref().map(|id| id.as_str()));
             },
             "",
+        );
+    }
+
+    fn spending(&mut self, group: &[Pending]) {
+        let commits = group.iter().map(|pending| &pending.commit);
+        self.statement(
+            "INSERT INTO spending",
+            commits
+                .flat_map(|commit| commit.rows.spending.iter().map(|row| (&commit.session, row))),
+            |mut row, (session, (day, Spend { purpose, model, usage }))| {
+                row.push_bind(day).push_bind(session.session_id.as_str()).push_bind(model);
+                row.push_bind(purpose.name()).push_bind(session.cwd.to_string_lossy()).push("1");
+                // A server can claim any count, and the sums must not overflow.
+                for tokens in [
+                    usage.input_tokens,
+                    usage.output_tokens,
+                    usage.cache_read_tokens,
+                    usage.cache_write_tokens,
+                ] {
+                    row.push_bind(u32::try_from(tokens).unwrap_or(u32::MAX));
+                }
+                row.push_bind(usage.cost_usd);
+            },
+            "ON CONFLICT DO UPDATE SET requests = requests + 1, \
+             input_tokens = input_tokens + excluded.input_tokens, \
+             output_tokens = output_tokens + excluded.output_tokens, \
+             cache_read_tokens = cache_read_tokens + excluded.cache_read_tokens, \
+             cache_write_tokens = cache_write_tokens + excluded.cache_write_tokens, \
+             cost_usd = cost_usd + excluded.cost_usd",
         );
     }
 

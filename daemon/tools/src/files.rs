@@ -12,4 +12,4 @@ pub(crate) mod read;
 mod versions;
 pub(crate) mod write;
 
-pub use versions::{diff_versions, load_file, replace_file};
+pub use versions::{decode_text, diff_versions, load_file, replace_file};

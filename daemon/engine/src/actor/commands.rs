@@ -10,10 +10,12 @@ use tokio::sync::oneshot;
 use super::Actor;
 use super::connections::{Connection, Permit};
 use crate::EngineError;
+use crate::budget::checked_budget;
 use crate::intake::{checked_content, into_blocks, prompt_hash};
 use crate::log::Log;
 use crate::log::record::{Ending, Prompt, Record, TurnOptions};
 use crate::setup::{checked_directories, checked_layers, checked_rules, flag_settings};
+use crate::slash::Invocation;
 use clauded_policy::RuleKind;
 
 const TITLE_CHARS: usize = 200;
@@ -159,9 +161,10 @@ impl Actor {
         let permissions = self.read_permissions(&self.log.state().setup)?;
         let settings = &permissions.settings;
         permissions.check_mode(params.permission_mode)?;
-        self.engine.checked_model(&self.log.state().session.model, settings)?;
         let options = TurnOptions {
+            command: None,
             max_turns: params.max_turns,
+            max_budget_usd: checked_budget(params.max_budget_usd)?,
             headless: params.headless,
             permission_mode: params.permission_mode,
             allowed_tools: checked_rules(RuleKind::Allow, params.allowed_tools)?,
@@ -182,7 +185,15 @@ impl Actor {
             );
             return Err(EngineError::new(ErrorCode::MissingDirectory, message));
         }
-        let admitted = self.admit(params.env, settings)?;
+        let command = if params.verbatim { None } else { Invocation::read(&content.blocks)? };
+        // A command can mend what would refuse a prompt, and most need no key.
+        let admitted = match &command {
+            Some(_) => self.admit(params.env, settings).unwrap_or(None),
+            None => {
+                self.engine.checked_model(&self.log.state().session.model, settings)?;
+                self.admit(params.env, settings)?
+            }
+        };
         self.engine.restore_results(self.log.state()).await?;
 
         let env = admitted.and_then(|admitted| self.take_prompts_env(&id, admitted));
@@ -190,8 +201,12 @@ impl Actor {
         for blob in content.blobs {
             self.log.attach(blob);
         }
-        let prompt = Prompt { id, mode: params.mode, content: content.blocks, options, env };
-        Ok(self.log.append_prompt(prompt, hash))
+        let prompt =
+            Prompt { id, mode: params.mode, content: content.blocks, options, env, typed: None };
+        Ok(match command {
+            Some(command) => self.take_command(prompt, hash, command, settings).await,
+            None => self.log.append_prompt(prompt, hash),
+        })
     }
 
     fn interrupt(&mut self, params: InterruptParams) -> Option<PromptId> {
@@ -225,7 +240,7 @@ impl Actor {
         Ok(())
     }
 
-    fn update(&mut self, params: UpdateParams) -> Result<Session, EngineError> {
+    pub(super) fn update(&mut self, params: UpdateParams) -> Result<Session, EngineError> {
         let title = params.title.map(|title| one_line(&title, TITLE_CHARS));
         if title.as_ref().is_some_and(String::is_empty) {
             return Err(EngineError::invalid("the title is empty"));
@@ -255,6 +270,9 @@ impl Actor {
                 .map(|rules| checked_rules(RuleKind::Allow, Some(rules)))
                 .transpose()?,
             archived: params.archived,
+            effort: params.effort,
+            fast: params.fast,
+            max_budget_usd: checked_budget(params.max_budget_usd)?,
         };
         // Renaming and archiving must work while a settings file is broken.
         if is_new_setup || params.model.is_some() || params.permission_mode.is_some() {

@@ -208,7 +208,12 @@ impl Actor {
         });
         let history = Arc::clone(&state.conversation.history);
         let (case, line) = (
-            Case { history, call_id: pending.id.to_string(), action },
+            Case {
+                history,
+                earlier_requests: state.conversation.lasting.earlier_requests.clone(),
+                call_id: pending.id.to_string(),
+                action,
+            },
             self.side_line(permissions),
         );
         let work = async move {

@@ -96,6 +96,7 @@ impl Actor {
             calls: HashMap::new(),
             tasks: BTreeMap::new(),
             connections: HashMap::new(),
+            asides: Default::default(),
             jobs: JoinSet::new(),
             jobs_started: 0,
             launches: Vec::new(),

@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use clauded_model::{
-    ErrorKind, MediaScope, ModelError, ModelReply, Patience, Prefix, Progress, Proxy, ReplyPart,
-    Request,
+    ModelError, ModelReply, Patience, Prefix, Progress, Proxy, ReplyPart, Request, Tuning,
 };
 use clauded_proto::{
-    CallId, EpochReason, Pause, PauseCause, PermissionMode, ReplyBlock, RequestCause,
-    RequestStatus, Spend, TurnEnd, Usage,
+    CallId, CompactionTrigger, Env, EpochReason, Pause, PauseCause, PermissionMode, ReplyBlock,
+    RequestCause, RequestStatus, Spend, TurnEnd, Usage,
 };
 use clauded_store::Blob;
 use tokio::sync::mpsc;
@@ -17,16 +16,20 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
+use super::compacting::CompactionEnd;
 use super::{Actor, Launch};
 use crate::EngineError;
 use crate::briefing::{Brief, Briefing, Unbriefed};
 use crate::context::date_note;
 use crate::judge::Finding;
 use crate::log::needed_blob;
-use crate::log::record::{Ending, Epoch, Record};
+use crate::log::record::{Ending, Epoch, Exchanged, Record};
 use crate::notes::{self, Note};
+use crate::now_ms;
 use crate::permissions::Permissions;
 use crate::side_call::SideLine;
+use crate::tuning::tuning;
+use crate::window::Limits;
 
 const OUTPUT_TOKENS: u32 = 32_000;
 /// After a reply was cut off.
@@ -38,12 +41,15 @@ pub(super) enum Exchange {
     Preparing(AbortOnDropHandle<Prepared>),
     Streaming(Box<Stream>),
     Judging(CallId, AbortOnDropHandle<Finding>),
+    Compacting(CompactionTrigger, AbortOnDropHandle<CompactionEnd>),
 }
 
 pub(super) struct Stream {
     task: AbortOnDropHandle<Result<ModelReply, ModelError>>,
     progress: mpsc::Receiver<Progress>,
     cause: RequestCause,
+    window: u64,
+    tuning: Tuning,
     began: Instant,
     /// What the attempt has cost so far, in case it is interrupted.
     usage: Usage,
@@ -60,6 +66,7 @@ pub(super) enum News {
     Progress(Progress),
     Ended(Result<ModelReply, ModelError>),
     Judged(Finding),
+    Compacted(Box<CompactionEnd>),
     Panicked,
 }
 
@@ -69,6 +76,9 @@ pub(super) async fn next_news(exchange: &mut Option<Exchange>) -> News {
         None => std::future::pending().await,
         Some(Exchange::Preparing(task)) => task.await.map_or(News::Panicked, News::Prepared),
         Some(Exchange::Judging(_, task)) => task.await.map_or(News::Panicked, News::Judged),
+        Some(Exchange::Compacting(_, task)) => {
+            task.await.map_or(News::Panicked, |end| News::Compacted(end.into()))
+        }
         Some(Exchange::Streaming(stream)) => match stream.progress.recv().await {
             Some(progress) => News::Progress(progress),
             None => (&mut stream.task).await.map_or(News::Panicked, News::Ended),
@@ -77,28 +87,48 @@ pub(super) async fn next_news(exchange: &mut Option<Exchange>) -> News {
 }
 
 impl Actor {
-    /// Appends what the request needs and plans its launch, or first starts to prepare it.
-    pub(super) fn plan_request(&mut self, cause: RequestCause) {
-        let Some(permissions) = self.permissions_or_pause() else { return };
+    /// Appends what the request needs and plans its launch, or first starts what must come before
+    /// it. Returns whether the turn has ended instead.
+    pub(super) async fn plan_request(&mut self, cause: RequestCause) -> bool {
+        let Some(permissions) = self.permissions_or_pause() else { return false };
+        let state = self.log.state();
+        let model = self.engine.model_now(state, &permissions.settings);
+        let is_priced = self.engine.catalog.traits(&model).is_priced();
+        if let Some(Err(error)) =
+            self.engine.allowance(state).map(|left| left.check(&model, is_priced, 0.0))
+        {
+            self.endpoint = None;
+            self.fail_turn(TurnEnd::MaxBudget, error);
+            return true;
+        }
         self.note_lost_variables();
         let state = self.log.state();
         // Most steps have nothing to be briefed on, and skip the preparation.
         let is_routine = state.conversation.unbriefed == Unbriefed::default();
         let ready = || is_routine.then(|| self.engine.ready_endpoint(&state.env.access)).flatten();
         let endpoint = self.endpoint.take().or_else(ready);
-        let (Some(endpoint), Some(epoch), Some(turn)) =
-            (endpoint, &state.conversation.epoch, &state.turn)
-        else {
-            return self.prepare(&permissions);
+        let Some(endpoint) = endpoint.filter(|_| state.conversation.epoch.is_some()) else {
+            self.prepare(&permissions);
+            return false;
         };
-        if epoch.model != turn.model {
-            self.start_epoch(EpochReason::ModelSwitch, turn.model.clone());
+        self.follow_model(&permissions);
+        if !self.make_room(&permissions).await {
+            return self.exchange.is_none();
         }
         if cause != RequestCause::PausedReply {
             self.tell_notes(false);
         }
         self.endpoint = Some(endpoint);
         self.launches.push(Launch::Request(cause));
+        false
+    }
+
+    /// Starts an epoch if the next request is for another model than the last.
+    pub(super) fn follow_model(&mut self, permissions: &Permissions) {
+        let model = self.engine.model_now(self.log.state(), &permissions.settings);
+        if self.log.state().conversation.epoch.as_ref().is_some_and(|epoch| epoch.model != model) {
+            self.start_epoch(EpochReason::ModelSwitch, model);
+        }
     }
 
     /// Tells the model what has happened since its last request.
@@ -116,37 +146,56 @@ impl Actor {
         self.tell(state.notes.iter().cloned().chain(date).chain(mode).collect());
     }
 
+    /// The conversation's next request, but for the bytes of its media.
+    pub(super) async fn bare_request(
+        &mut self,
+        permissions: &Permissions,
+    ) -> Result<Request, EngineError> {
+        let state = self.log.state();
+        let epoch = state
+            .conversation
+            .epoch
+            .as_ref()
+            .ok_or_else(|| EngineError::invalid("the conversation has not begun"))?;
+        let prefix = match &self.prefix {
+            Some((id, prefix)) if *id == epoch.prefix => prefix.clone(),
+            _ => Prefix::from_bytes(
+                needed_blob(&self.engine.store, self.log.id(), &epoch.prefix).await?,
+            ),
+        };
+        self.prefix = Some((epoch.prefix.clone(), prefix.clone()));
+        let traits = self.engine.catalog.traits(&epoch.model);
+        let was_cut = state.turn.as_ref().is_some_and(|turn| turn.was_cut);
+        let wanted =
+            number(&self.env, "CLAUDE_CODE_MAX_OUTPUT_TOKENS").filter(|tokens| *tokens > 0);
+        Ok(Request {
+            model: permissions.name_to_send(&epoch.model),
+            max_tokens: traits
+                .output_limit(wanted, if was_cut { RAISED_OUTPUT_TOKENS } else { OUTPUT_TOKENS }),
+            tuning: tuning(state, &epoch.model, &traits, &permissions.settings, &self.env),
+            traits,
+            prefix,
+            history: Arc::clone(&state.conversation.history),
+            media: HashMap::new(),
+        })
+    }
+
     pub(super) async fn launch_request(&mut self, cause: RequestCause) -> Result<(), EngineError> {
-        let (engine, state) = (Arc::clone(&self.engine), self.log.state());
-        let (Some(endpoint), Some(epoch), Some(turn)) =
-            (self.endpoint.take(), &state.conversation.epoch, &state.turn)
+        let (Some(endpoint), Some(permissions)) = (self.endpoint.take(), self.permissions.clone())
         else {
             return Ok(());
         };
-        let prefix = match &self.prefix {
-            Some((id, prefix)) if *id == epoch.prefix => prefix.clone(),
-            _ => {
-                Prefix::from_bytes(needed_blob(&engine.store, self.log.id(), &epoch.prefix).await?)
-            }
-        };
-        self.prefix = Some((epoch.prefix.clone(), prefix.clone()));
-        let history = Arc::clone(&state.conversation.history);
-        let mut media = HashMap::new();
-        for id in history.media().map(|media| media.blob_id.clone()).collect::<Vec<_>>() {
-            media.insert(id.clone(), needed_blob(&engine.store, self.log.id(), &id).await?);
+        let (engine, mut request) =
+            (Arc::clone(&self.engine), self.bare_request(&permissions).await?);
+        for id in request.history.media().map(|media| media.blob_id.clone()).collect::<Vec<_>>() {
+            request.media.insert(id.clone(), needed_blob(&engine.store, self.log.id(), &id).await?);
         }
-
-        let number = |name| self.env.get(name).and_then(|value| value.trim().parse::<u32>().ok());
-        let traits = engine.catalog.traits(&epoch.model);
-        let usual = if turn.was_cut { RAISED_OUTPUT_TOKENS } else { OUTPUT_TOKENS };
-        let wanted = number("CLAUDE_CODE_MAX_OUTPUT_TOKENS").filter(|tokens| *tokens > 0);
-        let max_tokens = traits.output_limit(wanted, usual);
-        let model =
-            self.permissions.as_ref().map_or(epoch.model.clone(), |p| p.name_to_send(&epoch.model));
-        let request = Request { model, traits, max_tokens, prefix, history, media };
+        self.start_asides(&permissions, &request, cause);
+        let Some(turn) = &self.log.state().turn else { return Ok(()) };
+        let (window, tuning) = (self.limits(&permissions).window, request.tuning);
         let config = &engine.config.model;
         let patience = Patience {
-            max_retries: number("CLAUDE_CODE_MAX_RETRIES").unwrap_or(config.max_retries),
+            max_retries: number(&self.env, "CLAUDE_CODE_MAX_RETRIES").unwrap_or(config.max_retries),
             first_delay: config.retry_delay,
             stream_idle: config.stream_idle,
             waits_for_network: !turn.options.headless,
@@ -163,6 +212,8 @@ impl Actor {
             task: AbortOnDropHandle::new(tokio::spawn(work.in_current_span())),
             progress,
             cause,
+            window,
+            tuning,
             began: Instant::now(),
             usage: Usage::ZERO,
             starts_early: true,
@@ -181,10 +232,13 @@ impl Actor {
             }
             (News::Ended(Err(error)), Some(Exchange::Streaming(stream))) => {
                 self.discard_early_calls();
-                self.take_failure(&error, stream.cause);
+                self.take_failure(&error, stream.cause, stream.window);
             }
             (News::Judged(finding), Some(Exchange::Judging(call_id, _))) => {
                 self.take_finding(call_id, finding)
+            }
+            (News::Compacted(end), Some(Exchange::Compacting(trigger, _))) => {
+                self.take_compaction(trigger, *end)
             }
             (News::Prepared(prepared), _) => self.take_prepared(prepared),
             _ => self.stop_turn(Ending::panicked()),
@@ -222,7 +276,8 @@ impl Actor {
             (Arc::clone(&self.engine), Arc::clone(permissions), Arc::clone(&self.env));
         let (id, state) = (self.log.id().clone(), self.log.state());
         let access = state.env.access.clone();
-        let model = state.turn.as_ref().map_or(&state.session.model, |turn| &turn.model).clone();
+        let (model, allowance) =
+            (engine.model_now(state, &permissions.settings), engine.allowance(state));
         async move {
             let endpoint = engine.endpoint(&id, &access, &env, &permissions.settings).await?;
             Ok(endpoint.map(|endpoint| SideLine {
@@ -231,6 +286,8 @@ impl Actor {
                 endpoint,
                 permissions,
                 model,
+                allowance,
+                is_patient: false,
                 spent: Vec::new(),
             }))
         }
@@ -289,9 +346,7 @@ impl Actor {
             return;
         }
         self.tell(vec![date_note(&self.env)]);
-        let model =
-            self.log.state().turn.as_ref().map(|turn| turn.model.clone()).unwrap_or_default();
-        self.start_epoch(EpochReason::Start, model);
+        self.start_epoch(EpochReason::Start, line.model);
     }
 
     fn take_progress(&mut self, progress: Progress, stream: &mut Stream) {
@@ -327,103 +382,57 @@ impl Actor {
     }
 
     fn append_reply(&mut self, mut reply: ModelReply, stream: &Stream) {
-        let epoch = self.log.state().conversation.epoch.as_ref();
-        let model = epoch.map(|epoch| epoch.model.clone()).unwrap_or_default();
-        reply.usage = self.engine.catalog.traits(&model).priced(reply.usage);
+        let conversation = &self.log.state().conversation;
+        let model =
+            conversation.epoch.as_ref().map(|epoch| epoch.model.clone()).unwrap_or_default();
+        let traits = self.engine.catalog.traits(&model);
+        reply.usage = traits.priced(reply.usage, reply.is_fast);
+        let input_cost_usd =
+            traits.priced(Usage { output_tokens: 0, ..reply.usage }, reply.is_fast).cost_usd;
         let duration_ms = stream.began.elapsed().as_millis() as u64;
-        self.log.append(Record::Replied { model, cause: stream.cause, duration_ms, reply });
+        let tuning = if stream.tuning == Tuning::PLAIN {
+            String::new()
+        } else {
+            format!("{:?}", stream.tuning)
+        };
+        let cache_miss =
+            conversation.gauge.cache_miss(&reply.usage, &tuning, now_ms() - duration_ms as i64);
+        let (cause, window, before) =
+            (stream.cause, stream.window, self.log.state().session.context_tokens);
+        let (limits, after) = (Limits::new(window), reply.usage.total_tokens());
+        let exchange =
+            Exchanged { model, cause, duration_ms, window, input_cost_usd, tuning, cache_miss };
+        self.log.append(Record::Replied { exchange, reply });
+        if before < limits.warn_at && (limits.warn_at..limits.compact_at).contains(&after) {
+            let text = format!(
+                "The context window is {}% full. /context shows why, and /compact makes room now.",
+                after * 100 / window
+            );
+            self.log.append(Record::Notice { text });
+        }
         self.discard_early_calls();
     }
 
-    /// Repairs the history or changes the model where that can help, and else ends the turn.
-    fn take_failure(&mut self, error: &ModelError, cause: RequestCause) {
-        let state = self.log.state();
-        let model = state.turn.as_ref().map(|turn| turn.model.clone()).unwrap_or_default();
-        let host = state.env.access.base_url.host().to_owned();
-        let was_repaired = cause == RequestCause::RepairedHistory;
-        let mut history = Arc::clone(&state.conversation.history);
-        let mut remove = |scope| Arc::make_mut(&mut history).remove_media(scope);
-        let removed = match error.kind {
-            ErrorKind::TooMuchMedia => match remove(MediaScope::Older) {
-                0 => remove(MediaScope::Newest),
-                removed => removed,
-            },
-            ErrorKind::BadMedia if was_repaired => {
-                remove(MediaScope::Older) + remove(MediaScope::Newest)
-            }
-            ErrorKind::BadMedia => remove(MediaScope::Newest),
-            _ => 0,
-        };
-
-        let (reason, text) = match (error.kind, self.fallback_model()) {
-            _ if removed > 0 => (
-                EpochReason::MediaRemoved,
-                format!(
-                    "{host} refused the request ({error}). Images and documents removed from the conversation: {removed}."
-                ),
-            ),
-            (ErrorKind::ThinkingRejected, _) if Arc::make_mut(&mut history).remove_thinking() => {
-                return self.start_epoch(EpochReason::ThinkingRejected, model);
-            }
-            (ErrorKind::Overloaded, Some(fallback)) => {
-                let text = format!("{model} is overloaded, so {fallback} finishes this turn.");
-                self.log.append(Record::Notice { text });
-                return self.start_epoch(EpochReason::Fallback, fallback);
-            }
-            (kind, _) => {
-                if kind == ErrorKind::KeyRefused {
-                    self.engine.keys.forget_helper_key(&self.log.state().env.access);
-                }
-                let (reason, advice) = advice_on(kind, was_repaired);
-                return self
-                    .fail_turn(reason, format!("the request to {host} failed: {error}. {advice}"));
-            }
-        };
-        self.log.append(Record::Notice { text });
-        let epoch = self.new_epoch(model);
-        self.log.append_snapshot(
-            |state| state.conversation.history = history,
-            |snapshot| Record::EpochStarted { reason, epoch, snapshot: Some(snapshot) },
-        );
-    }
-
     /// For a change that the fold can repeat, and that so needs no copy of the history.
-    fn start_epoch(&mut self, reason: EpochReason, model: String) {
+    pub(super) fn start_epoch(&mut self, reason: EpochReason, model: String) {
         let epoch = self.new_epoch(model);
         self.log.append(Record::EpochStarted { reason, epoch, snapshot: None });
     }
 
-    fn new_epoch(&mut self, model: String) -> Epoch {
+    pub(super) fn new_epoch(&mut self, model: String) -> Epoch {
         // One prompt's deny rules must not hide a tool from those that follow it.
         let setup = &self.log.state().setup;
         let (permissions, no_rules) = (self.read_permissions(setup), Default::default());
         let prefix =
             self.engine.prefix(setup, permissions.as_ref().map_or(&no_rules, |p| &p.rules));
+        let prefix_tokens = prefix.bytes().len() as u64 / 4;
         let id = self.log.attach(Blob::new(prefix.bytes().clone()));
         self.prefix = Some((id.clone(), prefix));
-        Epoch { model, prefix: id }
-    }
-
-    fn fallback_model(&self) -> Option<String> {
-        let state = self.log.state();
-        let turn = state.turn.as_ref()?;
-        if let Some(named) =
-            turn.options.fallback_model.as_ref().or(state.setup.fallback_model.as_ref())
-        {
-            return Some(named.clone()).filter(|named| *named != turn.model);
-        }
-        // The settings may name several, which are tried in order.
-        let settings = &self.permissions.as_ref()?.settings;
-        let names = settings.texts("fallbackModel").map(|name| self.engine.catalog.successor(name));
-        let chain: Vec<_> =
-            names.filter_map(|name| self.engine.checked_model(name, settings).ok()).collect();
-        let next =
-            chain.iter().rposition(|model| *model == turn.model).map_or(0, |current| current + 1);
-        chain.into_iter().nth(next)
+        Epoch { model, prefix: id, prefix_tokens }
     }
 
     /// For use between requests, when no call is open.
-    fn fail_turn(&mut self, reason: TurnEnd, error: String) {
+    pub(super) fn fail_turn(&mut self, reason: TurnEnd, error: String) {
         self.log.complete_turn(Ending::failed(reason, error));
     }
 
@@ -434,22 +443,6 @@ impl Actor {
     }
 }
 
-fn advice_on(kind: ErrorKind, was_repaired: bool) -> (TurnEnd, &'static str) {
-    match kind {
-        ErrorKind::KeyRefused => {
-            (TurnEnd::AuthError, "Check ANTHROPIC_API_KEY, or run `claudectl login`")
-        }
-        ErrorKind::PromptTooLong | ErrorKind::TooMuchMedia => (
-            TurnEnd::PromptTooLong,
-            "The conversation is too large: go back with `claudectl rewind`, or start a new session",
-        ),
-        ErrorKind::BadMedia if was_repaired => (TurnEnd::ImageError, "No media is left to remove"),
-        ErrorKind::Unreachable => (TurnEnd::ModelError, "Check the network and ANTHROPIC_BASE_URL"),
-        ErrorKind::RateLimited | ErrorKind::Overloaded | ErrorKind::Passing => {
-            (TurnEnd::ModelError, "The retries are used up; prompt again to go on")
-        }
-        ErrorKind::BadMedia | ErrorKind::ThinkingRejected | ErrorKind::Refused => {
-            (TurnEnd::ModelError, "Check the model's name, the account and ANTHROPIC_BASE_URL")
-        }
-    }
+fn number(env: &Env, name: &str) -> Option<u32> {
+    env.get(name)?.trim().parse().ok()
 }

@@ -58,6 +58,7 @@ impl Actor {
                 self.append_files_rewound(to_seq, &restorable, scope);
             }
             if scope != RewindScope::Files {
+                self.asides.notes_job = None;
                 let (conversation, shell_cwd) =
                     (then.state().conversation.clone(), then.state().shell_cwd.clone());
                 self.log.append_snapshot(

@@ -86,6 +86,7 @@ impl Log {
         self.append(Record::TurnCompleted(TurnOutcome {
             prompt_id: shown.prompt_id.clone(),
             reason: ending.reason,
+            started: true,
             error: ending.error,
             steered_prompt_ids: turn.steered.clone(),
             denials: turn.denials.clone(),
@@ -97,10 +98,16 @@ impl Log {
     }
 
     pub(crate) fn withdraw(&mut self, prompt_id: PromptId) {
+        self.end_unstarted(prompt_id, Ending { reason: TurnEnd::Withdrawn, error: None });
+    }
+
+    /// For a prompt that is still in the queue.
+    pub(crate) fn end_unstarted(&mut self, prompt_id: PromptId, ending: Ending) {
         self.append(Record::TurnCompleted(TurnOutcome {
             prompt_id,
-            reason: TurnEnd::Withdrawn,
-            error: None,
+            reason: ending.reason,
+            started: false,
+            error: ending.error,
             steered_prompt_ids: Vec::new(),
             denials: Vec::new(),
             replies: 0,

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use clauded_model::{BaseUrl, ModelReply};
 use clauded_policy::Access;
 use clauded_proto::{
-    ApprovalId, ApprovalOutcome, ApprovalRequest, BlobId, CallId, Confinement, ContentBlock,
-    EpochReason, Event, EventBody, Judgement, Pause, PermissionMode, PromptId, PromptMode, Reply,
-    RequestCause, Ruling, SessionChanges, SessionId, Spend, Task, TaskId, TaskStatus, TimeMs,
-    ToolResult, TurnEnd, TurnOutcome,
+    ApprovalId, ApprovalOutcome, ApprovalRequest, BlobId, CacheMiss, CallId, Compaction,
+    Confinement, ContentBlock, EpochReason, Event, EventBody, Judgement, Pause, PermissionMode,
+    PromptId, PromptMode, Purpose, Reply, RequestCause, Ruling, SessionChanges, SessionId, Spend,
+    Task, TaskId, TaskStatus, TimeMs, ToolResult, TurnEnd, TurnOutcome,
 };
 use clauded_settings::Sources;
 use clauded_store::{EventRow, Mark};
@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::EngineError;
 use crate::notes::Note;
+use crate::slash::Invocation;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -67,6 +68,34 @@ pub(crate) enum Record {
         conversation_kept: bool,
     },
 
+    Compacted {
+        compaction: Compaction,
+        snapshot: BlobId,
+    },
+    CompactionFailed {
+        cause: String,
+    },
+    /// The provider refused the request as too long. It may have named the window.
+    Overflowed {
+        tokens: u64,
+        window: Option<u64>,
+    },
+    Cleared {
+        snapshot: BlobId,
+    },
+    NotesUpdated {
+        text: String,
+        messages: usize,
+    },
+    ToolsSummarized {
+        call_ids: Vec<CallId>,
+        text: String,
+    },
+    CommandCompleted {
+        prompt_id: PromptId,
+        text: String,
+    },
+
     Queued(Prompt),
     Steered {
         prompt_id: PromptId,
@@ -89,9 +118,7 @@ pub(crate) enum Record {
     Told(Note),
     Spent(Spend),
     Replied {
-        model: String,
-        cause: RequestCause,
-        duration_ms: u64,
+        exchange: Exchanged,
         reply: ModelReply,
     },
     CallStarted {
@@ -144,6 +171,21 @@ pub(crate) struct Setup {
     pub(crate) sandbox: bool,
 }
 
+/// What there is to know of a request beside its reply.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Exchanged {
+    pub(crate) model: String,
+    pub(crate) cause: RequestCause,
+    pub(crate) duration_ms: u64,
+    pub(crate) window: u64,
+    pub(crate) input_cost_usd: Option<f64>,
+    /// The effort and speed, unless they were the model's own.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) tuning: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cache_miss: Option<CacheMiss>,
+}
+
 /// What a person was asked about, as far as it can change before the call runs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Shown {
@@ -183,6 +225,7 @@ pub(crate) struct Epoch {
     pub(crate) model: String,
     /// The tools and the system prompt, as they are sent.
     pub(crate) prefix: BlobId,
+    pub(crate) prefix_tokens: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -191,13 +234,18 @@ pub(crate) struct Prompt {
     pub(crate) mode: PromptMode,
     pub(crate) content: Vec<ContentBlock>,
     pub(crate) options: TurnOptions,
+    /// The slash command that it came from.
+    pub(crate) typed: Option<String>,
     /// For its own turn, if it came while another ran.
     pub(crate) env: Option<StoredEnv>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct TurnOptions {
+    /// The turn runs this, and makes no request for a reply.
+    pub(crate) command: Option<Invocation>,
     pub(crate) max_turns: Option<u32>,
+    pub(crate) max_budget_usd: Option<f64>,
     pub(crate) headless: bool,
     pub(crate) permission_mode: Option<PermissionMode>,
     pub(crate) allowed_tools: Vec<String>,
@@ -276,7 +324,21 @@ impl Record {
     pub(crate) fn snapshot(&self) -> Option<&BlobId> {
         match self {
             Self::EpochStarted { snapshot, .. } => snapshot.as_ref(),
-            Self::ConversationRewound { snapshot, .. } => Some(snapshot),
+            Self::ConversationRewound { snapshot, .. }
+            | Self::Compacted { snapshot, .. }
+            | Self::Cleared { snapshot } => Some(snapshot),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn spend(&self) -> Option<Spend> {
+        match self {
+            Self::Spent(spend) => Some(spend.clone()),
+            Self::Replied { exchange, reply } => Some(Spend {
+                purpose: Purpose::Conversation,
+                model: exchange.model.clone(),
+                usage: reply.usage,
+            }),
             _ => None,
         }
     }
@@ -331,8 +393,21 @@ impl Record {
                 let paths = changes.into_iter().map(|change| change.path).collect();
                 EventBody::FilesRewound { to_seq, paths }
             }
-            Self::Queued(Prompt { id, mode, content, .. }) => {
-                EventBody::PromptQueued { prompt_id: id, mode, content }
+            Self::Compacted { compaction, .. } => EventBody::ConversationCompacted(compaction),
+            Self::CompactionFailed { cause } => notice(&format!("A compaction failed: {cause}.")),
+            Self::Overflowed { .. } => {
+                notice("The provider says that the conversation is too long for the model.")
+            }
+            Self::Cleared { .. } => EventBody::ConversationCleared,
+            Self::NotesUpdated { text, .. } => EventBody::NotesUpdated { text },
+            Self::ToolsSummarized { call_ids, text } => {
+                EventBody::ToolsSummarized { call_ids, text }
+            }
+            Self::CommandCompleted { prompt_id, text } => {
+                EventBody::CommandCompleted { prompt_id, text }
+            }
+            Self::Queued(Prompt { id, mode, content, typed, .. }) => {
+                EventBody::PromptQueued { prompt_id: id, mode, content, command: typed }
             }
             Self::Steered { prompt_id } => EventBody::PromptSteered { prompt_id },
             Self::TurnStarted { prompt_id } => EventBody::TurnStarted { prompt_id },
@@ -349,18 +424,19 @@ impl Record {
             Self::TurnCompleted(outcome) => EventBody::TurnCompleted(outcome),
             Self::Told(Note { kind, text, .. }) => EventBody::ContextAdded { kind, text },
             Self::Spent(spend) => EventBody::SideCompleted(spend),
-            Self::Replied { model, cause, duration_ms, reply } => {
-                EventBody::ReplyCompleted(Reply {
-                    model,
-                    blocks: reply.parts.iter().map(|part| part.view()).collect(),
-                    message_id: reply.message_id,
-                    request_id: reply.request_id,
-                    cause,
-                    stop_reason: reply.stop_reason,
-                    usage: reply.usage,
-                    duration_ms,
-                })
-            }
+            Self::Replied { exchange, reply } => EventBody::ReplyCompleted(Reply {
+                model: exchange.model,
+                blocks: reply.parts.iter().map(|part| part.view()).collect(),
+                message_id: reply.message_id,
+                request_id: reply.request_id,
+                cause: exchange.cause,
+                stop_reason: reply.stop_reason,
+                usage: reply.usage,
+                input_cost_usd: exchange.input_cost_usd,
+                context_window: exchange.window,
+                cache_miss: exchange.cache_miss,
+                duration_ms: exchange.duration_ms,
+            }),
             Self::CallStarted { call_id, name, summary, ruling, .. } => {
                 EventBody::ToolStarted { call_id, name, summary, ruling }
             }

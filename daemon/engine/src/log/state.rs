@@ -1,24 +1,26 @@
 //! A session's state: a pure fold over its records. A snapshot is this state, serialised.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use clauded_model::History;
+use clauded_model::ModelReply;
 use clauded_proto::{
-    BlobId, CallId, ContentBlock, ContextKind, EpochReason, Event, PermissionMode, PromptId,
-    RequestCause, Resolution, Session, ToolDetail, ToolOutcome, ToolResult, TurnEnd, plain_text,
+    BlobId, CallId, CompactionTrigger, ContextKind, EpochReason, Event, PermissionMode, PromptId,
+    RequestCause, Resolution, Session, TimeMs, ToolDetail, ToolOutcome, ToolResult, TurnEnd,
+    plain_text,
 };
 use serde::{Deserialize, Serialize};
 
 use super::blocks::Blocks;
-use super::record::{CallEffect, Epoch, FileWrite, Prompt, Record, Setup, StoredEnv};
+use super::conversation::{Conversation, SessionNotes};
+use super::record::{CallEffect, Epoch, Exchanged, FileWrite, Prompt, Record, Setup, StoredEnv};
 use super::turn::{Stage, Turn};
 use crate::briefing::Unbriefed;
 use crate::notes::{self, Note};
+use crate::tuning::asks_for_deepest;
+use crate::window::Limits;
 
-/// Of a prompt, for the briefing to look through.
-const BRIEFED_BYTES: usize = 64 << 10;
+const COMPACTION_FAILURES: u32 = 3;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct State {
@@ -41,27 +43,14 @@ pub(crate) struct State {
     pub(crate) settings_problems: Vec<String>,
     mode_before_plan: PermissionMode,
     pub(crate) blocks: Blocks,
+    /// By model: a window that the provider named when it refused a request.
+    pub(crate) named_windows: BTreeMap<String, u64>,
+    /// In a row. One after which the window was still full counts too.
+    compaction_failures: u32,
+    /// Whether no reply has come since the last automatic compaction.
+    is_freshly_compacted: bool,
     pub(crate) queue: Vec<Prompt>,
     pub(crate) turn: Option<Turn>,
-}
-
-/// What the model knows. A rewind replaces it whole.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Conversation {
-    /// `None` until the first request.
-    pub(crate) epoch: Option<Epoch>,
-    /// Shared with the request in flight, during which it does not change.
-    pub(crate) history: Arc<History>,
-    /// Prompts that wait for the first epoch, so that they come after the project's context.
-    pub(crate) held: Vec<ContentBlock>,
-    pub(crate) prompts: u32,
-    pub(crate) seen_files: Arc<BTreeMap<PathBuf, BlobId>>,
-    /// The keys of the notes that it holds.
-    pub(crate) known: Arc<BTreeSet<String>>,
-    pub(crate) unbriefed: Unbriefed,
-    pub(crate) date_note: Option<String>,
-    /// Whether it was last told that plan mode is on.
-    pub(crate) is_planning: bool,
 }
 
 impl State {
@@ -81,6 +70,9 @@ impl State {
             settings_problems: Vec::new(),
             mode_before_plan: PermissionMode::Default,
             blocks: Blocks::default(),
+            named_windows: BTreeMap::new(),
+            compaction_failures: 0,
+            is_freshly_compacted: false,
             queue: Vec::new(),
             turn: None,
         })
@@ -99,16 +91,22 @@ impl State {
         }
     }
 
+    pub(crate) fn has_given_up_compacting(&self) -> bool {
+        self.compaction_failures >= COMPACTION_FAILURES
+    }
+
     /// `view` is the record's own view.
     pub(super) fn apply(&mut self, record: Record, view: &Event) {
-        self.apply_record(record);
+        self.apply_record(record, view.time_ms);
         self.session.apply(view);
     }
 
-    fn apply_record(&mut self, record: Record) {
+    fn apply_record(&mut self, record: Record, time_ms: TimeMs) {
         match record {
             Record::Created { .. }
             | Record::ConnectionDecided { .. }
+            | Record::ToolsSummarized { .. }
+            | Record::CommandCompleted { .. }
             | Record::Closed
             | Record::TurnPaused(_)
             | Record::TaskStarted(_)
@@ -134,19 +132,27 @@ impl State {
                     self.notes.push(notes::folder_moved(&source_folder, &folder));
                 }
             }
-            Record::EpochStarted { epoch, reason, .. } => {
-                self.conversation.history_mut().remove_thinking();
-                self.in_turn(|turn| {
-                    turn.model.clone_from(&epoch.model);
-                    if matches!(reason, EpochReason::MediaRemoved | EpochReason::ThinkingRejected) {
-                        turn.owed = Some(RequestCause::RepairedHistory);
-                    }
-                });
-                self.conversation.epoch = Some(epoch);
-                let held = std::mem::take(&mut self.conversation.held);
-                self.conversation.tell(held);
+            Record::EpochStarted { epoch, reason, .. } => self.begin_epoch(epoch, reason),
+            Record::Compacted { compaction, .. } => {
+                self.is_freshly_compacted = compaction.trigger == CompactionTrigger::Full;
+                if compaction.trigger == CompactionTrigger::Command {
+                    self.compaction_failures = 0;
+                }
+            }
+            Record::CompactionFailed { .. } => self.compaction_failures += 1,
+            Record::Overflowed { tokens, window } => {
+                let model = self.conversation.epoch.as_ref().map(|epoch| epoch.model.clone());
+                self.named_windows.extend(model.zip(window));
+                self.conversation.gauge.measure(self.conversation.own_count(), tokens);
+                self.in_turn(|turn| turn.has_overflowed = true);
+            }
+            Record::Cleared { .. } => self.compaction_failures = 0,
+            Record::NotesUpdated { text, messages } => {
+                self.conversation.session_notes = Some(SessionNotes { text, messages })
             }
             Record::ConversationRewound { files_kept, .. } => {
+                self.compaction_failures = 0;
+                self.conversation.gauge.break_cache("the conversation was rewound");
                 self.notes.extend(files_kept.then(notes::files_kept));
             }
             Record::FilesRewound { changes, conversation_kept, .. } => {
@@ -161,48 +167,33 @@ impl State {
                     turn.steered.push(prompt_id);
                 });
             }
-            Record::TurnStarted { prompt_id } => {
-                let model = self.session.model.clone();
-                self.turn = self.deliver(&prompt_id).map(|prompt| Turn::new(prompt.options, model));
-            }
+            Record::TurnStarted { prompt_id } => self.deliver(&prompt_id),
             Record::TurnStopping(ending) => self.in_turn(|turn| turn.ending = Some(ending)),
             Record::TurnResumed => self.in_turn(|turn| turn.streaks.crashes = 0),
             Record::TurnSuspended => self.in_turn(|turn| turn.suspended = true),
             Record::TurnRecovered { crashed } => self.in_turn(|turn| turn.recover(crashed)),
-            Record::TurnCompleted(outcome) if outcome.reason == TurnEnd::Withdrawn => {
+            Record::TurnCompleted(outcome) if !outcome.started => {
                 self.queue.retain(|prompt| prompt.id != outcome.prompt_id);
             }
             Record::TurnCompleted(outcome) => {
-                self.turn = None;
+                let was_the_models =
+                    self.turn.take().is_some_and(|turn| turn.options.command.is_none());
                 self.notes.retain(|note| note.kind != ContextKind::Continue);
-                self.notes
-                    .extend((outcome.reason == TurnEnd::Interrupted).then(notes::interrupted));
+                self.notes.extend(
+                    (was_the_models && outcome.reason == TurnEnd::Interrupted)
+                        .then(notes::interrupted),
+                );
             }
 
             Record::Spent(spend) => self.in_turn(|turn| turn.usage += spend.usage),
-            Record::Told(Note { kind, text, key, file }) => {
-                if key.is_some() || file.is_some() {
-                    Arc::make_mut(&mut self.conversation.known).extend(key);
-                    Arc::make_mut(&mut self.conversation.seen_files).extend(file);
-                }
-                if let Some(told) = self.notes.iter().position(|note| note.kind == kind) {
+            Record::Told(note) => {
+                if let Some(told) = self.notes.iter().position(|pending| pending.kind == note.kind)
+                {
                     self.notes.remove(told);
                 }
-                match kind {
-                    ContextKind::Date => self.conversation.date_note = Some(text.clone()),
-                    ContextKind::PlanModeBegan => self.conversation.is_planning = true,
-                    ContextKind::PlanModeEnded => self.conversation.is_planning = false,
-                    _ => {}
-                }
-                self.conversation.history_mut().push_user(ContentBlock::Text { text });
+                self.conversation.take_note(note);
             }
-            Record::Replied { reply, duration_ms, .. } => {
-                self.conversation.unbriefed = Unbriefed::default();
-                self.conversation.history_mut().push_reply(&reply.parts);
-                self.notes
-                    .extend(reply.was_cut().then(|| notes::cut_off(reply.cut_call.as_deref())));
-                self.in_turn(|turn| turn.take_reply(&reply, duration_ms));
-            }
+            Record::Replied { exchange, reply } => self.take_reply(exchange, &reply, time_ms),
             Record::CallStarted { call_id, read_only, .. } => {
                 self.in_turn(|turn| turn.set_stage(&call_id, Stage::Started { read_only }));
             }
@@ -222,6 +213,17 @@ impl State {
             Record::Answered(outcome) => {
                 if outcome.decision == Resolution::Allow {
                     self.blocks.forgive();
+                    let asked = self
+                        .session
+                        .approvals
+                        .iter()
+                        .find(|asked| asked.approval_id == outcome.approval_id);
+                    let plan = outcome
+                        .plan
+                        .as_ref()
+                        .or(asked.and_then(|asked| asked.request.plan.as_ref()));
+                    self.conversation.lasting.plan =
+                        plan.cloned().or(self.conversation.lasting.plan.take());
                 }
                 self.in_turn(|turn| turn.take_answer(outcome));
             }
@@ -238,19 +240,57 @@ impl State {
             lost.into_iter().partition(|name| env.secret_names.contains(name));
         self.notes.extend((!back.is_empty()).then(|| notes::variables_back(&back)));
         self.lost_variables = still_lost;
+        if env.access != self.env.access {
+            self.conversation.gauge.break_cache("the key or the endpoint changed");
+            self.named_windows.clear();
+        }
         self.env = env;
     }
 
-    /// Moves a prompt from the queue into the conversation, and returns what is left of it.
-    fn deliver(&mut self, id: &PromptId) -> Option<Prompt> {
-        let mut prompt = self.queue.remove(self.queue.iter().position(|prompt| prompt.id == *id)?);
-        self.conversation.prompts += 1;
-        let mut text = plain_text(&prompt.content);
-        text.truncate(text.floor_char_boundary(BRIEFED_BYTES));
-        text.shrink_to_fit();
-        self.conversation.unbriefed.prompts.push(text);
-        self.conversation.tell(std::mem::take(&mut prompt.content));
-        Some(prompt)
+    fn begin_epoch(&mut self, epoch: Epoch, reason: EpochReason) {
+        self.in_turn(|turn| match reason {
+            EpochReason::Fallback => turn.model.clone_from(&epoch.model),
+            EpochReason::MediaRemoved | EpochReason::ThinkingRejected => {
+                turn.owed = Some(RequestCause::RepairedHistory)
+            }
+            _ => {}
+        });
+        self.conversation.gauge.restart(match reason {
+            EpochReason::MediaRemoved => "images or documents were removed",
+            EpochReason::ThinkingRejected => "earlier thinking was removed",
+            _ => "the model changed",
+        });
+        self.conversation.begin_epoch(epoch);
+    }
+
+    /// Moves a prompt from the queue into the running turn, or else into one of its own.
+    fn deliver(&mut self, id: &PromptId) {
+        let Some(place) = self.queue.iter().position(|prompt| prompt.id == *id) else { return };
+        let (Prompt { content, options, .. }, starts_turn) =
+            (self.queue.remove(place), self.turn.is_none());
+        let turn = self.turn.get_or_insert_with(|| Turn::new(options, self.session.model.clone()));
+        if !content.is_empty() {
+            turn.thinks_deepest |= asks_for_deepest(&plain_text(&content));
+            self.conversation.take_prompt(content, starts_turn);
+        }
+    }
+
+    fn take_reply(&mut self, exchange: Exchanged, reply: &ModelReply, time_ms: TimeMs) {
+        let conversation = &mut self.conversation;
+        conversation.gauge.take_reply(
+            conversation.own_count(),
+            &reply.usage,
+            exchange.tuning,
+            time_ms,
+        );
+        let is_full = conversation.tokens() >= Limits::new(exchange.window).compact_at;
+        if std::mem::take(&mut self.is_freshly_compacted) {
+            self.compaction_failures = if is_full { self.compaction_failures + 1 } else { 0 };
+        }
+        conversation.unbriefed = Unbriefed::default();
+        conversation.history_mut().push_reply(&reply.parts);
+        self.notes.extend(reply.was_cut().then(|| notes::cut_off(reply.cut_call.as_deref())));
+        self.in_turn(|turn| turn.take_reply(reply, exchange.duration_ms));
     }
 
     fn complete_call(&mut self, result: ToolResult, effects: Vec<CallEffect>) {
@@ -258,8 +298,7 @@ impl State {
             match effect {
                 CallEffect::Read { path, hash }
                 | CallEffect::Wrote(FileWrite { path, after: Some(hash), .. }) => {
-                    self.conversation.unbriefed.touched.insert(path.clone());
-                    Arc::make_mut(&mut self.conversation.seen_files).insert(path, hash);
+                    self.conversation.take_file(path, hash);
                 }
                 CallEffect::Wrote(_) => {}
                 CallEffect::Cwd(path) => self.shell_cwd = path,
@@ -281,19 +320,6 @@ impl State {
     fn in_turn(&mut self, change: impl FnOnce(&mut Turn)) {
         if let Some(turn) = &mut self.turn {
             change(turn);
-        }
-    }
-}
-
-impl Conversation {
-    pub(crate) fn history_mut(&mut self) -> &mut History {
-        Arc::make_mut(&mut self.history)
-    }
-
-    fn tell(&mut self, content: Vec<ContentBlock>) {
-        match self.epoch {
-            Some(_) => content.into_iter().for_each(|block| self.history_mut().push_user(block)),
-            None => self.held.extend(content),
         }
     }
 }

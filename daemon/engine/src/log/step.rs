@@ -5,6 +5,7 @@ use clauded_proto::{Pause, PauseCause, PromptId, PromptMode, RequestCause, TurnE
 use super::record::Ending;
 use super::state::State;
 use super::turn::Turn;
+use crate::slash::Invocation;
 
 const CONTINUATIONS: u32 = 3;
 const CUT_CALLS: u32 = 3;
@@ -19,6 +20,7 @@ pub(crate) enum Step {
     Steer(PromptId),
     Request(RequestCause),
     RunCalls,
+    Command(Invocation),
     Pause(Pause),
     /// Calls may still have to be cancelled first.
     End(Ending),
@@ -44,6 +46,9 @@ impl State {
                  `claudectl continue` goes on, and `claudectl interrupt` ends it"
             );
             return Step::Pause(Pause { cause: PauseCause::RepeatedCrashes, message });
+        }
+        if let Some(command) = &turn.options.command {
+            return Step::Command(command.clone());
         }
         if !turn.calls.is_empty() {
             return Step::RunCalls;

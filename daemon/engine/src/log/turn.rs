@@ -24,6 +24,9 @@ pub(crate) struct Turn {
     pub(crate) refused: bool,
     /// A reply was cut off, so the rest of the turn gets the higher output limit.
     pub(crate) was_cut: bool,
+    /// The provider has refused the request that is owed as too long. That is mended only once.
+    pub(crate) has_overflowed: bool,
+    pub(crate) thinks_deepest: bool,
     pub(crate) suspended: bool,
     pub(crate) steered: Vec<PromptId>,
     pub(crate) denials: Vec<Denial>,
@@ -93,6 +96,8 @@ impl Turn {
             streaks: Streaks::default(),
             refused: false,
             was_cut: false,
+            has_overflowed: false,
+            thinks_deepest: false,
             suspended: false,
             steered: Vec::new(),
             denials: Vec::new(),
@@ -108,6 +113,7 @@ impl Turn {
 
     pub(super) fn take_reply(&mut self, reply: &ModelReply, duration_ms: u64) {
         self.replies += 1;
+        self.has_overflowed = false;
         self.usage += reply.usage;
         self.model_duration_ms += duration_ms;
         self.refused = reply.was_refused();

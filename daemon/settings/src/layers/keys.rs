@@ -16,6 +16,9 @@ pub(super) enum Shape {
     Flag,
     Text,
     Mode,
+    Effort,
+    /// A whole number, kept as its digits.
+    Count,
     /// Of texts. The lists of all layers are joined.
     List,
     /// Like `List`, but the strongest layer that has one gives all of it.
@@ -35,7 +38,7 @@ enum Power {
 
 const KEYS: &[Key] = {
     use Power::{Managed, Restricts, RestrictsIf, Widens};
-    use Shape::{Chain, Flag, List, Mode, Text};
+    use Shape::{Chain, Count, Effort, Flag, List, Mode, Text};
     const fn key(name: &'static str, shape: Shape, power: Power) -> Key {
         Key { name, shape, power }
     }
@@ -47,10 +50,14 @@ const KEYS: &[Key] = {
         key("autoMode.environment", List, Widens),
         key("autoMode.hard_deny", List, Widens),
         key("autoMode.soft_deny", List, Widens),
+        key("autoCompactEnabled", Flag, Widens),
+        key("autoCompactWindow", Count, Widens),
         key("availableModels", List, Widens),
         key("disableAutoMode", List, Restricts),
+        key("effortLevel", Effort, Widens),
         key("env.", Text, Widens),
         key("fallbackModel", Chain, Widens),
+        key("fastMode", Flag, Widens),
         key("model", Text, Widens),
         key("modelOverrides.", Text, Widens),
         key("permissions.additionalDirectories", List, Widens),
@@ -73,6 +80,8 @@ const KEYS: &[Key] = {
         key("sandbox.network.allowManagedDomainsOnly", Flag, Managed),
         key("sandbox.network.allowedDomains", List, Widens),
         key("sandbox.network.deniedDomains", List, Restricts),
+        key("sessionNotes", Flag, Widens),
+        key("toolSummaries", Flag, Widens),
     ]
 };
 
@@ -126,6 +135,15 @@ impl Key {
             (Shape::Mode, value) => serde_json::from_value::<PermissionMode>(value)
                 .map(|mode| serde_json::json!(mode))
                 .or(Err("default, acceptEdits, plan, auto, dontAsk or bypassPermissions")),
+            (Shape::Effort, value) => {
+                serde_json::from_value::<clauded_proto::Effort>(value.clone())
+                    .and(Ok(value))
+                    .or(Err("auto, low, medium, high, xhigh or max"))
+            }
+            (Shape::Count, value) => {
+                let count = value.as_u64().or_else(|| value.as_str()?.parse().ok());
+                count.map(|count| count.to_string().into()).ok_or("a whole number")
+            }
             (_, Value::String(text)) => Ok(text.into()),
             // People leave numbers and booleans unquoted, in `env` above all.
             (_, value @ (Value::Bool(_) | Value::Number(_))) => Ok(value.to_string().into()),

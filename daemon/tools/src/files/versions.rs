@@ -16,6 +16,11 @@ pub fn load_file(path: &Path) -> Result<Option<Bytes>, ToolError> {
     disk::load(path)
 }
 
+/// As Read shows it.
+pub fn decode_text(content: &[u8]) -> String {
+    Decoded::new(content).text.into_owned()
+}
+
 /// `None` stands for no file. Also returns whether the hunks hold the file's own bytes.
 pub fn diff_versions(
     path: &Path,

@@ -1,0 +1,116 @@
+//! What is done about a request that retrying could not get through.
+
+use std::sync::Arc;
+
+use clauded_model::{ErrorKind, MediaScope, ModelError};
+use clauded_proto::{EpochReason, RequestCause, TurnEnd};
+
+use super::Actor;
+use crate::log::record::Record;
+use crate::window::compacts_by_itself;
+
+impl Actor {
+    /// Repairs the history or changes the model where that can help, and else ends the turn.
+    pub(super) fn take_failure(&mut self, error: &ModelError, cause: RequestCause, window: u64) {
+        let state = self.log.state();
+        let model =
+            state.conversation.epoch.as_ref().map(|epoch| epoch.model.clone()).unwrap_or_default();
+        let host = state.env.access.base_url.host().to_owned();
+        let is_automatic = self
+            .permissions
+            .as_ref()
+            .is_some_and(|p| compacts_by_itself(state, &p.settings, &self.env));
+        let may_compact =
+            is_automatic && state.turn.as_ref().is_some_and(|turn| !turn.has_overflowed);
+        let was_repaired = cause == RequestCause::RepairedHistory;
+        let mut history = Arc::clone(&state.conversation.history);
+        let mut remove = |scope| Arc::make_mut(&mut history).remove_media(scope);
+        let removed = match error.kind {
+            ErrorKind::TooMuchMedia => match remove(MediaScope::Older) {
+                0 => remove(MediaScope::Newest),
+                removed => removed,
+            },
+            ErrorKind::BadMedia if was_repaired => {
+                remove(MediaScope::Older) + remove(MediaScope::Newest)
+            }
+            ErrorKind::BadMedia => remove(MediaScope::Newest),
+            _ => 0,
+        };
+
+        let (reason, text) = match (error.kind, self.fallback_model()) {
+            _ if removed > 0 => (
+                EpochReason::MediaRemoved,
+                format!(
+                    "{host} refused the request ({error}). Images and documents removed from the conversation: {removed}."
+                ),
+            ),
+            (ErrorKind::ThinkingRejected, _) if Arc::make_mut(&mut history).remove_thinking() => {
+                return self.start_epoch(EpochReason::ThinkingRejected, model);
+            }
+            (ErrorKind::PromptTooLong | ErrorKind::TooMuchMedia, _) if may_compact => {
+                let (tokens, window) = error
+                    .overflow()
+                    .map_or((window, None), |(tokens, window)| (tokens, Some(window)));
+                self.log.append(Record::Overflowed { tokens, window });
+                return;
+            }
+            (ErrorKind::Overloaded, Some(fallback)) => {
+                let text = format!("{model} is overloaded, so {fallback} finishes this turn.");
+                self.log.append(Record::Notice { text });
+                return self.start_epoch(EpochReason::Fallback, fallback);
+            }
+            (kind, _) => {
+                if kind == ErrorKind::KeyRefused {
+                    self.engine.keys.forget_helper_key(&self.log.state().env.access);
+                }
+                let (reason, advice) = advice_on(kind, was_repaired);
+                return self
+                    .fail_turn(reason, format!("the request to {host} failed: {error}. {advice}"));
+            }
+        };
+        self.log.append(Record::Notice { text });
+        let epoch = self.new_epoch(model);
+        self.log.append_snapshot(
+            |state| state.conversation.history = history,
+            |snapshot| Record::EpochStarted { reason, epoch, snapshot: Some(snapshot) },
+        );
+    }
+
+    pub(super) fn fallback_model(&self) -> Option<String> {
+        let state = self.log.state();
+        let turn = state.turn.as_ref()?;
+        if let Some(named) =
+            turn.options.fallback_model.as_ref().or(state.setup.fallback_model.as_ref())
+        {
+            return Some(named.clone()).filter(|named| *named != turn.model);
+        }
+        // The settings may name several, which are tried in order.
+        let settings = &self.permissions.as_ref()?.settings;
+        let names = settings.texts("fallbackModel").map(|name| self.engine.catalog.successor(name));
+        let chain: Vec<_> =
+            names.filter_map(|name| self.engine.checked_model(name, settings).ok()).collect();
+        let next =
+            chain.iter().rposition(|model| *model == turn.model).map_or(0, |current| current + 1);
+        chain.into_iter().nth(next)
+    }
+}
+
+fn advice_on(kind: ErrorKind, was_repaired: bool) -> (TurnEnd, &'static str) {
+    match kind {
+        ErrorKind::KeyRefused => {
+            (TurnEnd::AuthError, "Check ANTHROPIC_API_KEY, or run `claudectl login`")
+        }
+        ErrorKind::PromptTooLong | ErrorKind::TooMuchMedia => (
+            TurnEnd::PromptTooLong,
+            "The conversation is too large: run /compact or /clear, or rewind",
+        ),
+        ErrorKind::BadMedia if was_repaired => (TurnEnd::ImageError, "No media is left to remove"),
+        ErrorKind::Unreachable => (TurnEnd::ModelError, "Check the network and ANTHROPIC_BASE_URL"),
+        ErrorKind::RateLimited | ErrorKind::Overloaded | ErrorKind::Passing => {
+            (TurnEnd::ModelError, "The retries are used up; prompt again to go on")
+        }
+        ErrorKind::BadMedia | ErrorKind::ThinkingRejected | ErrorKind::Refused => {
+            (TurnEnd::ModelError, "Check the model's name, the account and ANTHROPIC_BASE_URL")
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Hard limits on what a turn, a session and a day may cost.
+
+use std::sync::{Mutex, PoisonError};
+
+use clauded_proto::TimeMs;
+use jiff::tz::TimeZone;
+
+use crate::log::State;
+use crate::{Engine, EngineError, now_ms};
+
+/// What the whole daemon has spent on one day.
+pub(crate) struct Ledger(Mutex<(String, f64)>);
+
+/// What is left of the tightest budget.
+#[derive(Debug, Clone)]
+pub(crate) struct Allowance {
+    left_usd: f64,
+    /// Which budget that is, and how to raise it.
+    name: String,
+    way_out: &'static str,
+}
+
+impl Ledger {
+    pub(crate) fn new(day: String, spent_usd: f64) -> Self {
+        Self(Mutex::new((day, spent_usd)))
+    }
+
+    /// Returns today's sum.
+    pub(crate) fn add(&self, usd: f64) -> f64 {
+        let (today, mut ledger) =
+            (day_of(now_ms()), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        if ledger.0 != today {
+            *ledger = (today, 0.0);
+        }
+        ledger.1 += usd;
+        ledger.1
+    }
+}
+
+impl Engine {
+    /// `None` if no budget is set.
+    pub(crate) fn allowance(&self, state: &State) -> Option<Allowance> {
+        let turn = state
+            .turn
+            .as_ref()
+            .and_then(|turn| Some((turn.options.max_budget_usd?, turn.usage.cost_usd)));
+        let session =
+            state.session.max_budget_usd.map(|budget| (budget, state.session.usage.cost_usd));
+        let day =
+            self.config.model.daily_budget_usd.map(|budget| (budget, Some(self.ledger.add(0.0))));
+        let budgets = [
+            (turn, "this prompt's", "prompt again to go on"),
+            (
+                session,
+                "this session's",
+                "raise it with `claudectl --resume ID --max-budget-usd USD`",
+            ),
+            (
+                day,
+                "the daemon's daily",
+                "wait for tomorrow, or raise daily_budget_usd in config.toml",
+            ),
+        ];
+        let allowances = budgets.into_iter().filter_map(|(budget, whose, way_out)| {
+            let (budget, spent) = budget?;
+            // What is not known can't be shown to be within it.
+            let left_usd = spent.map_or(0.0, |spent| budget - spent);
+            Some(Allowance { left_usd, name: format!("{whose} budget of ${budget}"), way_out })
+        });
+        allowances.min_by(|a, b| a.left_usd.total_cmp(&b.left_usd))
+    }
+}
+
+impl Allowance {
+    /// Says why no request may start, if so.
+    pub(crate) fn check(
+        &self,
+        model: &str,
+        is_priced: bool,
+        spent_since_usd: f64,
+    ) -> Result<(), String> {
+        let Self { name, way_out, .. } = self;
+        if !is_priced {
+            Err(format!(
+                "the price of {model} is not known, so {name} can't be kept; give it one under [models] in config.toml"
+            ))
+        } else if spent_since_usd >= self.left_usd {
+            Err(format!("{name} is spent; {way_out}"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+pub(crate) fn checked_budget(usd: Option<f64>) -> Result<Option<f64>, EngineError> {
+    match usd.is_none_or(|usd| usd > 0.0) {
+        true => Ok(usd),
+        false => Err(EngineError::invalid("maxBudgetUsd must be above 0")),
+    }
+}
+
+/// In the daemon's own time zone.
+pub(crate) fn day_of(time_ms: TimeMs) -> String {
+    let time = jiff::Timestamp::from_millisecond(time_ms).unwrap_or_default();
+    time.to_zoned_datetime(TimeZone::system()).date().to_string()
+}

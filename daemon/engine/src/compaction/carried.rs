@@ -1,0 +1,120 @@
+//! What survives a compaction, whatever its summary leaves out.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clauded_model::Entry;
+use clauded_proto::CompactionLevel;
+use clauded_store::content_hash;
+use clauded_tools::{decode_text, load_file};
+
+use super::outline::shortened;
+use super::{Compacted, Job};
+use crate::blocking;
+use crate::briefing::{Brief, Unbriefed};
+use crate::context::date_note;
+use crate::log::{Conversation, Lasting};
+use crate::notes::{self, Note};
+use crate::side_call::SideLine;
+
+const FILE_TOKENS: u64 = 5000;
+/// Of the threshold for compaction, so that a small window is not filled again at once.
+const FILE_PERCENT: u64 = 3;
+const EARLIER_REQUEST_BYTES: usize = 4000;
+const EARLIER_REQUESTS: usize = 100;
+
+pub(super) struct Carried {
+    opening: Vec<Note>,
+    restored: Vec<Note>,
+}
+
+impl Carried {
+    pub(super) async fn gather(job: &Job, line: &mut SideLine) -> Self {
+        let lasting = &job.old.lasting;
+        let permissions = Arc::clone(&line.permissions);
+        let paths: Vec<_> = lasting
+            .recent_files
+            .iter()
+            .filter(|path| !permissions.rules.hides_file(path))
+            .cloned()
+            .collect();
+        let brief = Brief {
+            is_opening: true,
+            unbriefed: Unbriefed { prompts: Vec::new(), touched: paths.iter().cloned().collect() },
+            known: Arc::default(),
+            seen_files: Arc::default(),
+            ..job.brief.clone()
+        };
+        let mut opening = brief.gather(line).await.notes;
+        opening.push(date_note(&brief.env));
+
+        let bytes = FILE_TOKENS.min(job.budget(FILE_PERCENT)) as usize * 4;
+        let mut restored: Vec<_> =
+            blocking(move || paths.into_iter().filter_map(|path| restore(path, bytes)).collect())
+                .await;
+        restored.extend(lasting.plan.as_deref().map(notes::approved_plan));
+        restored.extend((!job.tasks.is_empty()).then(|| notes::running_tasks(&job.tasks)));
+        Self { opening, restored }
+    }
+
+    /// A conversation in which `account` stands for the messages of `old` before `tail`.
+    pub(super) fn rebuild(
+        &self,
+        level: CompactionLevel,
+        old: &Conversation,
+        account: Note,
+        tail: usize,
+    ) -> Compacted {
+        let told: Vec<_> =
+            self.opening.iter().chain([&account]).chain(&self.restored).cloned().collect();
+        let mut new = Conversation::default();
+        (new.epoch, new.prompts, new.gauge) = (old.epoch.clone(), old.prompts, old.gauge.clone());
+        told.iter().cloned().for_each(|note| new.take_note(note));
+
+        let request_message = (old.lasting.request_message + 1).saturating_sub(tail);
+        if old.lasting.request_message < tail {
+            old.lasting
+                .request
+                .iter()
+                .cloned()
+                .for_each(|block| new.history_mut().push_user(block));
+        }
+        new.history_mut().append_messages(&old.history, tail);
+        if tail < old.history.len() {
+            // What the kept messages read still counts as read.
+            let restored = std::mem::replace(&mut new.seen_files, Arc::clone(&old.seen_files));
+            Arc::make_mut(&mut new.seen_files)
+                .extend(restored.iter().map(|(path, hash)| (path.clone(), hash.clone())));
+        }
+        new.lasting = Lasting {
+            request_message,
+            earlier_requests: earlier_requests(old, tail),
+            ..old.lasting.clone()
+        };
+        Compacted { level, conversation: new, told }
+    }
+}
+
+/// As it is now. One that is too long is only named, since a part must not pass for the file.
+fn restore(path: PathBuf, most_bytes: usize) -> Option<Note> {
+    let content = load_file(&path).ok()??;
+    if content.len() > most_bytes || content.contains(&0) {
+        return Some(notes::recent_file(&path, None));
+    }
+    let note = notes::recent_file(&path, Some(&decode_text(&content)));
+    Some(Note { file: Some((path, content_hash(&content))), ..note })
+}
+
+fn earlier_requests(old: &Conversation, tail: usize) -> Vec<String> {
+    let mut requests = old.lasting.earlier_requests.clone();
+    for (entry, _) in old.history.entries(0..tail) {
+        if let Entry::Told(text) = entry
+            && !notes::is_note(&text)
+        {
+            requests.push(shortened(&text, EARLIER_REQUEST_BYTES));
+        }
+    }
+    // A request that was carried over comes by again at the next compaction.
+    requests.dedup();
+    requests.split_off(requests.len().saturating_sub(EARLIER_REQUESTS))
+}

@@ -1,0 +1,107 @@
+//! How large the conversation is, and what the provider has cached of it.
+//!
+//! Our own count is bytes over four. Each reply's usage corrects it, unless a server reports none or
+//! has cut the prompt short.
+
+use clauded_proto::{CacheMiss, TimeMs, Usage};
+use serde::{Deserialize, Serialize};
+
+/// Dense text can take twice our count. More than that is not put down to the text.
+const RATIOS: std::ops::RangeInclusive<f64> = 0.5..=2.0;
+const NOTABLE_MISS_TOKENS: u64 = 2000;
+pub(crate) const CACHE_LIFETIME_MS: TimeMs = 5 * 60 * 1000;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Gauge {
+    ratio: f64,
+    /// What the provider counted beyond our count times the ratio.
+    excess: u64,
+    cached_tokens: u64,
+    pub(crate) last_reply_ms: TimeMs,
+    /// The effort and speed of the last request.
+    tuning: String,
+    /// What has happened since to void the cache.
+    cache_break: Option<String>,
+}
+
+impl Default for Gauge {
+    fn default() -> Self {
+        Self {
+            ratio: 1.0,
+            excess: 0,
+            cached_tokens: 0,
+            last_reply_ms: 0,
+            tuning: String::new(),
+            cache_break: None,
+        }
+    }
+}
+
+impl Gauge {
+    /// The provider's likely count for ours.
+    pub(crate) fn tokens(&self, own_count: u64) -> u64 {
+        self.scaled(own_count).saturating_add(self.excess)
+    }
+
+    /// The same for other text, to which nothing that is unexplained carries over.
+    pub(crate) fn scaled(&self, own_count: u64) -> u64 {
+        (own_count as f64 * self.ratio) as u64
+    }
+
+    /// How much of our count makes so many of the provider's tokens.
+    pub(crate) fn unscaled(&self, tokens: u64) -> u64 {
+        (tokens as f64 / self.ratio) as u64
+    }
+
+    pub(crate) fn cache_miss(
+        &self,
+        usage: &Usage,
+        tuning: &str,
+        sent_ms: TimeMs,
+    ) -> Option<CacheMiss> {
+        let tokens =
+            self.cached_tokens.min(usage.prompt_tokens()).saturating_sub(usage.cache_read_tokens);
+        let cause = match &self.cache_break {
+            Some(cause) => cause.clone(),
+            None if tuning != self.tuning => "the effort or the speed changed".into(),
+            None if sent_ms - self.last_reply_ms > CACHE_LIFETIME_MS => {
+                format!(
+                    "the cache expired during {} idle minutes",
+                    (sent_ms - self.last_reply_ms) / 60_000
+                )
+            }
+            None => {
+                "the prefix was unchanged, so the cache expired or the provider dropped it".into()
+            }
+        };
+        (tokens >= NOTABLE_MISS_TOKENS).then_some(CacheMiss { tokens, cause })
+    }
+
+    pub(crate) fn break_cache(&mut self, cause: &str) {
+        self.cache_break = Some(cause.to_owned());
+    }
+
+    /// The history was replaced.
+    pub(crate) fn restart(&mut self, cause: &str) {
+        self.excess = 0;
+        self.break_cache(cause);
+    }
+
+    pub(super) fn measure(&mut self, own_count: u64, reported: u64) {
+        let ratio = reported as f64 / own_count.max(1) as f64;
+        self.ratio = if ratio < *RATIOS.start() { 1.0 } else { ratio.min(*RATIOS.end()) };
+        self.excess = reported.saturating_sub(self.scaled(own_count));
+    }
+
+    pub(super) fn take_reply(
+        &mut self,
+        own_count: u64,
+        usage: &Usage,
+        tuning: String,
+        time_ms: TimeMs,
+    ) {
+        self.measure(own_count, usage.prompt_tokens());
+        self.cached_tokens = usage.cache_read_tokens.saturating_add(usage.cache_write_tokens);
+        (self.last_reply_ms, self.tuning, self.cache_break) = (time_ms, tuning, None);
+    }
+}

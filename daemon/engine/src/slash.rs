@@ -1,0 +1,81 @@
+//! The slash commands that there are, and how a prompt is known to be one.
+
+use clauded_proto::{CommandInfo, CommandListResponse, ContentBlock, one_line};
+use serde::{Deserialize, Serialize};
+
+use crate::{Engine, EngineError};
+
+macro_rules! commands {
+    ($($variant:ident $name:literal $hint:literal $description:literal)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+        pub(crate) enum Name {
+            $(#[serde(rename = $name)] $variant,)*
+        }
+
+        const COMMANDS: &[(Name, &str, &str, &str)] = &[$((Name::$variant, $name, $hint, $description)),*];
+    };
+}
+
+commands! {
+    Clear "clear" "" "Start afresh. The transcript is kept."
+    Compact "compact" "[focus | undo]" "Replace the conversation with a summary, or take the last compaction back."
+    Context "context" "" "Show what fills the context window."
+    Cost "cost" "" "Show this session's tokens and cost."
+    Effort "effort" "[level]" "Show or set how hard the model works."
+    Fast "fast" "[on | off]" "Show or set fast mode, which costs more."
+    Help "help" "" "List the commands."
+    Model "model" "[name]" "Show or set the model."
+    Permissions "permissions" "" "Show the mode and the rules in force."
+    Plan "plan" "[prompt]" "Switch to plan mode, and send the prompt."
+    Rewind "rewind" "[number [yes]]" "List the prompts, or go back to before one."
+    Status "status" "" "Show the session's set-up."
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Invocation {
+    pub(crate) name: Name,
+    pub(crate) argument: String,
+}
+
+impl Engine {
+    pub fn commands(&self) -> CommandListResponse {
+        let info = |(_, name, hint, description): &(Name, &str, &str, &str)| CommandInfo {
+            name: (*name).into(),
+            argument_hint: (*hint).into(),
+            description: (*description).into(),
+        };
+        CommandListResponse { commands: COMMANDS.iter().map(info).collect() }
+    }
+}
+
+impl Invocation {
+    /// `None` for an ordinary prompt, also one that starts with a path.
+    pub(crate) fn read(content: &[ContentBlock]) -> Result<Option<Self>, EngineError> {
+        let Some(ContentBlock::Text { text }) = content.first() else { return Ok(None) };
+        let Some(rest) = text.strip_prefix('/') else { return Ok(None) };
+        let (word, argument) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
+        let is_name = word.starts_with(|c: char| c.is_ascii_alphabetic())
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_:".contains(c));
+        match COMMANDS.iter().find(|(_, name, ..)| *name == word) {
+            Some((_, _, "", _)) if !argument.trim().is_empty() => {
+                Err(EngineError::invalid(format!("/{word} takes no argument")))
+            }
+            Some((name, ..)) if content.len() > 1 && *name != Name::Plan => {
+                Err(EngineError::invalid(format!("/{word} takes nothing but text")))
+            }
+            Some((name, ..)) => {
+                Ok(Some(Self { name: *name, argument: argument.trim().to_owned() }))
+            }
+            None if !is_name || std::path::Path::new("/").join(word).exists() => Ok(None),
+            None => Err(EngineError::invalid(format!(
+                "there is no command /{}; /help lists them, and a leading space sends the text as it is",
+                one_line(word, 80)
+            ))),
+        }
+    }
+
+    /// Whether it changes the conversation, and so must wait until no other turn runs.
+    pub(crate) fn needs_turn(&self) -> bool {
+        matches!(self.name, Name::Clear | Name::Compact)
+    }
+}

@@ -1,0 +1,149 @@
+//! The tool with which the model looks through its own session's log.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use clauded_policy::Access;
+use clauded_proto::{EventBody, ReplyBlock, SessionId, plain_text};
+use clauded_tools::{Call, Control, Nature, Tool, ToolContext, ToolError, ToolOutput, ToolSpec};
+use serde_json::{Value, json};
+
+use crate::Engine;
+use crate::search::snippet;
+
+const NAME: &str = "Transcript";
+const MATCHES: usize = 30;
+const RESULT_CHARS: usize = 50_000;
+
+struct Transcript {
+    spec: ToolSpec,
+    engine: Weak<Engine>,
+}
+
+struct Lookup {
+    engine: Weak<Engine>,
+    session: SessionId,
+    wanted: Wanted,
+}
+
+enum Wanted {
+    /// In lower case.
+    Text(String),
+    Event(u64),
+}
+
+pub(crate) fn tool(engine: &Weak<Engine>) -> Arc<dyn Tool> {
+    let properties = json!({ "query": { "type": "string" }, "seq": { "type": "integer" } });
+    let spec = ToolSpec {
+        name: NAME.into(),
+        description: include_str!("../config/tools/Transcript.md").trim_end().into(),
+        input_schema: json!({ "type": "object", "properties": properties }),
+        result_cap: Some(RESULT_CHARS),
+        failure_cancels_siblings: false,
+    };
+    Arc::new(Transcript { spec, engine: Weak::clone(engine) })
+}
+
+impl Tool for Transcript {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    fn prepare(&self, input: &Value, context: ToolContext) -> Result<Box<dyn Call>, ToolError> {
+        let seq = input["seq"].as_u64().or_else(|| input["seq"].as_str()?.parse().ok());
+        let query = input["query"].as_str().map(str::trim).filter(|query| !query.is_empty());
+        let wanted = seq.map(Wanted::Event).or_else(|| Some(Wanted::Text(query?.to_lowercase())));
+        let wanted = wanted.ok_or_else(|| {
+            ToolError::InvalidInput("give a `query`, or the `seq` of a match.".into())
+        })?;
+        Ok(Box::new(Lookup {
+            engine: Weak::clone(&self.engine),
+            session: context.session_id,
+            wanted,
+        }))
+    }
+}
+
+#[async_trait]
+impl Call for Lookup {
+    fn access(&self) -> Access {
+        Access::Session
+    }
+
+    fn summary(&self) -> String {
+        match &self.wanted {
+            Wanted::Text(query) => query.clone(),
+            Wanted::Event(seq) => format!("event {seq}"),
+        }
+    }
+
+    fn nature(&self) -> Nature {
+        Nature { read_only: true, parallel_safe: true, destructive: false }
+    }
+
+    async fn run(self: Box<Self>, _: Control) -> Result<ToolOutput, ToolError> {
+        let engine = self
+            .engine
+            .upgrade()
+            .ok_or_else(|| ToolError::Failed("The daemon is stopping.".into()))?;
+        let mut found: VecDeque<(u64, String)> = VecDeque::new();
+        let scan = engine.scan(&self.session, |event| {
+            let seq = event.seq.unwrap_or(0);
+            // What the user took back or cleared is no part of this conversation.
+            match event.body {
+                EventBody::ConversationCleared => found.clear(),
+                EventBody::ConversationRewound { to_seq } => {
+                    found.retain(|(seq, _)| *seq <= to_seq)
+                }
+                _ => {}
+            }
+            let Some((speaker, text)) = spoken(event.body) else { return };
+            match &self.wanted {
+                Wanted::Event(wanted) if seq == *wanted => {
+                    found.push_back((seq, format!("{speaker}:\n{text}")))
+                }
+                Wanted::Text(query)
+                    if format!("{speaker}\n{text}").to_lowercase().contains(query) =>
+                {
+                    found.push_back((
+                        seq,
+                        format!("seq {seq}, {speaker}: {}", snippet(&text, query)),
+                    ));
+                    found.drain(..found.len().saturating_sub(MATCHES));
+                }
+                _ => {}
+            }
+        });
+        scan.await.map_err(|error| ToolError::Failed(error.to_string()))?;
+        let lines: Vec<_> = found.into_iter().map(|(_, line)| line).collect();
+        let text = if lines.is_empty() {
+            "Nothing in the transcript matches.".into()
+        } else {
+            lines.join("\n")
+        };
+        Ok(ToolOutput { text, ..ToolOutput::default() })
+    }
+}
+
+/// Who said it, and what. This tool's own calls are left out, or each search would find itself.
+fn spoken(body: EventBody) -> Option<(String, String)> {
+    match body {
+        EventBody::PromptQueued { content, .. } => Some(("the user".into(), plain_text(&content))),
+        EventBody::ReplyCompleted(reply) => {
+            let parts = reply.blocks.into_iter().filter_map(|block| match block {
+                ReplyBlock::Text { text, .. } => Some(text),
+                ReplyBlock::ToolCall { call_id, name, input, .. } if name != NAME => {
+                    Some(format!("{name} {call_id} {input}"))
+                }
+                _ => None,
+            });
+            Some(("you".into(), parts.collect::<Vec<_>>().join("\n")))
+        }
+        EventBody::ToolCompleted(result) if result.name != NAME => Some((
+            format!("the result of {} {}", result.name, result.call_id),
+            plain_text(&result.content),
+        )),
+        _ => None,
+    }
+}
