@@ -207,12 +207,13 @@ impl<'a> Rules<'a> {
             let is_plain = |path: &Path| path.is_absolute() && path.iter().all(|part| part != "..");
             names.into_iter().filter(|path| is_plain(path) && !is_virtual(path)).collect()
         };
-        let paths = SandboxPaths {
+        let mut paths = SandboxPaths {
             writable: grants(&paths.writable),
             readable: grants(&paths.readable),
             unwritable: denials(&paths.unwritable),
             unreadable: denials(&paths.unreadable),
         };
+        paths.unwritable.extend(links_to_unwritable(&paths));
         Self { paths, folders }
     }
 
@@ -254,6 +255,21 @@ impl<'a> Rules<'a> {
         is_among(GIT_FILES)
             || (is_among(HOME_FILES) && path.parent() == self.folders.user_home.as_deref())
     }
+}
+
+/// The rules name only a link's target, but other programs come to it by the link. Such links lie
+/// beside other protected paths, as `.claude` and `.git/hooks` do.
+fn links_to_unwritable(paths: &SandboxPaths) -> Vec<PathBuf> {
+    let is_open = |path: &&Path| paths.writable.iter().any(|root| path.starts_with(root));
+    let parents = paths.unwritable.iter().filter_map(|path| path.parent()).filter(is_open);
+    let directories: BTreeSet<_> =
+        parents.chain(paths.writable.iter().map(AsRef::as_ref)).collect();
+    let entries = directories.into_iter().flat_map(Path::read_dir).flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    let is_protected = |link: &PathBuf| {
+        follow_links(link).is_some_and(|target| paths.unwritable.contains(&target))
+    };
+    links.map(|entry| entry.path()).filter(is_protected).collect()
 }
 
 /// The sandbox has its own of these.

@@ -124,7 +124,7 @@ async fn a_swapped_link_is_put_back() {
     let Some(mut sandbox) = Sandboxed::new().await else { return };
     sandbox.session.put("shared/settings.json", "old");
     sandbox.session.link(".claude", "shared");
-    sandbox.paths.unwritable = sandbox.named(&[".claude"]);
+    sandbox.paths.unwritable = sandbox.named(&["shared"]);
     sandbox.fails("echo new > .claude/settings.json").await;
     let swap = "rm .claude; mkdir .claude; echo new > .claude/settings.json";
     assert_has(&sandbox.bash(swap).await, "was put back");
