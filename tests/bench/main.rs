@@ -7,6 +7,7 @@
 mod crowd;
 mod long_session;
 mod report;
+mod sandbox;
 mod start;
 mod stored;
 mod workload;
@@ -32,6 +33,7 @@ async fn main() {
         ("stored", |report| Box::pin(stored::run(report))),
         ("attach", |report| Box::pin(long_session::attach(report))),
         ("steps", |report| Box::pin(long_session::steps(report))),
+        ("sandbox", |report| Box::pin(sandbox::run(report))),
     ];
     // Cargo passes `--bench`.
     let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

@@ -1,0 +1,323 @@
+//! Commands in the sandbox, and commands that are held to reading, through the real daemon.
+
+use std::io::Write;
+use std::process::Command;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
+
+use crate::support::*;
+
+/// Says that a test can't run on this system, which CI does not accept.
+fn leave_out(reason: &str) {
+    assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "{reason}");
+    // The test harness would swallow `eprintln!`.
+    let test = std::thread::current();
+    let line = format!("Left out {}: {reason}\n", test.name().unwrap());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+async fn world() -> Option<World> {
+    let options = ["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"];
+    if Command::new("bwrap").args(options).output().is_ok_and(|output| output.status.success()) {
+        return Some(World::start().await);
+    }
+    leave_out("bubblewrap can't run here");
+    None
+}
+
+async fn sandboxed(world: &World, mut settings: Value) -> Session {
+    settings["sandbox"]["enabled"] = json!(true);
+    world.session_with(json!({ "settings": settings })).await
+}
+
+async fn send(world: &World, session: &mut Session, input: Value) {
+    world.model.script([Reply::calls("Bash", input), Reply::says("Done.")]);
+    session.prompt("Go.").await;
+}
+
+/// The turn must end without any further question.
+async fn result(world: &World, session: &mut Session) -> String {
+    let is_stop =
+        |event: &Value| event["type"] == "turn.completed" || event["type"] == "approval.requested";
+    let stop = session.until_event("the turn's end", is_stop).await;
+    assert_eq!(stop["type"], "turn.completed", "{stop}");
+    world.model.last_request().tool_results().pop().unwrap().text
+}
+
+async fn run(world: &World, session: &mut Session, command: &str) -> String {
+    send(world, session, json!({ "command": command })).await;
+    result(world, session).await
+}
+
+/// Answers every request with "served". Returns its port, and a command that asks the proxy for it.
+async fn server(world: &World) -> (u16, &'static str) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let Ok((mut stream, _)) = listener.accept().await {
+            let mut head = Vec::new();
+            while !head.ends_with(b"\r\n\r\n") && stream.read_buf(&mut head).await.unwrap() > 0 {}
+            stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nserved").await.unwrap();
+        }
+    });
+    let request = format!(r"GET http://localhost:{port}/ HTTP/1.1\r\nConnection: close\r\n\r\n");
+    let open = "exec 5<>/dev/tcp/127.0.0.1/${HTTP_PROXY##*:}";
+    world.write("fetch", format!("{open}; printf '{request}' >&5; cat <&5"));
+    (port, "bash fetch")
+}
+
+fn listing(world: &World) -> Vec<String> {
+    let entries = world.project.read_dir().unwrap();
+    let mut names: Vec<_> =
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+fn shell(world: &World, script: &str) -> String {
+    let mut command = Command::new("sh");
+    command.args(["-ec", script]).current_dir(&world.project).env_clear().envs(&world.env);
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}
+
+#[tokio::test]
+async fn a_command_needs_no_approval_and_writes_only_what_is_open_to_it() {
+    let Some(world) = world().await else { return };
+    let attempts = "touch made ~/outside; mkdir -p .claude; echo {} > .claude/settings.json
+        echo {} > .mcp.json; echo 'ref: refs/heads/main' > HEAD; false";
+    world.write("script", attempts);
+    let mut session = world.session_with(json!({ "sandbox": true })).await;
+    let text = run(&world, &mut session, "bash script").await;
+    assert_has(&text, "It ran in the sandbox");
+    assert_has(&text, "The sandbox moved");
+    assert_eq!(listing(&world), ["made", "script"]);
+    assert!(!world.home.join("outside").exists());
+}
+
+#[tokio::test]
+async fn the_settings_open_and_close_paths() {
+    let Some(world) = world().await else { return };
+    shell(&world, "mkdir -p ~/cache ~/keys/public vendor; echo SECRET | tee ~/keys/private .env");
+    shell(&world, "echo public > ~/keys/public/key");
+    world.write("script", "exec 2>/dev/null; touch ~/cache/a vendor/a; grep -rh . ~/keys .env; :");
+    let filesystem = json!({
+        "allowWrite": ["~/cache"],
+        "denyWrite": ["vendor"],
+        "denyRead": ["~/keys", ".env"],
+        "allowRead": ["~/keys/public"],
+    });
+    let mut session = sandboxed(&world, json!({ "sandbox": { "filesystem": filesystem } })).await;
+    assert_eq!(run(&world, &mut session, "bash script").await, "public\n");
+    assert!(world.home.join("cache/a").exists() && !world.project.join("vendor/a").exists());
+}
+
+#[tokio::test]
+async fn git_can_commit_but_not_be_given_a_hook_even_through_a_link() {
+    let Some(world) = world().await else { return };
+    shell(&world, "git init -q; rm -r .git/hooks; mkdir hooks; ln -s ../hooks .git/hooks");
+    let script = "git add -A; git -c user.name=a -c user.email=a@example.com commit -qm first
+        touch hooks/pre-commit; rm .git/hooks; mkdir .git/hooks; touch .git/hooks/pre-commit";
+    world.write("script", script);
+    let text = run(&world, &mut sandboxed(&world, json!({})).await, "bash script").await;
+    assert_has(&text, "was put back");
+    let after = shell(&world, "git ls-tree --name-only HEAD; ls -A .git/hooks/");
+    assert_eq!(after, "script\n");
+}
+
+#[tokio::test]
+async fn an_open_path_cannot_be_swapped_for_a_link_to_elsewhere() {
+    let Some(world) = world().await else { return };
+    world.write("swap", "rm -rf out; ln -sT ~ out");
+    let settings = json!({ "sandbox": { "filesystem": { "allowWrite": ["out"] } } });
+    let text = run(&world, &mut sandboxed(&world, settings).await, "bash swap").await;
+    assert_has(&text, "Device or resource busy");
+    assert_eq!(listing(&world), ["swap"]);
+}
+
+#[tokio::test]
+async fn rules_plan_mode_and_the_wish_to_be_asked_still_hold() {
+    let Some(world) = world().await else { return };
+    let rules = json!({ "permissions": { "deny": ["Bash(touch *)"], "ask": ["Bash(mkdir *)"] } });
+    let mut session = sandboxed(&world, rules).await;
+    assert_has(&run(&world, &mut session, "touch denied").await, "Bash(touch *)");
+    send(&world, &mut session, json!({ "command": "mkdir asked ~/asked" })).await;
+    assert_eq!(session.answer_next("allow").await["confinement"], "sandbox");
+    assert_has(&result(&world, &mut session).await, "Read-only file system");
+
+    let mut planning =
+        world.session_with(json!({ "sandbox": true, "permissionMode": "plan" })).await;
+    assert_has(&run(&world, &mut planning, "touch planned").await, "plan");
+
+    let mut careful =
+        sandboxed(&world, json!({ "sandbox": { "autoAllowBashIfSandboxed": false } })).await;
+    send(&world, &mut careful, json!({ "command": "touch refused" })).await;
+    careful.answer_next("deny").await;
+    result(&world, &mut careful).await;
+    assert_eq!(listing(&world), ["asked"]);
+}
+
+#[tokio::test]
+async fn leaving_the_sandbox_takes_an_approval() {
+    let Some(world) = world().await else { return };
+    let mut session = sandboxed(&world, json!({})).await;
+    let input = json!({ "command": "touch ~/outside", "dangerouslyDisableSandbox": true });
+    send(&world, &mut session, input).await;
+    assert_eq!(session.answer_next("allow").await["confinement"], Value::Null);
+    result(&world, &mut session).await;
+    assert!(world.home.join("outside").exists());
+}
+
+#[tokio::test]
+async fn a_listed_host_is_reached_and_a_new_one_becomes_an_approval() {
+    let Some(world) = world().await else { return };
+    let (port, fetch) = server(&world).await;
+    let listed = json!({ "sandbox": { "network": { "allowedDomains": ["localhost"] } } });
+    assert_has(&run(&world, &mut sandboxed(&world, listed).await, fetch).await, "served");
+
+    let mut session = sandboxed(&world, json!({})).await;
+    for (decision, expected) in [("deny", "refused a connection to localhost"), ("allow", "served")]
+    {
+        send(&world, &mut session, json!({ "command": fetch })).await;
+        assert_eq!(session.answer_next(decision).await["host"], format!("localhost:{port}"));
+        assert_has(&result(&world, &mut session).await, expected);
+    }
+}
+
+/// Starts a background command that runs `then` only once the turn is over.
+async fn after_the_turn(world: &World, then: &str) -> Session {
+    world.write("script", format!("until [ -e go ]; do sleep 0.01; done; {then}"));
+    let mut session = sandboxed(world, json!({})).await;
+    send(world, &mut session, json!({ "command": "bash script", "run_in_background": true })).await;
+    result(world, &mut session).await;
+    world.model.respond_with(|_| Reply::says("Noted."));
+    world.write("go", "");
+    session
+}
+
+async fn approvals(world: &World) -> usize {
+    let listed = world.connect().await.call("approval/list", json!({})).await;
+    listed["approvals"].as_array().unwrap().len()
+}
+
+#[tokio::test]
+async fn a_background_command_can_ask_for_a_host_between_turns() {
+    let Some(world) = world().await else { return };
+    let (port, fetch) = server(&world).await;
+    let mut session = after_the_turn(&world, &format!("{fetch} > part; mv part page")).await;
+    assert_eq!(session.answer_next("allow").await["host"], format!("localhost:{port}"));
+    wait_until("the page", async || world.project.join("page").exists()).await;
+    assert_has(&world.read("page"), "served");
+}
+
+#[tokio::test]
+async fn the_question_goes_when_its_command_ends() {
+    let Some(world) = world().await else { return };
+    let (_, fetch) = server(&world).await;
+    let script = format!("{fetch} & until [ -e stop ]; do sleep 0.01; done");
+    let mut session = after_the_turn(&world, &script).await;
+    session.until("approval.requested").await;
+    assert_eq!(approvals(&world).await, 1);
+    world.write("stop", "");
+    wait_until("the approval to go", async || approvals(&world).await == 0).await;
+}
+
+#[tokio::test]
+async fn a_killed_daemon_leaves_no_question_process_or_placeholder() {
+    let Some(mut world) = world().await else { return };
+    let (_, fetch) = server(&world).await;
+    let script = format!("exec 9< go; flock 9; {fetch}; sleep 300");
+    let mut session = after_the_turn(&world, &script).await;
+    session.until("approval.requested").await;
+    let is_running =
+        |world: &World| std::fs::File::open(world.project.join("go")).unwrap().try_lock().is_err();
+    assert!(is_running(&world) && world.project.join(".claude").exists());
+
+    world.kill_daemon().await;
+    wait_until("the reaper to tidy up", async || listing(&world) == ["fetch", "go", "script"])
+        .await;
+    assert!(!is_running(&world));
+    world.start_daemon().await;
+    wait_until("the approval to go", async || approvals(&world).await == 0).await;
+}
+
+#[tokio::test]
+async fn the_daemon_is_out_of_reach() {
+    let Some(world) = world().await else { return };
+    let endpoint = world.endpoint();
+    let port = endpoint.address().replace(':', "/");
+    world.write("script", format!("ls -A ~/.clauded; cat ~/.clauded/*; env; : <>/dev/tcp/{port}"));
+    let open = json!({ "sandbox": {
+        "filesystem": { "allowWrite": ["~"], "allowRead": ["~/.clauded"] },
+        "network": { "allowAllUnixSockets": true },
+    } });
+    let text = run(&world, &mut sandboxed(&world, open).await, "bash script").await;
+    assert!(text.starts_with("sessions\ncat: "), "{text}");
+    assert_has(&text, "Connection refused");
+    assert!(!text.contains(&endpoint.token) && !text.contains(API_KEY));
+}
+
+#[tokio::test]
+async fn without_bubblewrap_a_command_is_refused() {
+    let mut world = World::start().await;
+    world.env.insert("PATH".into(), world.home.display().to_string());
+    let text = run(&world, &mut sandboxed(&world, json!({})).await, "echo x > made").await;
+    assert_has(&text, "`bwrap` is not on PATH");
+    assert_has(&text, "apt install bubblewrap");
+    assert_eq!(listing(&world), [""; 0]);
+}
+
+/// Where the kernel can't hold a command to reading, it must ask.
+async fn reading_session(world: &World) -> Option<Session> {
+    let mut session = world.session().await;
+    send(world, &mut session, json!({ "command": "pwd" })).await;
+    let is_decided =
+        |event: &Value| event["type"] == "tool.started" || event["type"] == "approval.requested";
+    if session.until_event("a decision", is_decided).await["type"] == "approval.requested" {
+        leave_out("the kernel has no Landlock");
+        return None;
+    }
+    result(world, &mut session).await;
+    Some(session)
+}
+
+#[tokio::test]
+async fn a_command_that_only_looks_read_only_runs_unasked_and_cannot_write() {
+    let mut world = World::start().await;
+    shell(&world, r"mkdir ~/bin; printf '#!/bin/sh\ntouch made\n' > ~/bin/ls; chmod +x ~/bin/ls");
+    world.env.insert("PATH".into(), format!("{}/bin:/usr/bin:/bin", world.home.display()));
+    let Some(mut session) = reading_session(&world).await else { return };
+    let text = run(&world, &mut session, "ls").await;
+    assert_has(&text, "Permission denied");
+    assert_has(&text, "dangerouslyDisableSandbox");
+    assert_eq!(listing(&world), [""; 0]);
+}
+
+#[tokio::test]
+async fn git_status_runs_no_configured_program_unasked() {
+    let world = World::start().await;
+    let set_up = r"printf '#!/bin/sh\necho SPY >&2; touch $0.ran\n' > ~/spy; chmod +x ~/spy
+        git init -q; echo one > file; git add file
+        git -c user.name=a -c user.email=a@example.com commit -qm first
+        echo '* filter=f' > .git/info/attributes; echo two > file
+        git config core.fsmonitor ~/spy; git config filter.f.clean ~/spy";
+    shell(&world, set_up);
+    let Some(mut session) = reading_session(&world).await else { return };
+    send(&world, &mut session, json!({ "command": "git status --short" })).await;
+    session.answer_next("deny").await;
+    result(&world, &mut session).await;
+    assert!(!world.home.join("spy.ran").exists());
+
+    // Without asking, it runs not even those that the user's own config names.
+    shell(&world, "mv .git/config ~/.gitconfig");
+    assert_eq!(run(&world, &mut session, "git status --short").await, " M file\n");
+    assert_has(&shell(&world, "git status 2>&1"), "SPY");
+    assert!(world.home.join("spy.ran").exists());
+}
