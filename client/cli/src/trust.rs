@@ -5,12 +5,20 @@ use clauded_proto::{
     ApiClient, Session, SessionId, SettingsParams, SettingsResponse, TrustParams, TrustResponse,
 };
 
-use crate::text::theme::PLAIN;
+use crate::text::theme::{FAINT, PLAIN};
 use crate::text::{Paragraph, revealed};
 
 /// One for each thing that trust lets the project run, allow or set.
 pub(crate) fn powers(trust: &TrustResponse) -> Vec<Paragraph> {
-    let power = |power: &String| Paragraph::new(revealed(power), PLAIN).lead("• ", PLAIN);
+    // Each ends with its file, which is shorter without the project that the heading names.
+    let place = format!(" ({}/", trust.project.display());
+    let power = |power: &String| {
+        let (effect, file) = match power.rsplit_once(&place) {
+            Some((effect, file)) => (effect, format!(" ({file}")),
+            None => (power.as_str(), String::new()),
+        };
+        Paragraph::new(revealed(effect), PLAIN).then(revealed(&file), FAINT).lead("• ", PLAIN)
+    };
     trust.powers.iter().map(power).collect()
 }
 

@@ -12,7 +12,7 @@ pub(super) async fn edit(text: &str) -> Result<String> {
     let editor = named("VISUAL").or_else(|| named("EDITOR")).unwrap_or_else(|| "vi".to_owned());
     let file = tempfile::Builder::new().prefix("plan-").suffix(".md").tempfile();
     let path = file.map_err(Error::io("make a file for the editor"))?.into_temp_path();
-    fs::write(&path, text).map_err(Error::file(&path))?;
+    fs::write(&path, format!("{}\n", text.trim_end())).map_err(Error::file(&path))?;
 
     // Standard input may be the pipe that brought the first prompt.
     let keyboard = File::open("/dev/tty").map_err(Error::io("open the terminal"))?;

@@ -1,12 +1,15 @@
 //! Words for how a call was decided, and for where rules and settings come from.
 
-use clauded_proto::{Confinement, EventBody, Judgement, Origin, Rule, Ruling, Verdict};
+use clauded_proto::{Confinement, EventBody, Judgement, Layer, Origin, Rule, Ruling, Verdict};
 
 use crate::text::revealed;
 use crate::text::units::{directory, wire_name};
 
 /// The file and line, and the layer.
 pub(crate) fn origin(origin: &Origin) -> String {
+    if matches!(origin.layer, Layer::Session | Layer::Prompt) {
+        return origin.to_string();
+    }
     let file = origin.file.as_deref().map(|file| directory(file).into());
     format!("{} ({})", Origin { file, ..origin.clone() }, wire_name(origin.layer))
 }
