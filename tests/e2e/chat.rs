@@ -1,6 +1,6 @@
 //! The chat, as a user at a terminal sees it.
 
-mod terminal;
+pub(crate) mod terminal;
 
 use std::time::Duration;
 
@@ -9,19 +9,19 @@ use crate::support::*;
 
 const UP: &str = "\x1b[A";
 const ESC: &str = "\x1b";
-const SHIFT_TAB: &str = "\x1b[Z";
+pub(crate) const SHIFT_TAB: &str = "\x1b[Z";
 const CTRL_C: &str = "\x03";
-const CTRL_D: &str = "\x04";
-const CTRL_Y: &str = "\x19";
+pub(crate) const CTRL_D: &str = "\x04";
+pub(crate) const CTRL_Y: &str = "\x19";
 
 /// Waits for a dialog, and then out the fixed time in which it takes no keys.
-async fn read_dialog(terminal: &mut Terminal, text: &str) -> String {
+pub(crate) async fn read_dialog(terminal: &mut Terminal, text: &str) -> String {
     let shown = terminal.until_shown(text).await;
     tokio::time::sleep(Duration::from_millis(410)).await;
     shown
 }
 
-async fn only_session(world: &World) -> Value {
+pub(crate) async fn only_session(world: &World) -> Value {
     let sessions = world.claudectl(&["ls", "--json"]).await.json();
     assert_eq!(sessions.as_array().unwrap().len(), 1, "{sessions}");
     sessions[0].clone()
@@ -134,11 +134,7 @@ async fn typing_does_not_answer_an_approval_but_its_own_keys_do() {
     let world = World::start().await;
     let gate = Gate::new();
     let call = json!({ "command": "touch made # \u{200b}" });
-    world.model.script([
-        Reply::new().hold(&gate).call("Bash", call),
-        bash("touch again"),
-        Reply::says("Both made."),
-    ]);
+    world.model.script([Reply::new().hold(&gate).call("Bash", call), Reply::says("It is made.")]);
     let mut terminal = Terminal::chat(&world, &["go"], 80).await;
     terminal.press("step ").await;
     terminal.until_shown("> step").await;
@@ -150,10 +146,10 @@ async fn typing_does_not_answer_an_approval_but_its_own_keys_do() {
     terminal.until_shown("> step 1 y").await;
     assert_eq!(only_session(&world).await["status"], "waiting");
 
-    terminal.press(&format!("{CTRL_Y}2\r")).await;
-    let shown = terminal.until_shown("Both made.").await;
+    terminal.press(&format!("{CTRL_Y}1\r")).await;
+    let shown = terminal.until_shown("It is made.").await;
     assert!(shown.contains("> step 1 y"), "{shown}");
-    assert!(world.project.join("made").exists() && world.project.join("again").exists());
+    assert!(world.project.join("made").exists());
 }
 
 #[tokio::test]
@@ -220,6 +216,8 @@ async fn shift_tab_switches_the_mode_before_and_after_the_first_prompt() {
     terminal.press(&format!("{SHIFT_TAB}hi\r")).await;
     terminal.until_shown("Hello.").await;
     assert_eq!(only_session(&world).await["permissionMode"], "acceptEdits");
+    terminal.press(SHIFT_TAB).await;
+    terminal.until_shown("plan · ").await;
     terminal.press(SHIFT_TAB).await;
     terminal.until_shown("default · ").await;
     assert_eq!(only_session(&world).await["permissionMode"], "default");

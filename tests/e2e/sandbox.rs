@@ -17,7 +17,7 @@ fn leave_out(reason: &str) {
     std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
-async fn world() -> Option<World> {
+pub(crate) async fn world() -> Option<World> {
     let options = ["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"];
     if Command::new("bwrap").args(options).output().is_ok_and(|output| output.status.success()) {
         return Some(World::start().await);
@@ -51,7 +51,7 @@ async fn run(world: &World, session: &mut Session, command: &str) -> String {
 }
 
 /// Answers every request with "served". Returns its port, and a command that asks the proxy for it.
-async fn server(world: &World) -> (u16, &'static str) {
+pub(crate) async fn server(world: &World) -> (u16, &'static str) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
     tokio::spawn(async move {
