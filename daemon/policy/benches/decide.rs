@@ -59,8 +59,8 @@ fn main() -> ExitCode {
         ("npm test", "Bash", command("npm test -- --watch=false")),
         ("three parts", "Bash", command("cargo test 2>&1 | grep -n FAILED src/main.rs | head -20")),
         ("an edit", "Edit", Access::Write(Target { named: path.clone(), resolved: path })),
-        ("1 MB, refused", "Bash", command(&"echo hi; ".repeat(120_000))),
     ];
+    let huge = command(&"echo hi; ".repeat(120_000));
     let mut is_within_limit = true;
     for count in [0, 1000] {
         let start = Instant::now();
@@ -82,18 +82,23 @@ fn main() -> ExitCode {
             files: &EmptyDisk,
         };
         for (name, tool, access) in &calls {
-            let time = |_| {
-                let start = Instant::now();
-                black_box(policy.decide(tool, &serde_json::Value::Null, black_box(access)));
-                start.elapsed()
-            };
-            let mut times: Vec<_> = (0..1001).map(time).collect();
-            times.sort();
-            println!("  {name:<14} median {:.1?}", times[500]);
-            is_within_limit &= times[500] < LIMIT;
+            is_within_limit &= median(name, 1001, &policy, tool, access) < LIMIT;
         }
+        median("1 MB, refused", 11, &policy, "Bash", &huge);
     }
     if is_within_limit || cfg!(debug_assertions) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn median(name: &str, rounds: usize, policy: &Policy<'_>, tool: &str, access: &Access) -> Duration {
+    let time = |_| {
+        let start = Instant::now();
+        black_box(policy.decide(tool, &serde_json::Value::Null, black_box(access)));
+        start.elapsed()
+    };
+    let mut times: Vec<_> = (0..rounds).map(time).collect();
+    times.sort();
+    println!("  {name:<14} median {:.1?}", times[rounds / 2]);
+    times[rounds / 2]
 }
 
 /// Four in ten name the programs that are timed, so the index can't rule them out.

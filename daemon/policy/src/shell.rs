@@ -150,6 +150,19 @@ impl Part {
     pub(crate) fn arguments(&self) -> &[Word] {
         self.words.get(1..).unwrap_or_default()
     }
+
+    /// The name and arguments of what an interpreter runs, as in `bash deploy.sh now`.
+    pub(crate) fn script(&self) -> Option<(&str, &[Word])> {
+        let mut rest = Some(self.arguments()).filter(|_| is_interpreter(self.program()))?;
+        while let [option, after @ ..] = rest
+            && option.text.starts_with(['-', '+'])
+        {
+            let takes_value = option.text.ends_with('o') && !option.text.starts_with("--");
+            rest = after.get(usize::from(takes_value)..)?;
+        }
+        let (path, arguments) = rest.split_first()?;
+        Some((path.text.rsplit('/').next()?, arguments))
+    }
 }
 
 impl Directories {

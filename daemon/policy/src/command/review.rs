@@ -408,6 +408,7 @@ fn spellings(part: &Part) -> Vec<Vec<String>> {
     if arguments.len() < part.arguments().len() {
         forms.push(form(&[program], part.arguments(), as_written));
     }
+    forms.extend(part.script().map(|(name, arguments)| form(&[name], arguments, as_written)));
     if let Some(command) = program.strip_prefix("git-") {
         forms.push(form(&["git", command], arguments, as_written));
     }

@@ -63,9 +63,13 @@ impl Reader<'_> {
         // In zsh, `=name` is the path of a program, and `}` closes a block wherever it stands.
         if let Some(Piece::Bare(start)) = word.first()
             && ((start.starts_with('=') && !matches!(start.as_str(), "=" | "==" | "=~"))
-                || (start == "=" && word.len() > 1)
-                || start == "}")
+                || (start == "=" && word.len() > 1))
         {
+            self.doubt_in(Dialect::Zsh);
+        }
+        let has_opening =
+            word.iter().any(|piece| matches!(piece, Piece::Bare(text) if text.contains('{')));
+        if !has_opening && matches!(word.last(), Some(Piece::Bare(end)) if end.ends_with('}')) {
             self.doubt_in(Dialect::Zsh);
         }
         word

@@ -36,8 +36,11 @@ impl Reader<'_> {
             self.doubt_in(Dialect::Zsh);
         }
         self.skip_blanks();
-        // The dash that closes a descriptor is a word of its own, whatever follows it.
         let closes = operator.ends_with('&') && self.eat("-");
+        // Shells disagree on whether what follows the dash is a new word.
+        if closes && !self.is_at_word("") {
+            self.doubt(UNCLEAR);
+        }
         let word = if closes { Some(vec![Piece::Bare("-".into())]) } else { self.next_word() };
         let word = word.unwrap_or_else(|| {
             self.doubt(UNCLEAR);

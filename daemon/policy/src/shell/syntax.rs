@@ -414,6 +414,10 @@ impl<'a> Reader<'a> {
         if is_first && ((!name.is_empty() && after.starts_with('[')) || KEYWORDS.contains(&start)) {
             self.doubt(UNCLEAR);
         }
+        // zsh also assigns to names that are numbers or not ASCII.
+        if is_first && !assigns && start.contains('=') {
+            self.doubt_in(Dialect::Zsh);
+        }
         if assigns && word.len() == 1 && matches!(after, "=" | "+=") && self.eat("(") {
             word.push(self.array());
         }
@@ -447,7 +451,7 @@ impl<'a> Reader<'a> {
         (self.at > start).then_some(word)
     }
 
-    fn is_at_word(&self, word: &str) -> bool {
+    pub(super) fn is_at_word(&self, word: &str) -> bool {
         self.rest().strip_prefix(word).is_some_and(|after| {
             after.is_empty()
                 || after.starts_with([' ', '\t', '\n', ';', '&', '|', '(', ')', '<', '>'])

@@ -32,10 +32,8 @@ fn every_program_that_bash_starts_was_reported_unless_the_command_is_unanalysabl
             symlink(program, bin.join(name)).unwrap();
         }
     }
-    let log = folder.path().join("log");
     for name in STUBS {
-        fs::write(bin.join(name), format!("#!/bin/sh\necho {name} >> '{}'\n", log.display()))
-            .unwrap();
+        fs::write(bin.join(name), format!("#!/bin/sh\necho {name} >> \"$LOG\"\n")).unwrap();
         fs::set_permissions(bin.join(name), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
@@ -43,7 +41,7 @@ fn every_program_that_bash_starts_was_reported_unless_the_command_is_unanalysabl
     world.env = [("PATH".into(), bin.display().to_string())].into();
     let mut rng = Rng::with_seed(11);
     let (mut analysed, mut started) = (0, 0);
-    for _ in 0..ROUNDS {
+    for round in 0..ROUNDS {
         let mut text = wrap(&mut rng, &["aa", "x"]);
         // Noise could turn a loop into an endless one, or `/dev/null` into another path.
         let is_fragile =
@@ -55,12 +53,14 @@ fn every_program_that_bash_starts_was_reported_unless_the_command_is_unanalysabl
         if script.doubt.is_some() {
             continue;
         }
+        // A process substitution can outlive its shell, so each command has a log of its own.
+        let log = folder.path().join(format!("log-{round}"));
         fs::write(&log, "").unwrap();
-        // Reading the output to its end also waits for whatever runs in the background.
         std::process::Command::new(bin.join("timeout"))
             .args(["10", "bash", "--norc", "-c", &text])
             .env_clear()
             .envs(&world.env)
+            .env("LOG", &log)
             .current_dir(&work)
             .stdin(Stdio::null())
             .output()
@@ -68,7 +68,11 @@ fn every_program_that_bash_starts_was_reported_unless_the_command_is_unanalysabl
         analysed += 1;
         for name in fs::read_to_string(&log).unwrap().lines() {
             started += 1;
-            assert!(script.parts.iter().any(|part| part.program() == name), "{name} in {text:?}");
+            assert!(
+                script.parts.iter().any(|part| part.program() == name
+                    || part.script().is_some_and(|(script, _)| script == name)),
+                "{name} in {text:?}"
+            );
         }
     }
     println!("{analysed} of {ROUNDS} commands were analysable, and started {started} programs");
