@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod approvals;
+mod auto_mode;
 mod calls;
 mod care;
 mod chaos;
@@ -15,10 +16,15 @@ mod history;
 mod invariants;
 mod limits;
 mod media;
+mod permission_chat;
+mod permission_cli;
+mod plan_mode;
 mod protocol;
 mod provider;
 mod recovery;
+mod sandbox;
 mod scheduler;
 mod service;
+mod settings;
 mod support;
 mod turns;
