@@ -190,8 +190,12 @@ pub enum EpochReason {
 pub enum ContextKind {
     /// Directory, platform and git state.
     Environment,
-    /// CLAUDE.md or AGENTS.md.
+    /// CLAUDE.md, AGENTS.md, a rule, or what one of them imports.
     Instructions,
+    /// A file or directory that a prompt named with `@`.
+    Mention,
+    /// Files are no longer as the model saw them.
+    FilesChanged,
     Date,
     /// The last turn was interrupted.
     Interrupted,

@@ -157,6 +157,8 @@ methods! {
     "permission/why" => fn permission_why(WhyParams) -> WhyResponse;
     /// Every setting, with where it is from and whether it holds.
     "settings/get" => fn settings_get(SettingsParams) -> SettingsResponse;
+    /// The instruction files and the output styles, and what is wrong with them.
+    "instructions/list" => fn instructions_list(SettingsParams) -> InstructionsResponse;
     /// Whether a project is trusted, and what that lets it do.
     "trust/get" => fn trust_get(TrustParams) -> TrustResponse;
     /// Lets a project's own settings take effect, in running sessions too.

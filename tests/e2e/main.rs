@@ -12,6 +12,7 @@ mod crash_points;
 mod density;
 mod environment;
 mod history;
+mod instructions;
 mod invariants;
 mod limits;
 mod media;

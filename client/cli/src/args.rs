@@ -1,12 +1,14 @@
 //! The command line. Flags keep the names that users' scripts know.
 
 mod permissions;
+mod system_prompt;
 
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
 
 pub(crate) use self::permissions::{ApproveFlags, PermissionFlags, SubjectFlags, TrustFlags};
+use self::system_prompt::SystemPromptFlags;
 
 /// Chat with a coding agent that runs in the clauded daemon, and manage its sessions.
 ///
@@ -58,12 +60,8 @@ pub(crate) struct SessionFlags {
     /// End a turn after this many model requests
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub max_turns: Option<u32>,
-    /// Replace the built-in system prompt
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    pub system_prompt: Option<String>,
-    /// Add to the system prompt
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    pub append_system_prompt: Option<String>,
+    #[command(flatten)]
+    pub system_prompt: SystemPromptFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -125,6 +123,14 @@ pub(crate) enum Command {
     Config {
         /// Only this key and those below it, such as `permissions`
         key: Option<String>,
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        subject: SubjectFlags,
+    },
+    /// List the instruction files and output styles, and what is wrong with them
+    Instructions {
         /// Print a JSON object
         #[arg(long)]
         json: bool,
@@ -345,10 +351,11 @@ impl SessionFlags {
         let flags = [
             ("--session-id", self.session_id.is_some() && !self.fork_session),
             ("--tools", self.tools.is_some()),
-            ("--system-prompt", self.system_prompt.is_some()),
-            ("--append-system-prompt", self.append_system_prompt.is_some()),
         ];
-        flags.into_iter().find_map(|(name, given)| given.then_some(name))
+        flags
+            .into_iter()
+            .chain(self.system_prompt.given())
+            .find_map(|(name, given)| given.then_some(name))
     }
 }
 

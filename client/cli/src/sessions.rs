@@ -121,8 +121,8 @@ pub(crate) fn create_params(flags: &SessionFlags) -> Result<CreateParams> {
         session_id: flags.session_id.clone().map(SessionId::from),
         model: flags.model.clone(),
         tools: flags.tools(),
-        system_prompt: flags.system_prompt.clone(),
-        append_system_prompt: flags.append_system_prompt.clone(),
+        system_prompt: flags.system_prompt.replacement(),
+        append_system_prompt: flags.system_prompt.addition(),
         ..here(&flags.permissions)?
     })
 }

@@ -33,6 +33,8 @@ pub(crate) struct Brief {
     /// The keys of the notes that the conversation holds. A briefing may be repeated after a crash.
     pub(crate) known: Arc<BTreeSet<String>>,
     pub(crate) seen_files: Arc<BTreeMap<PathBuf, BlobId>>,
+    /// Those that the user has been told of.
+    pub(crate) instruction_problems: Arc<BTreeSet<String>>,
 }
 
 #[derive(Default)]

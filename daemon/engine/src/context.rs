@@ -1,5 +1,10 @@
-//! What a conversation opens with. It goes in the first message and not in the system prompt, which
-//! all sessions can then share.
+//! What the model is told about its surroundings. What varies by session goes in messages and not
+//! in the system prompt, which all sessions can then share.
+
+mod changes;
+mod instructions;
+mod mentions;
+mod versions;
 
 use std::fmt::Write;
 use std::path::Path;
@@ -7,19 +12,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clauded_model::{Prefix, ToolDefinition};
-use clauded_policy::RuleSet;
 use clauded_proto::{ContextKind, Env, SessionId};
-use clauded_settings::{Instructions, repository_root};
+use clauded_settings::{Style, repository_root};
 use clauded_tools::{Tool, git_restraints};
 use jiff::tz::TimeZone;
 
+pub(crate) use self::changes::FileHashes;
+use self::mentions::Mentions;
+use crate::Engine;
 use crate::briefing::{Brief, Briefing};
 use crate::log::record::Setup;
-use crate::notes::{self, Note};
+use crate::notes::Note;
 use crate::permissions::Permissions;
-use crate::{Engine, blocking};
 
 const SYSTEM_PROMPT: &str = include_str!("../config/prompts/system.md");
+const CODING_PROMPT: &str = include_str!("../config/prompts/coding.md");
 const GIT_TIMEOUT: Duration = Duration::from_secs(2);
 const STATUS_LINES: usize = 40;
 const LINE_CHARS: usize = 200;
@@ -35,39 +42,52 @@ impl Engine {
         })
     }
 
-    pub(crate) fn prefix(&self, setup: &Setup, rules: &RuleSet) -> Prefix {
+    pub(crate) fn prefix(&self, setup: &Setup, permissions: Option<&Arc<Permissions>>) -> Prefix {
         let tools = self
             .offered_tools(setup)
-            .filter(|tool| !rules.hides_tool(&tool.spec().name))
+            .filter(|tool| !permissions.is_some_and(|p| p.rules.hides_tool(&tool.spec().name)))
             .map(|tool| {
                 let spec = tool.spec();
                 let (name, description) = (&spec.name, &spec.description);
                 ToolDefinition { name, description, input_schema: &spec.input_schema }
             });
-        let base = setup.system_prompt.as_deref().unwrap_or(SYSTEM_PROMPT.trim_end());
-        let parts = [base, setup.append_system_prompt.as_deref().unwrap_or_default()];
+        let style = permissions.map(|p| self.output_style(setup, p)).unwrap_or_default();
+        let base = setup.system_prompt.clone().unwrap_or_else(|| system_prompt(&style));
+        let parts = [&base, setup.append_system_prompt.as_deref().unwrap_or_default()];
         let system: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
         Prefix::new(tools, &system.join("\n\n"))
     }
 
-    pub(crate) async fn project_briefing(&self, brief: &Brief, _: &Arc<Permissions>) -> Briefing {
-        if !brief.is_opening {
-            return Briefing::default();
-        }
-        let Brief { session, cwd, env, .. } = brief;
-        let directory = cwd.to_owned();
-        let instructions = blocking(move || Instructions::load(&directory));
-        let (instructions, git) = tokio::join!(instructions, self.git_snapshot(session, cwd, env));
+    pub(crate) async fn project_briefing(
+        &self,
+        brief: &Brief,
+        permissions: &Arc<Permissions>,
+    ) -> Briefing {
+        let environment = async {
+            if brief.is_opening { Some(self.environment_note(brief).await) } else { None }
+        };
+        let from_files = async {
+            let Mentions { briefing: mentions, files } = self.mentions(brief, permissions).await;
+            let mut briefing = self.instruction_briefing(brief, permissions, &files).await;
+            briefing.notes.extend(self.changes_note(brief, files).await);
+            briefing.notes.extend(mentions.notes);
+            briefing.problems.extend(mentions.problems);
+            briefing
+        };
+        let (environment, mut briefing) = tokio::join!(environment, from_files);
+        briefing.notes.splice(..0, environment);
+        briefing
+    }
+
+    async fn environment_note(&self, Brief { session, cwd, env, .. }: &Brief) -> Note {
+        let git = self.git_snapshot(session, cwd, env).await;
         let (os, arch) = (std::env::consts::OS, std::env::consts::ARCH);
         let shell =
             env.get("SHELL").filter(|shell| shell.ends_with("/zsh")).map_or("bash", |_| "zsh");
         let cwd = cwd.display();
         let facts =
             format!("Working directory: {cwd}\nPlatform: {os} ({arch})\nShell: {shell}\n{git}");
-
-        let mut notes = vec![Note::new(ContextKind::Environment, facts.trim_end())];
-        notes.extend(instructions.files.iter().map(|(path, text)| notes::instructions(path, text)));
-        Briefing { notes, problems: instructions.problems }
+        Note::new(ContextKind::Environment, facts.trim_end())
     }
 
     async fn git_snapshot(&self, session: &SessionId, cwd: &Path, env: &Env) -> String {
@@ -109,6 +129,17 @@ impl Engine {
         }
         text
     }
+}
+
+fn system_prompt(Style { about, text }: &Style) -> String {
+    let coding = if about.keeps_coding_instructions { CODING_PROMPT } else { "" };
+    let mut prompt =
+        SYSTEM_PROMPT.trim_end().replace("{coding}\n", coding).replace("\n\n\n", "\n\n");
+    if !text.is_empty() {
+        let rank = "On your role, your tone and the form of your messages, it wins over the above.";
+        let _ = write!(prompt, "\n\n# Output style: {}\n\n{rank}\n\n{text}", about.name);
+    }
+    prompt
 }
 
 /// In the session's own time zone.

@@ -55,6 +55,7 @@ impl Engine {
             store,
             catalog,
             provider: Provider::default(),
+            file_hashes: Default::default(),
             tools: with_own_tools(tools, engine),
             processes,
             keys: Keyring::new(parts.daemon_env, parts.lends_own_key, parts.handover),

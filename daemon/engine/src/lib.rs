@@ -62,6 +62,7 @@ pub struct Engine {
     processes: Arc<Processes>,
     keys: keys::Keyring,
     permissions: permissions::PermissionSources,
+    file_hashes: context::FileHashes,
     registry: registry::Registry,
     feeds: feed::Feeds,
     watchers: watchers::Watchers,

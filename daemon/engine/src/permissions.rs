@@ -25,7 +25,7 @@ const MANAGED_DOMAINS_ONLY: &str = "sandbox.network.allowManagedDomainsOnly";
 
 /// What all sessions' permissions are made from.
 pub(crate) struct PermissionSources {
-    reader: SettingsReader,
+    pub(crate) reader: SettingsReader,
     pub(crate) trusted: RwLock<BTreeSet<PathBuf>>,
     /// By the fingerprint of the files and parameters that they came from.
     compiled: DashMap<u64, Weak<Permissions>>,
@@ -45,10 +45,10 @@ pub(crate) struct Permissions {
     pub(crate) rules: RuleSet,
     /// For the user.
     pub(crate) problems: Vec<String>,
-    cwd: PathBuf,
+    pub(crate) cwd: PathBuf,
     /// For connections out of the sandbox.
     host_rules: RuleSet,
-    directories: Vec<PathBuf>,
+    pub(crate) directories: Vec<PathBuf>,
     settings_files: Vec<PathBuf>,
     sandbox: Option<SandboxPolicy>,
 }

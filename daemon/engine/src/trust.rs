@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::PoisonError;
 
 use clauded_proto::{Env, TrustParams, TrustResponse};
-use clauded_settings::{OnBroken, Sources};
+use clauded_settings::{Instructions, OnBroken, Sources};
 
 use crate::log::record::Setup;
 use crate::permissions::Scope;
@@ -18,11 +18,13 @@ impl Engine {
         let setup = Setup { sources, ..Setup::default() };
         let scope = Scope { cwd: &cwd, setup: &setup, allowed_tools: &[], turn: None };
         // A file that can't be read could hold anything, so nobody is asked to trust it unseen.
-        let settings = &self.permissions.load(scope, OnBroken::Fail)?.settings;
+        let permissions = self.permissions.load(scope, OnBroken::Fail)?;
+        let settings = &permissions.settings;
+        let instructions = self.finder(&setup, &permissions).look(Instructions::list);
         Ok(TrustResponse {
             project: settings.project.clone(),
             trusted: settings.is_trusted,
-            powers: settings.powers(),
+            powers: [settings.powers(), instructions.powers].concat(),
         })
     }
 

@@ -278,6 +278,10 @@ impl ApiServer for Api {
         Ok(self.engine.settings(params).await?)
     }
 
+    async fn instructions_list(&self, params: SettingsParams) -> Answer<InstructionsResponse> {
+        Ok(self.engine.instructions(params).await?)
+    }
+
     async fn trust_get(&self, params: TrustParams) -> Answer<TrustResponse> {
         Ok(self.engine.trust(&params)?)
     }

@@ -3,18 +3,24 @@
 
 mod config;
 mod environment;
+mod frontmatter;
 mod instructions;
 mod layers;
 mod login;
+mod markdown;
+mod project;
 mod text;
 
 use std::path::PathBuf;
 
 pub use config::*;
 pub use environment::*;
+pub use frontmatter::*;
 pub use instructions::*;
 pub use layers::*;
 pub use login::*;
+pub use markdown::{Reference, references};
+pub use project::*;
 pub use text::write_private;
 
 #[derive(Debug, thiserror::Error)]

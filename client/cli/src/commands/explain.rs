@@ -87,7 +87,10 @@ pub(super) async fn why(id: &str, call_id: Option<String>, json: bool) -> Result
     output::paragraphs(&decisions.iter().flat_map(past_decision).collect::<Vec<_>>())
 }
 
-async fn subject(connection: &Connection, flags: &SubjectFlags) -> Result<SettingsParams> {
+pub(super) async fn subject(
+    connection: &Connection,
+    flags: &SubjectFlags,
+) -> Result<SettingsParams> {
     if let Some(prefix) = &flags.session {
         let session_id = Some(sessions::find(connection, prefix).await?.session_id);
         return Ok(SettingsParams { session_id, new_session: None });

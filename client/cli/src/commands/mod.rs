@@ -8,6 +8,7 @@ mod diff;
 mod doctor;
 mod explain;
 mod export;
+mod instructions;
 mod list;
 mod log;
 mod login;
@@ -38,6 +39,7 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Approve(flags) => approvals::approve(flags).await,
         Command::Deny { id, note } => approvals::deny(&id, note).await,
         Command::Config { key, json, subject } => explain::config(key, json, &subject).await,
+        Command::Instructions { json, subject } => instructions::run(json, &subject).await,
         Command::Check { call, json, subject } => {
             return explain::check(call, json, &subject).await;
         }

@@ -250,6 +250,7 @@ impl Actor {
             unbriefed: state.conversation.unbriefed.clone(),
             known: Arc::clone(&state.conversation.known),
             seen_files: Arc::clone(&state.conversation.seen_files),
+            instruction_problems: Arc::clone(&state.instruction_problems),
         }
     }
 
@@ -404,9 +405,7 @@ impl Actor {
     fn new_epoch(&mut self, model: String) -> Epoch {
         // One prompt's deny rules must not hide a tool from those that follow it.
         let setup = &self.log.state().setup;
-        let (permissions, no_rules) = (self.read_permissions(setup), Default::default());
-        let prefix =
-            self.engine.prefix(setup, permissions.as_ref().map_or(&no_rules, |p| &p.rules));
+        let prefix = self.engine.prefix(setup, self.read_permissions(setup).ok().as_ref());
         let id = self.log.attach(Blob::new(prefix.bytes().clone()));
         self.prefix = Some((id.clone(), prefix));
         Epoch { model, prefix: id }

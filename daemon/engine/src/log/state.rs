@@ -39,6 +39,9 @@ pub(crate) struct State {
     pub(crate) stored_results: BTreeMap<CallId, BlobId>,
     /// Those that the user has been told of.
     pub(crate) settings_problems: Vec<String>,
+    /// Likewise.
+    #[serde(default)]
+    pub(crate) instruction_problems: Arc<BTreeSet<String>>,
     mode_before_plan: PermissionMode,
     pub(crate) blocks: Blocks,
     pub(crate) queue: Vec<Prompt>,
@@ -79,6 +82,7 @@ impl State {
             notes: Vec::new(),
             stored_results: BTreeMap::new(),
             settings_problems: Vec::new(),
+            instruction_problems: Arc::default(),
             mode_before_plan: PermissionMode::Default,
             blocks: Blocks::default(),
             queue: Vec::new(),
@@ -107,6 +111,9 @@ impl State {
 
     fn apply_record(&mut self, record: Record) {
         match record {
+            Record::Notice { text } if clauded_settings::is_instruction_problem(&text) => {
+                Arc::make_mut(&mut self.instruction_problems).insert(text);
+            }
             Record::Created { .. }
             | Record::ConnectionDecided { .. }
             | Record::Closed

@@ -28,13 +28,15 @@ enum Power {
     Restricts,
     /// The same, when it has this value in JSON.
     RestrictsIf(&'static str),
+    /// It only chooses among texts for the model, which an untrusted project may do too.
+    ChoosesText,
     Widens,
     /// Only an administrator may set it.
     Managed,
 }
 
 const KEYS: &[Key] = {
-    use Power::{Managed, Restricts, RestrictsIf, Widens};
+    use Power::{ChoosesText, Managed, Restricts, RestrictsIf, Widens};
     use Shape::{Chain, Flag, List, Mode, Text};
     const fn key(name: &'static str, shape: Shape, power: Power) -> Key {
         Key { name, shape, power }
@@ -48,11 +50,13 @@ const KEYS: &[Key] = {
         key("autoMode.hard_deny", List, Widens),
         key("autoMode.soft_deny", List, Widens),
         key("availableModels", List, Widens),
+        key("claudeMdExcludes", List, ChoosesText),
         key("disableAutoMode", List, Restricts),
         key("env.", Text, Widens),
         key("fallbackModel", Chain, Widens),
         key("model", Text, Widens),
         key("modelOverrides.", Text, Widens),
+        key("outputStyle", Text, ChoosesText),
         key("permissions.additionalDirectories", List, Widens),
         key("permissions.allow", List, Widens),
         key("permissions.ask", List, Restricts),
@@ -135,7 +139,7 @@ impl Key {
 
     pub(super) fn only_restricts(&self, value: &Value) -> bool {
         match self.power {
-            Power::Restricts => true,
+            Power::Restricts | Power::ChoosesText => true,
             Power::RestrictsIf(json) => {
                 serde_json::from_str::<Value>(json).is_ok_and(|only| only == *value)
             }

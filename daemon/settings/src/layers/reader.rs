@@ -141,6 +141,11 @@ impl SettingsReader {
         Self { managed_folders, hasher: RandomState::new(), last_good: Mutex::default() }
     }
 
+    /// The weakest first.
+    pub fn managed_folders(&self) -> &[PathBuf] {
+        &self.managed_folders
+    }
+
     /// `cwd` has its links resolved. `is_trusted` is asked about the project's root.
     pub fn read(
         &self,
