@@ -55,7 +55,8 @@ impl Frontmatter {
             if line == "---" {
                 return Ok((Self::of(entries)?, &text[end..]));
             }
-            let goes_on = line.is_empty() || line.starts_with([' ', '\t', '-', ']', '}']);
+            let goes_on = line.is_empty()
+                || line.starts_with(|c: char| c.is_whitespace() || "-]}".contains(c));
             match (name_and_rest(line), entries.last_mut()) {
                 _ if line.starts_with('#') => {}
                 (_, Some((_, written))) if goes_on => written.extend(["\n", line]),
@@ -241,6 +242,7 @@ mod tests {
             " [\n  \"*.rs\",\n  \"src/*.{a,b}\"\n]",
             "\n  - *.rs # code\n  - \"src/*.{a,b}\"",
             "\n- '*.rs'\n\n- src/*.{a,b}",
+            "\n\u{a0}\u{a0}-\u{a0}*.rs\n\u{a0}\u{a0}- src/*.{a,b}",
             "\n\t- *.rs\n\t- src/*.{a,b}",
         ] {
             let list = fields(&format!("paths:{written}")).unwrap().list("paths");
