@@ -123,8 +123,8 @@ pub(crate) fn create_params(flags: &SessionFlags) -> Result<CreateParams> {
         effort: flags.spending.effort,
         fast: flags.spending.fast(),
         tools: flags.tools(),
-        system_prompt: flags.system_prompt.clone(),
-        append_system_prompt: flags.append_system_prompt.clone(),
+        system_prompt: flags.system_prompt.replacement(),
+        append_system_prompt: flags.system_prompt.addition(),
         ..here(&flags.permissions)?
     })
 }

@@ -70,6 +70,7 @@ pub struct Engine {
     keys: keys::Keyring,
     permissions: permissions::PermissionSources,
     ledger: budget::Ledger,
+    file_hashes: context::FileHashes,
     registry: registry::Registry,
     feeds: feed::Feeds,
     watchers: watchers::Watchers,

@@ -31,13 +31,15 @@ enum Power {
     Restricts,
     /// The same, when it has this value in JSON.
     RestrictsIf(&'static str),
+    /// It only chooses among texts for the model, which an untrusted project may do too.
+    ChoosesText,
     Widens,
     /// Only an administrator may set it.
     Managed,
 }
 
 const KEYS: &[Key] = {
-    use Power::{Managed, Restricts, RestrictsIf, Widens};
+    use Power::{ChoosesText, Managed, Restricts, RestrictsIf, Widens};
     use Shape::{Chain, Count, Effort, Flag, List, Mode, Text};
     const fn key(name: &'static str, shape: Shape, power: Power) -> Key {
         Key { name, shape, power }
@@ -53,6 +55,7 @@ const KEYS: &[Key] = {
         key("autoCompactEnabled", Flag, Widens),
         key("autoCompactWindow", Count, Widens),
         key("availableModels", List, Widens),
+        key("claudeMdExcludes", List, ChoosesText),
         key("disableAutoMode", List, Restricts),
         key("effortLevel", Effort, Widens),
         key("env.", Text, Widens),
@@ -60,6 +63,7 @@ const KEYS: &[Key] = {
         key("fastMode", Flag, Widens),
         key("model", Text, Widens),
         key("modelOverrides.", Text, Widens),
+        key("outputStyle", Text, ChoosesText),
         key("permissions.additionalDirectories", List, Widens),
         key("permissions.allow", List, Widens),
         key("permissions.ask", List, Restricts),
@@ -153,7 +157,7 @@ impl Key {
 
     pub(super) fn only_restricts(&self, value: &Value) -> bool {
         match self.power {
-            Power::Restricts => true,
+            Power::Restricts | Power::ChoosesText => true,
             Power::RestrictsIf(json) => {
                 serde_json::from_str::<Value>(json).is_ok_and(|only| only == *value)
             }
