@@ -205,6 +205,8 @@ pub enum ContextKind {
     History,
     PlanModeBegan,
     PlanModeEnded,
+    /// The index of the notes in memory, or a note that a prompt brought up.
+    Memory,
     #[serde(other)]
     Other,
 }

@@ -28,3 +28,13 @@ pub const CALLS_IN_FLIGHT: usize = 4096;
 pub const SUBSCRIPTIONS: u32 = 16_384;
 /// Open WebSocket connections.
 pub const CONNECTIONS: usize = 4096;
+/// The name of a note in memory, or of the agent type whose note it is.
+pub const NOTE_NAME_BYTES: usize = 120;
+/// A note's description.
+pub const NOTE_DESCRIPTION_CHARS: usize = 300;
+/// A note's body.
+pub const NOTE_BYTES: usize = 32 << 10;
+/// Notes in one scope of one project or agent type, deleted ones included.
+pub const SCOPE_NOTES: usize = 10_000;
+/// The versions that are kept of one note.
+pub const NOTE_VERSIONS: u32 = 100;

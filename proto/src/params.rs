@@ -34,6 +34,8 @@ macro_rules! responses {
     )*};
 }
 
+pub(crate) use {params, responses};
+
 params! {
     #[derive(Default)]
     pub struct NoParams {}

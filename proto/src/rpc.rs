@@ -165,6 +165,22 @@ methods! {
     "trust/revoke" => fn trust_revoke(TrustParams) -> TrustResponse;
     /// The trusted projects.
     "trust/list" => fn trust_list(NoParams) -> TrustListResponse;
+    /// A page of notes, the most useful first.
+    "memory/list" => fn memory_list(MemoryListParams) -> MemoryListResponse;
+    /// One note, even a deleted one, with its history.
+    "memory/get" => fn memory_get(MemoryNameParams) -> MemoryGetResponse;
+    /// The notes that best match some words.
+    "memory/search" => fn memory_search(MemorySearchParams) -> MemoryListResponse;
+    /// Adds or replaces a note. A conflict holds the text that the caller has not seen.
+    "memory/save" => fn memory_save(MemorySaveParams) -> MemoryNote;
+    /// Removes a note and its history for good.
+    "memory/delete" => fn memory_delete(MemoryNameParams) -> MemoryDeleteResponse;
+    /// Saves Markdown files as notes of one scope.
+    "memory/import" => fn memory_import(MemoryImportParams) -> MemoryImportResponse;
+    /// Replaces an agent type's user-scope notes with the project's snapshot.
+    "memory/snapshot" => fn memory_snapshot(MemoryPlaceParams) -> MemoryImportResponse;
+    /// Starts a session in which the model merges, corrects and prunes the notes.
+    "memory/dream" => fn memory_dream(MemoryPlaceParams) -> MemoryDreamResponse;
     /// Stops a background task. Its `task.completed` event follows.
     "task/stop" => fn task_stop(TaskStopParams) -> EmptyResponse;
     /// The bytes of an image, a document or a large result.

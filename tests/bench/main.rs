@@ -6,6 +6,7 @@
 
 mod crowd;
 mod long_session;
+mod recall;
 mod report;
 mod start;
 mod stored;
@@ -30,6 +31,7 @@ async fn main() {
         ("crowd-new", |report| Box::pin(crowd::run(report, 0))),
         ("crowd-history", |report| Box::pin(crowd::run(report, 100))),
         ("stored", |report| Box::pin(stored::run(report))),
+        ("recall", |report| Box::pin(recall::run(report))),
         ("attach", |report| Box::pin(long_session::attach(report))),
         ("steps", |report| Box::pin(long_session::steps(report))),
     ];

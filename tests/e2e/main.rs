@@ -15,6 +15,7 @@ mod history;
 mod invariants;
 mod limits;
 mod media;
+mod memory;
 mod protocol;
 mod provider;
 mod recovery;

@@ -1,11 +1,13 @@
 //! The command line. Flags keep the names that users' scripts know.
 
+mod memory;
 mod permissions;
 
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
 
+pub(crate) use self::memory::{MemoryCommand, MemoryFlags};
 pub(crate) use self::permissions::{ApproveFlags, PermissionFlags, SubjectFlags, TrustFlags};
 
 /// Chat with a coding agent that runs in the clauded daemon, and manage its sessions.
@@ -210,6 +212,8 @@ pub(crate) enum Command {
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
+    /// Look after the notes that the model keeps between sessions
+    Memory(MemoryFlags),
     /// Stop a session's background task
     Kill { id: String, task: String },
     /// Save an API key, typed at a prompt or piped in

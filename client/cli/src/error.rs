@@ -48,6 +48,10 @@ pub(crate) enum Error {
     NoLog(PathBuf),
     #[error("the daemon did not come back; `claudectl doctor` says why")]
     NotBack,
+    #[error("your text is kept; to go on with it: claudectl memory edit '{name}' --from {}", path.display())]
+    NoteKept { name: String, path: PathBuf },
+    #[error("the dream did not finish: {0}")]
+    DreamFailed(String),
     #[error("nothing was changed")]
     Declined,
     #[error("a turn is running; wait for it, or end it with `claudectl interrupt {0}`")]

@@ -9,6 +9,7 @@ mod chat;
 mod commands;
 mod confirm;
 mod daemon;
+mod editor;
 mod error;
 mod output;
 mod piped_input;

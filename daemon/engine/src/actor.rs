@@ -228,6 +228,7 @@ impl Actor {
         self.engine.watchers.session_changed(&self.log.state().session);
         if events.iter().any(|event| matches!(event.body, EventBody::TurnCompleted(_))) {
             self.engine.turn_ended.notify_one();
+            self.engine.dream_if_due(&self.log.state().session);
         }
         Ok(())
     }

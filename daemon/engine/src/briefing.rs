@@ -44,7 +44,11 @@ pub(crate) struct Briefing {
 
 impl Brief {
     pub(crate) async fn gather(&self, line: &mut SideLine) -> Briefing {
-        let mut briefing = line.engine.project_briefing(self, &line.permissions).await;
+        let (engine, permissions) = (Arc::clone(&line.engine), Arc::clone(&line.permissions));
+        let (mut briefing, remembered) =
+            tokio::join!(engine.project_briefing(self, &permissions), self.remembered(line));
+        briefing.notes.extend(remembered.notes);
+        briefing.problems.extend(remembered.problems);
         briefing.notes.retain(|note| note.key.as_ref().is_none_or(|key| !self.known.contains(key)));
         briefing
     }

@@ -35,9 +35,10 @@ impl Engine {
         })
     }
 
-    pub(crate) fn prefix(&self, setup: &Setup, rules: &RuleSet) -> Prefix {
+    pub(crate) fn prefix(&self, setup: &Setup, rules: &RuleSet, has_memory: bool) -> Prefix {
         let tools = self
             .offered_tools(setup)
+            .filter(|tool| has_memory || tool.spec().name != crate::memory::TOOL)
             .filter(|tool| !rules.hides_tool(&tool.spec().name))
             .map(|tool| {
                 let spec = tool.spec();

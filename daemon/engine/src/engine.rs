@@ -58,6 +58,7 @@ impl Engine {
             tools: with_own_tools(tools, engine),
             processes,
             keys: Keyring::new(parts.daemon_env, parts.lends_own_key, parts.handover),
+            memory: Default::default(),
             registry: Default::default(),
             feeds: Default::default(),
             watchers: Default::default(),
@@ -198,7 +199,7 @@ impl Engine {
         Ok(())
     }
 
-    fn spawn_upkeep(&self, work: impl Future<Output = ()> + Send + 'static) {
+    pub(crate) fn spawn_upkeep(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(work));
     }
 
@@ -226,8 +227,9 @@ impl Engine {
 }
 
 /// Adds the tools that need the engine.
-fn with_own_tools(mut tools: Vec<Arc<dyn Tool>>, _engine: &Weak<Engine>) -> Vec<Arc<dyn Tool>> {
+fn with_own_tools(mut tools: Vec<Arc<dyn Tool>>, engine: &Weak<Engine>) -> Vec<Arc<dyn Tool>> {
     tools.extend(crate::plan::tools());
+    tools.push(crate::memory::tool(engine));
     tools.sort_by(|a, b| a.spec().name.cmp(&b.spec().name));
     tools
 }

@@ -116,7 +116,7 @@ impl Engine {
     }
 
     /// A session that exists or one that might, in the same form. Its `cwd` is where the shell is.
-    async fn subject(
+    pub(crate) async fn subject(
         &self,
         id: Option<SessionId>,
         new_session: Option<CreateParams>,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clauded_model::{BaseUrl, Endpoint, Key};
 use clauded_proto::{Env, ErrorCode, Layer, SessionId, one_line};
-use clauded_settings::{Login, Settings, SortedEnv, Sources};
+use clauded_settings::{Login, Settings, SortedEnv, Sources, TELLING_KEY_BYTES};
 use clauded_store::{Blob, content_hash};
 use dashmap::DashMap;
 use serde::{Deserialize, Serialize};
@@ -214,6 +214,18 @@ impl Engine {
         let helper = helper.map(|command| self.helper_fingerprint(&access.base_url, &command));
         helper.map(KeyRef::Helper).as_ref() == Some(&access.key)
             || self.ready_endpoint(access).is_some()
+    }
+
+    /// Whether the text has any provider key in it that the daemon knows.
+    pub(crate) fn holds_key(&self, text: &str) -> bool {
+        let saved = self.saved_login().ok().flatten().into_iter().chain(self.keys.own.clone());
+        let helped =
+            self.keys.helper_keys.iter().filter_map(|slot| slot.try_lock().ok()?.as_ref()?.fresh());
+        let brought = self.keys.keys.iter().map(|key| key.clone());
+        let mut keys = saved.map(|endpoint| endpoint.key).chain(helped).chain(brought);
+        keys.any(|key| {
+            key.values().any(|value| value.len() >= TELLING_KEY_BYTES && text.contains(value))
+        })
     }
 
     /// Where the user's settings are. An environment that does not say gets the daemon's.

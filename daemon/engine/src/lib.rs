@@ -14,6 +14,7 @@ mod explain;
 mod feed;
 mod file_history;
 mod fork;
+mod heap;
 mod intake;
 mod judge;
 mod keys;
@@ -61,6 +62,7 @@ pub struct Engine {
     tools: Vec<Arc<dyn Tool>>,
     processes: Arc<Processes>,
     keys: keys::Keyring,
+    memory: memory::Locks,
     permissions: permissions::PermissionSources,
     registry: registry::Registry,
     feeds: feed::Feeds,

@@ -294,6 +294,38 @@ impl ApiServer for Api {
         Ok(TrustListResponse { projects: self.engine.trusted_projects() })
     }
 
+    async fn memory_list(&self, params: MemoryListParams) -> Answer<MemoryListResponse> {
+        Ok(self.engine.memory_list(params).await?)
+    }
+
+    async fn memory_get(&self, params: MemoryNameParams) -> Answer<MemoryGetResponse> {
+        Ok(self.engine.memory_get(params).await?)
+    }
+
+    async fn memory_search(&self, params: MemorySearchParams) -> Answer<MemoryListResponse> {
+        Ok(self.engine.memory_search(params).await?)
+    }
+
+    async fn memory_save(&self, params: MemorySaveParams) -> Answer<MemoryNote> {
+        Ok(self.engine.memory_save(params).await?)
+    }
+
+    async fn memory_delete(&self, params: MemoryNameParams) -> Answer<MemoryDeleteResponse> {
+        Ok(self.engine.memory_delete(params).await?)
+    }
+
+    async fn memory_import(&self, params: MemoryImportParams) -> Answer<MemoryImportResponse> {
+        Ok(self.engine.memory_import(params).await?)
+    }
+
+    async fn memory_snapshot(&self, params: MemoryPlaceParams) -> Answer<MemoryImportResponse> {
+        Ok(self.engine.memory_snapshot(params.place).await?)
+    }
+
+    async fn memory_dream(&self, params: MemoryPlaceParams) -> Answer<MemoryDreamResponse> {
+        Ok(MemoryDreamResponse { session_id: self.engine.memory_dream(params.place).await? })
+    }
+
     async fn task_stop(&self, params: TaskStopParams) -> Answer<EmptyResponse> {
         self.engine.stop_task(params).await?;
         DONE

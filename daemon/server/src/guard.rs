@@ -66,6 +66,14 @@ impl Peer {
         if !self.is_agent {
             return Ok(());
         }
+        // That would get around the rules on the Memory tool, and pass for the user's own writing.
+        if method
+            .strip_prefix("memory/")
+            .is_some_and(|verb| !matches!(verb, "list" | "get" | "search"))
+        {
+            let message = "a command that a session runs may not change notes; use the Memory tool";
+            return Err(ErrorCode::Forbidden.with(message));
+        }
         if widens(method, &params.parse().unwrap_or_default()) {
             let message = "a command that a session runs may not answer approvals, widen permissions \
                            or change the login; the user can, from a terminal of their own";

@@ -19,6 +19,7 @@ const MAX_SECONDS: f64 = 86_400.0;
 pub struct Config {
     pub listen: Option<SocketAddr>,
     pub log_level: LogLevel,
+    pub memory: MemoryConfig,
     pub model: ModelConfig,
     pub sessions: SessionsConfig,
 }
@@ -53,6 +54,38 @@ pub struct SessionsConfig {
     #[serde(rename = "stop_grace_seconds", deserialize_with = "seconds")]
     pub stop_grace: Duration,
     pub retention_days: u16,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MemoryConfig {
+    pub recall: Recall,
+    #[serde(rename = "recall_wait_seconds", deserialize_with = "seconds")]
+    pub recall_wait: Duration,
+    pub dream: bool,
+    pub dream_after_hours: u16,
+    pub dream_after_sessions: u16,
+}
+
+/// How the notes that fit a prompt are picked.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Recall {
+    Search,
+    Model,
+    Off,
+}
+
+impl Default for MemoryConfig {
+    fn default() -> Self {
+        Self {
+            recall: Recall::Search,
+            recall_wait: Duration::from_secs(2),
+            dream: false,
+            dream_after_hours: 24,
+            dream_after_sessions: 5,
+        }
+    }
 }
 
 impl Config {

@@ -20,7 +20,7 @@ const PLAIN_NAMES: &[&str] = &["GIT_ASKPASS", "SSH_ASKPASS", "SSH_AUTH_SOCK", "S
 const SECRET_PREFIXES: &[&str] =
     &["-----BEGIN", "AKIA", "eyJ", "gho_", "ghp_", "github_pat_", "glpat-", "sk-", "xoxb-"];
 /// A shorter key, as people make up for local servers, turns up in other values by chance.
-const TELLING_KEY_BYTES: usize = 8;
+pub const TELLING_KEY_BYTES: usize = 8;
 
 #[derive(Default)]
 pub struct SortedEnv {

@@ -15,7 +15,7 @@ pub use environment::*;
 pub use instructions::*;
 pub use layers::*;
 pub use login::*;
-pub use text::write_private;
+pub use text::{read_text, write_private};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {

@@ -21,7 +21,7 @@ pub fn write_private(path: &Path, content: &str) -> Result<(), SettingsError> {
 }
 
 /// The file's text without a byte order mark, or `None` if there is no such file.
-pub(crate) fn read_text(path: &Path) -> Result<Option<String>, SettingsError> {
+pub fn read_text(path: &Path) -> Result<Option<String>, SettingsError> {
     let read = || {
         // Opening a FIFO would wait for ever.
         if !std::fs::metadata(path)?.is_file() {

@@ -4,6 +4,7 @@
 mod commit;
 mod error;
 mod maintenance;
+mod memory;
 mod open;
 mod read;
 mod search;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 pub use commit::*;
 pub use error::StoreError;
+pub use memory::*;
 pub use open::check_database;
 pub use read::*;
 pub use search::*;

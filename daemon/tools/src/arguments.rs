@@ -8,13 +8,13 @@ use serde_json::{Map, Value};
 use crate::{ToolError, ToolSpec};
 
 /// An input object whose keys are all in the tool's schema.
-pub(crate) struct Arguments<'a> {
+pub struct Arguments<'a> {
     object: &'a Map<String, Value>,
     schema: &'a Value,
 }
 
 impl<'a> Arguments<'a> {
-    pub(crate) fn new(spec: &'a ToolSpec, input: &'a Value) -> Result<Self, ToolError> {
+    pub fn new(spec: &'a ToolSpec, input: &'a Value) -> Result<Self, ToolError> {
         Self::with_schema(&spec.name, &spec.input_schema, input)
     }
 
@@ -43,21 +43,21 @@ impl<'a> Arguments<'a> {
     }
 
     /// A required string, which may be empty.
-    pub(crate) fn string(&self, name: &str) -> Result<&'a str, ToolError> {
+    pub fn string(&self, name: &str) -> Result<&'a str, ToolError> {
         self.value(name).and_then(Value::as_str).ok_or_else(|| self.expected(name, "a string"))
     }
 
-    pub(crate) fn non_empty_string(&self, name: &str) -> Result<&'a str, ToolError> {
+    pub fn non_empty_string(&self, name: &str) -> Result<&'a str, ToolError> {
         self.optional_string(name)?.ok_or_else(|| self.expected(name, "a non-empty string"))
     }
 
     /// An empty string counts as absent.
-    pub(crate) fn optional_string(&self, name: &str) -> Result<Option<&'a str>, ToolError> {
+    pub fn optional_string(&self, name: &str) -> Result<Option<&'a str>, ToolError> {
         let text = self.value(name).map(|_| self.string(name)).transpose()?;
         Ok(text.filter(|text| !text.is_empty()))
     }
 
-    pub(crate) fn number(&self, name: &str, least: u64) -> Result<Option<u64>, ToolError> {
+    pub fn number(&self, name: &str, least: u64) -> Result<Option<u64>, ToolError> {
         let Some(value) = self.value(name) else { return Ok(None) };
         let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
         match number {
@@ -88,7 +88,7 @@ impl<'a> Arguments<'a> {
         items.iter().map(|item| Self::with_schema(&owner, &schema["items"], item)).collect()
     }
 
-    pub(crate) fn expected(&self, name: &str, what: &str) -> ToolError {
+    pub fn expected(&self, name: &str, what: &str) -> ToolError {
         ToolError::InvalidInput(match self.value(name) {
             Some(value) => {
                 format!("`{name}` must be {what}, but is {}.", one_line(&value.to_string(), 80))

@@ -17,6 +17,7 @@ mod syscalls;
 mod task_stop;
 mod tool;
 
+pub use arguments::Arguments;
 pub use bash::check_sandbox;
 pub use built_in::built_in;
 pub use disk::Disk;

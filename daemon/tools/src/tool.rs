@@ -164,6 +164,8 @@ pub enum Effect {
         before: Option<Bytes>,
     },
     CwdChanged(PathBuf),
+    /// The conversation now holds what this key names, and need not be told it again.
+    Shown(String),
 }
 
 /// Work that outlives its call. The engine drives `work`, and stores how it ended.

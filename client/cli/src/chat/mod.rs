@@ -5,7 +5,6 @@
 
 mod composer;
 mod dialog;
-mod editor;
 mod keys;
 mod requests;
 mod screen;
@@ -207,7 +206,9 @@ async fn converse(
             Input::Terminal(TerminalEvent::Key(key), _held) => {
                 chat.on_key(key, now_ms());
                 if let Some(plan) = chat.plan_to_edit.take() {
-                    let Ok(edited) = screen.lend(editor::edit(&plan)).await else { break };
+                    let Ok(edited) = screen.lend(crate::editor::edit("plan", &plan)).await else {
+                        break;
+                    };
                     chat.on_edited(edited);
                     // A Ctrl+C or Ctrl+\ in the meantime was meant for the editor.
                     interrupt = listen(SignalKind::interrupt())?;

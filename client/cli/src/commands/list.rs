@@ -1,14 +1,10 @@
 //! `claudectl ls`.
 
-use std::io::IsTerminal;
-
 use clauded_proto::{ApiClient, ListParams, Session};
-use unicode_width::UnicodeWidthStr;
 
 use crate::error::Result;
 use crate::sessions::short_id;
-use crate::text::theme::PLAIN;
-use crate::text::{Paragraph, printable, units};
+use crate::text::{printable, table, units};
 use crate::{daemon, output, sessions};
 
 const HEADINGS: [&str; 6] = ["ID", "STATUS", "AGE", "COST", "DIRECTORY", "TITLE"];
@@ -33,9 +29,7 @@ pub(super) async fn run(all: bool, json: bool) -> Result<()> {
         output::note("there are no sessions; `claudectl` starts one");
         return Ok(());
     }
-    let terminal = std::io::stdout().is_terminal().then(crossterm::terminal::size);
-    let width = terminal.and_then(|size| size.ok()).map(|(columns, _)| usize::from(columns));
-    output::line(table(&sessions, width.filter(|width| *width > 0)))?;
+    output::line(table(&sessions, table::terminal_width()))?;
     if has_older {
         output::note("older sessions are left out; `claudectl ls --all` lists them too");
     }
@@ -55,21 +49,7 @@ fn table(sessions: &[Session], terminal_width: Option<usize>) -> String {
             printable(&session.title),
         ]
     });
-    let rows: Vec<_> = [HEADINGS.map(str::to_owned)].into_iter().chain(cells).collect();
-    let widths: [usize; HEADINGS.len()] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
-    let lines = rows.iter().map(|row| {
-        let padded = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)));
-        let line = padded.collect::<String>().trim_end().to_owned();
-        match terminal_width {
-            Some(width) => Paragraph::new(line, PLAIN).clipped().rows(width)[0].to_string(),
-            None => line,
-        }
-    });
-    lines.collect::<Vec<_>>().join("\n")
+    table::render(HEADINGS, cells, terminal_width)
 }
 
 fn end_of(directory: String) -> String {

@@ -11,6 +11,7 @@ mod export;
 mod list;
 mod log;
 mod login;
+mod memory;
 mod rewind;
 mod search;
 mod service;
@@ -34,6 +35,7 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Diff { id, after } => diff::run(&id, after).await,
         Command::Search(flags) => search::run(flags).await,
         Command::Export { id, format, output } => export::run(&id, format, output.as_deref()).await,
+        Command::Memory(flags) => memory::run(flags).await,
         Command::Approvals { json } => approvals::list(json).await,
         Command::Approve(flags) => approvals::approve(flags).await,
         Command::Deny { id, note } => approvals::deny(&id, note).await,

@@ -3,6 +3,7 @@
 mod markdown;
 mod paragraph;
 mod safe;
+pub(crate) mod table;
 pub(crate) mod units;
 
 pub(crate) use markdown::Markdown;

@@ -321,16 +321,19 @@ impl Actor {
 
     /// `None` for a path that JSON can't hold, which the session then simply does not remember.
     fn store_effect(&mut self, effect: Effect) -> Option<CallEffect> {
-        let (Effect::FileRead { path, .. }
+        if let Effect::FileRead { path, .. }
         | Effect::FileWritten { path, .. }
-        | Effect::CwdChanged(path)) = &effect;
-        path.to_str()?;
+        | Effect::CwdChanged(path) = &effect
+        {
+            path.to_str()?;
+        }
         Some(match effect {
             Effect::FileRead { path, hash } => CallEffect::Read { path, hash },
             Effect::FileWritten { path, hash, before } => {
                 let before = before.map(|content| self.log.attach(Blob::new(content)));
                 CallEffect::Wrote(FileWrite { path, before, after: Some(hash) })
             }
+            Effect::Shown(key) => CallEffect::Shown(key),
             Effect::CwdChanged(path) => CallEffect::Cwd(path),
         })
     }

@@ -405,8 +405,10 @@ impl Actor {
         // One prompt's deny rules must not hide a tool from those that follow it.
         let setup = &self.log.state().setup;
         let (permissions, no_rules) = (self.read_permissions(setup), Default::default());
-        let prefix =
-            self.engine.prefix(setup, permissions.as_ref().map_or(&no_rules, |p| &p.rules));
+        let has_memory =
+            permissions.as_ref().is_ok_and(|p| crate::memory::is_on(&p.settings, &self.env));
+        let rules = permissions.as_ref().map_or(&no_rules, |p| &p.rules);
+        let prefix = self.engine.prefix(setup, rules, has_memory);
         let id = self.log.attach(Blob::new(prefix.bytes().clone()));
         self.prefix = Some((id.clone(), prefix));
         Epoch { model, prefix: id }

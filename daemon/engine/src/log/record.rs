@@ -217,6 +217,7 @@ pub(crate) enum CallEffect {
     Read { path: PathBuf, hash: BlobId },
     Wrote(FileWrite),
     Cwd(PathBuf),
+    Shown(String),
 }
 
 /// `None` stands for no file. `before` is a stored blob, and `after` only a hash.

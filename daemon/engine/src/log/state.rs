@@ -256,6 +256,7 @@ impl State {
                     Arc::make_mut(&mut self.conversation.seen_files).insert(path, hash);
                 }
                 CallEffect::Wrote(_) => {}
+                CallEffect::Shown(key) => Arc::make_mut(&mut self.conversation.known).extend([key]),
                 CallEffect::Cwd(path) => self.shell_cwd = path,
             }
         }

@@ -29,12 +29,14 @@ enum Power {
     /// The same, when it has this value in JSON.
     RestrictsIf(&'static str),
     Widens,
+    /// It widens, and the file that a repository shares may not set it even when trusted.
+    Personal,
     /// Only an administrator may set it.
     Managed,
 }
 
 const KEYS: &[Key] = {
-    use Power::{Managed, Restricts, RestrictsIf, Widens};
+    use Power::{Managed, Personal, Restricts, RestrictsIf, Widens};
     use Shape::{Chain, Flag, List, Mode, Text};
     const fn key(name: &'static str, shape: Shape, power: Power) -> Key {
         Key { name, shape, power }
@@ -42,6 +44,8 @@ const KEYS: &[Key] = {
     &[
         key("allowManagedPermissionRulesOnly", Flag, Managed),
         key("apiKeyHelper", Text, Widens),
+        key("autoMemoryDirectory", Text, Personal),
+        key("autoMemoryEnabled", Flag, RestrictsIf("false")),
         // Even a rule that forbids is prose for the judge, and could say anything.
         key("autoMode.allow", List, Widens),
         key("autoMode.environment", List, Widens),
@@ -139,8 +143,12 @@ impl Key {
             Power::RestrictsIf(json) => {
                 serde_json::from_str::<Value>(json).is_ok_and(|only| only == *value)
             }
-            Power::Widens | Power::Managed => false,
+            Power::Widens | Power::Personal | Power::Managed => false,
         }
+    }
+
+    pub(super) fn is_personal(&self) -> bool {
+        self.power == Power::Personal
     }
 
     pub(super) fn is_for_administrators(&self) -> bool {

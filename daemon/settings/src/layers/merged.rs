@@ -70,6 +70,12 @@ impl Reading {
                         ));
                         (SettingStatus::Invalid, entry.value.clone())
                     }
+                    Some((key, Ok(value))) if key.is_personal() && *layer == Layer::Project => {
+                        problems.push(format!(
+                            "{origin}: a project can't set `{name}`; put it in your own settings."
+                        ));
+                        (SettingStatus::Invalid, value)
+                    }
                     Some((key, Ok(value)))
                         if key.is_for_administrators() && *layer != Layer::Managed =>
                     {

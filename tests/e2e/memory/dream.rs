@@ -1,0 +1,50 @@
+//! Putting the notes in order, by hand and by itself.
+
+use super::*;
+
+#[tokio::test]
+async fn a_dream_sees_each_session_once_and_never_runs_beside_another() {
+    let world = World::start().await;
+    say(&world, &mut world.session().await, "Always squash commits.").await;
+    for params in
+        [json!({ "cwd": world.home }), json!({ "settings": { "autoMemoryEnabled": false } })]
+    {
+        say(&world, &mut world.session_with(params).await, "Keep this out.").await;
+    }
+    world.model.script([Reply::error(400, "No.")]);
+    assert!(world.claudectl(&["memory", "dream"]).await.failure().contains("did not finish"));
+
+    let gate = Gate::new();
+    let saving = Reply::new().hold(&gate).call("Memory", save("squash", "Squash."));
+    world.model.script([saving, Reply::says("Saved one.")]);
+    let dream = world.spawn_claudectl(&["memory", "dream"]);
+    gate.reached().await;
+    let request = world.model.last_request();
+    assert_eq!(request.tool_names(), ["Memory"]);
+    assert!(request.all_text().contains("User: Always squash commits.\nAssistant: Done."));
+    assert!(!request.all_text().contains("Keep this out."));
+    assert!(world.claudectl(&["memory", "dream"]).await.failure().contains("under way"));
+    gate.release();
+    assert_eq!(dream.finish().await.success(), "Saved one.\n");
+    world.claudectl(&["memory", "show", "squash"]).await.success();
+
+    world.model.script([Reply::says("Nothing.")]);
+    world.claudectl(&["memory", "dream"]).await.success();
+    assert!(world.model.last_request().all_text().contains("no session since"));
+}
+
+#[tokio::test]
+async fn a_dream_starts_by_itself_after_enough_sessions() {
+    let mut world = World::without_daemon();
+    world.write_config("[memory]\ndream = true\ndream_after_sessions = 2");
+    world.start_daemon().await;
+    world.model.respond_with(|_| Reply::says("Done."));
+    for prompt in ["First thing.", "Second thing."] {
+        world.session().await.run(prompt).await.answer();
+    }
+    let dream = world.model.wait_for_requests(3).await.pop().unwrap();
+    assert_eq!((dream.tool_names(), dream.key()), (vec!["Memory"], Some(API_KEY)));
+    assert!(
+        dream.all_text().contains("First thing.") && dream.all_text().contains("Second thing.")
+    );
+}
