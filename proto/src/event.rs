@@ -209,6 +209,8 @@ pub enum EpochReason {
     MediaRemoved,
     /// The provider refused earlier thinking.
     ThinkingRejected,
+    /// `/output-style` changed the system prompt.
+    OutputStyle,
     #[serde(other)]
     Other,
 }
@@ -241,6 +243,8 @@ pub enum ContextKind {
     Restored,
     PlanModeBegan,
     PlanModeEnded,
+    /// The index of the notes in memory, or a note that a prompt brought up.
+    Memory,
     #[serde(other)]
     Other,
 }

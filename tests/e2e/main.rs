@@ -17,6 +17,7 @@ mod instructions;
 mod invariants;
 mod limits;
 mod media;
+mod memory;
 mod permission_chat;
 mod permission_cli;
 mod plan_mode;

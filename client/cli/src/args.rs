@@ -1,6 +1,7 @@
 //! The command line. Flags keep the names that users' scripts know.
 
 mod cost;
+mod memory;
 mod permissions;
 mod system_prompt;
 
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand, ValueEnum};
 
 pub(crate) use self::cost::{CostFlags, SpendingFlags};
+pub(crate) use self::memory::{MemoryCommand, MemoryFlags};
 pub(crate) use self::permissions::{ApproveFlags, PermissionFlags, SubjectFlags, TrustFlags};
 use self::system_prompt::SystemPromptFlags;
 
@@ -229,6 +231,8 @@ pub(crate) enum Command {
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
+    /// Look after the notes that the model keeps between sessions
+    Memory(MemoryFlags),
     /// Stop a session's background task
     Kill { id: String, task: String },
     /// Save an API key, typed at a prompt or piped in

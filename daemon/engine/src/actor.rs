@@ -247,6 +247,7 @@ impl Actor {
             for prompt in outcome.steered_prompt_ids.iter().chain([&outcome.prompt_id]) {
                 self.engine.keys.queued_secrets.remove(&(event.session_id.clone(), prompt.clone()));
             }
+            self.engine.dream_if_due(&self.log.state().session);
         }
         Ok(())
     }

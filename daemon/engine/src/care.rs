@@ -5,9 +5,11 @@ use clauded_proto::{
 };
 use clauded_settings::{Config, OnBroken};
 use clauded_store::{Store, check_database};
+use clauded_tools::check_sandbox;
 
 use crate::log::record::{KeyRef, Record};
 use crate::log::{Log, Step};
+use crate::setup::Draft;
 use crate::{Engine, EngineError};
 
 const LOW_DISK_BYTES: u64 = 200 << 20;
@@ -48,6 +50,12 @@ impl Engine {
                 captured.map_err(|error| format!("{error}; install it, or add it to PATH"))?.stdout;
             Ok(String::from_utf8_lossy(&output).lines().next().unwrap_or_default().to_owned())
         };
+        let sandbox = match self.draft_at_home(env.clone()).await {
+            Ok(draft) if draft.permissions.settings.flag("sandbox.enabled") == Some(true) => Some(
+                ("sandbox", check_sandbox(&self.processes, &env).await.map(|()| "it works".into())),
+            ),
+            _ => None,
+        };
         let checks = [
             (
                 "database",
@@ -72,7 +80,7 @@ impl Engine {
             ok: found.is_ok(),
             detail: found.unwrap_or_else(|problem| problem),
         };
-        checks.map(check).into()
+        checks.into_iter().chain(sandbox).map(check).collect()
     }
 
     fn check_disk(&self) -> Result<String, String> {
@@ -86,10 +94,14 @@ impl Engine {
         }
     }
 
-    async fn check_key(&self, env: Env) -> Result<String, EngineError> {
+    async fn draft_at_home(&self, env: Env) -> Result<Draft, EngineError> {
         let params =
             CreateParams { cwd: self.home.root().into(), env: Some(env), ..Default::default() };
-        let draft = self.draft(&"check".into(), params, OnBroken::Fail).await?;
+        self.draft(&"check".into(), params, OnBroken::Fail).await
+    }
+
+    async fn check_key(&self, env: Env) -> Result<String, EngineError> {
+        let draft = self.draft_at_home(env).await?;
         let admitted = self.admit_env(draft.env, None, &draft.permissions.settings)?;
         let access = admitted.stored.access;
         let key = match access.key {

@@ -42,10 +42,17 @@ impl Engine {
         })
     }
 
-    pub(crate) fn prefix(&self, setup: &Setup, permissions: Option<&Arc<Permissions>>) -> Prefix {
+    pub(crate) fn prefix(
+        &self,
+        setup: &Setup,
+        permissions: Option<&Arc<Permissions>>,
+        env: &Env,
+    ) -> Prefix {
+        let has_memory = permissions.is_some_and(|p| crate::memory::is_on(&p.settings, env));
         let tools = self
             .offered_tools(setup)
             .filter(|tool| !permissions.is_some_and(|p| p.rules.hides_tool(&tool.spec().name)))
+            .filter(|tool| has_memory || tool.spec().name != crate::memory::TOOL)
             .map(|tool| {
                 let spec = tool.spec();
                 let (name, description) = (&spec.name, &spec.description);

@@ -61,6 +61,7 @@ impl Engine {
             tools: with_own_tools(tools, engine),
             processes,
             keys: Keyring::new(parts.daemon_env, parts.lends_own_key, parts.handover),
+            memory: Default::default(),
             registry: Default::default(),
             feeds: Default::default(),
             watchers: Default::default(),
@@ -207,7 +208,7 @@ impl Engine {
         Ok(())
     }
 
-    fn spawn_upkeep(&self, work: impl Future<Output = ()> + Send + 'static) {
+    pub(crate) fn spawn_upkeep(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(work));
     }
 
@@ -238,6 +239,7 @@ impl Engine {
 fn with_own_tools(mut tools: Vec<Arc<dyn Tool>>, engine: &Weak<Engine>) -> Vec<Arc<dyn Tool>> {
     tools.extend(crate::plan::tools());
     tools.push(crate::transcript_tool::tool(engine));
+    tools.push(crate::memory::tool(engine));
     tools.sort_by(|a, b| a.spec().name.cmp(&b.spec().name));
     tools
 }

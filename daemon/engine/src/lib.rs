@@ -17,6 +17,7 @@ mod explain;
 mod feed;
 mod file_history;
 mod fork;
+mod heap;
 mod intake;
 mod judge;
 mod keys;
@@ -68,6 +69,7 @@ pub struct Engine {
     tools: Vec<Arc<dyn Tool>>,
     processes: Arc<Processes>,
     keys: keys::Keyring,
+    memory: memory::Locks,
     permissions: permissions::PermissionSources,
     ledger: budget::Ledger,
     file_hashes: context::FileHashes,

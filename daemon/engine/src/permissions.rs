@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock, Weak};
 
 use clauded_policy::{
-    Access, Anchors, Decision, Policy, RuleKind, RuleSet, RuleSpec, SandboxPolicy,
+    Access, Anchors, Decision, Policy, RuleKind, RuleSet, RuleSpec, SandboxPolicy, passes_link_in,
 };
 use clauded_proto::{Env, ErrorCode, Layer, PermissionMode, Rule, SettingStatus, Verdict};
 use clauded_settings::{Given, OnBroken, Placed, Settings, SettingsReader};
@@ -155,7 +155,9 @@ impl Permissions {
                 settings.all(key).filter_map(move |p| spec(kind, p, p.text()?.into()))
             })
         };
+        let disk = Disk::new(&Env::default());
         let (rules, bad_rules) = RuleSet::new(specs(), anchors());
+        let rules = rules.following_links(&disk);
 
         let only_managed = settings.flag(MANAGED_DOMAINS_ONLY) == Some(true);
         let counts = |spec: &RuleSpec| {
@@ -191,11 +193,23 @@ impl Permissions {
         let resolved = |paths: &[PathBuf]| {
             paths.iter().filter_map(|path| path.canonicalize().ok()).collect::<Vec<_>>()
         };
+        let (sandbox, mut named) =
+            (sandbox_policy(&settings), settings.paths("permissions.additionalDirectories"));
+        if let Some(sandbox) = &sandbox {
+            let writable =
+                [vec![scope.cwd.to_owned()], resolved(&named), resolved(&sandbox.allow_write)]
+                    .concat();
+            let is_movable = |path: &&PathBuf| passes_link_in(path, &writable, &disk);
+            problems.extend(named.iter().chain(&sandbox.allow_write).filter(is_movable).map(|path| {
+                format!("{} is not opened to the sandbox, as a command could change the link that leads there; name the link's target", path.display())
+            }));
+            named.retain(|path| !is_movable(&path));
+        }
         Self {
             cwd: scope.cwd.to_owned(),
-            directories: resolved(&settings.paths("permissions.additionalDirectories")),
+            directories: resolved(&named),
             settings_files: [settings.files.clone(), resolved(&settings.files)].concat(),
-            sandbox: sandbox_policy(&settings),
+            sandbox,
             rules,
             host_rules,
             problems,

@@ -21,10 +21,14 @@ commands! {
     Compact "compact" "[focus | undo]" "Replace the conversation with a summary, or take the last compaction back."
     Context "context" "" "Show what fills the context window."
     Cost "cost" "" "Show this session's tokens and cost."
+    Dream "dream" "" "Have the model merge, correct and prune its notes."
     Effort "effort" "[level]" "Show or set how hard the model works."
     Fast "fast" "[on | off]" "Show or set fast mode, which costs more."
     Help "help" "" "List the commands."
+    Init "init" "[wishes]" "Have the model write or improve the project's CLAUDE.md."
+    Memory "memory" "" "List the instruction files and the notes."
     Model "model" "[name]" "Show or set the model."
+    OutputStyle "output-style" "[name]" "List the output styles, or choose one for this project."
     Permissions "permissions" "" "Show the mode and the rules in force."
     Plan "plan" "[prompt]" "Switch to plan mode, and send the prompt."
     Rewind "rewind" "[number [yes]]" "List the prompts, or go back to before one."
@@ -77,5 +81,12 @@ impl Invocation {
     /// Whether it changes the conversation, and so must wait until no other turn runs.
     pub(crate) fn needs_turn(&self) -> bool {
         matches!(self.name, Name::Clear | Name::Compact)
+            || self.name == Name::OutputStyle && !self.argument.is_empty()
+    }
+
+    /// Whether it stands for a prompt to the model.
+    pub(crate) fn is_prompt(&self) -> bool {
+        matches!(self.name, Name::Dream | Name::Init)
+            || self.name == Name::Plan && !self.argument.is_empty()
     }
 }

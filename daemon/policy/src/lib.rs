@@ -16,7 +16,7 @@ pub use access::{Access, Command, SandboxPaths, Target};
 pub use decide::{Decision, Policy};
 pub use files::{FileKind, Files, Step};
 pub use rules::{Anchors, RuleError, RuleKind, RuleSet, RuleSpec, check_rule};
-pub use sandbox::SandboxPolicy;
+pub use sandbox::{SandboxPolicy, passes_link_in};
 
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::protected::{PROTECTED_NAMES, protected_name};
 use crate::rules::PathPatterns;
-use crate::{FileKind, Policy, RuleKind, SandboxPaths, Step};
+use crate::{FileKind, Files, Policy, RuleKind, SandboxPaths, Step};
 
 /// Every sandboxed command waits for these walks, so together they visit no more than this.
 const MAX_ENTRIES: usize = 4000;
@@ -29,6 +29,13 @@ pub struct SandboxPolicy {
     pub allow_read: Vec<PathBuf>,
 }
 
+/// Whether a command that may write to `writable` could make `path` lead somewhere else.
+pub fn passes_link_in(path: &Path, writable: &[PathBuf], files: &dyn Files) -> bool {
+    let links = path.ancestors().filter(|part| files.kind(part) == Some(FileKind::Link));
+    let mut folders = links.filter_map(|link| files.resolve(link.parent()?));
+    folders.any(|folder| writable.iter().any(|root| folder.starts_with(root)))
+}
+
 impl Policy<'_> {
     /// A glob stands for the paths that match it now, as far as a quick search finds them.
     pub fn sandbox_paths(&self) -> SandboxPaths {
@@ -41,7 +48,9 @@ impl Policy<'_> {
         let of = |kind| self.rules.iter().map(move |set| set.of(kind));
 
         let mut writable: Vec<_> = self.working_directories().map(PathBuf::from).collect();
-        writable.extend(self.expand(&[&allow_write], &|_| true));
+        let granted = self.expand(&[&allow_write], &|_| true);
+        let all = self.tidy([&writable[..], &granted].concat());
+        writable.extend(granted.into_iter().filter(|path| !passes_link_in(path, &all, self.files)));
         // An allow rule needs both of a path's names, so a link in the project opens nothing.
         let allowed = of(RuleKind::Allow).flat_map(|rules| rules.edits().plain_paths());
         let allowed = allowed.filter(|path| {
@@ -70,11 +79,13 @@ impl Policy<'_> {
         unreadable.extend(self.expand(&reads, &|path| {
             of(RuleKind::Deny).any(|rules| rules.for_read(path).is_some())
         }));
+        let mut readable = self.expand(&[&allow_read], &|_| true);
+        readable.retain(|path| !passes_link_in(path, &writable, self.files));
         SandboxPaths {
             writable: self.tidy(writable),
             unwritable: self.tidy(unwritable),
             unreadable: self.tidy(unreadable),
-            readable: self.tidy(self.expand(&[&allow_read], &|_| true)),
+            readable: self.tidy(readable),
         }
     }
 

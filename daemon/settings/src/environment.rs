@@ -22,7 +22,7 @@ const SECRET_PREFIXES: &[&str] =
 /// A shorter key, as people make up for local servers, turns up in other values by chance.
 const TELLING_KEY_BYTES: usize = 20;
 /// A still shorter one may even be another variable's whole value, such as a user's name.
-const OWN_KEY_BYTES: usize = 9;
+pub const OWN_KEY_BYTES: usize = 9;
 
 #[derive(Default)]
 pub struct SortedEnv {

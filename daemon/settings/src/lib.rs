@@ -21,7 +21,7 @@ pub use layers::*;
 pub use login::*;
 pub use markdown::{Reference, references};
 pub use project::*;
-pub use text::write_private;
+pub use text::{read_text, write_private};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {

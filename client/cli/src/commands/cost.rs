@@ -59,7 +59,7 @@ fn rows(report: &CostResponse, by: CostGrouping) -> Vec<String> {
     });
     let count = report.rows.iter().map(|row| row.count).sum();
     let total = cells("total".to_owned(), count, &report.total, String::new());
-    table([headings.map(str::to_owned)].into_iter().chain(rows).chain([total]), 1..7)
+    table::lines([headings.map(str::to_owned)].into_iter().chain(rows).chain([total]), 1..7)
 }
 
 fn name(row: &CostRow, by: CostGrouping) -> String {

@@ -1,13 +1,10 @@
 //! `claudectl ls`.
 
-use std::io::IsTerminal;
-
 use clauded_proto::{ApiClient, ListParams, Session};
 
 use crate::error::Result;
 use crate::sessions::short_id;
-use crate::text::theme::PLAIN;
-use crate::text::{self, Paragraph, printable, units};
+use crate::text::{printable, table, units};
 use crate::{daemon, output, sessions};
 
 const HEADINGS: [&str; 6] = ["ID", "STATUS", "AGE", "COST", "DIRECTORY", "TITLE"];
@@ -32,9 +29,7 @@ pub(super) async fn run(all: bool, json: bool) -> Result<()> {
         output::note("there are no sessions; `claudectl` starts one");
         return Ok(());
     }
-    let terminal = std::io::stdout().is_terminal().then(crossterm::terminal::size);
-    let width = terminal.and_then(|size| size.ok()).map(|(columns, _)| usize::from(columns));
-    output::line(table(&sessions, width.filter(|width| *width > 0)))?;
+    output::line(table(&sessions, table::terminal_width()))?;
     if has_older {
         output::note("older sessions are left out; `claudectl ls --all` lists them too");
     }
@@ -54,12 +49,7 @@ fn table(sessions: &[Session], terminal_width: Option<usize>) -> String {
             session.title.clone(),
         ]
     });
-    let lines = text::table([HEADINGS.map(str::to_owned)].into_iter().chain(cells), 0..0);
-    let lines = lines.into_iter().map(|line| match terminal_width {
-        Some(width) => Paragraph::new(line, PLAIN).clipped().rows(width)[0].to_string(),
-        None => line,
-    });
-    lines.collect::<Vec<_>>().join("\n")
+    table::render(HEADINGS, cells, terminal_width)
 }
 
 fn end_of(directory: String) -> String {

@@ -1,13 +1,15 @@
 //! Cells laid out in columns.
 
+use std::io::IsTerminal;
 use std::ops::Range;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::printable;
+use super::theme::PLAIN;
+use super::{Paragraph, printable};
 
 /// A printable line for each row. The columns in `numbers` are aligned to the right.
-pub(crate) fn table<const N: usize>(
+pub(crate) fn lines<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
     numbers: Range<usize>,
 ) -> Vec<String> {
@@ -22,4 +24,24 @@ pub(crate) fn table<const N: usize>(
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     });
     lines.collect()
+}
+
+/// `None` if standard output is no terminal.
+pub(crate) fn terminal_width() -> Option<usize> {
+    let terminal = std::io::stdout().is_terminal().then(crossterm::terminal::size);
+    terminal?.ok().map(|(columns, _)| usize::from(columns)).filter(|width| *width > 0)
+}
+
+/// Each line is cut to the terminal's width.
+pub(crate) fn render<const N: usize>(
+    headings: [&str; N],
+    cells: impl Iterator<Item = [String; N]>,
+    terminal_width: Option<usize>,
+) -> String {
+    let lines = lines([headings.map(str::to_owned)].into_iter().chain(cells), 0..0).into_iter();
+    let lines = lines.map(|line| match terminal_width {
+        Some(width) => Paragraph::new(line, PLAIN).clipped().rows(width)[0].to_string(),
+        None => line,
+    });
+    lines.collect::<Vec<_>>().join("\n")
 }

@@ -15,7 +15,7 @@ use crate::intake::{checked_content, into_blocks, prompt_hash};
 use crate::log::Log;
 use crate::log::record::{Ending, Prompt, Record, TurnOptions};
 use crate::setup::{checked_directories, checked_layers, checked_rules, flag_settings};
-use crate::slash::Invocation;
+use crate::slash::{Invocation, Name};
 use clauded_policy::RuleKind;
 
 const TITLE_CHARS: usize = 200;
@@ -188,13 +188,23 @@ impl Actor {
         let command = if params.verbatim { None } else { Invocation::read(&content.blocks)? };
         // A command can mend what would refuse a prompt, and most need no key.
         let admitted = match &command {
-            Some(_) => self.admit(params.env, settings).unwrap_or(None),
-            None => {
+            Some(command) if !command.is_prompt() => {
+                self.admit(params.env, settings).unwrap_or(None)
+            }
+            _ => {
                 self.engine.checked_model(&self.log.state().session.model, settings)?;
                 self.admit(params.env, settings)?
             }
         };
         self.engine.restore_results(self.log.state()).await?;
+
+        let command = match command {
+            Some(Invocation { name: Name::Dream, .. }) => {
+                let argument = self.engine.dream_prompt(self.log.id(), &id).await?;
+                Some(Invocation { name: Name::Dream, argument })
+            }
+            other => other,
+        };
 
         let env = admitted.and_then(|admitted| self.take_prompts_env(&id, admitted));
         self.resume_if_mended();

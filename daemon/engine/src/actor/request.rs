@@ -423,7 +423,8 @@ impl Actor {
     pub(super) fn new_epoch(&mut self, model: String) -> Epoch {
         // One prompt's deny rules must not hide a tool from those that follow it.
         let setup = &self.log.state().setup;
-        let prefix = self.engine.prefix(setup, self.read_permissions(setup).ok().as_ref());
+        let prefix =
+            self.engine.prefix(setup, self.read_permissions(setup).ok().as_ref(), &self.env);
         let prefix_tokens = prefix.bytes().len() as u64 / 4;
         let id = self.log.attach(Blob::new(prefix.bytes().clone()));
         self.prefix = Some((id.clone(), prefix));

@@ -3,20 +3,23 @@
 use std::fmt::Write;
 
 use clauded_proto::{
-    BlobId, CompactionTrigger, ContentBlock, CostGrouping, CostParams, EventBody, PermissionMode,
-    PromptMode, RewindParams, RewindScope, SessionChanges, ToolDetail, TurnEnd, UpdateParams,
-    Usage, one_line, plain_text,
+    BlobId, CompactionTrigger, ContentBlock, CostGrouping, CostParams, EpochReason, EventBody,
+    InstructionsResponse, Layer, MemoryListParams, MemoryPlace, OutputStyle, PermissionMode,
+    PromptMode, RewindParams, RewindScope, SessionChanges, SettingsParams, ToolDetail, TurnEnd,
+    UpdateParams, Usage, one_line, plain_text,
 };
-use clauded_settings::Settings;
+use clauded_settings::{Settings, save_text};
 
 use super::Actor;
-use crate::EngineError;
 use crate::log::Conversation;
 use crate::log::record::{Ending, Prompt, Record};
 use crate::slash::{Invocation, Name};
 use crate::tuning::{OPUS_PLAN, parse_effort, wanted_effort, wants_fast};
 use crate::window::short_count;
+use crate::{EngineError, blocking};
 
+const INIT_PROMPT: &str = include_str!("../../config/prompts/init.md");
+const LISTED_NOTES: u32 = 30;
 const LISTED_PROMPTS: usize = 20;
 
 type Output = Result<String, EngineError>;
@@ -43,6 +46,11 @@ impl Actor {
                 (!command.argument.is_empty()).then(|| ContentBlock::text(&command.argument)),
             );
             prompt.content = content;
+        }
+        if let Name::Dream | Name::Init = command.name {
+            let text = if command.name == Name::Init { INIT_PROMPT } else { "" };
+            let text = format!("{text}\n{}", command.argument);
+            prompt.content = vec![ContentBlock::text(text.trim())];
         }
         if !prompt.content.is_empty() {
             return self.log.append_prompt(prompt, hash);
@@ -76,6 +84,9 @@ impl Actor {
                 self.start_compaction(&permissions, CompactionTrigger::Command, command.argument)
                     .await;
                 return self.exchange.is_none();
+            }
+            (Name::OutputStyle, name) => {
+                self.choose_style(name).await.map_err(|error| error.to_string())
             }
             _ => {
                 self.asides.notes_job = None;
@@ -176,10 +187,82 @@ impl Actor {
                     })
                     .collect()
             }
+            Name::Memory => self.describe_memory().await?,
+            Name::OutputStyle => {
+                let found = self.instructions().await?;
+                let line = |style: &OutputStyle| {
+                    let mark = if style.name == found.output_style { '*' } else { ' ' };
+                    format!("{mark} {}: {}\n", style.name, style.description)
+                };
+                found.output_styles.iter().map(line).collect()
+            }
             Name::Permissions => self.describe_permissions(settings),
             Name::Plan => "Plan mode is on.".into(),
             _ => self.describe_session(settings),
         })
+    }
+
+    async fn instructions(&mut self) -> Result<InstructionsResponse, EngineError> {
+        let params = SettingsParams { session_id: Some(self.log.id().clone()), new_session: None };
+        self.engine.instructions(params).await
+    }
+
+    async fn choose_style(&mut self, name: &str) -> Output {
+        let styles = self.instructions().await?.output_styles;
+        let style = styles.into_iter().find(|style| style.name.eq_ignore_ascii_case(name));
+        let name = style
+            .ok_or_else(|| {
+                EngineError::invalid("there is no such style; /output-style lists them")
+            })?
+            .name;
+        let (permissions, state) = (self.reload_permissions()?, self.log.state());
+        let sources = &state.setup.sources;
+        let file = sources
+            .file_of(Layer::Local, &state.session.cwd)
+            .filter(|_| sources.uses(Layer::Local));
+        let file = file.ok_or_else(|| {
+            EngineError::invalid(
+                "this session does not read local settings; set outputStyle with --settings",
+            )
+        })?;
+        let within =
+            (!permissions.settings.is_trusted).then(|| permissions.settings.project.clone());
+        let (path, value) = (file.clone(), name.clone());
+        blocking(move || save_text(&path, "outputStyle", &value, within.as_deref())).await?;
+
+        self.reload_permissions()?;
+        if self.instructions().await?.output_style != name {
+            return Ok(format!(
+                "Saved in {}, but another setting or this session's own system prompt overrides it.",
+                file.display()
+            ));
+        }
+        if let Some(epoch) = &self.log.state().conversation.epoch {
+            self.start_epoch(EpochReason::OutputStyle, epoch.model.clone());
+        }
+        Ok(format!("The output style is {name}, saved in {}.", file.display()))
+    }
+
+    async fn describe_memory(&mut self) -> Output {
+        let found = self.instructions().await?;
+        let mut text = String::from("Instruction files:\n");
+        for file in &found.files {
+            let _ = writeln!(text, "  {} ({})", file.path.display(), word(&file.kind));
+        }
+        if found.files.is_empty() {
+            text += "  None. /init writes one.\n";
+        }
+        let place = MemoryPlace { session_id: Some(self.log.id().clone()), ..Default::default() };
+        let params = MemoryListParams { place, limit: Some(LISTED_NOTES), ..Default::default() };
+        let listed = self.engine.memory_list(params).await?;
+        text += if listed.notes.is_empty() { "Notes:\n  None.\n" } else { "Notes:\n" };
+        for note in &listed.notes {
+            let _ = writeln!(text, "  {} ({}): {}", note.name, note.scope, note.description);
+        }
+        if listed.next_cursor.is_some() {
+            text += "  `claudectl memory ls` lists the rest.\n";
+        }
+        Ok(text + &[found.problems, listed.problems].concat().join("\n"))
     }
 
     fn describe_model(&self, settings: &Settings) -> String {

@@ -1,7 +1,8 @@
 //! A session's state: a pure fold over its records. A snapshot is this state, serialised.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clauded_model::ModelReply;
 use clauded_proto::{
@@ -263,6 +264,7 @@ impl State {
             _ => {}
         });
         self.conversation.gauge.restart(match reason {
+            EpochReason::OutputStyle => "the output style changed",
             EpochReason::MediaRemoved => "images or documents were removed",
             EpochReason::ThinkingRejected => "earlier thinking was removed",
             _ => "the model changed",
@@ -308,6 +310,7 @@ impl State {
                     self.conversation.take_file(path, hash);
                 }
                 CallEffect::Wrote(_) => {}
+                CallEffect::Shown(key) => Arc::make_mut(&mut self.conversation.known).extend([key]),
                 CallEffect::Cwd(path) => self.shell_cwd = path,
             }
         }

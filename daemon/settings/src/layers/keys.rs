@@ -34,12 +34,14 @@ enum Power {
     /// It only chooses among texts for the model, which an untrusted project may do too.
     ChoosesText,
     Widens,
+    /// It widens, and the file that a repository shares may not set it even when trusted.
+    Personal,
     /// Only an administrator may set it.
     Managed,
 }
 
 const KEYS: &[Key] = {
-    use Power::{ChoosesText, Managed, Restricts, RestrictsIf, Widens};
+    use Power::{ChoosesText, Managed, Personal, Restricts, RestrictsIf, Widens};
     use Shape::{Chain, Count, Effort, Flag, List, Mode, Text};
     const fn key(name: &'static str, shape: Shape, power: Power) -> Key {
         Key { name, shape, power }
@@ -47,6 +49,8 @@ const KEYS: &[Key] = {
     &[
         key("allowManagedPermissionRulesOnly", Flag, Managed),
         key("apiKeyHelper", Text, Widens),
+        key("autoMemoryDirectory", Text, Personal),
+        key("autoMemoryEnabled", Flag, RestrictsIf("false")),
         // Even a rule that forbids is prose for the judge, and could say anything.
         key("autoMode.allow", List, Widens),
         key("autoMode.environment", List, Widens),
@@ -161,8 +165,12 @@ impl Key {
             Power::RestrictsIf(json) => {
                 serde_json::from_str::<Value>(json).is_ok_and(|only| only == *value)
             }
-            Power::Widens | Power::Managed => false,
+            Power::Widens | Power::Personal | Power::Managed => false,
         }
+    }
+
+    pub(super) fn is_personal(&self) -> bool {
+        self.power == Power::Personal
     }
 
     pub(super) fn is_for_administrators(&self) -> bool {

@@ -1,10 +1,10 @@
-//! Adds rules to a settings file, and leaves all else in it as the user wrote it.
+//! Changes a settings file, and leaves all else in it as the user wrote it.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use jsonc_parser::cst::CstRootNode;
+use jsonc_parser::cst::{CstObject, CstRootNode};
 
 use super::document::Document;
 use crate::SettingsError;
@@ -15,11 +15,45 @@ const LINK_HOPS: usize = 40;
 /// Saving is rare, so one lock serves every file under all of its names.
 static SAVING: Mutex<()> = Mutex::new(());
 
-/// A link stays, and its target changes. With `within`, that target must lie in that directory.
+/// `within` is the directory that a link must not lead out of.
 pub fn save_allow_rules(
     path: &Path,
     rules: &[String],
     within: Option<&Path>,
+) -> Result<(), SettingsError> {
+    edit(path, within, |document, root| {
+        let list = root.object_value_or_set("permissions").array_value_or_create("allow");
+        let list = list.ok_or("`permissions.allow` must be a list")?;
+        let entries = || document.entries.iter().filter(|entry| entry.key == "permissions.allow");
+        for rule in rules.iter().filter(|rule| !entries().any(|entry| entry.value == ***rule)) {
+            list.append(rule.as_str().into());
+        }
+        list.ensure_multiline();
+        Ok(())
+    })
+}
+
+/// For a key at the top level.
+pub fn save_text(
+    path: &Path,
+    key: &str,
+    value: &str,
+    within: Option<&Path>,
+) -> Result<(), SettingsError> {
+    edit(path, within, |_, root| {
+        match root.get(key) {
+            Some(property) => property.set_value(value.into()),
+            None => drop(root.append(key, value.into())),
+        }
+        Ok(())
+    })
+}
+
+/// A link stays, and its target changes.
+fn edit(
+    path: &Path,
+    within: Option<&Path>,
+    change: impl FnOnce(&Document, &CstObject) -> Result<(), &'static str>,
 ) -> Result<(), SettingsError> {
     let _saving = SAVING.lock().unwrap_or_else(PoisonError::into_inner);
     let failed = |source| SettingsError::File { path: path.to_owned(), source };
@@ -34,21 +68,7 @@ pub fn save_allow_rules(
     let document = Document::parse(text).map_err(invalid)?;
     let root = CstRootNode::parse(text, &Default::default())
         .map_err(|error| invalid(error.to_string()))?;
-    let list = root
-        .object_value_or_set()
-        .object_value_or_set("permissions")
-        .array_value_or_create("allow");
-    let list = list.ok_or_else(|| invalid("`permissions.allow` must be a list".into()))?;
-    for rule in rules {
-        if !document
-            .entries
-            .iter()
-            .any(|entry| entry.key == "permissions.allow" && entry.value == **rule)
-        {
-            list.append(rule.as_str().into());
-        }
-    }
-    list.ensure_multiline();
+    change(&document, &root.object_value_or_set()).map_err(|cause| invalid(cause.into()))?;
     replace(&target, &format!("{mark}{root}")).map_err(failed)
 }
 
