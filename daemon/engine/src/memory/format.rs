@@ -170,7 +170,7 @@ mod tests {
         ] {
             assert_eq!(Content::parse(text).as_ref(), Ok(&expected), "{text}");
         }
-        assert!(Content::parse("---\ntype: user\nHello").unwrap_err().contains("closing"));
+        assert!(Content::parse("---\ntype: user\nHello").unwrap_err().contains("never ends"));
     }
 
     #[test]
