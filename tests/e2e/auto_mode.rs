@@ -52,8 +52,8 @@ async fn the_screening_sees_only_the_action_and_the_review_no_prose_and_no_resul
     let tokens = |events: Vec<&Value>| {
         events.iter().map(|e| e["usage"]["inputTokens"].as_u64().unwrap()).sum::<u64>()
     };
-    let parts = tokens(turn.of_type("tool.judged")) + tokens(turn.of_type("reply.completed"));
-    assert!(tokens(turn.of_type("tool.judged")) > 0 && parts == tokens(vec![turn.outcome()]));
+    let parts = tokens(turn.of_type("side.completed")) + tokens(turn.of_type("reply.completed"));
+    assert!(tokens(turn.of_type("side.completed")) > 0 && parts == tokens(vec![turn.outcome()]));
 
     let [_, screening, review] = &judge_requests(&world)[..] else { panic!("three requests") };
     assert_eq!(

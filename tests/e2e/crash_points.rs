@@ -32,7 +32,7 @@ fn respond(request: &Request) -> Reply {
         1 => Reply::new()
             .redacted_thinking()
             .text("Now the changes.")
-            .call_with_id("command", "Bash", json!({ "command": "echo ran >> effects" }))
+            .call_with_id("command", "Bash", json!({ "command": "echo ran | dd of=effects oflag=append conv=notrunc status=none" }))
             .call_with_id(
                 "edit",
                 "Edit",

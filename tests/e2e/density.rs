@@ -105,7 +105,7 @@ async fn clients_that_join_as_a_reply_ends_are_not_told_that_it_was_dropped() {
 async fn a_dashboard_sees_the_states_and_approvals_of_all_sessions() {
     let world = world_that_unloads_at_once().await;
     let gate = Gate::new();
-    let command = Reply::calls("Bash", json!({ "command": "true" }));
+    let command = Reply::calls("Bash", json!({ "command": "touch asked" }));
     world.model.script([command, Reply::says("Done.").hold(&gate)]);
     let mut session = world.session().await;
     session.prompt("Go.").await;
@@ -189,7 +189,7 @@ async fn an_idle_daemon_neither_writes_nor_wakes() {
     /// Longer than the period of any timer that would matter to a battery.
     const WINDOW: Duration = Duration::from_millis(2500);
     let world = world_that_unloads_at_once().await;
-    let command = || Reply::calls("Bash", json!({ "command": "true" }));
+    let command = || Reply::calls("Bash", json!({ "command": "touch asked" }));
     world.model.script([command(), Reply::says("Done."), command()]);
     let mut session = world.session().await;
     session.prompt("Go.").await;

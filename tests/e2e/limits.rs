@@ -7,7 +7,7 @@ use crate::support::{Client, Reply, Session, Value, World, json, procfs, wait_un
 
 /// Its turn waits for an approval, so further prompts are stored and never sent to the model.
 async fn waiting_session(world: &World) -> Session {
-    world.model.script([Reply::calls("Bash", json!({ "command": "true" }))]);
+    world.model.script([Reply::calls("Bash", json!({ "command": "touch asked" }))]);
     let mut session = world.session().await;
     session.prompt("Wait.").await;
     session.until("approval.requested").await;

@@ -3,6 +3,7 @@
 
 mod approvals;
 mod auto_mode;
+mod budgets;
 mod calls;
 mod care;
 mod chaos;
@@ -30,5 +31,7 @@ mod sandbox;
 mod scheduler;
 mod service;
 mod settings;
+mod slash;
 mod support;
+mod tuning;
 mod turns;

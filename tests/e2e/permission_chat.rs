@@ -112,7 +112,7 @@ async fn a_plan_is_rejected_with_a_note_and_the_next_goes_on_in_the_earlier_mode
     terminal.press("/plan paint it\r").await;
 
     let shown = read_dialog(&mut terminal, "4 Reject").await;
-    assert_shows(&shown, &["\n> paint it", &long.replace('-', "•")]);
+    assert_shows(&shown, &["\n> /plan paint it\n", &long.replace('-', "•")]);
     terminal.press("4\ttoo long\r").await;
     read_dialog(&mut terminal, "┃ Short\n┃ one step").await;
     assert_shows(&world.model.last_request().tool_results()[0].text, &["too long"]);
@@ -161,9 +161,9 @@ async fn shift_tab_returns_to_the_mode_of_the_launch() {
         terminal.press(SHIFT_TAB).await;
         until_mode(&mut terminal, mode).await;
     }
+    assert_eq!(world.claudectl(&["ls", "--json"]).await.json(), json!([]));
     terminal.press("/plan\r").await;
     until_mode(&mut terminal, "plan").await;
-    assert_eq!(world.claudectl(&["ls", "--json"]).await.json(), json!([]));
 }
 
 #[tokio::test]

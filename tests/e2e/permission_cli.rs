@@ -203,7 +203,7 @@ async fn print_reports_the_judge_and_a_new_mode_and_counts_all_tokens() {
     let result = output.json();
     let tokens = |usage: &Value| usage["inputTokens"].as_u64().unwrap();
     let by_model = result["modelUsage"].as_object().unwrap();
-    assert!(tokens(&by_model["auto-mode-judge"]) > 0);
+    assert!(tokens(&by_model["claude-haiku-5-5"]) > 0);
     assert_eq!(result["usage"]["input_tokens"], by_model.values().map(tokens).sum::<u64>());
 
     for command in ["log", "export"] {

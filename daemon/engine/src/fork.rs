@@ -27,11 +27,12 @@ impl Engine {
         log.settle();
         let (source_folder, folder) = (self.home.session(&source), self.home.session(&id));
         log.append(Record::Forked { source: source.clone(), source_folder, folder });
+        let mode_then = log.state().session.permission_mode;
         // Only the conversation goes back in time. A permission that was since taken away stays so.
         log.append(Record::Updated(SessionChanges {
             title: Some(session.title).filter(|title| !title.is_empty()),
             model: Some(session.model),
-            permission_mode: Some(session.permission_mode),
+            permission_mode: Some(session.permission_mode).filter(|mode| *mode != mode_then),
             allowed_tools: Some(session.allowed_tools),
             archived: None,
             effort: session.effort,

@@ -195,6 +195,13 @@ pub(crate) fn cut_off(tool: Option<&str>) -> Note {
     Note::new(ContextKind::Continue, &text)
 }
 
+pub(crate) fn timed_out() -> Note {
+    Note::new(
+        ContextKind::Continue,
+        "The server stopped your last reply early. Continue from where it stopped.",
+    )
+}
+
 pub(crate) fn task_ended(task: &Task, summary: &str) -> Note {
     let Task { task_id, description, output_file } = task;
     let file = output_file.display();

@@ -64,7 +64,12 @@ impl ModelReply {
     }
 
     pub fn was_paused(&self) -> bool {
-        matches!(self.stop_reason.as_str(), "pause_turn" | "server_timeout")
+        self.stop_reason == "pause_turn" || self.timed_out()
+    }
+
+    /// Unlike a paused reply, it can't be sent back as the last message.
+    pub fn timed_out(&self) -> bool {
+        self.stop_reason == "server_timeout"
     }
 
     pub fn was_refused(&self) -> bool {

@@ -40,7 +40,8 @@ impl Actor {
             self.permissions = Some(Arc::clone(&permissions));
         }
         let told = &self.log.state().settings_problems;
-        if *told != permissions.problems {
+        let mut both = told.iter().chain(&permissions.problems);
+        if both.any(|problem| told.contains(problem) != permissions.problems.contains(problem)) {
             let (known, new) =
                 permissions.problems.iter().cloned().partition(|problem| told.contains(problem));
             self.log.append(Record::SettingsChecked { known, new });

@@ -35,37 +35,43 @@ impl Actor {
     ) -> u64 {
         let mut content = std::mem::take(&mut prompt.content);
         prompt.typed = Some(plain_text(&content[..1]));
-        if command.name == Name::Plan {
-            self.log.append(Record::Updated(SessionChanges {
-                permission_mode: Some(PermissionMode::Plan),
-                ..Default::default()
-            }));
-            prompt.options.permission_mode = None;
-            content.splice(
-                ..1,
-                (!command.argument.is_empty()).then(|| ContentBlock::text(&command.argument)),
-            );
-            prompt.content = content;
+        let argument = command.argument.as_str();
+        match command.name {
+            Name::Plan => {
+                content.splice(..1, (!argument.is_empty()).then(|| ContentBlock::text(argument)));
+                (prompt.content, prompt.options.permission_mode) = (content, None);
+            }
+            Name::Init => {
+                prompt.content =
+                    vec![ContentBlock::text(format!("{INIT_PROMPT}\n{argument}").trim())]
+            }
+            Name::Dream => prompt.content = vec![ContentBlock::text(argument)],
+            _ => {}
         }
-        if let Name::Dream | Name::Init = command.name {
-            let text = if command.name == Name::Init { INIT_PROMPT } else { "" };
-            let text = format!("{text}\n{}", command.argument);
-            prompt.content = vec![ContentBlock::text(text.trim())];
+        let (id, is_for_model) = (prompt.id.clone(), !prompt.content.is_empty());
+        if !is_for_model {
+            prompt.mode = PromptMode::Queue;
+            prompt.options.command = command.needs_turn().then(|| command.clone());
         }
-        if !prompt.content.is_empty() {
-            return self.log.append_prompt(prompt, hash);
-        }
-        prompt.mode = PromptMode::Queue;
-        if command.needs_turn() {
-            prompt.options.command = Some(command);
-            return self.log.append_prompt(prompt, hash);
-        }
-        // It runs before its prompt is stored. A rewind commits, and no commit may leave it queued.
-        let output = self.run_at_once(&command, settings).await;
-        let id = prompt.id.clone();
+        // A rewind commits, and no commit may leave its prompt queued.
+        let rewound = match command.name {
+            Name::Rewind => Some(self.rewind_command(argument).await),
+            _ => None,
+        };
         let seq = self.log.append_prompt(prompt, hash);
-        let ending = self.append_output(id.clone(), output.map_err(|error| error.to_string()));
-        self.log.end_unstarted(id, ending);
+        if command.name == Name::Plan {
+            let permission_mode = Some(PermissionMode::Plan);
+            self.log
+                .append(Record::Updated(SessionChanges { permission_mode, ..Default::default() }));
+        }
+        if !is_for_model && !command.needs_turn() {
+            let output = match rewound {
+                Some(output) => output,
+                None => self.run_at_once(&command, settings).await,
+            };
+            let ending = self.append_output(id.clone(), output.map_err(|error| error.to_string()));
+            self.log.end_unstarted(id, ending);
+        }
         seq
     }
 
@@ -139,7 +145,6 @@ impl Actor {
     ) -> Output {
         let mut update = UpdateParams::new(self.log.id().clone());
         match (name, argument.as_str()) {
-            (Name::Rewind, _) => return self.rewind_command(argument).await,
             (_, "") => {}
             (Name::Model, name) => update.model = Some(name.to_owned()),
             (Name::Effort, level) => {

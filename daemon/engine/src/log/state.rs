@@ -299,6 +299,7 @@ impl State {
         conversation.unbriefed = Unbriefed::default();
         conversation.history_mut().push_reply(&reply.parts);
         self.notes.extend(reply.was_cut().then(|| notes::cut_off(reply.cut_call.as_deref())));
+        self.notes.extend(reply.timed_out().then(notes::timed_out));
         self.in_turn(|turn| turn.take_reply(reply, exchange.duration_ms));
     }
 
