@@ -282,6 +282,8 @@ pub enum RequestCause {
     OutputLimit,
     /// The provider paused the reply before.
     PausedReply,
+    /// The provider ran out of time for the reply before.
+    ServerTimeout,
     /// The provider refused the history, and it was repaired.
     RepairedHistory,
     #[serde(other)]

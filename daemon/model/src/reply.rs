@@ -64,7 +64,7 @@ impl ModelReply {
     }
 
     pub fn was_paused(&self) -> bool {
-        self.stop_reason == "pause_turn" || self.timed_out()
+        self.stop_reason == "pause_turn"
     }
 
     /// Unlike a paused reply, it can't be sent back as the last message.

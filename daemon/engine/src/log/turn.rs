@@ -123,13 +123,18 @@ impl Turn {
         self.streaks = Streaks {
             cut_replies: count(self.streaks.cut_replies, reply.was_cut()),
             cut_calls: count(self.streaks.cut_calls, reply.cut_call.is_some()),
-            paused_replies: count(self.streaks.paused_replies, reply.was_paused()),
+            paused_replies: count(
+                self.streaks.paused_replies,
+                reply.was_paused() || reply.timed_out(),
+            ),
             crashes: 0,
         };
         self.owed = if !self.calls.is_empty() {
             Some(RequestCause::ToolResults)
         } else if reply.was_cut() {
             Some(RequestCause::OutputLimit)
+        } else if reply.timed_out() {
+            Some(RequestCause::ServerTimeout)
         } else {
             reply.was_paused().then_some(RequestCause::PausedReply)
         };
