@@ -75,7 +75,7 @@ fn listing(world: &World) -> Vec<String> {
     names
 }
 
-fn shell(world: &World, script: &str) -> String {
+pub(crate) fn shell(world: &World, script: &str) -> String {
     let mut command = Command::new("sh");
     command.args(["-ec", script]).current_dir(&world.project).env_clear().envs(&world.env);
     let output = command.output().unwrap();
@@ -140,6 +140,59 @@ async fn an_open_path_cannot_be_swapped_for_a_link_to_elsewhere() {
     let text = run(&world, &mut sandboxed(&world, settings).await, "bash swap").await;
     assert_has(&text, "Device or resource busy");
     assert_eq!(listing(&world), ["swap"]);
+}
+
+#[tokio::test]
+async fn a_path_behind_a_link_that_a_command_could_change_is_not_opened() {
+    let Some(world) = world().await else { return };
+    shell(&world, "mkdir -p ~/out ~/extra ~/keys/inner; echo SECRET > ~/keys/inner/key");
+    shell(&world, "ln -s ~/out ~/extra ~/keys/inner .");
+    world.write("script", "exec 2>/dev/null; touch out/a extra/a; cat inner/key; echo ran");
+    let filesystem =
+        json!({ "allowWrite": ["out"], "denyRead": ["~/keys"], "allowRead": ["inner"] });
+    let settings = json!({
+        "sandbox": { "enabled": true, "filesystem": filesystem },
+        "permissions": { "additionalDirectories": ["extra"] },
+    });
+    let mut session = sandboxed(&world, settings.clone()).await;
+    assert_eq!(run(&world, &mut session, "bash script").await, "ran\n");
+    assert!(!world.home.join("out/a").exists() && !world.home.join("extra/a").exists());
+
+    let shown = world.claudectl(&["config", "--settings", &settings.to_string()]).await;
+    for name in ["out", "extra", "inner"] {
+        let notice = format!("/{name} is not opened to the sandbox");
+        assert_has(&format!("{}{}", shown.stdout, shown.stderr), &notice);
+    }
+}
+
+#[tokio::test]
+async fn a_directory_added_by_flag_behind_such_a_link_is_not_reopened_by_changing_it() {
+    let Some(world) = world().await else { return };
+    shell(&world, "mkdir ~/first ~/second; ln -s ~/first extra");
+    world.write("swap", "ln -sfT ~/second extra");
+    let extra = world.project.join("extra");
+    let mut session =
+        world.session_with(json!({ "sandbox": true, "additionalDirectories": [extra] })).await;
+    run(&world, &mut session, "bash swap").await;
+    assert_has(&run(&world, &mut session, "touch extra/a").await, "Read-only file system");
+}
+
+#[tokio::test]
+async fn doctor_tries_the_sandbox_once_the_settings_enable_it() {
+    let Some(mut world) = world().await else { return };
+    let check = async |world: &World| {
+        let checks = world.claudectl(&["doctor", "--json"]).await.json();
+        checks.as_array().unwrap().iter().find(|check| check["name"] == "sandbox").cloned()
+    };
+    assert_eq!(check(&world).await, None);
+    let enable = r#"echo '{"sandbox": {"enabled": true}}' > ~/.claude/settings.json"#;
+    shell(&world, &format!("mkdir -p ~/.claude; {enable}"));
+    assert_eq!(check(&world).await.unwrap()["ok"], true);
+
+    world.env.insert("PATH".into(), world.home.display().to_string());
+    let missing = check(&world).await.unwrap();
+    assert_eq!(missing["ok"], false);
+    assert_has(missing["detail"].as_str().unwrap(), "apt install bubblewrap");
 }
 
 #[tokio::test]

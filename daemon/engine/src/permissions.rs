@@ -200,8 +200,13 @@ impl Permissions {
                 [vec![scope.cwd.to_owned()], resolved(&named), resolved(&sandbox.allow_write)]
                     .concat();
             let is_movable = |path: &&PathBuf| passes_link_in(path, &writable, &disk);
-            problems.extend(named.iter().chain(&sandbox.allow_write).filter(is_movable).map(|path| {
-                format!("{} is not opened to the sandbox, as a command could change the link that leads there; name the link's target", path.display())
+            let opened = named.iter().chain(&sandbox.allow_write).chain(&sandbox.allow_read);
+            problems.extend(opened.filter(is_movable).map(|path| {
+                format!(
+                    "{} is not opened to the sandbox, as a command could change the link that \
+                     leads there; name the link's target",
+                    path.display()
+                )
             }));
             named.retain(|path| !is_movable(&path));
         }
