@@ -52,7 +52,12 @@ impl PathPattern {
         let pattern = if let Some(rest) = text.strip_prefix("//") {
             Self::below(Path::new("/"), rest)
         } else if let Some(rest) = text.strip_prefix('/') {
-            Self::below(root, rest)
+            // People write whole paths with one slash, and a restriction must not miss for that.
+            let is_spelled_out =
+                |start: &Path| start.components().count() > 2 && Path::new(text).starts_with(start);
+            let mut starts = [root, anchors.cwd].into_iter().chain(anchors.home);
+            let is_whole = kind != RuleKind::Allow && starts.any(is_spelled_out);
+            Self::below(if is_whole { Path::new("/") } else { root }, rest)
         } else if text == "~" || text.starts_with("~/") {
             Self::below(anchors.home?, &text[1..])
         } else {

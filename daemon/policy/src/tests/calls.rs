@@ -186,6 +186,15 @@ fn a_malformed_deny_is_reported_and_still_holds() {
 }
 
 #[test]
+fn a_restriction_holds_for_a_whole_path_that_is_written_with_one_slash() {
+    let rules = ["Read(/home/u/.ssh/**)", "Read(/home/u/shop/.env)", "Read(/etc/**)"];
+    let world = World::new().in_mode(BypassPermissions).with(Deny, &rules);
+    let paths = ["/home/u/.ssh/id_rsa", ".env", "etc/a", "/etc/hosts"];
+    assert_eq!(paths.map(|path| outcome(&world.read(path))), ["deny", "deny", "deny", "allow"]);
+    assert_eq!(outcome(&World::new().with(Allow, &rules).read(paths[0])), "ask");
+}
+
+#[test]
 fn a_malformed_allow_is_reported_and_dropped() {
     for rule in ["Bash(make *", "bash", "Bash()", "*", "Bash(run_in_background:true)"] {
         assert!(check_rule(Allow, rule).is_err(), "{rule}");
