@@ -116,6 +116,10 @@ impl Actor {
             Verdict::Deny => {
                 self.forget_early_call(&pending.id);
                 let text = notes::denied_by_policy(&decision.ruling.reason);
+                // Only the user can act on this, so the model's text goes without it.
+                if self.log.state().turn.as_ref().is_some_and(|turn| turn.options.headless) {
+                    decision.ruling.reason.extend(how_to_allow(&decision.suggestions));
+                }
                 self.log.deny_call(
                     &pending.id,
                     Refusal { summary, ruling: decision.ruling },
@@ -279,6 +283,13 @@ pub(super) fn approval_request(
         preview: None,
         questions: Vec::new(),
     }
+}
+
+/// The end of a reason, with the flag as a shell would take it.
+fn how_to_allow(rules: &[String]) -> Option<String> {
+    let quoted = rules.iter().map(|rule| format!("'{}'", rule.replace('\'', r"'\''")));
+    let quoted = quoted.collect::<Vec<_>>().join(" ");
+    (!rules.is_empty()).then(|| format!("; to allow it, add --allowedTools {quoted}"))
 }
 
 /// People type these, so they are short. The store refuses the rare repeat.
