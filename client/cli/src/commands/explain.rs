@@ -41,7 +41,7 @@ pub(super) async fn config(key: Option<String>, json: bool, flags: &SubjectFlags
             left.key.cmp(&right.key).then(right.origin.layer.cmp(&left.origin.layer))
         });
         output::paragraphs(&found.settings.iter().map(setting).collect::<Vec<_>>())?;
-        if found.settings.is_empty() {
+        if found.settings.is_empty() && found.all_read {
             output::note(format!("no settings file sets {}", key.as_deref().unwrap_or("anything")));
         }
         found.problems.iter().for_each(output::note);
