@@ -12,6 +12,7 @@ mod connection;
 mod cost_cli;
 mod crash_points;
 mod density;
+mod deny_rules;
 mod environment;
 mod history;
 mod instructions;

@@ -4,6 +4,7 @@ mod globs;
 mod review;
 mod suggest;
 mod touches;
+mod tracked;
 mod trees;
 
 use clauded_proto::{Confinement, PermissionMode, Ruling, Verdict};

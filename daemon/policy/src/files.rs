@@ -15,6 +15,11 @@ pub trait Files: Sync {
     /// The contents of a regular file, unless it is very large.
     fn read(&self, path: &Path) -> Option<Vec<u8>>;
 
+    /// Does not follow a link at the end of `path`. `None` if it can't be told.
+    fn stamp(&self, _path: &Path) -> Option<Stamp> {
+        None
+    }
+
     /// The file that a shell in `cwd` would start for this name, by the session's `PATH`.
     fn find_program(&self, name: &str, cwd: &Path) -> Option<PathBuf>;
 
@@ -35,6 +40,14 @@ pub enum FileKind {
     File,
     Directory,
     Link,
+}
+
+/// What git's index keeps to tell that a file is unchanged, cut to 32 bits as it is there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stamp {
+    /// The time of the last change to its contents or status, in seconds and nanoseconds.
+    pub changed: (u32, u32),
+    pub size: u32,
 }
 
 /// How a walk goes on after an entry.

@@ -14,7 +14,7 @@ mod shell;
 
 pub use access::{Access, Command, SandboxPaths, Target};
 pub use decide::{Decision, Policy};
-pub use files::{FileKind, Files, Step};
+pub use files::{FileKind, Files, Stamp, Step};
 pub use rules::{Anchors, RuleError, RuleKind, RuleSet, RuleSpec, check_rule};
 pub use sandbox::{SandboxPolicy, passes_link_in};
 

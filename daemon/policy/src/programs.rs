@@ -3,6 +3,7 @@
 mod find;
 mod git;
 mod options;
+mod patches;
 mod repository;
 mod scripts;
 mod table;
@@ -13,7 +14,8 @@ pub(crate) use find::Find;
 pub(crate) use git::{Git, commands_in_git};
 use options::could_mean;
 pub(crate) use options::{Options, is_listed};
-pub(crate) use repository::runs_nothing_configured;
+pub(crate) use patches::Patch;
+pub(crate) use repository::{runs_nothing_configured, tracked_files};
 pub(crate) use scripts::sed_only_edits;
 use table::Program;
 

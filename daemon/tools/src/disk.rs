@@ -2,12 +2,12 @@
 
 use std::fs::{self, FileType};
 use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use clauded_policy::{FileKind, Files, Step};
+use clauded_policy::{FileKind, Files, Stamp, Step};
 use clauded_proto::Env;
 use ignore::WalkBuilder;
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -48,6 +48,12 @@ impl Files for Disk {
         let mut bytes = Vec::new();
         file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
         Some(bytes)
+    }
+
+    fn stamp(&self, path: &Path) -> Option<Stamp> {
+        let about = path.symlink_metadata().ok()?;
+        let changed = (about.ctime() as u32, about.ctime_nsec() as u32);
+        Some(Stamp { changed, size: about.size() as u32 })
     }
 
     fn find_program(&self, name: &str, cwd: &Path) -> Option<PathBuf> {

@@ -6,7 +6,7 @@ use clauded_proto::{PermissionMode, Rule, Ruling, one_line};
 
 use super::suggest;
 use crate::decide::denied_by;
-use crate::programs::{self, Action, Effect, Find, Git, Touch, is_listed};
+use crate::programs::{self, Action, Descent, Effect, Find, Git, Touch, is_listed};
 use crate::protected::protected_name;
 use crate::rules::{Match, PathPatterns, UNKNOWN};
 use crate::shell::{Part, Role, Script, Word, is_safe_variable};
@@ -289,7 +289,7 @@ impl<'a> Review<'a> {
                 let (arguments, listed) = self.expand_globs(part.arguments(), directory.as_deref());
                 outings.push(Outing { directory: directory.clone(), touches: listed });
                 usage = match part.program() {
-                    "git" => self.git_usage(&arguments, &mut directory),
+                    "git" => self.git_usage(part, &arguments, &mut directory),
                     name => programs::usage(name, &arguments, part.has_input),
                 };
             }
@@ -302,6 +302,7 @@ impl<'a> Review<'a> {
     /// Moves `directory` to where `-C` says.
     fn git_usage(
         &mut self,
+        part: &Part,
         arguments: &[Word],
         directory: &mut Option<PathBuf>,
     ) -> programs::Usage {
@@ -318,6 +319,13 @@ impl<'a> Review<'a> {
         }
         let resolved =
             directory.as_deref().and_then(|directory| self.policy.files.resolve(directory));
+        if let Some(directory) = &resolved {
+            if self.compares_directories(git.rest, directory) {
+                let reads = usage.touches.iter_mut().filter(|touch| touch.action == Action::Read);
+                reads.for_each(|touch| touch.descent = Some(Descent::default()));
+            }
+            self.read_tracked(part, git.rest, directory);
+        }
         let is_safe = |directory: PathBuf| {
             programs::runs_nothing_configured(self.policy, &directory, self.writes_files)
         };

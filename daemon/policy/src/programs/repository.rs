@@ -3,10 +3,12 @@
 //! The user's own and the system's configuration are trusted. Whatever can't be read counts
 //! against the repository.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::rules::wildcard_matches;
-use crate::{FileKind, Files, Policy, Step};
+use crate::{FileKind, Files, Policy, Stamp, Step};
 
 /// The settings through which `status`, `diff`, `log` and their like start a program.
 const RUNNING_KEYS: &str = "core.alternaterefscommand core.fsmonitor core.pager diff.external \
@@ -22,6 +24,14 @@ struct Check<'a> {
     home: Option<&'a Path>,
     files_left: usize,
     may_change: bool,
+}
+
+/// A file in git's index.
+pub(crate) struct Tracked {
+    /// From the top of the work tree.
+    pub(crate) path: PathBuf,
+    pub(crate) stamp: Stamp,
+    is_submodule: bool,
 }
 
 /// `directory` has its links resolved. `may_change` says that the command also writes files,
@@ -51,8 +61,17 @@ pub(crate) fn runs_nothing_configured(
     true
 }
 
+/// The files in the index of the work tree at `top`. `None` if it can't be read.
+pub(crate) fn tracked_files(files: &dyn Files, top: &Path) -> Option<Vec<Tracked>> {
+    let mut check = Check { files, home: None, files_left: MAX_FILES, may_change: false };
+    let (git_dir, common) = check.git_dirs(top)?;
+    let settings = check.text(&common.join("config")).and_then(|text| parse_config(&text));
+    check.index(&git_dir, &settings.unwrap_or_default())
+}
+
 impl Check<'_> {
-    fn work_tree(&mut self, top: &Path) -> Option<()> {
+    /// The work tree's own, and the one that it shares with others.
+    fn git_dirs(&mut self, top: &Path) -> Option<(PathBuf, PathBuf)> {
         let mut git_dir = self.files.resolve(&top.join(".git"))?;
         if self.files.kind(&git_dir)? == FileKind::File {
             git_dir = top.join(self.text(&git_dir)?.strip_prefix("gitdir: ")?.trim_end());
@@ -61,6 +80,22 @@ impl Check<'_> {
             true => git_dir.join(self.text(&git_dir.join("commondir"))?.trim_end()),
             false => git_dir.clone(),
         };
+        Some((git_dir, common))
+    }
+
+    fn index(&self, git_dir: &Path, settings: &[(String, String)]) -> Option<Vec<Tracked>> {
+        let index = git_dir.join("index");
+        if !self.exists(&index) {
+            return Some(Vec::new());
+        }
+        let is_sha256 = settings
+            .iter()
+            .any(|(key, value)| key == "extensions.objectformat" && value == "sha256");
+        parse_index(&self.files.read(&index)?, if is_sha256 { 32 } else { 20 })
+    }
+
+    fn work_tree(&mut self, top: &Path) -> Option<()> {
+        let (git_dir, common) = self.git_dirs(top)?;
         // git would pass over a broken repository and look for another.
         let head = self.text(&git_dir.join("HEAD"))?;
         let is_hash =
@@ -86,18 +121,10 @@ impl Check<'_> {
         hooks.all(|hooks| !self.exists(&hooks.join("post-index-change"))).then_some(())?;
 
         self.stored_submodules(&git_dir.join("modules"))?;
-        let index = git_dir.join("index");
-        if self.exists(&index) {
-            let hash_bytes = if values("extensions.objectformat").any(|name| name == "sha256") {
-                32
-            } else {
-                20
-            };
-            // These need not be named in `.gitmodules` for `git status` to look into them.
-            for path in gitlinks(&self.files.read(&index)?, hash_bytes)? {
-                if self.exists(&top.join(&path).join(".git")) {
-                    self.work_tree(&self.files.resolve(&top.join(path))?)?;
-                }
+        // These need not be named in `.gitmodules` for `git status` to look into them.
+        for Tracked { path, is_submodule, .. } in self.index(&git_dir, &settings)? {
+            if is_submodule && self.exists(&top.join(&path).join(".git")) {
+                self.work_tree(&self.files.resolve(&top.join(path))?)?;
             }
         }
         Some(())
@@ -194,12 +221,12 @@ fn parse_config(text: &str) -> Option<Vec<(String, String)>> {
     Some(settings)
 }
 
-/// The paths of the submodules in an index of version 2, 3 or 4. `None` for a split index.
-fn gitlinks(index: &[u8], hash_bytes: usize) -> Option<Vec<String>> {
+/// For versions 2, 3 and 4. `None` for a split index.
+fn parse_index(index: &[u8], hash_bytes: usize) -> Option<Vec<Tracked>> {
     let number = |at: usize| Some(u32::from_be_bytes(index.get(at..at + 4)?.try_into().ok()?));
     let version =
         number(4).filter(|version| index.starts_with(b"DIRC") && (2..=4).contains(version))?;
-    let (mut links, mut name, mut at) = (Vec::new(), Vec::new(), 12);
+    let (mut entries, mut name, mut at) = (Vec::new(), Vec::new(), 12);
     for _ in 0..number(8)? {
         let (start, mode) = (at, number(at + 24)?);
         let is_extended = index.get(at + 40 + hash_bytes)? & 0x40 != 0;
@@ -218,13 +245,18 @@ fn gitlinks(index: &[u8], hash_bytes: usize) -> Option<Vec<String>> {
         let length = index.get(at..)?.iter().position(|byte| *byte == 0)?;
         name.extend(&index[at..at + length]);
         at = if version == 4 { at + length + 1 } else { start + (at + length - start + 8) / 8 * 8 };
-        if mode & 0o170_000 == GITLINK_MODE {
-            links.push(String::from_utf8(name.clone()).ok()?);
-        }
+        entries.push(Tracked {
+            path: OsStr::from_bytes(&name).into(),
+            stamp: Stamp {
+                changed: (number(start)?, number(start + 4)?),
+                size: number(start + 36)?,
+            },
+            is_submodule: mode & 0o170_000 == GITLINK_MODE,
+        });
     }
     while at + 8 + hash_bytes <= index.len() {
         (!index[at..].starts_with(b"link")).then_some(())?;
         at += 8 + usize::try_from(number(at + 4)?).ok()?;
     }
-    Some(links)
+    Some(entries)
 }
