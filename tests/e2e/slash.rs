@@ -89,6 +89,13 @@ async fn a_chosen_style_is_saved_beside_what_the_user_wrote_and_holds_at_once() 
 }
 
 #[tokio::test]
+async fn new_local_settings_stay_out_of_git() {
+    let world = World::start().await;
+    output(&mut world.session().await, "/output-style Learning").await;
+    assert_eq!(world.read(".claude/.gitignore"), "/.gitignore\n/settings.local.json\n");
+}
+
+#[tokio::test]
 async fn rewind_lists_previews_acts_and_can_be_undone() {
     let world = World::start().await;
     let write = Reply::calls("Write", json!({ "file_path": "new.txt", "content": "text" }));

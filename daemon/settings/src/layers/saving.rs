@@ -10,6 +10,7 @@ use super::document::Document;
 use crate::SettingsError;
 
 const BOM: &str = "\u{feff}";
+const LOCAL_FILE: &str = "settings.local.json";
 const LINK_HOPS: usize = 40;
 
 /// Saving is rare, so one lock serves every file under all of its names.
@@ -69,7 +70,17 @@ fn edit(
     let root = CstRootNode::parse(text, &Default::default())
         .map_err(|error| invalid(error.to_string()))?;
     change(&document, &root.object_value_or_set()).map_err(|cause| invalid(cause.into()))?;
+    if !target.exists() && target.ends_with(LOCAL_FILE) {
+        keep_out_of_git(&target);
+    }
     replace(&target, &format!("{mark}{root}")).map_err(failed)
+}
+
+/// An ignore file that is there already is the user's, and stays as it is.
+fn keep_out_of_git(local: &Path) {
+    if let Ok(mut file) = std::fs::File::create_new(local.with_file_name(".gitignore")) {
+        let _ = write!(file, "/.gitignore\n/{LOCAL_FILE}\n");
+    }
 }
 
 fn target_of(path: &Path, within: Option<&Path>) -> io::Result<PathBuf> {
