@@ -14,6 +14,8 @@ use crate::search::snippet;
 
 const NAME: &str = "Transcript";
 const MATCHES: usize = 30;
+/// Held during the scan, since a later rewind may take back most of them.
+const CANDIDATES: usize = 5000;
 const RESULT_CHARS: usize = 50_000;
 
 struct Transcript {
@@ -88,14 +90,12 @@ impl Call for Lookup {
             .upgrade()
             .ok_or_else(|| ToolError::Failed("The daemon is stopping.".into()))?;
         let mut found: VecDeque<(u64, String)> = VecDeque::new();
+        let mut jumps = Vec::new();
         let scan = engine.scan(&self.session, |event| {
             let seq = event.seq.unwrap_or(0);
-            // What the user took back or cleared is no part of this conversation.
             match event.body {
-                EventBody::ConversationCleared => found.clear(),
-                EventBody::ConversationRewound { to_seq } => {
-                    found.retain(|(seq, _)| *seq <= to_seq)
-                }
+                EventBody::ConversationCleared => jumps.push((seq, 0)),
+                EventBody::ConversationRewound { to_seq } => jumps.push((seq, to_seq)),
                 _ => {}
             }
             let Some((speaker, text)) = spoken(event.body) else { return };
@@ -110,13 +110,23 @@ impl Call for Lookup {
                         seq,
                         format!("seq {seq}, {speaker}: {}", snippet(&text, query)),
                     ));
-                    found.drain(..found.len().saturating_sub(MATCHES));
+                    found.drain(..found.len().saturating_sub(CANDIDATES));
                 }
                 _ => {}
             }
         });
         scan.await.map_err(|error| ToolError::Failed(error.to_string()))?;
-        let lines: Vec<_> = found.into_iter().map(|(_, line)| line).collect();
+        // What the user took back or cleared is no part of this conversation, unless that was itself
+        // taken back.
+        let mut end = u64::MAX;
+        for (from, to) in jumps.into_iter().rev() {
+            if from <= end {
+                found.retain(|(seq, _)| *seq <= to || *seq > from);
+                end = to;
+            }
+        }
+        let older = found.len().saturating_sub(MATCHES);
+        let lines: Vec<_> = found.into_iter().skip(older).map(|(_, line)| line).collect();
         let text = if lines.is_empty() {
             "Nothing in the transcript matches.".into()
         } else {
