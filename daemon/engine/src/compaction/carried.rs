@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clauded_model::Entry;
-use clauded_proto::CompactionLevel;
+use clauded_proto::{CompactionLevel, ContentBlock};
 use clauded_store::content_hash;
 use clauded_tools::{decode_text, load_file};
 
@@ -20,12 +20,15 @@ use crate::side_call::SideLine;
 const FILE_TOKENS: u64 = 5000;
 /// Of the threshold for compaction, so that a small window is not filled again at once.
 const FILE_PERCENT: u64 = 3;
+const MENTIONS_PERCENT: u64 = 30;
 const EARLIER_REQUEST_BYTES: usize = 4000;
 const EARLIER_REQUESTS: usize = 100;
 
 pub(super) struct Carried {
     opening: Vec<Note>,
     restored: Vec<Note>,
+    /// What follows the latest request where that is repeated.
+    after_request: Vec<String>,
 }
 
 impl Carried {
@@ -54,7 +57,9 @@ impl Carried {
                 .await;
         restored.extend(lasting.plan.as_deref().map(notes::approved_plan));
         restored.extend((!job.tasks.is_empty()).then(|| notes::running_tasks(&job.tasks)));
-        Self { opening, restored }
+        // Even if the mode has just ended, for the model is then told so as usual.
+        restored.extend(job.old.is_planning.then(|| notes::plan_mode(true)));
+        Self { opening, restored, after_request: after_request(job) }
     }
 
     /// A conversation in which `account` stands for the messages of `old` before `tail`.
@@ -73,11 +78,10 @@ impl Carried {
 
         let request_message = (old.lasting.request_message + 1).saturating_sub(tail);
         if old.lasting.request_message < tail {
-            old.lasting
-                .request
-                .iter()
-                .cloned()
-                .for_each(|block| new.history_mut().push_user(block));
+            let after = self.after_request.iter().map(ContentBlock::text);
+            for block in old.lasting.request.iter().cloned().chain(after) {
+                new.history_mut().push_user(block);
+            }
         }
         new.history_mut().append_messages(&old.history, tail);
         if tail < old.history.len() {
@@ -93,6 +97,23 @@ impl Carried {
         };
         Compacted { level, conversation: new, told }
     }
+}
+
+/// A request that has had a reply must not pass for a new one. One that has not needs its files.
+fn after_request(job: &Job) -> Vec<String> {
+    let (history, start) = (&job.old.history, job.old.lasting.request_message);
+    if start + 1 < history.len() {
+        return vec![notes::request_repeated().text];
+    }
+    let mut room = job.budget(MENTIONS_PERCENT);
+    let kept = history.entries(start..history.len()).filter_map(|(entry, tokens)| match entry {
+        Entry::Told(text) if notes::is_mention(&text) && tokens <= room => {
+            room -= tokens;
+            Some(text)
+        }
+        _ => None,
+    });
+    kept.collect()
 }
 
 /// As it is now. One that is too long is only named, since a part must not pass for the file.
