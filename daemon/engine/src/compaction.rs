@@ -12,7 +12,7 @@ use std::sync::Arc;
 use clauded_model::{ErrorKind, History, MediaScope, Prefix, Request};
 use clauded_proto::{CompactionLevel, CompactionTrigger, ContentBlock, Purpose, Task};
 
-use crate::briefing::Brief;
+use crate::briefing::{Brief, Unbriefed};
 use crate::log::Conversation;
 use crate::notes::{self, Note};
 use crate::side_call::{SideLine, whole_text};
@@ -49,9 +49,21 @@ pub(crate) struct Compacted {
     pub(crate) told: Vec<Note>,
 }
 
+/// Why nothing could be done.
+pub(crate) struct Failure {
+    pub(crate) cause: String,
+    /// The provider was out of reach or busy, which says nothing about the conversation.
+    pub(crate) is_passing: bool,
+}
+
+impl<T: Into<String>> From<T> for Failure {
+    fn from(cause: T) -> Self {
+        Self { cause: cause.into(), is_passing: false }
+    }
+}
+
 impl Job {
-    /// The error says why nothing could be done.
-    pub(crate) async fn run(&self, line: &mut SideLine) -> Result<Compacted, String> {
+    pub(crate) async fn run(&self, line: &mut SideLine) -> Result<Compacted, Failure> {
         let is_asked = self.trigger == CompactionTrigger::Command;
         let cleared = with_results_cleared(&self.old, self.budget(KEPT_RESULTS));
         if !is_asked && self.is_enough(&cleared) {
@@ -103,7 +115,7 @@ impl Job {
         ))
     }
 
-    async fn summary(&self, line: &mut SideLine) -> Result<String, String> {
+    async fn summary(&self, line: &mut SideLine) -> Result<String, Failure> {
         let focus = Some(&self.focus).filter(|focus| !focus.is_empty());
         let focus =
             focus.map(|focus| format!("\nThe user wants the summary to dwell on this: {focus}"));
@@ -133,7 +145,7 @@ impl Job {
         for request in whole.into_iter().chain(shorter) {
             let model = line.model.clone();
             match line.send(Purpose::Compaction, model, &Request { max_tokens, ..request }).await {
-                Ok(reply) => return summary_in(&whole_text(&reply)?),
+                Ok(reply) => return Ok(summary_in(&whole_text(&reply)?)?),
                 Err(error)
                     if matches!(
                         error.kind,
@@ -141,7 +153,16 @@ impl Job {
                             | ErrorKind::TooMuchMedia
                             | ErrorKind::ThinkingRejected
                     ) => {}
-                Err(error) => return Err(error.to_string()),
+                Err(error) => {
+                    let is_passing = matches!(
+                        error.kind,
+                        ErrorKind::Unreachable
+                            | ErrorKind::RateLimited
+                            | ErrorKind::Overloaded
+                            | ErrorKind::Passing
+                    );
+                    return Err(Failure { cause: error.to_string(), is_passing });
+                }
             }
         }
         Err("even a small part of the conversation is too long to summarise".into())
@@ -163,7 +184,11 @@ impl Job {
 pub(crate) fn with_results_cleared(old: &Conversation, keep_tokens: u64) -> Conversation {
     let mut cleared = old.clone();
     cleared.history_mut().remove_thinking();
-    cleared.history_mut().clear_results(keep_tokens, notes::result_cleared);
+    let answers = outline::calls_to_the_user(&old.history);
+    let placeholder = |id: &str| (!answers.contains(id)).then(|| notes::result_cleared(id));
+    cleared.history_mut().clear_results(keep_tokens, placeholder);
+    // The briefing came first, and would repeat its notices.
+    cleared.unbriefed = Unbriefed::default();
     cleared
 }
 

@@ -7,7 +7,7 @@ use clauded_model::Entry;
 use clauded_proto::{ContextPart, ContextResponse, Env, SessionId};
 use clauded_settings::{OnBroken, Settings};
 
-use crate::log::{Log, State, needed_blob};
+use crate::log::{Conversation, Log, State, needed_blob};
 use crate::{Engine, EngineError, notes};
 
 /// The reserves below are for this window. They shrink with a smaller one.
@@ -17,6 +17,7 @@ const COMPACTION_RESERVE: u64 = 13_000;
 const WARNING_RESERVE: u64 = 20_000;
 const BLOCKING_RESERVE: u64 = 3000;
 const SMALLEST_WINDOW: u64 = 1000;
+const MOST_KEPT_PERCENT: u64 = 90;
 const MARKS: &[char] = &['█', '▓', '▒', '■', '▲', '●', '◆', '▼', '+', '#', '%', '='];
 const COLUMNS: usize = 40;
 const ROWS: usize = 5;
@@ -41,6 +42,16 @@ impl Limits {
             compact_at,
             block_at: usable - share(BLOCKING_RESERVE),
         }
+    }
+
+    /// For when the provider has refused so many tokens, whatever the window was thought to be.
+    pub(crate) fn below(self, refused_tokens: u64) -> Self {
+        Self::new(self.window.min(refused_tokens))
+    }
+
+    /// Whether a compaction could leave room to go on.
+    pub(crate) fn can_hold(&self, conversation: &Conversation) -> bool {
+        conversation.least_tokens() < self.percent(MOST_KEPT_PERCENT)
     }
 
     /// A part of the threshold for compaction.
@@ -89,7 +100,13 @@ impl Engine {
     ) -> ContextResponse {
         let (conversation, model) = (&state.conversation, self.model_now(state, settings));
         let limits = self.limits(state, &model, settings, env);
-        let prefix_tokens = conversation.epoch.as_ref().map_or(0, |epoch| epoch.prefix_tokens);
+        let prefix_tokens = match &conversation.epoch {
+            Some(epoch) => epoch.prefix_tokens,
+            None => {
+                let permissions = self.permissions.load(state.scope(), OnBroken::Skip).ok();
+                self.prefix(&state.setup, permissions.as_ref(), env).bytes().len() as u64 / 4
+            }
+        };
         let mut counts = HashMap::from([("System prompt, tools".to_owned(), prefix_tokens)]);
         let mut tools = HashMap::new();
         for (entry, tokens) in conversation.history.entries(0..conversation.history.len()) {
@@ -107,7 +124,8 @@ impl Engine {
             };
             *counts.entry(name).or_default() += tokens;
         }
-        let scale = conversation.tokens() as f64 / conversation.own_count().max(1) as f64;
+        let own_count: u64 = counts.values().sum();
+        let scale = conversation.gauge.tokens(own_count) as f64 / own_count.max(1) as f64;
         let parts = counts
             .into_iter()
             .map(|(name, count)| ContextPart { name, tokens: (count as f64 * scale) as u64 });

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use clauded_model::History;
 use clauded_proto::{
     Compaction, CompactionLevel, CompactionTrigger, RequestStatus, Spend, TimeMs, ToldContext,
     TurnEnd,
@@ -12,7 +11,7 @@ use tracing::Instrument;
 
 use super::request::Exchange;
 use super::{Actor, Launch};
-use crate::compaction::{Compacted, Job, with_results_cleared};
+use crate::compaction::{Compacted, Failure, Job, with_results_cleared};
 use crate::log::record::Record;
 use crate::log::{Log, UndoPoint};
 use crate::permissions::Permissions;
@@ -25,12 +24,14 @@ const COLD_KEPT_TOKENS: u64 = 20_000;
 const COLD_WORTH_TOKENS: u64 = 50_000;
 
 /// With what it cost, also if it failed.
-pub(super) type CompactionEnd = (Vec<Spend>, Result<Compacted, String>);
+pub(super) type CompactionEnd = (Vec<Spend>, Result<Compacted, Failure>);
 
 impl Actor {
     pub(super) fn limits(&self, permissions: &Permissions) -> Limits {
         let (state, settings) = (self.log.state(), &permissions.settings);
-        self.engine.limits(state, &self.engine.model_now(state, settings), settings, &self.env)
+        let model = self.engine.model_now(state, settings);
+        let limits = self.engine.limits(state, &model, settings, &self.env);
+        if state.owes_compaction() { limits.below(state.conversation.tokens()) } else { limits }
     }
 
     /// Returns whether the request may go now. If not, a compaction has begun or the turn has ended.
@@ -48,13 +49,7 @@ impl Actor {
             }
             return true;
         }
-        // The latest request is never cut, so no compaction gets below this.
-        let mut alone = History::default();
-        conversation.lasting.request.iter().cloned().for_each(|block| alone.push_user(block));
-        let least = conversation
-            .gauge
-            .scaled(conversation.own_count() - conversation.history.tokens() + alone.tokens());
-        let can_shrink = least < limits.percent(90);
+        let can_shrink = limits.can_hold(conversation);
         if is_automatic && can_shrink {
             self.start_compaction(permissions, CompactionTrigger::Full, String::new()).await;
             return false;
@@ -110,7 +105,7 @@ impl Actor {
                     (line.spent, outcome)
                 }
                 Ok(None) => (Vec::new(), Err("the daemon no longer has the key".into())),
-                Err(error) => (Vec::new(), Err(error.to_string())),
+                Err(error) => (Vec::new(), Err(error.to_string().into())),
             }
         };
         let task = AbortOnDropHandle::new(tokio::spawn(work.in_current_span()));
@@ -132,8 +127,30 @@ impl Actor {
                     self.end_command(Ok(text));
                 }
             }
-            (Err(cause), true) => self.end_command(Err(format!("nothing was compacted: {cause}"))),
-            (Err(cause), false) => drop(self.log.append(Record::CompactionFailed { cause })),
+            (Err(Failure { cause, .. }), true) => {
+                self.end_command(Err(format!("nothing was compacted: {cause}")));
+            }
+            // An outage must not switch compaction off for the rest of the session.
+            (Err(Failure { cause, is_passing: true }), false) => self.fail_turn(
+                TurnEnd::ModelError,
+                format!("the request for a summary failed: {cause}. Prompt again to go on"),
+            ),
+            (Err(Failure { cause, .. }), false) => self.append_failure(cause),
+        }
+    }
+
+    fn append_failure(&mut self, cause: String) {
+        let error = format!(
+            "the conversation is too long for the model, and {cause}; run /compact or /clear, or rewind"
+        );
+        self.log.append(Record::CompactionFailed { cause });
+        if self.log.state().has_given_up_compacting() {
+            let text = "Automatic compaction has stopped, since it keeps failing. It starts again \
+                        after /compact, /clear or a rewind.";
+            self.log.append(Record::Notice { text: text.into() });
+        }
+        if self.log.state().owes_compaction() {
+            self.fail_turn(TurnEnd::PromptTooLong, error);
         }
     }
 
@@ -159,6 +176,8 @@ impl Actor {
         }
         (conversation.prompts, conversation.lasting.plan) = (now.prompts, now.lasting.plan);
         (conversation.epoch, conversation.is_planning) = (now.epoch, now.is_planning);
+        (conversation.unbriefed, conversation.date_note) = (now.unbriefed, now.date_note);
+        conversation.lasting.recent_files = now.lasting.recent_files;
         let compacted =
             Compacted { level: CompactionLevel::Undone, conversation, told: Vec::new() };
         Ok(self.append_compaction(CompactionTrigger::Command, compacted))
@@ -190,7 +209,7 @@ impl Actor {
             conversation.epoch.as_ref().map(|epoch| epoch.model.clone()).unwrap_or_default();
         conversation.epoch = Some(self.new_epoch(model));
         conversation.history_mut().remove_thinking();
-        conversation.gauge.restart("the conversation was compacted");
+        conversation.gauge.restart(conversation.own_count(), "the conversation was compacted");
         if level != CompactionLevel::Undone {
             conversation.last_compaction =
                 Some(UndoPoint { seq, blocks: conversation.history.block_count() });

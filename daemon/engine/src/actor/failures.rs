@@ -7,7 +7,7 @@ use clauded_proto::{EpochReason, RequestCause, TurnEnd};
 
 use super::Actor;
 use crate::log::record::Record;
-use crate::window::compacts_by_itself;
+use crate::window::{Limits, compacts_by_itself};
 
 impl Actor {
     /// Repairs the history or changes the model where that can help, and else ends the turn.
@@ -20,8 +20,13 @@ impl Actor {
             .permissions
             .as_ref()
             .is_some_and(|p| compacts_by_itself(state, &p.settings, &self.env));
-        let may_compact =
-            is_automatic && state.turn.as_ref().is_some_and(|turn| !turn.has_overflowed);
+        // Where the provider names no window, all that is known is that this much is too much.
+        let (tokens, named) = error
+            .overflow()
+            .map_or((state.conversation.tokens(), None), |(tokens, window)| (tokens, Some(window)));
+        let may_compact = is_automatic
+            && state.turn.as_ref().is_some_and(|turn| !turn.has_overflowed)
+            && (named.is_some() || Limits::new(window).below(tokens).can_hold(&state.conversation));
         let was_repaired = cause == RequestCause::RepairedHistory;
         let mut history = Arc::clone(&state.conversation.history);
         let mut remove = |scope| Arc::make_mut(&mut history).remove_media(scope);
@@ -48,10 +53,7 @@ impl Actor {
                 return self.start_epoch(EpochReason::ThinkingRejected, model);
             }
             (ErrorKind::PromptTooLong | ErrorKind::TooMuchMedia, _) if may_compact => {
-                let (tokens, window) = error
-                    .overflow()
-                    .map_or((window, None), |(tokens, window)| (tokens, Some(window)));
-                self.log.append(Record::Overflowed { tokens, window });
+                self.log.append(Record::Overflowed { tokens, window: named });
                 return;
             }
             (ErrorKind::Overloaded, Some(fallback)) => {

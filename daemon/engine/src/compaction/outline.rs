@@ -1,5 +1,7 @@
 //! A history as text, made with no model.
 
+use std::collections::HashSet;
+
 use clauded_model::{Entry, History};
 use clauded_proto::one_line;
 
@@ -10,8 +12,20 @@ const CALL_CHARS: usize = 160;
 const ERROR_CHARS: usize = 160;
 const TRANSCRIPT_ENTRY_BYTES: usize = 8000;
 
+/// The ids of the calls whose results are the user's own words, such as a plan that they edited.
+pub(super) fn calls_to_the_user(history: &History) -> HashSet<String> {
+    let ids = history.entries(0..history.len()).filter_map(|(entry, _)| match entry {
+        Entry::Call { id, name, .. } if matches!(&*name, "AskUserQuestion" | "ExitPlanMode") => {
+            Some(id)
+        }
+        _ => None,
+    });
+    ids.collect()
+}
+
 /// The messages before `end`: what was said, and a line for each call and each failure.
 pub(crate) fn outline(history: &History, end: usize) -> String {
+    let answers = calls_to_the_user(history);
     let lines = history.entries(0..end).filter_map(|(entry, _)| match entry {
         Entry::Told(text) if notes::is_note(&text) => notes::account_in(&text).map(str::to_owned),
         // The user's words are never cut. If they are too many, a summary is made instead.
@@ -19,6 +33,9 @@ pub(crate) fn outline(history: &History, end: usize) -> String {
         Entry::Said(text) => Some(labelled("You", &shortened(&text, SAID_BYTES))),
         Entry::Call { name, input, .. } => {
             Some(format!("- {name} {}", one_line(&input.to_string(), CALL_CHARS)))
+        }
+        Entry::Result { id, text, .. } if answers.contains(&id) => {
+            Some(labelled("Answer", &shortened(&text, SAID_BYTES)))
         }
         Entry::Result { is_error: true, text, .. } => {
             Some(format!("- failed: {}", one_line(&text, ERROR_CHARS)))

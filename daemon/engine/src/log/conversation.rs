@@ -84,6 +84,13 @@ impl Conversation {
         self.gauge.tokens(self.own_count())
     }
 
+    /// No compaction gets below this, since the latest request is never cut.
+    pub(crate) fn least_tokens(&self) -> u64 {
+        let mut alone = History::default();
+        self.lasting.request.iter().cloned().for_each(|block| alone.push_user(block));
+        self.gauge.scaled(self.own_count() - self.history.tokens() + alone.tokens())
+    }
+
     pub(crate) fn take_note(&mut self, Note { kind, text, key, file }: Note) {
         match kind {
             ContextKind::Date => self.date_note = Some(text.clone()),

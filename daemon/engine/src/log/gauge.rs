@@ -14,6 +14,9 @@ pub(crate) const CACHE_LIFETIME_MS: TimeMs = 5 * 60 * 1000;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Gauge {
     ratio: f64,
+    /// Our count of what the ratio was measured on.
+    #[serde(default)]
+    measured: u64,
     /// What the provider counted beyond our count times the ratio.
     excess: u64,
     cached_tokens: u64,
@@ -28,6 +31,7 @@ impl Default for Gauge {
     fn default() -> Self {
         Self {
             ratio: 1.0,
+            measured: 0,
             excess: 0,
             cached_tokens: 0,
             last_reply_ms: 0,
@@ -40,17 +44,20 @@ impl Default for Gauge {
 impl Gauge {
     /// The provider's likely count for ours.
     pub(crate) fn tokens(&self, own_count: u64) -> u64 {
-        self.scaled(own_count).saturating_add(self.excess)
+        let old = own_count.min(self.measured);
+        ((old as f64 * self.ratio) as u64 + self.scaled(own_count - old))
+            .saturating_add(self.excess)
     }
 
-    /// The same for other text, to which nothing that is unexplained carries over.
+    /// The same for text that was not measured. It never counts for less than our own count, since
+    /// a low ratio may owe itself to the tools' JSON alone.
     pub(crate) fn scaled(&self, own_count: u64) -> u64 {
-        (own_count as f64 * self.ratio) as u64
+        (own_count as f64 * self.ratio.max(1.0)) as u64
     }
 
     /// How much of our count makes so many of the provider's tokens.
     pub(crate) fn unscaled(&self, tokens: u64) -> u64 {
-        (tokens as f64 / self.ratio) as u64
+        (tokens as f64 / self.ratio.max(1.0)) as u64
     }
 
     pub(crate) fn cache_miss(
@@ -82,15 +89,23 @@ impl Gauge {
     }
 
     /// The history was replaced.
-    pub(crate) fn restart(&mut self, cause: &str) {
-        self.excess = 0;
+    pub(crate) fn restart(&mut self, own_count: u64, cause: &str) {
+        (self.excess, self.measured) = (0, self.measured.min(own_count));
         self.break_cache(cause);
     }
 
     pub(super) fn measure(&mut self, own_count: u64, reported: u64) {
         let ratio = reported as f64 / own_count.max(1) as f64;
         self.ratio = if ratio < *RATIOS.start() { 1.0 } else { ratio.min(*RATIOS.end()) };
-        self.excess = reported.saturating_sub(self.scaled(own_count));
+        (self.excess, self.measured) = (0, own_count);
+        self.excess = reported.saturating_sub(self.tokens(own_count));
+    }
+
+    /// For the reply that was just added. Output that is billed but not sent back takes no room.
+    pub(super) fn take_output(&mut self, own_count: u64, reported: u64) {
+        let most = (own_count as f64 * RATIOS.end()) as u64;
+        let unexplained = reported.min(most).saturating_sub(self.scaled(own_count));
+        self.excess = self.excess.saturating_add(unexplained);
     }
 
     pub(super) fn take_reply(

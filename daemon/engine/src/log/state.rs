@@ -100,6 +100,11 @@ impl State {
         self.compaction_failures >= COMPACTION_FAILURES
     }
 
+    /// The provider has refused the request as too long, and nothing was done about that yet.
+    pub(crate) fn owes_compaction(&self) -> bool {
+        !self.is_freshly_compacted && self.turn.as_ref().is_some_and(|turn| turn.has_overflowed)
+    }
+
     /// `view` is the record's own view.
     pub(super) fn apply(&mut self, record: Record, view: &Event) {
         self.apply_record(record, view.time_ms);
@@ -151,7 +156,10 @@ impl State {
             Record::Overflowed { tokens, window } => {
                 let model = self.conversation.epoch.as_ref().map(|epoch| epoch.model.clone());
                 self.named_windows.extend(model.zip(window));
-                self.conversation.gauge.measure(self.conversation.own_count(), tokens);
+                if window.is_some() {
+                    self.conversation.gauge.measure(self.conversation.own_count(), tokens);
+                }
+                self.is_freshly_compacted = false;
                 self.in_turn(|turn| turn.has_overflowed = true);
             }
             Record::Cleared { .. } => self.compaction_failures = 0,
@@ -263,12 +271,15 @@ impl State {
             }
             _ => {}
         });
-        self.conversation.gauge.restart(match reason {
-            EpochReason::OutputStyle => "the output style changed",
-            EpochReason::MediaRemoved => "images or documents were removed",
-            EpochReason::ThinkingRejected => "earlier thinking was removed",
-            _ => "the model changed",
-        });
+        self.conversation.gauge.restart(
+            self.conversation.own_count(),
+            match reason {
+                EpochReason::OutputStyle => "the output style changed",
+                EpochReason::MediaRemoved => "images or documents were removed",
+                EpochReason::ThinkingRejected => "earlier thinking was removed",
+                _ => "the model changed",
+            },
+        );
         self.conversation.begin_epoch(epoch);
     }
 
@@ -297,7 +308,11 @@ impl State {
             self.compaction_failures = if is_full { self.compaction_failures + 1 } else { 0 };
         }
         conversation.unbriefed = Unbriefed::default();
+        let before = conversation.own_count();
         conversation.history_mut().push_reply(&reply.parts);
+        conversation
+            .gauge
+            .take_output(conversation.own_count() - before, reply.usage.output_tokens);
         self.notes.extend(reply.was_cut().then(|| notes::cut_off(reply.cut_call.as_deref())));
         self.in_turn(|turn| turn.take_reply(reply, exchange.duration_ms));
     }

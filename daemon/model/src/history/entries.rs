@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::{Block, History, Message, Role, UserBlock};
 
-/// Clearing a shorter result would save next to nothing.
-const SMALL_RESULT_TOKENS: u64 = 100;
+/// Clearing a shorter result would save next to nothing, and could lose a background task's id.
+const SMALL_RESULT_TOKENS: u64 = 150;
 
 /// One block.
 #[derive(Debug, Clone, PartialEq)]
@@ -39,18 +39,27 @@ impl History {
         })
     }
 
-    /// Puts placeholders in place of results, but for the newest ones within this many tokens.
-    pub fn clear_results(&mut self, keep_tokens: u64, placeholder: impl Fn(&str) -> String) {
-        let mut kept = 0;
-        let replies = self.messages.iter_mut().filter(|message| message.role == Role::User);
-        for block in replies.flat_map(|message| &mut message.blocks).rev() {
+    /// Puts placeholders in place of results, but for the newest ones within this many tokens, those
+    /// that the model has yet to see, and those for whose id there is no placeholder.
+    pub fn clear_results(
+        &mut self,
+        keep_tokens: u64,
+        placeholder: impl Fn(&str) -> Option<String>,
+    ) {
+        let seen =
+            self.messages.iter().rposition(|message| message.role == Role::Assistant).unwrap_or(0);
+        let mut kept = self.tokens_from(seen + 1);
+        let told = self.messages[..seen].iter_mut().filter(|message| message.role == Role::User);
+        for block in told.flat_map(|message| &mut message.blocks).rev() {
             let tokens = block.tokens();
             if tokens > SMALL_RESULT_TOKENS
                 && let Entry::Result { id, is_error, .. } = entry(Role::User, block)
             {
                 kept += tokens;
-                if kept > keep_tokens {
-                    let content = vec![ContentBlock::text(placeholder(&id))];
+                if kept > keep_tokens
+                    && let Some(text) = placeholder(&id)
+                {
+                    let content = vec![ContentBlock::text(text)];
                     *block = UserBlock::Result { call_id: id.into(), is_error, content }.into();
                 }
             }
