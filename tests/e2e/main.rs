@@ -8,6 +8,7 @@ mod care;
 mod chaos;
 mod chat;
 mod cli;
+mod compaction;
 mod connection;
 mod cost_cli;
 mod crash_points;
