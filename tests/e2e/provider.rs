@@ -286,6 +286,12 @@ async fn a_lasting_fault_ends_the_turn_with_its_cause_and_the_session_goes_on() 
             "auth_error",
             "[key]. Check ANTHROPIC_API_KEY",
         ),
+        (
+            Reply::error(400, "prompt is too long: 9 tokens > 8 maximum"),
+            1,
+            "prompt_too_long",
+            "rewind",
+        ),
         (Reply::error(404, "model: nope"), 1, "model_error", "HTTP 404: model: nope"),
         (Reply::raw(307, "").header("location", &elsewhere), 1, "model_error", "HTTP 307"),
         (Reply::raw(200, "<html>Sign in</html>"), 1, "model_error", "not with an event stream"),
