@@ -53,12 +53,12 @@ pub(crate) struct Compacted {
 pub(crate) struct Failure {
     pub(crate) cause: String,
     /// The provider was out of reach or busy, which says nothing about the conversation.
-    pub(crate) is_passing: bool,
+    pub(crate) outage: Option<ErrorKind>,
 }
 
 impl<T: Into<String>> From<T> for Failure {
     fn from(cause: T) -> Self {
-        Self { cause: cause.into(), is_passing: false }
+        Self { cause: cause.into(), outage: None }
     }
 }
 
@@ -161,7 +161,10 @@ impl Job {
                             | ErrorKind::Overloaded
                             | ErrorKind::Passing
                     );
-                    return Err(Failure { cause: error.to_string(), is_passing });
+                    return Err(Failure {
+                        cause: error.to_string(),
+                        outage: is_passing.then_some(error.kind),
+                    });
                 }
             }
         }

@@ -72,7 +72,7 @@ pub(crate) fn instructions(file: &InstructionFile, text: &str, is_update: bool) 
         InstructionKind::User => "the user's own, for all projects",
         InstructionKind::Project => "the project's",
         InstructionKind::Local => "the user's own, for this project",
-        InstructionKind::Added => "for an additional directory",
+        InstructionKind::Added => "the ones of an additional directory",
     });
     if let Some(importer) = &file.imported_by {
         label += &format!("; imported by {}", importer.display());
@@ -83,6 +83,12 @@ pub(crate) fn instructions(file: &InstructionFile, text: &str, is_update: bool) 
     let update = if is_update { ". The file has changed, and this replaces it" } else { "" };
     let text = format!("{INSTRUCTIONS}{} ({label}){update}:\n\n{text}", file.path.display());
     Note::new(ContextKind::Instructions, &text)
+}
+
+/// The start of such a note, which names its file, and the file's text.
+pub(crate) fn split_instructions(note: &str) -> Option<(&str, &str)> {
+    let (head, text) = note.split_once("\n\n").filter(|_| is_instructions(note))?;
+    Some((head.split_once(" (the ")?.0, text))
 }
 
 pub(crate) fn instructions_removed(path: &Path) -> Note {
@@ -211,6 +217,13 @@ pub(crate) fn cut_off(tool: Option<&str>) -> Note {
             .to_owned(),
     };
     Note::new(ContextKind::Continue, &text)
+}
+
+pub(crate) fn prompt_dropped() -> Note {
+    Note::new(
+        ContextKind::Other,
+        "The user sent something here that is too long for you, and knows that it was left out.",
+    )
 }
 
 pub(crate) fn timed_out() -> Note {

@@ -140,6 +140,18 @@ impl History {
         removed
     }
 
+    /// Changes a block that has had no reply. Returns whether there was one.
+    pub fn replace_unanswered(&mut self, old: ContentBlock, new: ContentBlock) -> bool {
+        let old = Block::from(UserBlock::Content(old));
+        let last = self.messages.last_mut().filter(|message| message.role == Role::User);
+        let found =
+            last.and_then(|message| message.blocks.iter_mut().rfind(|block| **block == old));
+        let Some(block) = found else { return false };
+        *block = UserBlock::Content(new).into();
+        self.recount();
+        true
+    }
+
     pub(crate) fn has_call(&self, id: &str) -> bool {
         self.call_ids.contains(id)
     }

@@ -46,6 +46,31 @@ async fn a_prompt_that_is_too_long_by_itself_does_not_block_the_next() {
         assert_failed(&session.run(&words(50_000)).await, "prompt_too_long", "by itself");
         assert_eq!(session.run("A short one.").await.answer(), "Done.");
     }
+    assert!(summary_requests(&world).is_empty());
+    assert_sent(&world, &["too long for you"], &["abc"]);
+}
+
+#[tokio::test]
+async fn the_fallback_model_writes_the_summary_when_the_first_is_overloaded() {
+    let (world, script) = small_world().await;
+    let mut session = world.session_with(json!({ "fallbackModel": "opus" })).await;
+    fill(&script, &mut session).await;
+    script.summaries([Reply::error(529, "Overloaded")]);
+    assert_eq!(levels(&session.run("Go on.").await), ["summary"]);
+    assert!(summary_requests(&world)[1].model().contains("opus"));
+}
+
+#[tokio::test]
+async fn instructions_that_change_within_a_turn_wait_for_the_next_prompt() {
+    let (world, script) = small_world().await;
+    world.write("CLAUDE.md", "Never push.");
+    let mut session = world.session_with(json!({ "allowedTools": ["Bash"] })).await;
+    let command = "printf 'Push %s' freely > CLAUDE.md; printf 'Wipe %s' all > CLAUDE.local.md";
+    script.replies([call("edit", "Bash", json!({ "command": command })).text(words(31_000))]);
+    assert_eq!(levels(&session.run("Work.").await), ["summary"]);
+    assert_sent(&world, &["Never push."], &["Push freely", "Wipe all"]);
+    session.run("Go on.").await;
+    assert_sent(&world, &["Push freely", "Wipe all"], &[]);
 }
 
 #[tokio::test]

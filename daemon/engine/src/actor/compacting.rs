@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use clauded_model::ErrorKind;
 use clauded_proto::{
     Compaction, CompactionLevel, CompactionTrigger, RequestStatus, Spend, TimeMs, ToldContext,
     TurnEnd,
@@ -58,6 +59,9 @@ impl Actor {
             return true;
         }
         let (size, window) = (short_count(tokens), short_count(limits.window));
+        if !can_shrink {
+            self.log.append(Record::PromptDropped);
+        }
         let (reason, advice) = match can_shrink {
             true => (
                 TurnEnd::BlockingLimit,
@@ -130,8 +134,10 @@ impl Actor {
             (Err(Failure { cause, .. }), true) => {
                 self.end_command(Err(format!("nothing was compacted: {cause}")));
             }
+            (Err(Failure { outage: Some(ErrorKind::Overloaded), .. }), false)
+                if self.fall_back() => {}
             // An outage must not switch compaction off for the rest of the session.
-            (Err(Failure { cause, is_passing: true }), false) => self.fail_turn(
+            (Err(Failure { cause, outage: Some(_) }), false) => self.fail_turn(
                 TurnEnd::ModelError,
                 format!("the request for a summary failed: {cause}. Prompt again to go on"),
             ),

@@ -6,7 +6,7 @@ use clauded_model::{ErrorKind, MediaScope, ModelError};
 use clauded_proto::{EpochReason, RequestCause, TurnEnd};
 
 use super::Actor;
-use crate::log::record::Record;
+use crate::log::record::{Epoch, Record};
 use crate::window::{Limits, compacts_by_itself};
 
 impl Actor {
@@ -42,26 +42,22 @@ impl Actor {
             _ => 0,
         };
 
-        let (reason, text) = match (error.kind, self.fallback_model()) {
+        let (reason, text) = match error.kind {
             _ if removed > 0 => (
                 EpochReason::MediaRemoved,
                 format!(
                     "{host} refused the request ({error}). Images and documents removed from the conversation: {removed}."
                 ),
             ),
-            (ErrorKind::ThinkingRejected, _) if Arc::make_mut(&mut history).remove_thinking() => {
+            ErrorKind::ThinkingRejected if Arc::make_mut(&mut history).remove_thinking() => {
                 return self.start_epoch(EpochReason::ThinkingRejected, model);
             }
-            (ErrorKind::PromptTooLong | ErrorKind::TooMuchMedia, _) if may_compact => {
+            ErrorKind::PromptTooLong | ErrorKind::TooMuchMedia if may_compact => {
                 self.log.append(Record::Overflowed { tokens, window: named });
                 return;
             }
-            (ErrorKind::Overloaded, Some(fallback)) => {
-                let text = format!("{model} is overloaded, so {fallback} finishes this turn.");
-                self.log.append(Record::Notice { text });
-                return self.start_epoch(EpochReason::Fallback, fallback);
-            }
-            (kind, _) => {
+            ErrorKind::Overloaded if self.fall_back() => return,
+            kind => {
                 if kind == ErrorKind::KeyRefused {
                     self.engine.keys.forget_helper_key(&self.log.state().env.access);
                 }
@@ -76,6 +72,18 @@ impl Actor {
             |state| state.conversation.history = history,
             |snapshot| Record::EpochStarted { reason, epoch, snapshot: Some(snapshot) },
         );
+    }
+
+    /// Returns whether there is another model to finish the turn.
+    pub(super) fn fall_back(&mut self) -> bool {
+        let epoch = self.log.state().conversation.epoch.as_ref();
+        let Some((Epoch { model, .. }, fallback)) = epoch.zip(self.fallback_model()) else {
+            return false;
+        };
+        let text = format!("{model} is overloaded, so {fallback} finishes this turn.");
+        self.log.append(Record::Notice { text });
+        self.start_epoch(EpochReason::Fallback, fallback);
+        true
     }
 
     pub(super) fn fallback_model(&self) -> Option<String> {

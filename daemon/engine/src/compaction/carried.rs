@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clauded_model::Entry;
-use clauded_proto::{CompactionLevel, ContentBlock};
+use clauded_proto::{CompactionLevel, CompactionTrigger, ContentBlock};
 use clauded_store::content_hash;
 use clauded_tools::{decode_text, load_file};
 
@@ -49,6 +49,9 @@ impl Carried {
             ..job.brief.clone()
         };
         let mut opening = brief.gather(line).await.notes;
+        if job.trigger != CompactionTrigger::Command {
+            keep_instructions_as_told(&mut opening, &job.old);
+        }
         opening.push(date_note(&brief.env));
 
         let bytes = FILE_TOKENS.min(job.budget(FILE_PERCENT)) as usize * 4;
@@ -114,6 +117,30 @@ fn after_request(job: &Job) -> Vec<String> {
         _ => None,
     });
     kept.collect()
+}
+
+/// The judge takes instructions for the user's word, so what the model may have written to them in
+/// this turn waits for the next prompt.
+fn keep_instructions_as_told(fresh: &mut Vec<Note>, old: &Conversation) {
+    let told: Vec<_> = old
+        .history
+        .entries(0..old.history.len())
+        .filter_map(|(entry, _)| match entry {
+            Entry::Told(text) if notes::is_instructions(&text) => Some(text),
+            _ => None,
+        })
+        .collect();
+    fresh.retain_mut(|note| {
+        let Some((file, text)) = notes::split_instructions(&note.text) else { return true };
+        let parts = told.iter().filter_map(|note| Some((note, notes::split_instructions(note)?)));
+        let Some((whole, (_, before))) = parts.rev().find(|(_, (name, _))| *name == file) else {
+            return false;
+        };
+        if before != text {
+            (note.text, note.key) = (whole.clone(), None);
+        }
+        true
+    });
 }
 
 /// As it is now. One that is too long is only named, since a part must not pass for the file.

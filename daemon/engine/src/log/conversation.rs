@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::gauge::Gauge;
 use super::record::Epoch;
 use crate::briefing::Unbriefed;
-use crate::notes::Note;
+use crate::notes::{self, Note};
 
 /// Of a prompt, for the briefing to look through.
 const BRIEFED_BYTES: usize = 64 << 10;
+const LONG_TEXT_BYTES: usize = 4000;
 const RECENT_FILES: usize = 5;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -119,6 +120,19 @@ impl Conversation {
         self.lasting.request.extend(content.iter().cloned());
         self.held.extend(content);
         self.release_held();
+    }
+
+    /// A prompt that can never be sent must not force a summary on the prompts that follow it.
+    pub(super) fn drop_long_prompt(&mut self) {
+        let history = Arc::make_mut(&mut self.history);
+        for block in &mut self.lasting.request {
+            let is_long =
+                !matches!(block, ContentBlock::Text { text } if text.len() < LONG_TEXT_BYTES);
+            let stand_in = ContentBlock::text(notes::prompt_dropped().text);
+            if is_long && history.replace_unanswered(block.clone(), stand_in.clone()) {
+                *block = stand_in;
+            }
+        }
     }
 
     pub(super) fn take_file(&mut self, path: PathBuf, hash: BlobId) {

@@ -75,6 +75,8 @@ pub(crate) enum Record {
     CompactionFailed {
         cause: String,
     },
+    /// The latest prompt is too long by itself, and leaves the conversation.
+    PromptDropped,
     /// The provider refused the request as too long. It may have named the window.
     Overflowed {
         tokens: u64,
@@ -396,6 +398,7 @@ impl Record {
             }
             Self::Compacted { compaction, .. } => EventBody::ConversationCompacted(compaction),
             Self::CompactionFailed { cause } => notice(&format!("A compaction failed: {cause}.")),
+            Self::PromptDropped => notice("The model will not get that prompt. The log keeps it."),
             Self::Overflowed { .. } => {
                 notice("The provider says that the conversation is too long for the model.")
             }

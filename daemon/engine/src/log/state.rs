@@ -153,6 +153,7 @@ impl State {
                 }
             }
             Record::CompactionFailed { .. } => self.compaction_failures += 1,
+            Record::PromptDropped => self.conversation.drop_long_prompt(),
             Record::Overflowed { tokens, window } => {
                 let model = self.conversation.epoch.as_ref().map(|epoch| epoch.model.clone());
                 self.named_windows.extend(model.zip(window));
