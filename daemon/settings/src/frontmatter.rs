@@ -62,6 +62,7 @@ impl Frontmatter {
                 (_, Some((_, written))) if goes_on => written.extend(["\n", line]),
                 (Some((name, rest)), _) => entries.push((name, rest.to_owned())),
                 _ if line.is_empty() => {}
+                _ if text[end..].lines().all(|line| line.trim_end() != "---") => break,
                 _ => return Err(FrontmatterError::NoField(number)),
             }
         }
