@@ -68,12 +68,7 @@ impl Library<'_> {
 
     /// The rarest first.
     async fn terms_of(&self, text: &str) -> Result<Vec<Term>, EngineError> {
-        let (mut texts, mut seen) = (terms(text), HashSet::new());
-        texts.retain(|term| seen.insert(term.clone()));
-        // What a long prompt asks for stands before or after what was pasted into it.
-        if texts.len() > QUERY_TERMS {
-            texts.drain(QUERY_TERMS / 2..texts.len() - QUERY_TERMS / 2);
-        }
+        let texts = query_terms(text);
         let counts = self.engine.store.note_term_counts(&texts, COMMON_NOTES).await?;
         let mut terms: Vec<_> =
             texts.into_iter().zip(counts).map(|(text, notes)| Term { text, notes }).collect();
@@ -141,6 +136,17 @@ impl Match {
             in_head => 2 * in_head + self.in_body.min(2) >= needed,
         }
     }
+}
+
+/// All of a long prompt's terms take many times its size, so only these are held while we wait.
+fn query_terms(text: &str) -> Vec<String> {
+    let (all, mut seen) = (terms(text), HashSet::new());
+    let mut distinct: Vec<_> = all.iter().filter(|term| seen.insert(*term)).collect();
+    // What a long prompt asks for stands before or after what was pasted into it.
+    if distinct.len() > QUERY_TERMS {
+        distinct.drain(QUERY_TERMS / 2..distinct.len() - QUERY_TERMS / 2);
+    }
+    distinct.iter().map(|term| term.to_string()).collect()
 }
 
 /// About three pairs of unspaced characters come from each word.
