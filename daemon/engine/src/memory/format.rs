@@ -32,7 +32,7 @@ impl Content {
         if text.contains('\0') {
             return Err("it is not text; save it as UTF-8".into());
         }
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let (fields, body) = Frontmatter::split(&text).map_err(|error| error.to_string())?;
         let nested = |name: &str| fields.value("metadata")?.get(name)?.as_str();
         let field = |name: &str| fields.text(name).or_else(|| nested(name));
@@ -166,6 +166,7 @@ mod tests {
         for text in [
             "---\ndescription: Use: tabs\ntype: feedback\n---\nBecause.\nReally.",
             "\u{feff}---\r\ndescription: 'Use: tabs'\r\ntype: Feedback\r\n---\r\n\r\nBecause.\r\nReally.\r\n",
+            "---\rdescription: Use: tabs\rtype: feedback\r---\rBecause.\rReally.",
             "---\ndescription: >\n  Use:\n  tabs\nmetadata:\n  type: feedback\n---\nBecause.\nReally.\n",
         ] {
             assert_eq!(Content::parse(text).as_ref(), Ok(&expected), "{text}");
