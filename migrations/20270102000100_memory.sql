@@ -12,7 +12,7 @@ CREATE TABLE memory_notes (
     time INTEGER NOT NULL,
     UNIQUE (shelf, name)
 ) STRICT;
-CREATE INDEX memory_notes_by_use ON memory_notes (shelf, deleted, priority, time, name);
+CREATE INDEX memory_notes_by_use ON memory_notes (shelf, deleted, priority DESC, time DESC, name);
 
 CREATE TABLE memory_versions (
     note INTEGER NOT NULL REFERENCES memory_notes ON DELETE CASCADE,

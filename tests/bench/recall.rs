@@ -14,7 +14,14 @@ pub(crate) async fn run(report: &mut Report) {
     world.model.configure(|options| options.record = true);
     world.model.respond_with(|_| Reply::says("Done."));
     world.start_daemon().await;
-    report.time("A new session's prompt to its request, with no notes", to_request(&world).await);
+    report.time(
+        "A new session's prompt to its request, with memory off",
+        to_request(&world, false).await,
+    );
+    report.time(
+        "A new session's prompt to its request, with no notes",
+        to_request(&world, true).await,
+    );
 
     let (mut client, place) =
         (world.connect().await, json!({ "cwd": world.project, "env": world.env }));
@@ -50,13 +57,16 @@ pub(crate) async fn run(report: &mut Report) {
             .time(format!("Recall over {NOTES} notes for a {kind} prompt"), recall.await)
             .goal_under(10.0);
     }
-    report
-        .time("A new session's prompt to its request, with their index", to_request(&world).await);
+    report.time(
+        "A new session's prompt to its request, with their index",
+        to_request(&world, true).await,
+    );
 }
 
-async fn to_request(world: &World) -> Duration {
+async fn to_request(world: &World, has_memory: bool) -> Duration {
     typical(async || {
-        let mut session = world.session().await;
+        let mut session =
+            world.session_with(json!({ "settings": { "autoMemoryEnabled": has_memory } })).await;
         let began = Instant::now();
         session.run(&prose(100, 0)).await.answer();
         world.model.last_request().arrived_at - began

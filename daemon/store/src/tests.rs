@@ -121,7 +121,8 @@ async fn a_migration_leaves_a_backup_and_the_older_version_refuses_the_result() 
     store.close().await.unwrap();
     assert!(matches!(Store::open(&path).await, Err(StoreError::NewerSchema { .. })));
 
-    let backup = directory.path().join("clauded.before-migration-20270102000000.db");
+    let schema = sqlx::migrate!().iter().map(|migration| migration.version).max().unwrap();
+    let backup = directory.path().join(format!("clauded.before-migration-{schema}.db"));
     assert_eq!(payloads(&Store::open(&backup).await.unwrap(), "a").await, ["kept"]);
 }
 
