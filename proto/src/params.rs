@@ -197,6 +197,7 @@ params! {
         pub limit: Option<u32>,
     }
 
+    #[derive(Debug, PartialEq)]
     pub struct AnswerParams {
         pub approval_id: ApprovalId,
         pub decision: Decision,

@@ -10,14 +10,13 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use clauded_proto::{
-    Answers, Approval, ApprovalId, Decision, PermissionMode, Question, Remember, Session, TimeMs,
-    TrustResponse,
+    AnswerParams, Answers, Approval, ApprovalId, Decision, PermissionMode, Question, Remember,
+    Session, TimeMs, TrustResponse,
 };
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use self::topic::{Choice, Topic};
 use super::composer::Composer;
-use super::requests::Answer;
 use crate::text::Paragraph;
 use crate::text::theme::ACCENT;
 use crate::transcript::approval;
@@ -57,7 +56,7 @@ pub(super) enum Reaction {
     /// The key is for the prompt box.
     Ignored,
     Taken,
-    Answered(Answer),
+    Answered(AnswerParams),
     Trusted(bool),
     /// The user wants this plan in their editor.
     Edit(String),
@@ -384,9 +383,9 @@ impl Dialog {
     }
 
     /// Leaves the dialog as it is, since the daemon may refuse the answer.
-    fn answer(&self, decision: Decision, add_details: impl FnOnce(&mut Answer)) -> Reaction {
+    fn answer(&self, decision: Decision, add_details: impl FnOnce(&mut AnswerParams)) -> Reaction {
         let Some(approval_id) = self.id().cloned() else { return Reaction::Taken };
-        let mut answer = Answer {
+        let mut answer = AnswerParams {
             approval_id,
             decision,
             note: Some(self.words()).filter(|note| !note.trim().is_empty()),

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clauded_connection::{Connection, Error};
 use clauded_proto::{
-    AnswerParams, Answers, ApiClient, ApprovalId, ContinueParams, CreateParams, Decision,
-    ErrorCode, InterruptParams, PermissionMode, PromptId, PromptMode, PromptParams, Remember,
-    SessionId, SessionParams, SettingsParams, TrustParams, UpdateParams,
+    AnswerParams, ApiClient, ContinueParams, CreateParams, ErrorCode, InterruptParams,
+    PermissionMode, PromptId, PromptMode, PromptParams, Remember, SessionId, SessionParams,
+    SettingsParams, TrustParams, UpdateParams,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
@@ -31,19 +31,7 @@ pub(super) enum Request {
     CycleMode,
     /// The project that this directory is in.
     Trust(PathBuf),
-    Answer(Answer),
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub(super) struct Answer {
-    pub approval_id: ApprovalId,
-    pub decision: Decision,
-    pub note: Option<String>,
-    pub answers: Option<Answers>,
-    pub remember: Option<Remember>,
-    /// As the user edited it.
-    pub plan: Option<String>,
-    pub permission_mode: Option<PermissionMode>,
+    Answer(AnswerParams),
 }
 
 pub(super) enum Outcome {
@@ -231,12 +219,8 @@ impl Caller {
         self.connection.session_update(update).await.map(|_| None)
     }
 
-    async fn answer(&self, answer: Answer) -> Result<Option<Outcome>, Error> {
-        let Answer { approval_id, decision, note, answers, remember, plan, permission_mode } =
-            answer;
-        let saved = remember.clone().map(Outcome::Saved);
-        let params =
-            AnswerParams { approval_id, decision, note, answers, remember, plan, permission_mode };
+    async fn answer(&self, params: AnswerParams) -> Result<Option<Outcome>, Error> {
+        let saved = params.remember.clone().map(Outcome::Saved);
         self.connection.approval_answer(params).await.map(|_| saved)
     }
 }
