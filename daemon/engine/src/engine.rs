@@ -1,5 +1,6 @@
 //! The engine's own life, and the calls that change a session.
 
+use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -11,8 +12,8 @@ use clauded_proto::{
 };
 use clauded_settings::{Config, Login, OnBroken};
 use clauded_store::Store;
-use clauded_tools::Tool;
 use clauded_tools::process::Processes;
+use clauded_tools::{Tool, ToolContext};
 
 use crate::actor::Command;
 use crate::budget::{Ledger, checked_budget, day_of};
@@ -41,6 +42,27 @@ pub struct EngineParts {
 }
 
 impl Engine {
+    /// For a call that is only looked at. One of the model's adds its id and the session's state.
+    pub(crate) fn tool_context(
+        &self,
+        id: &SessionId,
+        project: &Path,
+        env: &Arc<Env>,
+    ) -> ToolContext {
+        ToolContext {
+            session_id: id.clone(),
+            call_id: "preview".into(),
+            project: project.to_owned(),
+            cwd: project.to_owned(),
+            env: Arc::clone(env),
+            session_folder: self.home.session(id),
+            daemon_home: self.home.root().to_owned(),
+            seen_files: Arc::default(),
+            tasks: Default::default(),
+            processes: Arc::clone(&self.processes),
+        }
+    }
+
     /// Ends what an earlier run left behind, and lets every unfinished turn go on.
     pub async fn start(parts: EngineParts) -> Result<Arc<Self>, EngineError> {
         let EngineParts { home, config, store, tools, processes, .. } = parts;

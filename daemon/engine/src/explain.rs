@@ -10,7 +10,6 @@ use clauded_proto::{
 };
 use clauded_settings::OnBroken;
 use clauded_store::Cursor;
-use clauded_tools::ToolContext;
 use serde_json::{Value, json};
 
 use crate::log::record::view_of;
@@ -52,18 +51,7 @@ impl Engine {
         let access = match input["host"].as_str() {
             Some(host) => Access::Network { host: host.to_owned(), port: 443 },
             None => {
-                let context = ToolContext {
-                    session_id: id,
-                    call_id: "check".into(),
-                    project: cwd.clone(),
-                    cwd,
-                    env: Arc::clone(&env),
-                    session_folder: session_folder.clone(),
-                    daemon_home: self.home.root().to_owned(),
-                    seen_files: Arc::default(),
-                    tasks: Default::default(),
-                    processes: Arc::clone(&self.processes),
-                };
+                let context = self.tool_context(&id, &cwd, &env);
                 let tool = self
                     .tools
                     .iter()

@@ -381,16 +381,11 @@ impl Actor {
             return Err(format!("Invalid input: {cause}. Make the call again with a JSON object."));
         }
         let context = ToolContext {
-            session_id: self.log.id().clone(),
             call_id: pending.id.clone(),
-            project: state.session.cwd.clone(),
             cwd: state.shell_cwd.clone(),
-            env: Arc::clone(&self.env),
-            session_folder: self.engine.home.session(self.log.id()),
-            daemon_home: self.engine.home.root().to_owned(),
             seen_files: Arc::clone(&state.conversation.seen_files),
             tasks: self.tasks.clone(),
-            processes: Arc::clone(&self.engine.processes),
+            ..self.engine.tool_context(self.log.id(), &state.session.cwd, &self.env)
         };
         tool.prepare(&pending.input, context).map_err(|error| error.to_string())
     }

@@ -102,16 +102,8 @@ impl Engine {
 
     fn find_mention(&self, brief: &Brief, written: &str) -> Option<Mention> {
         let context = ToolContext {
-            session_id: brief.session.clone(),
-            call_id: "mention".into(),
-            project: brief.cwd.clone(),
-            cwd: brief.cwd.clone(),
-            env: Arc::clone(&brief.env),
-            session_folder: self.home.session(&brief.session),
-            daemon_home: self.home.root().to_owned(),
             seen_files: Arc::clone(&brief.seen_files),
-            tasks: Default::default(),
-            processes: Arc::clone(&self.processes),
+            ..self.tool_context(&brief.session, &brief.cwd, &brief.env)
         };
         let read = self.tools.iter().find(|tool| tool.spec().name == "Read")?;
         let input = part_of_file(written).unwrap_or_else(|| json!({ "file_path": written }));
