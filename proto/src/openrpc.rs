@@ -26,6 +26,11 @@ pub fn openrpc_document() -> Value {
         DAEMON_TOPIC,
         "Reports the state of each busy session, and from then on every session that changes.",
     ));
+    methods.extend(describe_topic::<crate::FleetParams, crate::FleetEvent>(
+        &mut schemas,
+        crate::FLEET_TOPIC,
+        "Reports the rows of the busy and the latest top-level sessions, and then any that changes.",
+    ));
     methods.extend(describe_topic::<crate::ChecklistSubscribeParams, crate::ChecklistEvent>(
         &mut schemas,
         crate::CHECKLIST_TOPIC,

@@ -134,6 +134,14 @@ methods! {
     "session/get" => fn session_get(SessionParams) -> Session;
     /// A page of sessions.
     "session/list" => fn session_list(ListParams) -> ListResponse;
+    /// The busy and the latest top-level sessions, each with what it needs.
+    "fleet/list" => fn fleet_list(FleetListParams) -> FleetListResponse;
+    /// Stores how far the user has read. A turn that ends with a client subscribed counts as read.
+    "session/seen" => fn session_seen(SeenParams) -> EmptyResponse;
+    /// What has happened since the user last looked.
+    "session/recap" => fn session_recap(SessionParams) -> Recap;
+    /// Sends a notice in each way that `config.toml` names now, and says how it went.
+    "notify/test" => fn notify_test(NoParams) -> NotifyTestResponse;
     /// A page of the agents under a session's root.
     "session/tree" => fn session_tree(TreeParams) -> TreeResponse;
     /// The types of agent that a session can start, and what is wrong with their definitions.
@@ -142,7 +150,7 @@ methods! {
     "session/events" => fn session_events(EventsParams) -> EventsResponse;
     /// Stops the running turn. Queued prompts and background tasks go on.
     "session/interrupt" => fn session_interrupt(InterruptParams) -> InterruptResponse;
-    /// Lets a paused turn go on.
+    /// Lets a paused turn go on. A request that waits for a retry, or is silent, is sent again now.
     "session/continue" => fn session_continue(ContinueParams) -> EmptyResponse;
     /// Changes the settings that are named, and returns the new state.
     "session/update" => fn session_update(UpdateParams) -> Session;

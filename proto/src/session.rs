@@ -45,6 +45,9 @@ pub struct Session {
     pub last_seq: u64,
     pub turn: Option<RunningTurn>,
     pub last_turn_reason: Option<TurnEnd>,
+    /// Of that turn's `turn.completed`, or 0. A copy starts at 0.
+    #[serde(default)]
+    pub last_turn_seq: u64,
     /// In order of arrival.
     pub queue: Vec<QueuedPrompt>,
     /// Its own, and in a root those of all its agents.
@@ -133,6 +136,7 @@ impl Session {
             last_seq: 0,
             turn: None,
             last_turn_reason: None,
+            last_turn_seq: 0,
             queue: Vec::new(),
             approvals: Vec::new(),
             tasks: Vec::new(),
@@ -221,6 +225,7 @@ impl Session {
                 self.dequeue(&outcome.prompt_id);
                 if self.turn.take_if(|turn| turn.prompt_id == outcome.prompt_id).is_some() {
                     self.last_turn_reason = Some(outcome.reason);
+                    self.last_turn_seq = self.last_seq;
                 }
             }
             EventBody::ReplyCompleted(reply) => {
@@ -266,6 +271,7 @@ impl Session {
                 // The source has paid for the copied replies.
                 self.usage = Usage::ZERO;
                 self.approvals.clear();
+                self.last_turn_seq = 0;
                 self.created_at_ms = time_ms;
                 self.archived = false;
                 self.status = SessionStatus::Idle;

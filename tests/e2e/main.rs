@@ -19,6 +19,7 @@ mod crash_points;
 mod density;
 mod deny_rules;
 mod environment;
+mod fleet;
 mod history;
 mod hooks;
 mod instructions;

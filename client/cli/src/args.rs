@@ -2,6 +2,7 @@
 
 mod agents;
 mod cost;
+mod fleet;
 mod hooks;
 mod lsp;
 mod mcp;
@@ -18,6 +19,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 
 use self::agents::AgentFlags;
 pub(crate) use self::cost::{CostFlags, SpendingFlags};
+pub(crate) use self::fleet::NotifyCommand;
 pub(crate) use self::lsp::{LspCommand, LspFlags};
 pub(crate) use self::mcp::{AddFlags, McpCommand, ServerFlags};
 pub(crate) use self::memory::{MemoryCommand, MemoryFlags};
@@ -227,7 +229,7 @@ pub(crate) enum Command {
     Trust(TrustFlags),
     /// Stop a session's running turn
     Interrupt { id: String },
-    /// Let a paused turn go on, with this shell's environment
+    /// Let a paused turn go on with this shell's environment, or retry a request now
     Continue { id: String },
     /// End a session's turn, queue and processes. A later prompt opens it again
     Close { id: String },
@@ -264,6 +266,9 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Try the notices that tell you when a session needs you
+    #[command(subcommand)]
+    Notify(NotifyCommand),
     /// Copy a session, and print the copy's id
     Fork {
         id: String,

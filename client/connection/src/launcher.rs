@@ -17,6 +17,8 @@ use crate::Error;
 const PROGRAM: &str = "clauded";
 const NEEDED: &[&str] =
     &["CLAUDE_CONFIG_DIR", "HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"];
+/// For notices on the desktop.
+const DESKTOP: &[&str] = &["DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "XDG_RUNTIME_DIR"];
 /// With the key, turns that a crash left can go on before their client is back.
 const NEEDED_PREFIXES: &[&str] = &["ANTHROPIC_", "CLAUDED_", "SSL_CERT_"];
 const MESSAGE_BYTES: u64 = 64 << 10;
@@ -38,7 +40,9 @@ impl Launcher {
         let sibling = std::env::current_exe().map(|path| path.with_file_name(PROGRAM));
         let program = sibling.ok().filter(|path| path.is_file()).unwrap_or_else(|| PROGRAM.into());
         let is_needed = |name: &str| {
-            NEEDED.contains(&name) || NEEDED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            NEEDED.contains(&name)
+                || DESKTOP.contains(&name)
+                || NEEDED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
         };
         let env = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_needed));
         Self { program, env: env.collect() }

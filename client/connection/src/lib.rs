@@ -6,6 +6,7 @@
 mod checklist;
 mod connection;
 mod error;
+mod fleet;
 mod launcher;
 mod link;
 mod resume;
@@ -14,6 +15,7 @@ mod target;
 
 pub use connection::{Connection, ConnectionState, Options};
 pub use error::Error;
+pub use fleet::FleetEvents;
 pub use launcher::{Launcher, daemon_holds_lock};
 pub use streams::{DaemonUpdate, DaemonUpdates, SessionEvents};
 pub use target::Target;

@@ -306,6 +306,10 @@ impl Actor {
     }
 
     async fn try_commit(&mut self) -> Result<(), EngineError> {
+        let ends_turn = |event: &Arc<clauded_proto::Event>| matches!(&event.body, EventBody::TurnCompleted(end) if end.started);
+        if self.feed.is_watched() && self.log.uncommitted().iter().any(ends_turn) {
+            self.log.mark_seen();
+        }
         let Stored { events, commit } = self.log.commit(&self.engine.store).await?;
         // The root counts what its agents have cost once it has their letters, so this comes first.
         let agents_tree = self.tree.as_ref().filter(|_| commit.session.agent.is_some());
@@ -316,6 +320,7 @@ impl Actor {
         self.write_progress(&events);
         self.feed.publish(&events);
         self.engine.watchers.session_changed(&commit.session);
+        self.engine.notify_of(&commit.session, &events);
         for agent in &commit.born {
             self.engine.watchers.session_changed(&agent.session);
             // If the daemon is stopping, its next start does this.

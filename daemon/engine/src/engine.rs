@@ -95,6 +95,8 @@ impl Engine {
             plugin_changes: Default::default(),
             registry: Default::default(),
             feeds: Default::default(),
+            delays: Default::default(),
+            notifier: Default::default(),
             prefixes: Default::default(),
             trees: Default::default(),
             watchers: Default::default(),
@@ -113,6 +115,9 @@ impl Engine {
         engine.spawn_upkeep(Arc::clone(&engine).keep_index());
         engine.spawn_upkeep(Arc::clone(&engine).resume_listening());
         engine.spawn_upkeep(Arc::clone(&engine).return_freed_memory());
+        if engine.config.notify.is_on() {
+            engine.spawn_upkeep(Arc::clone(&engine).send_notices());
+        }
         if engine.config.sessions.retention_days > 0 {
             engine.spawn_upkeep(Arc::clone(&engine).apply_retention());
         }
@@ -189,6 +194,7 @@ impl Engine {
         self: &Arc<Self>,
         params: ContinueParams,
     ) -> Result<(), EngineError> {
+        self.delays.hurry(&params.session_id);
         self.ask(&params.session_id.clone(), |reply| Command::Continue(params, reply)).await
     }
 
@@ -264,6 +270,7 @@ impl Engine {
         self.store.delete_session(id).await?;
         self.checklists.tell(&clauded_proto::ChecklistId::Own(id.clone()));
         self.keys.set_secrets(id, Env::new());
+        self.watchers.followers.changed(id);
         for id in all() {
             self.feeds.get(id).change(|live| live.deleted = true);
             self.watchers.session_deleted(id);

@@ -25,6 +25,7 @@ use clauded_settings::OnBroken;
 use dashmap::DashMap;
 pub(crate) use events::subject_of;
 pub(crate) use firing::{Firing, PendingLine};
+pub(crate) use http::describe as describe_request_error;
 pub(crate) use model::conversation_end;
 pub(crate) use response::{replacement_text, tool_response};
 use serde_json::{Value, json};

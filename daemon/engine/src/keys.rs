@@ -100,6 +100,10 @@ impl Keyring {
         }
     }
 
+    pub(crate) fn daemon_env(&self) -> &Env {
+        &self.daemon_env
+    }
+
     pub(crate) fn secrets(&self, session: &SessionId) -> Option<Arc<Env>> {
         self.secrets.get(session).map(|secrets| Arc::clone(&secrets))
     }

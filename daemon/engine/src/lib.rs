@@ -18,6 +18,7 @@ mod error;
 mod explain;
 mod feed;
 mod file_history;
+mod fleet;
 mod fork;
 mod heap;
 mod hooks;
@@ -30,6 +31,7 @@ mod lsp;
 mod mcp;
 mod memory;
 mod notes;
+mod notify;
 mod own_tools;
 mod permissions;
 mod plan;
@@ -67,6 +69,7 @@ use clauded_tools::Tool;
 use clauded_tools::process::Processes;
 pub use engine::{EngineParts, catalog};
 pub use error::EngineError;
+pub use fleet::Follower;
 pub use keys::Handover;
 pub use subscription::Subscription;
 use tokio::sync::Notify;
@@ -99,6 +102,8 @@ pub struct Engine {
     plugin_changes: tokio::sync::Mutex<()>,
     registry: registry::Registry,
     feeds: feed::Feeds,
+    delays: fleet::Delays,
+    notifier: notify::Notifier,
     prefixes: prefixes::Prefixes,
     trees: agents::tree::Trees,
     watchers: watchers::Watchers,

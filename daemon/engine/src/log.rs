@@ -197,6 +197,11 @@ impl Log {
         id
     }
 
+    /// The next commit stores that the user has seen all up to its end.
+    pub(crate) fn mark_seen(&mut self) {
+        self.rows.is_seen = true;
+    }
+
     /// Makes sure that what was appended is never stored.
     pub(crate) fn spoil(&mut self, error: EngineError) {
         self.spoilt = Some(error);

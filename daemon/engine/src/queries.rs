@@ -52,9 +52,17 @@ impl Engine {
     pub(crate) async fn scan(
         &self,
         id: &SessionId,
+        visit: impl FnMut(Event),
+    ) -> Result<(), EngineError> {
+        self.scan_after(id, 0, visit).await
+    }
+
+    pub(crate) async fn scan_after(
+        &self,
+        id: &SessionId,
+        mut seq: u64,
         mut visit: impl FnMut(Event),
     ) -> Result<(), EngineError> {
-        let mut seq = 0;
         loop {
             let page = self.store.events(id, Cursor::After(seq), limits::PAGE_ITEMS).await?;
             let Some(last) = page.last() else { return Ok(()) };

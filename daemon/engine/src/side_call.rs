@@ -133,7 +133,14 @@ impl SideLine {
         let reply = self
             .engine
             .provider
-            .complete(&self.endpoint, self.proxy.clone(), request, patience, &progress)
+            .complete(
+                &self.endpoint,
+                self.proxy.clone(),
+                request,
+                patience,
+                &progress,
+                &Default::default(),
+            )
             .await?;
         let mut usage = request.traits.priced(reply.usage, reply.is_fast);
         let searches = reply.web_searches.unwrap_or(0) as f64;

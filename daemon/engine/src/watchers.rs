@@ -9,7 +9,10 @@ use tokio::sync::Notify;
 use crate::{Engine, EngineError};
 
 #[derive(Default)]
-pub(crate) struct Watchers(Mutex<Vec<Weak<Inbox>>>);
+pub(crate) struct Watchers {
+    inboxes: Mutex<Vec<Weak<Inbox>>>,
+    pub(crate) followers: crate::fleet::Followers,
+}
 
 pub struct Watcher(Arc<Inbox>);
 
@@ -22,7 +25,7 @@ struct Inbox {
 impl Engine {
     pub async fn watch(&self) -> Result<Watcher, EngineError> {
         let inbox = Arc::new(Inbox::default());
-        lock(&self.watchers.0).push(Arc::downgrade(&inbox));
+        lock(&self.watchers.inboxes).push(Arc::downgrade(&inbox));
         for session in self.store.busy_sessions().await? {
             // A change that came in meanwhile is at least as new, or is about to be followed.
             lock(&inbox.latest)
@@ -36,6 +39,7 @@ impl Engine {
 impl Watchers {
     pub(crate) fn session_changed(&self, session: &Session) {
         self.tell(&session.session_id, || changed(session));
+        self.followers.changed(session.root_id());
     }
 
     pub(crate) fn session_deleted(&self, id: &SessionId) {
@@ -44,7 +48,7 @@ impl Watchers {
 
     fn tell(&self, id: &SessionId, make: impl Fn() -> Arc<DaemonEvent>) {
         let mut event = None;
-        lock(&self.0).retain(|inbox| {
+        lock(&self.inboxes).retain(|inbox| {
             let Some(inbox) = inbox.upgrade() else { return false };
             lock(&inbox.latest).insert(id.clone(), Arc::clone(event.get_or_insert_with(&make)));
             inbox.filled.notify_one();
@@ -71,6 +75,6 @@ fn changed(session: &Session) -> Arc<DaemonEvent> {
 }
 
 /// One session's panic must not end the dashboards.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,7 +8,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Client, Response};
 use sse_stream::SseByteStream;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, timeout};
 
 use crate::assembler::Assembler;
@@ -61,10 +61,11 @@ struct Exchange<'a> {
     request: &'a Request,
     patience: Patience,
     progress: &'a mpsc::Sender<Progress>,
+    hurry: &'a Notify,
 }
 
 impl Provider {
-    /// Dropping the future abandons the request.
+    /// Dropping the future abandons the request. `hurry` cuts a wait or a silence short.
     pub async fn complete(
         &self,
         endpoint: &Endpoint,
@@ -72,12 +73,13 @@ impl Provider {
         request: &Request,
         patience: Patience,
         progress: &mpsc::Sender<Progress>,
+        hurry: &Notify,
     ) -> Result<ModelReply, ModelError> {
         let client = &self.client(endpoint.base_url.is_tls(), proxy)?;
         // Fast mode has a rate limit of its own.
         let speed = if request.tuning.is_fast { " fast" } else { "" };
         let lane = &self.scheduler.lane(endpoint, &format!("{}{speed}", request.model));
-        Exchange { client, lane, endpoint, request, patience, progress }.complete().await
+        Exchange { client, lane, endpoint, request, patience, progress, hurry }.complete().await
     }
 
     /// Root certificates take time and memory, so only the first `https` request loads them.
@@ -123,14 +125,16 @@ impl Exchange<'_> {
     async fn complete(&self) -> Result<ModelReply, ModelError> {
         let began = Instant::now();
         let (mut failures, mut retries, mut overloads) = (0, 0, 0);
-        let mut caused_hold = false;
+        let (mut caused_hold, mut is_hurried) = (false, false);
         loop {
             // If our own failure holds the lane, the status already says why we wait.
-            if let Some(hold) = self.lane.hold().filter(|_| !caused_hold) {
+            if let Some(hold) = self.lane.hold().filter(|_| !caused_hold && !is_hurried) {
                 let (host, until_ms) = (self.host(), time_in(hold.until - Instant::now()));
                 self.report(RequestStatus::Throttled { host, cause: hold.cause, until_ms }).await;
             }
-            self.lane.admit(self.patience.interactive).await;
+            if !std::mem::take(&mut is_hurried) {
+                self.unless_hurried(self.lane.admit(self.patience.interactive)).await;
+            }
             let mut error = match self.attempt().await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
@@ -172,7 +176,7 @@ impl Exchange<'_> {
             // A wait that the provider named is served in the lane, in turn with the others.
             caused_hold = named.is_some() && is_shared;
             if !caused_hold {
-                tokio::time::sleep(delay).await;
+                is_hurried = self.unless_hurried(tokio::time::sleep(delay)).await.is_none();
             }
         }
     }
@@ -272,10 +276,19 @@ impl Exchange<'_> {
         }
         let since_ms = time_in(Duration::ZERO) - first_wait.as_millis() as TimeMs;
         self.report(RequestStatus::Silent { host: self.host(), since_ms }).await;
-        let value = timeout(idle - first_wait, future).await;
+        let value = self.unless_hurried(timeout(idle - first_wait, future)).await;
+        let value = value.ok_or_else(|| ModelError::passing("it was silent"))?;
         let value = value.map_err(|_| ModelError::passing(format!("nothing came for {idle:?}")))?;
         self.report(status_after).await;
         Ok(value)
+    }
+
+    async fn unless_hurried<T>(&self, future: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            value = future => Some(value),
+            () = self.hurry.notified() => None,
+        }
     }
 
     async fn report(&self, status: RequestStatus) {

@@ -72,6 +72,16 @@ impl Api {
                 forward(pending, source.await).await
             },
         )?;
+        let Topic { subscribe, notification, unsubscribe } = FLEET_TOPIC;
+        module.register_subscription(
+            subscribe,
+            notification,
+            unsubscribe,
+            |params, pending, api, _| async move {
+                let source = parse_params(&params).map(|params| api.engine.follow_fleet(params));
+                forward(pending, source).await
+            },
+        )?;
         let Topic { subscribe, notification, unsubscribe } = CHECKLIST_TOPIC;
         module.register_subscription(
             subscribe,
@@ -113,6 +123,14 @@ impl Source for clauded_engine::Watcher {
 
     async fn next(&mut self) -> Answer<Vec<Arc<DaemonEvent>>> {
         Ok(self.next().await)
+    }
+}
+
+impl Source for clauded_engine::Follower {
+    type Event = FleetEvent;
+
+    async fn next(&mut self) -> Answer<Vec<Arc<FleetEvent>>> {
+        Ok(self.next().await?)
     }
 }
 
@@ -162,7 +180,7 @@ impl ApiServer for Api {
     }
 
     async fn daemon_info(&self, _: NoParams) -> Answer<InfoResponse> {
-        let topics = [SESSION_TOPIC, DAEMON_TOPIC, CHECKLIST_TOPIC]
+        let topics = [SESSION_TOPIC, DAEMON_TOPIC, FLEET_TOPIC, CHECKLIST_TOPIC]
             .into_iter()
             .flat_map(|t| [t.subscribe, t.unsubscribe]);
         Ok(InfoResponse {
@@ -230,6 +248,23 @@ impl ApiServer for Api {
 
     async fn session_list(&self, params: ListParams) -> Answer<ListResponse> {
         Ok(self.engine.list(params).await?)
+    }
+
+    async fn fleet_list(&self, params: FleetListParams) -> Answer<FleetListResponse> {
+        Ok(self.engine.fleet(params).await?)
+    }
+
+    async fn session_seen(&self, params: SeenParams) -> Answer<EmptyResponse> {
+        self.engine.mark_seen(params).await?;
+        DONE
+    }
+
+    async fn session_recap(&self, params: SessionParams) -> Answer<Recap> {
+        Ok(self.engine.recap(&params.session_id).await?)
+    }
+
+    async fn notify_test(&self, _: NoParams) -> Answer<NotifyTestResponse> {
+        Ok(self.engine.test_notices().await?)
     }
 
     async fn session_tree(&self, params: TreeParams) -> Answer<TreeResponse> {

@@ -24,6 +24,7 @@ pub struct Config {
     pub agents: AgentsConfig,
     pub memory: MemoryConfig,
     pub model: ModelConfig,
+    pub notify: crate::NotifyConfig,
     pub sessions: SessionsConfig,
     /// The user's own descriptions of models, in the form of the catalog.
     pub models: toml::Table,

@@ -27,6 +27,8 @@ pub struct Rows {
     pub blobs: Vec<(u64, Blob)>,
     pub prompts: Vec<(PromptId, KnownPrompt)>,
     pub approvals: Vec<ApprovalId>,
+    /// The user has seen these events.
+    pub is_seen: bool,
     pub file_changes: Vec<FileChange>,
     /// Each with its day.
     pub spending: Vec<(String, Spend)>,

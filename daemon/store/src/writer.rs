@@ -82,6 +82,7 @@ async fn write(connection: &mut SqliteConnection, group: &[Pending]) -> Result<(
     }
     script.rows(group);
     script.spending(group);
+    script.seen(group);
     script.letters(group);
     let events: usize = group.iter().map(|part| part.commit.rows.events.len()).sum();
     let query = script.0.push("COMMIT").build().persistent(events <= CACHED_SCRIPT_EVENTS);
@@ -226,6 +227,18 @@ impl Script {
              cache_read_tokens = cache_read_tokens + excluded.cache_read_tokens, \
              cache_write_tokens = cache_write_tokens + excluded.cache_write_tokens, \
              cost_usd = cost_usd + excluded.cost_usd",
+        );
+    }
+
+    fn seen(&mut self, group: &[&Part]) {
+        self.statement(
+            "INSERT INTO seen",
+            group.iter().filter(|part| part.commit.rows.is_seen).map(|part| &part.commit.session),
+            |mut row, session| {
+                row.push_bind(session.session_id.as_str()).push_bind(session.last_seq as i64);
+                row.push_bind(session.updated_at_ms);
+            },
+            crate::fleet::SEEN_MOVES_ON,
         );
     }
 

@@ -18,6 +18,7 @@ mod login;
 mod lsp;
 mod mcp;
 mod memory;
+mod notify;
 mod panes;
 mod plugin;
 mod rewind;
@@ -47,6 +48,7 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Cost(flags) => cost::cost(flags).await,
         Command::Context { id, json } => cost::context(&id, json).await,
         Command::Watch { json } => watch::run(json).await,
+        Command::Notify(crate::args::NotifyCommand::Test) => notify::test().await,
         Command::Fork { id, at } => control::fork(&id, at).await,
         Command::Rewind(flags) => rewind::run(flags).await,
         Command::Diff { id, after } => diff::run(&id, after).await,

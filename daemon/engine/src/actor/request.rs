@@ -11,7 +11,7 @@ use clauded_proto::{
     RequestCause, RequestStatus, Spend, TurnEnd, Usage,
 };
 use clauded_store::Blob;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -21,6 +21,7 @@ use super::{Actor, Launch};
 use crate::EngineError;
 use crate::briefing::{Brief, Briefing, Unbriefed};
 use crate::context::date_note;
+use crate::fleet::Delay;
 use crate::judge::Finding;
 use crate::log::needed_blob;
 use crate::log::record::{Ending, Epoch, Exchanged, Record};
@@ -56,6 +57,9 @@ pub(super) struct Stream {
     usage: Usage,
     /// Whether every call of this attempt so far has started early, so that the next one may.
     starts_early: bool,
+    /// Has a request that is held up sent again now.
+    hurry: Arc<Notify>,
+    delay: Option<Delay>,
 }
 
 /// What a request needs that takes time to get.
@@ -222,8 +226,10 @@ impl Actor {
 
         let proxy = Proxy::of(&endpoint.base_url, &self.env);
         let (sender, progress) = mpsc::channel(QUEUED_PROGRESS);
+        let hurry = Arc::<Notify>::default();
+        let hurried = Arc::clone(&hurry);
         let work = async move {
-            engine.provider.complete(&endpoint, proxy, &request, patience, &sender).await
+            engine.provider.complete(&endpoint, proxy, &request, patience, &sender, &hurried).await
         };
         self.exchange = Some(Exchange::Streaming(Box::new(Stream {
             task: AbortOnDropHandle::new(tokio::spawn(work.in_current_span())),
@@ -234,6 +240,8 @@ impl Actor {
             began: Instant::now(),
             usage: Usage::ZERO,
             starts_early: true,
+            hurry,
+            delay: None,
         })));
         Ok(())
     }
@@ -374,6 +382,8 @@ impl Actor {
     fn take_progress(&mut self, progress: Progress, stream: &mut Stream) {
         match progress {
             Progress::Status(status) => {
+                let session = &self.log.state().session;
+                Delay::follow(&mut stream.delay, &self.engine, session, &status, &stream.hurry);
                 if matches!(status, RequestStatus::Retrying { .. }) {
                     self.discard_early_calls();
                     (stream.usage, stream.starts_early) = (Usage::ZERO, true);

@@ -97,7 +97,7 @@ fn covers(pattern: &str, url: &Url) -> bool {
 }
 
 /// The address is left out, as it may hold a secret.
-fn describe(error: reqwest::Error) -> String {
+pub(crate) fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
     format!("its request failed: {}", causes.last().map(ToString::to_string).unwrap_or_default())

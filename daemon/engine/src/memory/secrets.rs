@@ -1,8 +1,10 @@
 //! Spots keys, tokens and passwords in prose, by their value where it is known, and by their look.
 
+use clauded_proto::Env;
 use clauded_settings::looks_secret;
 
 use super::library::Library;
+use crate::Engine;
 
 /// A variable with a secret-sounding name may hold an ordinary word.
 const TELLING_VALUE_BYTES: usize = 12;
@@ -11,6 +13,12 @@ const PASSWORD_BYTES: usize = 8;
 
 impl Library<'_> {
     pub(super) fn holds_secret(&self, text: &str) -> bool {
+        self.engine.holds_secret(&self.env, text)
+    }
+}
+
+impl Engine {
+    pub(crate) fn holds_secret(&self, env: &Env, text: &str) -> bool {
         let is_quoted = |(name, value): (&String, &String)| {
             let is_place = value.starts_with('/');
             value.len() >= TELLING_VALUE_BYTES
@@ -18,7 +26,7 @@ impl Library<'_> {
                 && text.contains(value)
                 && looks_secret(name, value)
         };
-        self.env.iter().any(is_quoted) || self.engine.holds_key(text) || shows_secret(text)
+        env.iter().any(is_quoted) || self.holds_key(text) || shows_secret(text)
     }
 }
 

@@ -1,0 +1,124 @@
+//! Tells the user, wherever they are, that a session with nobody attached needs them or has ended.
+//!
+//! A session only leaves its id here. One task waits a moment, looks at how those sessions stand by
+//! then, and sends one notice for all of them.
+
+mod delivery;
+mod wording;
+
+use std::sync::{Arc, Mutex};
+
+use clauded_proto::{Check, Event, EventBody, NotifyTestResponse, Session, SessionId, TurnEnd};
+use clauded_settings::{Config, Occasion};
+use clauded_store::Glances;
+use tokio::sync::Notify;
+use wording::{Item, Notice};
+
+use crate::watchers::lock;
+use crate::{Engine, EngineError};
+
+/// Of each of the two lists. Whatever comes on top is only counted.
+const PENDING_ITEMS: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Notifier {
+    pending: Mutex<Pending>,
+    filled: Notify,
+}
+
+#[derive(Default)]
+struct Pending {
+    sessions: Vec<SessionId>,
+    others: Vec<Item>,
+    left_out: usize,
+}
+
+impl Engine {
+    /// Tells the user that unattended work, such as a schedule, has stopped and waits for them.
+    /// `subject` names the work, and `reason` says why. It returns at once. Nothing is sent while a
+    /// client is attached to `session`, and the notice stands in for the session's own.
+    pub fn notify(&self, session: Option<&SessionId>, subject: &str, reason: &str) {
+        if self.config.notify.is_on() {
+            let item = self.item(Occasion::Paused, session, subject, "is paused", Some(reason));
+            self.notifier.add(|pending| &mut pending.others, item);
+        }
+    }
+
+    /// Sends a notice in each way that `config.toml` names now.
+    pub async fn test_notices(&self) -> Result<NotifyTestResponse, EngineError> {
+        let config = Config::load(&self.home.config())?.notify;
+        let checks =
+            self.deliver(&config, &Notice::test(), 1).await.into_iter().map(|(way, sent)| Check {
+                name: way.to_owned(),
+                ok: sent.is_ok(),
+                detail: sent.err().unwrap_or_else(|| "sent".to_owned()),
+            });
+        Ok(NotifyTestResponse { checks: checks.collect(), in_force: config == self.config.notify })
+    }
+
+    /// For events that have just been stored.
+    pub(crate) fn notify_of(&self, session: &Session, events: &[Arc<Event>]) {
+        let is_occasion = |event: &Arc<Event>| match &event.body {
+            EventBody::TurnPaused(_) => true,
+            _ if session.agent.is_some() => false,
+            EventBody::ApprovalRequested { .. } => true,
+            EventBody::TurnCompleted(end) => end.started && end.reason != TurnEnd::Interrupted,
+            _ => false,
+        };
+        if self.config.notify.is_on() && events.iter().any(is_occasion) {
+            self.notifier.add(|pending| &mut pending.sessions, session.root_id().clone());
+        }
+    }
+
+    pub(crate) async fn send_notices(self: Arc<Self>) {
+        let config = &self.config.notify;
+        loop {
+            self.notifier.filled.notified().await;
+            tokio::time::sleep(config.delay).await;
+            let pending = std::mem::take(&mut *lock(&self.notifier.pending));
+            match self.gather(pending).await {
+                Ok(None) => continue,
+                Ok(Some(notice)) => {
+                    for (way, sent) in self.deliver(config, &notice, delivery::ATTEMPTS).await {
+                        if let Err(cause) = sent {
+                            tracing::warn!("could not notify by {way}: {cause}");
+                        }
+                    }
+                }
+                Err(error) => tracing::warn!("could not notify: {error}"),
+            }
+            tokio::time::sleep(config.interval.saturating_sub(config.delay)).await;
+        }
+    }
+
+    /// Leaves out what has been answered or seen meanwhile.
+    async fn gather(&self, pending: Pending) -> Result<Option<Notice>, EngineError> {
+        let Pending { sessions, others: mut items, left_out } = pending;
+        let mut rows = self.rows(Glances::Of(&sessions)).await?;
+        rows.sort_by(|a, b| a.rank().cmp(&b.rank()));
+        for row in &rows {
+            let is_told = items.iter().any(|item| item.session.as_ref() == Some(&row.session_id));
+            if !is_told || row.approval.is_some() {
+                items.extend(self.item_of(row).await?);
+            }
+        }
+        items.retain(|item| {
+            let is_attached =
+                item.session.as_ref().is_some_and(|id| self.feeds.get(id).is_watched());
+            !is_attached && self.config.notify.on.contains(&item.occasion)
+        });
+        Ok(Notice::of(items, left_out))
+    }
+}
+
+impl Notifier {
+    fn add<T: PartialEq>(&self, list: fn(&mut Pending) -> &mut Vec<T>, item: T) {
+        let mut pending = lock(&self.pending);
+        match list(&mut pending) {
+            list if list.contains(&item) => {}
+            list if list.len() < PENDING_ITEMS => list.push(item),
+            _ => pending.left_out += 1,
+        }
+        self.filled.notify_one();
+    }
+}
