@@ -271,6 +271,8 @@ pub enum ContextKind {
     Interrupted,
     /// The last reply was cut off.
     Continue,
+    /// The model stopped without its structured output.
+    OutputWanted,
     /// Background work ended.
     Task,
     /// Another agent's message.
@@ -338,6 +340,8 @@ pub enum RequestCause {
     PausedReply,
     /// The provider ran out of time for the reply before.
     ServerTimeout,
+    /// The model stopped without its structured output.
+    OutputWanted,
     /// A hook did not let the turn end.
     StopHook,
     /// The provider refused the history, and it was repaired.
@@ -470,6 +474,9 @@ pub struct TurnOutcome {
     /// The cause and the way out, unless the turn completed or was interrupted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// The answer, in a completed turn of a session with an `outputSchema`. It may be null.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub structured_output: Option<Value>,
     /// Prompts that joined this turn.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steered_prompt_ids: Vec<PromptId>,
@@ -493,6 +500,8 @@ pub enum TurnEnd {
     MaxTurns,
     /// Replies kept being cut off.
     OutputLimit,
+    /// The model gave no answer that fits the session's `outputSchema`.
+    NoStructuredOutput,
     /// The model declined.
     Refusal,
     /// The next request would have started past a budget.
@@ -554,6 +563,11 @@ pub enum RequestStatus {
     Throttled { host: String, cause: String, until_ms: TimeMs },
     #[serde(other)]
     Other,
+}
+
+/// Tells a null from an absent key.
+fn present<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(value).map(Some)
 }
 
 impl Reply {

@@ -14,6 +14,8 @@ pub const QUEUED_PROMPTS: usize = 1000;
 pub const ENV_BYTES: usize = 1 << 20;
 /// One settings file, and each of the parameters that hold settings or rules.
 pub const SETTINGS_BYTES: usize = 1 << 20;
+/// The JSON Schema of a session's structured output.
+pub const OUTPUT_SCHEMA_BYTES: usize = 200_000;
 /// Items in one page of a list, whatever `limit` asks for.
 pub const PAGE_ITEMS: u32 = 1000;
 /// Items in a page when `limit` is absent.

@@ -87,6 +87,8 @@ params! {
         /// Replaces the built-in system prompt.
         pub system_prompt: Option<String>,
         pub append_system_prompt: Option<String>,
+        /// A JSON Schema. Each turn then ends with a `structuredOutput` that fits it, or fails.
+        pub output_schema: Option<serde_json::Value>,
         /// Further agent types: each name with its `prompt` and the fields of a definition.
         pub agents: Option<serde_json::Map<String, serde_json::Value>>,
         /// The session itself runs as this agent type.
@@ -181,6 +183,8 @@ params! {
         pub settings: Option<serde_json::Value>,
         pub setting_sources: Option<Vec<Layer>>,
         pub sandbox: Option<bool>,
+        /// Replaces that of `session/create`, between turns. `false` removes it.
+        pub output_schema: Option<serde_json::Value>,
         /// Replaces what `session/create` was given.
         pub mcp: Option<crate::McpSetup>,
     }
@@ -568,6 +572,7 @@ impl UpdateParams {
             settings: None,
             setting_sources: None,
             plugin_dirs: None,
+            output_schema: None,
             sandbox: None,
             mcp: None,
         }

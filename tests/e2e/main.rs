@@ -46,6 +46,7 @@ mod settings;
 mod skills;
 mod slash;
 mod sleep;
+mod structured;
 mod support;
 mod tool_search;
 mod tuning;

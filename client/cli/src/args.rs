@@ -83,6 +83,9 @@ pub(crate) struct SessionFlags {
     tools: Option<Vec<String>>,
     #[command(flatten)]
     pub hooks: hooks::HookFlags,
+    /// Answer with JSON that fits this JSON Schema: the text, or a file
+    #[arg(long, value_name = "JSON|FILE", value_parser = agents::object, requires = "print")]
+    pub json_schema: Option<serde_json::Map<String, serde_json::Value>>,
     /// End a turn after this many model requests
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub max_turns: Option<u32>,

@@ -129,6 +129,7 @@ pub(crate) fn create_params(flags: &SessionFlags) -> Result<CreateParams> {
         coordinator: flags.agents.coordinator,
         system_prompt: flags.system_prompt.replacement(),
         append_system_prompt: flags.system_prompt.addition(),
+        output_schema: flags.json_schema.clone().map(Into::into),
         ..here(&flags.permissions)?
     })
 }

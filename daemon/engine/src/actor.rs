@@ -17,6 +17,7 @@ mod loading;
 mod mail;
 mod monitors;
 mod request;
+mod reshaping;
 mod rewind;
 mod server_requests;
 mod servers;
@@ -209,6 +210,10 @@ impl Actor {
                 Step::Request(cause) => Box::pin(self.plan_request(cause)).await,
                 Step::Command(command) => Box::pin(self.run_in_turn(command)).await,
                 Step::RunCalls => self.advance_calls().await,
+                Step::AskForOutput => {
+                    self.log.append(Record::Told(crate::structured::reminder()));
+                    true
+                }
                 Step::Pause(pause) => {
                     self.log.append(Record::TurnPaused(pause));
                     false

@@ -39,7 +39,9 @@ impl Engine {
         &'a self,
         setup: &'a Setup,
     ) -> impl Iterator<Item = &'a dyn Tool> {
-        self.tools.iter().map(AsRef::as_ref).filter(|tool| setup.offers(&tool.spec().name))
+        let shared = self.tools.iter().map(AsRef::as_ref);
+        let output = setup.output_schema.iter().map(|schema| schema as &dyn Tool);
+        shared.filter(|tool| setup.offers(&tool.spec().name)).chain(output)
     }
 
     pub(crate) fn prefix(

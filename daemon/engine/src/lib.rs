@@ -46,6 +46,7 @@ mod side_call;
 mod skills;
 mod slash;
 mod sleep;
+mod structured;
 mod subscription;
 mod tool_search;
 mod toolbox;

@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 
 use crate::log::record::Setup;
 use crate::permissions::{Permissions, Scope};
+use crate::structured::OutputSchema;
 use crate::tuning::OPUS_PLAN;
 use crate::{Engine, EngineError};
 
@@ -53,6 +54,7 @@ impl Engine {
             disallowed_tools: checked_rules(RuleKind::Deny, params.disallowed_tools)?,
             system_prompt: params.system_prompt,
             append_system_prompt: params.append_system_prompt,
+            output_schema: params.output_schema.map(OutputSchema::checked).transpose()?,
             fallback_model: None,
             directories: checked_directories(params.additional_directories)?,
             sandbox: params.sandbox,

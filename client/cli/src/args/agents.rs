@@ -10,7 +10,7 @@ pub(crate) struct AgentFlags {
     #[arg(long, value_name = "TYPE")]
     pub agent: Option<String>,
     /// Further agent types, as JSON or in a file: {"NAME": {"description": …, "prompt": …}}
-    #[arg(long, value_name = "JSON|FILE", value_parser = agents)]
+    #[arg(long, value_name = "JSON|FILE", value_parser = object)]
     pub agents: Option<Map<String, Value>>,
     /// The session only directs agents, and has no other tools
     #[arg(long)]
@@ -27,7 +27,8 @@ impl AgentFlags {
     }
 }
 
-fn agents(text: &str) -> Result<Map<String, Value>, String> {
+/// Takes JSON, or the name of a file with it.
+pub(super) fn object(text: &str) -> Result<Map<String, Value>, String> {
     let value = match settings(text)? {
         Value::String(path) => {
             let text =
@@ -37,7 +38,7 @@ fn agents(text: &str) -> Result<Map<String, Value>, String> {
         value => value,
     };
     match value {
-        Value::Object(agents) => Ok(agents),
-        _ => Err("the agents must be a JSON object".to_owned()),
+        Value::Object(object) => Ok(object),
+        _ => Err("it must be a JSON object".to_owned()),
     }
 }

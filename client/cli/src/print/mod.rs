@@ -72,7 +72,10 @@ async fn converse(
     let is_new = resumed.is_none() || flags.fork_session;
     let session = match resumed {
         Some(session) => {
-            let changes = UpdateParams::new(session.session_id.clone());
+            // An earlier run's schema must not bind this one.
+            let output_schema = Some(flags.json_schema.clone().map_or(false.into(), Into::into));
+            let changes =
+                UpdateParams { output_schema, ..UpdateParams::new(session.session_id.clone()) };
             let session = sessions::update(&connection, session, flags, changes).await?;
             progress.told = trust::notices(&connection, &session).await;
             progress.told.iter().for_each(output::note);
@@ -171,6 +174,9 @@ async fn run_until_signal(
 /// A turn that stopped between calls has said things, but none of them is an answer.
 fn print_answer(progress: &Progress) -> Result<()> {
     let reason = progress.outcome.as_ref().map(|outcome| outcome.reason);
+    if let Some(value) = progress.outcome.as_ref().and_then(|it| it.structured_output.as_ref()) {
+        return output::json(value);
+    }
     let answer = &progress.answer;
     if answer.is_empty()
         || !matches!(reason, Some(TurnEnd::Completed | TurnEnd::OutputLimit | TurnEnd::Refusal))

@@ -13,6 +13,7 @@ pub(super) fn object(progress: &Progress, failure: Option<&str>, elapsed: Durati
         (None, _) => "success",
         (Some(_), Some(TurnEnd::MaxTurns)) => "error_max_turns",
         (Some(_), Some(TurnEnd::MaxBudget)) => "error_max_budget_usd",
+        (Some(_), Some(TurnEnd::NoStructuredOutput)) => "error_max_structured_output_retries",
         (Some(_), _) => "error_during_execution",
     };
     let usage = outcome.map_or_else(|| usage_so_far(progress), |outcome| outcome.usage);
@@ -34,7 +35,8 @@ pub(super) fn object(progress: &Progress, failure: Option<&str>, elapsed: Durati
         })
     });
     let steered = outcome.into_iter().flat_map(|outcome| &outcome.steered_prompt_ids);
-    json!({
+    let value = outcome.and_then(|outcome| outcome.structured_output.as_ref());
+    let mut object = json!({
         "type": "result",
         "subtype": subtype,
         "is_error": failure.is_some(),
@@ -55,7 +57,12 @@ pub(super) fn object(progress: &Progress, failure: Option<&str>, elapsed: Durati
         "modelUsage": model_usage.collect::<Map<_, _>>(),
         "permission_denials": denials.collect::<Vec<_>>(),
         "user_message_uuids": progress.prompt_id.iter().chain(steered).collect::<Vec<_>>(),
-    })
+    });
+    if let Some(value) = value {
+        object["result"] = value.to_string().into();
+        object["structured_output"] = value.clone();
+    }
+    object
 }
 
 /// A turn that was accepted and not seen to end may still be spending, so its cost is unknown.

@@ -301,12 +301,14 @@ impl Actor {
         Ok(())
     }
 
-    pub(super) fn update(&mut self, params: UpdateParams) -> Result<Session, EngineError> {
+    pub(super) fn update(&mut self, mut params: UpdateParams) -> Result<Session, EngineError> {
+        let mut setup = self.log.state().setup.clone();
+        let is_reshaped = self.reshape(&mut setup, &mut params)?;
         let title = params.title.map(|title| one_line(&title, TITLE_CHARS));
         if title.as_ref().is_some_and(String::is_empty) {
             return Err(EngineError::invalid("the title is empty"));
         }
-        let (mut setup, mut secrets) = (self.log.state().setup.clone(), Env::new());
+        let mut secrets = Env::new();
         let new_directories = checked_directories(params.additional_directories)?;
         setup.directories.retain(|directory| !new_directories.contains(directory));
         setup.directories.extend(new_directories);
@@ -360,6 +362,9 @@ impl Actor {
                 self.serving.read_again();
                 self.follow_servers(&permissions);
             }
+        }
+        if is_reshaped {
+            self.follow_shape();
         }
         if changes != SessionChanges::default() {
             self.log.append(Record::Updated(changes));

@@ -234,6 +234,8 @@ impl Actor {
             Some("A coordinator does not fork. Name a subagent_type.")
         } else if is_ruled_out.verdict == Verdict::Deny && !is_ruled_out.rules.is_empty() {
             Some("A rule forbids forks. Name a subagent_type.")
+        } else if assignment.output_schema.is_some() {
+            Some("A fork keeps your tools, so it takes no output_schema. Name a subagent_type.")
         } else {
             assignment.model.as_ref().map(|_| "A fork keeps your model. Leave `model` out.")
         };
@@ -309,6 +311,7 @@ impl Actor {
                 (role.memory, role.agent_type) = (own.memory, own.agent_type);
             }
         }
+        setup.output_schema.clone_from(&assignment.output_schema);
         setup.role.must_plan = assignment.must_plan && is_teammate;
         setup.role.is_read_only |= assignment.must_plan && !is_teammate;
         setup

@@ -211,6 +211,7 @@ impl Actor {
             status,
             text,
             summary,
+            output: progress.output,
             calls: progress.calls,
             usage: progress.usage,
             denials: progress.denials,

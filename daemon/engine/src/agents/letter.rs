@@ -79,6 +79,9 @@ pub(crate) struct Report {
     pub(crate) status: TaskStatus,
     /// For the parent's model.
     pub(crate) text: String,
+    /// The structured output alone, as JSON. `text` has it too, with any remarks of ours around it.
+    #[serde(default)]
+    pub(crate) output: Option<String>,
     /// How it ended, on one line.
     pub(crate) summary: String,
     pub(crate) calls: u32,
@@ -101,6 +104,7 @@ impl Report {
             closes: true,
             status: TaskStatus::Failed,
             text: summary.clone(),
+            output: None,
             summary,
             calls: 0,
             usage: Usage::ZERO,

@@ -126,7 +126,14 @@ impl Setup {
             ..Role::default()
         };
         let member = Some(Box::new(member));
-        Self { role, member, system_prompt: None, append_system_prompt: None, ..self.clone() }
+        Self {
+            role,
+            member,
+            system_prompt: None,
+            append_system_prompt: None,
+            output_schema: None,
+            ..self.clone()
+        }
     }
 
     /// Whether the tool is one that the session is sure to need.

@@ -11,6 +11,7 @@ use clauded_tools::{Arguments, Call, Control, Nature, ToolContext, ToolError, To
 use super::messaging::check_name;
 use crate::actor::Command;
 use crate::own_tools::Prepared;
+use crate::structured::OutputSchema;
 use crate::{Engine, EngineError, notes};
 
 const DESCRIPTION_CHARS: usize = 80;
@@ -40,6 +41,8 @@ pub(crate) struct Assignment {
     pub(crate) name: Option<String>,
     pub(crate) team: Option<String>,
     pub(crate) must_plan: bool,
+    /// Its report is then a JSON value that fits this, or else a failure.
+    pub(crate) output_schema: Option<OutputSchema>,
 }
 
 struct OrderCall {
@@ -79,6 +82,11 @@ pub(crate) fn prepare_agent(
         name,
         team: text("team_name")?.map(|team| one_line(&team, DESCRIPTION_CHARS)),
         must_plan: is("mode", "plan")?,
+        output_schema: arguments
+            .value("output_schema")
+            .cloned()
+            .map(OutputSchema::checked)
+            .transpose()?,
     };
     let who = assignment.name.as_ref().or(assignment.agent_type.as_ref());
     let summary = who.map(|who| format!("{who}: ")).unwrap_or_default() + &assignment.description;

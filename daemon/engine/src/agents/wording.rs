@@ -66,7 +66,7 @@ pub(crate) fn account(progress: &Progress, is_dismissed: bool) -> (TaskStatus, S
             (TaskStatus::Failed, format!("It failed: {}.", error.as_deref().unwrap_or("no cause")))
         }
     };
-    let said = progress.text.trim();
+    let said = progress.output.as_ref().unwrap_or(&progress.text).trim();
     let mut text = match (&progress.warning, status) {
         (Some(warning), _) => format!(
             "Warning: auto mode's judge did not pass this agent's work ({warning}). Check what it \

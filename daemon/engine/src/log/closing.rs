@@ -83,8 +83,11 @@ impl Log {
         let (Some(turn), Some(shown)) = (&self.state.turn, &self.state.session.turn) else {
             return;
         };
+        let call = turn.output_call.as_ref().filter(|_| ending.reason == TurnEnd::Completed);
+        let answered = self.state.setup.output_schema.as_ref().zip(call);
         self.append(Record::TurnCompleted(TurnOutcome {
             prompt_id: shown.prompt_id.clone(),
+            structured_output: answered.and_then(|(schema, call)| schema.answer_in(call).ok()),
             reason: ending.reason,
             started: true,
             error: ending.error,
@@ -108,6 +111,7 @@ impl Log {
             reason: ending.reason,
             started: false,
             error: ending.error,
+            structured_output: None,
             steered_prompt_ids: Vec::new(),
             denials: Vec::new(),
             replies: 0,

@@ -16,6 +16,9 @@ const LATEST_CALLS: usize = 20;
 pub(crate) struct Progress {
     /// Of the last reply that had any, with those that it continues.
     pub(crate) text: String,
+    /// Its structured output, as JSON.
+    #[serde(default)]
+    pub(crate) output: Option<String>,
     pub(crate) calls: u32,
     pub(crate) ran_commands: bool,
     pub(crate) latest_calls: VecDeque<String>,
@@ -30,6 +33,7 @@ impl Progress {
     pub(super) fn new() -> Self {
         Self {
             text: String::new(),
+            output: None,
             calls: 0,
             ran_commands: false,
             latest_calls: VecDeque::new(),
@@ -54,6 +58,9 @@ impl Progress {
                 }
                 self.text += &text;
                 self.is_reviewed = false;
+            }
+            Record::TurnCompleted(outcome) if outcome.started => {
+                self.output = outcome.structured_output.as_ref().map(ToString::to_string);
             }
             Record::CallStarted { name, summary, .. } => {
                 self.calls += 1;

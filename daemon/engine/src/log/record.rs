@@ -191,6 +191,8 @@ pub(crate) struct Setup {
     pub(crate) disallowed_tools: Vec<String>,
     pub(crate) system_prompt: Option<String>,
     pub(crate) append_system_prompt: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) output_schema: Option<crate::structured::OutputSchema>,
     pub(crate) fallback_model: Option<String>,
     pub(crate) sources: Sources,
     /// Those of the skills that were used, which tools may read. The latest comes last.

@@ -242,6 +242,12 @@ impl State {
 
             Record::Spent(spend) => self.in_turn(|turn| turn.usage += spend.usage),
             Record::Told(note) => {
+                if note.kind == ContextKind::OutputWanted {
+                    self.in_turn(|turn| {
+                        turn.output_misses += 1;
+                        turn.owed = Some(RequestCause::OutputWanted);
+                    });
+                }
                 if let Some(told) = self.notes.iter().position(|pending| pending.kind == note.kind)
                 {
                     self.notes.remove(told);

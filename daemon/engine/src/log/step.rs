@@ -6,6 +6,7 @@ use super::record::Ending;
 use super::state::State;
 use super::turn::{PendingCall, Turn};
 use crate::slash::Invocation;
+use crate::structured::ATTEMPTS;
 
 const CONTINUATIONS: u32 = 3;
 const CUT_CALLS: u32 = 3;
@@ -26,6 +27,8 @@ pub(crate) enum Step {
     CheckPrompt,
     Request(RequestCause),
     RunCalls,
+    /// The model has stopped without its structured output.
+    AskForOutput,
     Command(Invocation),
     Pause(Pause),
     /// Calls may still have to be cancelled first.
@@ -68,6 +71,11 @@ impl State {
         if let Some(ending) = dead_end(turn) {
             return Step::End(ending);
         }
+        let lacks_output =
+            self.setup.output_schema.is_some() && turn.replies > 0 && turn.output_call.is_none();
+        if lacks_output && turn.output_misses >= ATTEMPTS {
+            return Step::End(no_output());
+        }
         let at_limit = turn.options.max_turns.is_some_and(|limit| turn.replies >= limit);
         let steering = self.queue.iter().find(|prompt| prompt.mode == PromptMode::Steer);
         match (turn.owed.or(self.is_woken().then_some(RequestCause::Notification)), steering) {
@@ -76,6 +84,10 @@ impl State {
                 Step::Steer(prompt.id.clone())
             }
             (None, _) if self.family.agents.values().any(|agent| self.awaits(agent)) => Step::Rest,
+            (None, _) if lacks_output && turn.output_misses + 1 >= ATTEMPTS => {
+                Step::End(no_output())
+            }
+            (None, _) if lacks_output => Step::AskForOutput,
             (None, _) => Step::End(Ending::COMPLETED),
             (Some(_), _) if at_limit => {
                 let error = format!(
@@ -101,6 +113,12 @@ impl State {
     pub(crate) fn pause(&self) -> Option<&Pause> {
         self.session.turn.as_ref()?.pause.as_ref()
     }
+}
+
+fn no_output() -> Ending {
+    let error =
+        format!("the model gave no answer that fits the JSON Schema in {ATTEMPTS} attempts");
+    Ending::failed(TurnEnd::NoStructuredOutput, error)
 }
 
 fn dead_end(turn: &Turn) -> Option<Ending> {

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::hooks::{CallHooks, TurnHooks};
 use super::record::{Ending, Shown, TurnOptions};
+use crate::structured;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Turn {
@@ -33,6 +34,12 @@ pub(crate) struct Turn {
     pub(crate) denials: Vec<Denial>,
     #[serde(default)]
     pub(crate) hooks: TurnHooks,
+    /// The input of the call that handed in the structured output, until another reply comes.
+    #[serde(default)]
+    pub(crate) output_call: Option<Value>,
+    /// Invalid attempts at that, and reminders of it.
+    #[serde(default)]
+    pub(crate) output_misses: u32,
     pub(crate) replies: u32,
     pub(crate) usage: Usage,
     pub(crate) model_duration_ms: u64,
@@ -110,6 +117,8 @@ impl Turn {
             steered: Vec::new(),
             denials: Vec::new(),
             hooks: TurnHooks::default(),
+            output_call: None,
+            output_misses: 0,
             replies: 0,
             usage: Usage::ZERO,
             model_duration_ms: 0,
@@ -122,6 +131,7 @@ impl Turn {
 
     pub(super) fn take_reply(&mut self, reply: &ModelReply, duration_ms: u64) {
         self.replies += 1;
+        self.output_call = None;
         self.has_overflowed = false;
         self.usage += reply.usage;
         self.model_duration_ms += duration_ms;
@@ -183,6 +193,11 @@ impl Turn {
     /// Returns all calls, in the reply's order, once this result was the last one missing.
     pub(super) fn take_result(&mut self, result: ToolResult) -> Vec<PendingCall> {
         if let Some(call) = self.calls.iter_mut().find(|call| call.id == result.call_id) {
+            match result.outcome {
+                _ if result.name != structured::TOOL => {}
+                ToolOutcome::Ok => self.output_call = Some(call.input.clone()),
+                _ => self.output_misses += 1,
+            }
             if result.outcome == ToolOutcome::Denied {
                 let (call_id, tool_name) = (result.call_id, result.name);
                 self.denials.push(Denial { call_id, tool_name, input: call.input.clone() });
@@ -191,6 +206,12 @@ impl Turn {
             call.stage = Stage::Done { outcome: result.outcome, ran, content: result.content };
         }
         let all_done = self.calls.iter().all(|call| matches!(call.stage, Stage::Done { .. }));
+        // A valid answer is the last word, unless the model has yet to hear of a failure beside it.
+        let went_well =
+            |call: &PendingCall| matches!(call.stage, Stage::Done { outcome: ToolOutcome::Ok, .. });
+        if self.output_call.is_some() && self.calls.iter().all(went_well) {
+            self.owed = None;
+        }
         if all_done { std::mem::take(&mut self.calls) } else { Vec::new() }
     }
 
