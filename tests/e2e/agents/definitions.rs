@@ -129,12 +129,14 @@ async fn the_model_comes_from_the_variable_the_call_the_definition_or_the_parent
         "---\nmodel: haiku\neffort: low\nmaxTurns: 2\n---\nText.",
     );
     let asked = |job| start(job, json!({ "subagent_type": "set", "model": "opus" }));
-    cast.script("root", [start("a", json!({})), of_type("b", "set"), asked("c")]);
+    let harder = start("h", json!({ "subagent_type": "set", "model": "opus", "effort": "high" }));
+    cast.script("root", [start("a", json!({})), of_type("b", "set"), asked("c"), harder]);
     cast.script("b", (0..3).map(|_| Reply::calls("Glob", json!({ "pattern": "*" }))));
     world.session().await.run("Go.").await.answer();
     let cut_short = last_of(&world, "root").tool_result("b");
     assert!(cut_short.is_error && cut_short.text.contains("limit of 2"));
     assert_eq!(last_of(&world, "c").body["output_config"]["effort"], "low");
+    assert_eq!(last_of(&world, "h").body["output_config"]["effort"], "high");
 
     let mut env = world.env.clone();
     env.insert("CLAUDE_CODE_SUBAGENT_MODEL".into(), "claude-sonnet-5".into());

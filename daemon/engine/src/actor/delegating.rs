@@ -335,10 +335,12 @@ impl Actor {
             env: state.env.clone(),
         };
         let mut log = Log::create(plan.id.clone(), created, variables)?;
+        // A fork shares its parent's cache, which another effort would lose.
+        let asked = assignment.effort.filter(|_| plan.kind != AgentKind::Fork);
         let effort = plan.definition.as_ref().and_then(|definition| definition.effort);
         log.append(Record::Updated(SessionChanges {
             title: Some(assignment.description.clone()),
-            effort: effort.or(session.effort),
+            effort: asked.or(effort).or(session.effort),
             fast: session.fast,
             ..SessionChanges::default()
         }));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use clauded_policy::Access;
-use clauded_proto::{SessionId, one_line};
+use clauded_proto::{Effort, SessionId, one_line};
 use clauded_tools::{Arguments, Call, Control, Nature, ToolContext, ToolError, ToolOutput};
 
 use super::messaging::check_name;
@@ -36,6 +36,7 @@ pub(crate) struct Assignment {
     /// With none, the session forks where it can.
     pub(crate) agent_type: Option<String>,
     pub(crate) model: Option<String>,
+    pub(crate) effort: Option<Effort>,
     pub(crate) is_background: Option<bool>,
     pub(crate) is_isolated: bool,
     pub(crate) name: Option<String>,
@@ -70,7 +71,11 @@ pub(crate) fn prepare_agent(
     let name = text("name")?;
     name.as_deref().map(check_name).transpose().map_err(|what| arguments.expected("name", what))?;
     let in_background = arguments.value("run_in_background");
+    let effort = text("effort")?.map(|level| serde_json::from_value(level.into())).transpose();
+    let effort =
+        effort.map_err(|_| arguments.expected("effort", "low, medium, high, xhigh or max"))?;
     let assignment = Assignment {
+        effort,
         description: one_line(text("description")?.as_ref().unwrap_or(&prompt), DESCRIPTION_CHARS),
         prompt,
         agent_type: text("subagent_type")?,

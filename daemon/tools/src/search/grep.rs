@@ -65,6 +65,7 @@ pub(crate) fn prepare(
         matcher: matcher(pattern, arguments)?,
         searcher: searcher(mode, arguments)?,
         mode,
+        only_matches: mode == Mode::Content && arguments.flag("-o", false)?,
         filter,
         offset: offset as usize,
         limit: limit as usize,
@@ -85,6 +86,7 @@ struct Search {
     matcher: RegexMatcher,
     searcher: SearcherBuilder,
     mode: Mode,
+    only_matches: bool,
     filter: Filter,
     offset: usize,
     limit: usize,
@@ -143,7 +145,7 @@ impl Search {
         let Totals { files, lines, matches } = totals;
         if files == 0 && walk.is_cut_short() {
             return Ok("Nothing was found so far.".into());
-        } else if files == 0 {
+        } else if files == 0 || lines == 0 {
             return Ok(format!("No matches in {root}."));
         } else if start >= lines {
             return Ok(format!("`offset` is past the end of the result, which has {lines} lines."));
@@ -169,9 +171,16 @@ impl Search {
         walk: &Walk,
         findings: &Findings,
     ) {
-        let (mode, wanted) = (self.mode, findings.wanted());
-        let mut lines =
-            FileLines { mode, matcher, path, cwd: &self.cwd, wanted, found: Found::default() };
+        let (mode, only_matches, wanted) = (self.mode, self.only_matches, findings.wanted());
+        let mut lines = FileLines {
+            mode,
+            only_matches,
+            matcher,
+            path,
+            cwd: &self.cwd,
+            wanted,
+            found: Found::default(),
+        };
         // The entry may have become a link or a FIFO since it was listed.
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
         let searched =

@@ -23,6 +23,8 @@ pub(super) enum Mode {
 
 pub(super) struct FileLines<'a> {
     pub(super) mode: Mode,
+    /// Each match has a line of its own, without the text around it.
+    pub(super) only_matches: bool,
     pub(super) matcher: &'a RegexMatcher,
     pub(super) path: &'a Path,
     pub(super) cwd: &'a Path,
@@ -73,6 +75,21 @@ impl Sink for FileLines<'_> {
     type Error = io::Error;
 
     fn matched(&mut self, _: &Searcher, found: &SinkMatch) -> io::Result<bool> {
+        if self.only_matches {
+            let (bytes, matcher) = (found.bytes(), self.matcher);
+            let (mut number, mut counted) = (found.line_number(), 0);
+            self.found.matches += 1;
+            let _ = matcher.find_iter(bytes, |at| {
+                let passed = memchr::memchr_iter(b'\n', &bytes[counted..at.start()]).count();
+                (number, counted) = (number.map(|line| line + passed as u64), at.start());
+                let parts = bytes[at].split(|byte| *byte == b'\n').zip(0..);
+                for (part, index) in parts.filter(|(part, _)| !part.is_empty()) {
+                    self.push(|this| this.format(':', number.map(|line| line + index), part));
+                }
+                true
+            });
+            return Ok(true);
+        }
         for (line, index) in found.lines().zip(0..) {
             self.found.matches += 1;
             if self.mode == Mode::Content {

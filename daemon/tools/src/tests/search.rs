@@ -94,6 +94,15 @@ async fn grep_filters_by_glob_and_type() {
 async fn grep_shows_lines_context_and_counts() {
     let content = |pattern: &str, name: &str, value: Value| json!({ "pattern": pattern, "output_mode": "content", name: value });
     check("Grep", content("^Needle$", "-n", json!(false)), "notes.md:Needle").await;
+    check(
+        "Grep",
+        content("f[oi]|e t", "-o", json!(true)),
+        ".github/workflows/ci.yml:1:fo\nsrc/a.rs:2:e t\nsrc/a.rs:4:fo\nsrc/a.rs:5:fi",
+    )
+    .await;
+    let parts =
+        json!({ "pattern": "wo.thr|ix", "output_mode": "content", "-o": true, "multiline": true });
+    check("Grep", parts, "src/a.rs:2:wo\nsrc/a.rs:3:thr\nsrc/a.rs:6:ix").await;
     let spanning = "src/a.rs:2:needle two\nsrc/a.rs:3:three";
     check("Grep", content("two.three", "multiline", json!(true)), spanning).await;
     let before =
