@@ -189,3 +189,14 @@ async fn it_obeys_edit_rules_shows_a_preview_and_is_rewound() {
     ctl(&world, &["rewind", &session.id, &seq, "--yes"]).await;
     assert_eq!(world.read("a.ipynb"), NOTEBOOK);
 }
+
+#[tokio::test]
+async fn output_is_shown_as_a_screen_would_and_an_offset_past_the_end_is_named() {
+    let world = World::start().await;
+    let bar: String = (0..=1000).map(|done| format!("\r{done}/1000")).collect();
+    let text = format!("{bar}\r\nSee \x1b]8;;file:///a.py\x1b\\a.py\x1b]8;;\x1b\\.\x07\n");
+    let mut session = opened(&world, &NOTEBOOK.replace(r#""2\n""#, &json!(text).to_string())).await;
+    assert_says(&world.last_result(), false, &["[Output]\n1000/1000\nSee a.py.\n"]);
+    let past = json!({ "file_path": "a.ipynb", "offset": 3 });
+    assert_says(&world.use_tool(&mut session, "Read", past).await, false, &["is past the last"]);
+}

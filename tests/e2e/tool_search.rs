@@ -111,3 +111,12 @@ async fn a_denied_tool_is_neither_named_nor_found() {
     assert!(request.tool_results()[0].text.starts_with("No tool matches"));
     assert!(!request.body["tools"].to_string().contains(DEFERRED));
 }
+
+#[tokio::test]
+async fn without_references_a_selection_says_which_of_its_names_were_not_loaded() {
+    let mut world = World::start().await;
+    world.env.insert("CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS".into(), "1".into());
+    let query = json!({ "query": "select:EnterPlanMode,Read,Teleport" });
+    let result = world.use_tool(&mut world.session().await, "ToolSearch", query).await;
+    assert_says(&result, false, &["call: EnterPlanMode\n", "the first 25: Teleport"]);
+}

@@ -34,7 +34,7 @@ pub(crate) fn among(arguments: &Arguments, waiting: &[&ToolSpec], ready: &[&Tool
     let query = arguments.non_empty_string("query")?.trim();
     let most = arguments.number("max_results", 1)?.unwrap_or(USUAL_RESULTS) as usize;
     let found = find(query, waiting, most);
-    let text = match (&found[..], &find(query, ready, 1)[..]) {
+    let mut text = match (&found[..], &find(query, ready, 1)[..]) {
         ([], []) => "No tool matches. Try other keywords, or select: and an exact name.".into(),
         ([], [spec, ..]) => format!("Nothing new matches. You can already call {}.", spec.name),
         (found, _) => {
@@ -42,6 +42,15 @@ pub(crate) fn among(arguments: &Arguments, waiting: &[&ToolSpec], ready: &[&Tool
             format!("You can now call: {}", names.join(", "))
         }
     };
+    if let Some(selection) = selection(query).filter(|_| !found.is_empty()) {
+        let is_there = |name: &&str| named(name, &found).or(named(name, ready)).is_some();
+        let missing: Vec<_> = words(selection).filter(|name| !is_there(name)).collect();
+        if !missing.is_empty() {
+            let missing = one_line(&missing.join(", "), 1000);
+            text +=
+                &format!("\nNot loaded, as unknown or past the first {MOST_RESULTS}: {missing}");
+        }
+    }
     let effects = found.into_iter().map(|spec| Effect::ToolLoaded(spec.clone())).collect();
     Ok(Box::new(Search { query: one_line(query, 200), text, effects }))
 }
@@ -67,22 +76,38 @@ impl Call for Search {
 
 /// The best first. `most` does not hold for tools that are asked for by name.
 pub(crate) fn find<'a>(query: &str, tools: &[&'a ToolSpec], most: usize) -> Vec<&'a ToolSpec> {
+    let names = || words(selection(query).unwrap_or(query));
+    if selection(query).is_some() || names().all(|name| named(name, tools).is_some()) {
+        let mut found: Vec<&ToolSpec> = Vec::new();
+        for spec in names().filter_map(|name| named(name, tools)) {
+            if found.len() < MOST_RESULTS && found.iter().all(|known| known.name != spec.name) {
+                found.push(spec);
+            }
+        }
+        return found;
+    }
     let query = query.to_lowercase();
-    let selection = query.strip_prefix("select:");
-    let mut named: Vec<&ToolSpec> = Vec::new();
-    for name in selection.unwrap_or(&query).split(',').map(str::trim).take(MOST_RESULTS) {
-        let is_new = !named.iter().any(|spec| spec.name.eq_ignore_ascii_case(name));
-        named.extend(tools.iter().find(|spec| is_new && spec.name.eq_ignore_ascii_case(name)));
-    }
-    if selection.is_some() || !named.is_empty() {
-        return named;
-    }
-    let keywords: Vec<_> = query.split([' ', ',']).filter(|word| !word.is_empty()).collect();
+    let keywords: Vec<_> =
+        words(&query).filter(|word| !word.trim_matches('+').is_empty()).collect();
     let keywords = &keywords[..keywords.len().min(KEYWORDS)];
     let mut scored: Vec<_> = tools.iter().map(|spec| (score(spec, keywords), *spec)).collect();
     scored.retain(|(score, _)| *score > 0);
     scored.sort_by_key(|(score, _)| Reverse(*score));
     scored.into_iter().map(|(_, spec)| spec).take(most.min(MOST_RESULTS)).collect()
+}
+
+fn selection(query: &str) -> Option<&str> {
+    query.split_once(':').filter(|(start, _)| start.eq_ignore_ascii_case("select")).map(|it| it.1)
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_whitespace() || ",\"'`".contains(c)).filter(|word| !word.is_empty())
+}
+
+/// Two names may differ only in their case.
+fn named<'a>(name: &str, tools: &[&'a ToolSpec]) -> Option<&'a ToolSpec> {
+    let like = tools.iter().filter(|spec| spec.name.eq_ignore_ascii_case(name));
+    like.min_by_key(|spec| spec.name != name).copied()
 }
 
 fn score(spec: &ToolSpec, keywords: &[&str]) -> u32 {
@@ -101,7 +126,8 @@ fn score(spec: &ToolSpec, keywords: &[&str]) -> u32 {
             places.any(|(at, _)| !text[..at].ends_with(|c: char| c.is_ascii_alphanumeric()))
         };
         let is_part = parts.iter().any(|part| part == word || part == stem);
-        total += 5 * u32::from(is_part)
+        total += 20 * u32::from(name == word)
+            + 5 * u32::from(is_part)
             + 5 * u32::from(is_part || (stem.len() > 2 && name.contains(stem)))
             + 4 * u32::from(starts_a_word(&hint))
             + 2 * u32::from(starts_a_word(&description));
@@ -131,6 +157,7 @@ mod tests {
             spec("NotebookEdit", "Edits a cell.").hinted("jupyter issue"),
             spec("mcp__git__createIssue", "Opens one."),
             spec("mcp__git__push", "Reissues commits."),
+            spec("NOTEBOOKEDIT", "Shouts."),
         ];
         let tools: Vec<_> = specs.iter().collect();
         let check = |query, expected: &[usize]| {
@@ -149,5 +176,8 @@ mod tests {
         check("select:mcp__git__push, nothing,NotebookEdit,NotebookEdit", &[3, 1]);
         check("select:git", &[]);
         check("weather", &[]);
+        check("Select: NOTEBOOKEDIT `mcp__git__push`", &[4, 3]);
+        check("mcp__git__push, jupyter", &[3, 1]);
+        check("+ weather", &[]);
     }
 }

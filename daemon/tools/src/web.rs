@@ -1,6 +1,7 @@
 //! Gets pages from the web. Whether one may be fetched is the engine's to decide.
 
 mod link;
+mod markup;
 mod page;
 mod passages;
 mod request;

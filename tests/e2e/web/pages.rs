@@ -49,6 +49,25 @@ async fn html_becomes_markdown_that_is_marked_as_outside_data_with_no_other_requ
 }
 
 #[tokio::test]
+async fn links_follow_the_base_and_scripts_and_drawings_do_not_count_as_nesting() {
+    let (world, site, mut session) = start().await;
+    let (code, lines) =
+        (r#"if(a<b&&c>d)put("<div><\/div>");"#.repeat(3000), "<line/>".repeat(3000));
+    let html = format!(
+        "<BASE target=_top HREF='/v2/'><!-- <script> --><p title='<script>'>1 < 2</p>\
+         <script>{code}</SCRIPT ><svg><text>Axis</text>{lines}</svg><a href=next>Next</a>"
+    );
+    site.serve("/old/page", "text/html", html);
+    let result = fetch(&world, &mut session, &site.url("/old/page")).await;
+    let expected = format!("2\n\n[Next]({})", site.url("/v2/next"));
+    assert!(
+        result.text.ends_with(&expected) && result.text.contains("\n1 "),
+        "{:.600}",
+        result.text
+    );
+}
+
+#[tokio::test]
 async fn text_is_read_in_the_charset_that_it_names_or_seems_to_have() {
     let (world, site, mut session) = start().await;
     let cases: [(&str, &[u8], &str); 7] = [

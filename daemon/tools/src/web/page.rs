@@ -1,6 +1,5 @@
 //! Turns what a server sent into what a model can read.
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -11,6 +10,7 @@ use htmd::options::{BulletListMarker, NestingDepthLimit, Options};
 use htmd::{Element, HtmlToMarkdown};
 
 use super::Link;
+use super::markup::{Markup, href, survey};
 use super::request::{Download, failed};
 use crate::media::{self, MediaError, Pdf};
 use crate::paths::create_private_folder;
@@ -20,12 +20,7 @@ const SNIFFED_BYTES: usize = 2048;
 const SHOWN_PDF_PAGES: u32 = 10;
 /// The conversion recurses.
 const NESTING: usize = 150;
-/// The parser's time grows with the square of this.
-const OPEN_ELEMENTS: usize = 2000;
-const WITHOUT_TEXT: &[&str] =
-    &["script", "style", "template", "svg", "canvas", "iframe", "object", "select"];
-const NEED_NO_END: &str = "area base br col dd dt embed hr img input li link meta option p source \
-                           td th tr track wbr";
+const WITHOUT_TEXT: &[&str] = &["template", "canvas", "iframe", "object", "select"];
 
 pub struct Page {
     /// The status and type, and what was left out, in our own words.
@@ -114,11 +109,10 @@ fn named_encoding(text: &str, key: &str) -> Option<&'static Encoding> {
 }
 
 /// Links become absolute, so that they can be fetched as they stand.
-fn markdown(html: &str, base: &Link) -> Option<String> {
-    if has_too_many_open_elements(html) {
-        return None;
-    }
-    let base = base.url.clone();
+fn markdown(html: &str, link: &Link) -> Option<String> {
+    let Markup { html, base } = survey(html)?;
+    let base = base.and_then(href).and_then(|base| link.url.join(base).ok());
+    let base = base.unwrap_or_else(|| link.url.clone());
     let reference = move |handlers: &dyn Handlers, element: &Element| {
         let is_image = element.tag == "img";
         let label = match is_image {
@@ -153,29 +147,5 @@ fn markdown(html: &str, base: &Link) -> Option<String> {
         .scripting_enabled(false)
         .skip_tags(WITHOUT_TEXT.to_vec())
         .add_handler(vec!["a", "img"], reference);
-    converter.build().convert(html).ok()
-}
-
-/// A rough count, from the tags alone.
-fn has_too_many_open_elements(html: &str) -> bool {
-    let (mut open, mut total) = (HashMap::<String, usize>::new(), 0);
-    html.split('<').any(|tag| {
-        let (is_end, rest) = tag.strip_prefix('/').map_or((false, tag), |rest| (true, rest));
-        let Some((inside, _)) = rest.split_once('>') else { return false };
-        let name = inside.split(|c: char| c.is_whitespace() || c == '/').next().unwrap_or_default();
-        let name = name.to_ascii_lowercase();
-        let is_drawing =
-            inside.ends_with('/') && matches!(&*name, "path" | "use" | "rect" | "circle");
-        if !name.starts_with(|c: char| c.is_ascii_alphabetic())
-            || is_drawing
-            || NEED_NO_END.split(' ').any(|known| known == name)
-        {
-            return false;
-        }
-        let count = open.entry(name).or_default();
-        total -= *count;
-        *count = if is_end { count.saturating_sub(1) } else { *count + 1 };
-        total += *count;
-        total > OPEN_ELEMENTS
-    })
+    converter.build().convert(&html).ok()
 }

@@ -24,6 +24,9 @@ pub(in crate::files) fn show(notebook: &Notebook, first: u64, limit: u64) -> Too
     let language = language.map(|name| format!(" in {}", one_line(name, 40))).unwrap_or_default();
     let count = notebook.cells.len();
     let mut text = format!("[A notebook{language}. Cells: {count}. NotebookEdit changes them.]\n");
+    if first > count.max(1) as u64 {
+        text += "[`offset` counts cells here, and is past the last.]\n";
+    }
     let mut images = Vec::new();
     let cells = notebook.cells.iter().zip(1..).skip(first as usize - 1);
     for (cell, number) in cells {
@@ -54,7 +57,7 @@ fn describe(cell: &Cell, images: &mut Vec<MediaFile>) -> String {
             break;
         }
         let (label, content) = output_text(output, images);
-        let content = shortened(without_colours(&content).trim_end(), OUTPUT_BYTES);
+        let content = shortened(as_displayed(&content).trim_end(), OUTPUT_BYTES);
         text += &format!("[{label}]\n{content}{}", if content.is_empty() { "" } else { "\n" });
     }
     text
@@ -109,12 +112,9 @@ fn shortened(text: &str, most: usize) -> String {
     format!("{}\n[… {} bytes left out …]\n{}", &text[..start], end - start, &text[end..])
 }
 
-/// Kernels colour their tracebacks.
-fn without_colours(text: &str) -> String {
-    let mut pieces = text.split("\x1b[");
-    let first = pieces.next().unwrap_or_default();
-    let rest = pieces.map(|piece| {
-        piece.split_once(|c: char| c.is_ascii_alphabetic()).map_or(piece, |(_, after)| after)
-    });
-    std::iter::once(first).chain(rest).collect()
+/// Without a traceback's colours and links, and with only the last state of a progress bar.
+fn as_displayed(text: &str) -> String {
+    let text = anstream::adapter::strip_str(text).to_string();
+    let lines = text.lines().map(|line| line.rsplit('\r').find(|state| !state.is_empty()));
+    lines.map(Option::unwrap_or_default).collect::<Vec<_>>().join("\n")
 }
