@@ -28,6 +28,7 @@ pub enum HookEvent {
     StopFailure,
     Interrupt,
     Notification,
+    MessageDisplay,
     SubagentStart,
     SubagentStop,
     TeammateIdle,

@@ -1,9 +1,11 @@
-//! What sharing an MCP server saves, and what hundreds of its tools cost a new session.
+//! What sharing an MCP server saves, and what hundreds of its tools cost a new session, also
+//! together with hundreds of skills.
 
 use std::time::Instant;
 
 use crate::mcp_server::{Era, Scripted, tool};
 use crate::report::Report;
+use crate::skills::{self, SKILLS};
 use crate::support::{Reply, World, json};
 use crate::workload::{self, call_all, create_sessions, prompt, prose, typical};
 
@@ -63,4 +65,13 @@ pub(crate) async fn run(report: &mut Report) {
         .goal_under(12.0);
     report.time("`claudectl -p` to its first request, with no server", bare_time);
     report.time(format!("The same, with {TOOLS} tools"), time).goal_under(20.0);
+
+    (0..SKILLS).for_each(|number| skills::write(&world, number));
+    let time = typical(async || first_request(&world).await).await;
+    report.time(format!("The same, with {TOOLS} tools and {SKILLS} skills"), time).goal_under(20.0);
+    let request = world.model.last_request();
+    assert!(request.all_text().contains("look_up_record_of_kind_0"));
+    assert_eq!(request.all_text().matches("- skill-").count() as u64, SKILLS);
+    let growth = (request.raw_body.len() - bare_bytes) as f64 / 1e3;
+    report.add("Growth of the first request with both", growth, "kB").goal_under(25.0);
 }

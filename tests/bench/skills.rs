@@ -6,7 +6,7 @@ use crate::report::Report;
 use crate::support::{Reply, World};
 use crate::workload::{self, prose, typical};
 
-const SKILLS: u64 = 200;
+pub(crate) const SKILLS: u64 = 200;
 
 pub(crate) async fn run(report: &mut Report) {
     let mut world = workload::world();
@@ -17,11 +17,7 @@ pub(crate) async fn run(report: &mut Report) {
     report.time("A new session to its first request, with no skills", time);
     let before = world.model.last_request().raw_body.len();
 
-    let write = |number| {
-        let fields = format!("name: skill-{number}\ndescription: {}", prose(300, number));
-        let text = format!("---\n{fields}\nallowed-tools: Read Grep\n---\n{}", prose(6000, number));
-        world.write(&format!(".claude/skills/skill-{number}/SKILL.md"), text);
-    };
+    let write = |number| write(&world, number);
     (0..SKILLS).for_each(write);
     let time = typical(async || to_request(&world).await).await;
     report.time(format!("The same, with {SKILLS} skills"), time).goal_under(20.0);
@@ -35,6 +31,12 @@ pub(crate) async fn run(report: &mut Report) {
     assert_eq!(request.all_text().matches("- skill-").count() as u64, SKILLS);
     let growth = (request.raw_body.len() - before) as f64 / 1e3;
     report.add("What they add to the request", growth, "kB").goal_under(12.0);
+}
+
+pub(crate) fn write(world: &World, number: u64) {
+    let fields = format!("name: skill-{number}\ndescription: {}", prose(300, number));
+    let text = format!("---\n{fields}\nallowed-tools: Read Grep\n---\n{}", prose(6000, number));
+    world.write(&format!(".claude/skills/skill-{number}/SKILL.md"), text);
 }
 
 async fn to_request(world: &World) -> Duration {

@@ -2,6 +2,7 @@
 
 mod agents;
 mod calls;
+mod corners;
 mod faces;
 mod failures;
 mod handlers;

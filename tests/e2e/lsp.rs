@@ -215,3 +215,27 @@ async fn a_plugin_brings_servers_and_each_bad_one_is_named() {
     world.write("../kit/.lsp.json", "{ broken");
     assert_has(&session.call("lsp/list", json!({})).await["problems"].to_string(), &[".lsp.json"]);
 }
+
+#[tokio::test]
+async fn an_implementation_is_found_by_a_link_from_a_root_below_the_workspace() {
+    let world = toy_world("", "workspaceFolder = '${workspaceFolder}/sub'").await;
+    let mut session = world.session().await;
+    assert_says(&hover(&world, &mut session, "a.toy").await, true, &["there is no directory"]);
+    world.write("sub/b.toy", "first\n🦀 second\n");
+    let found = ask(&world, &mut session, "goToImplementation", ("a.toy", 1, 1)).await;
+    assert_eq!(found.text, "sub/b.toy:2:3  🦀 second");
+}
+
+#[tokio::test]
+async fn edits_that_a_server_says_nothing_of_share_one_wait() {
+    let world = toy_world("diagnostics_wait_ms = 0", "").await;
+    let mut session = trusted_session(&world).await;
+    // A wait for each would outlast the test's patience.
+    let files = (0..12).map(|number| format!("{number}.toy"));
+    let calls = files.flat_map(|name| {
+        world.write(&name, "keep_quiet one");
+        [read(&name), edit(&name, "one", "two")]
+    });
+    work(&world, &mut session, "Edit.", calls).await;
+    assert_says(&hover(&world, &mut session, "a.toy").await, false, &["the hover"]);
+}

@@ -48,6 +48,7 @@ mod slash;
 mod sleep;
 mod structured;
 mod support;
+mod tls;
 mod tool_search;
 mod tuning;
 mod turns;

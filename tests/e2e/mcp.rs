@@ -3,12 +3,14 @@
 mod asking;
 mod channels;
 mod config;
+mod corners;
 mod everything;
 mod hooks;
 mod pool;
 mod remote;
 pub(crate) mod server;
-mod web;
+mod trust;
+pub(crate) mod web;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;

@@ -1,5 +1,7 @@
 //! Plugins: what they bring to a session, and adding, updating and removing them.
 
+mod sources;
+
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -7,7 +9,7 @@ use crate::skills::assert_sent;
 use crate::support::*;
 
 /// Writes files below the home, and returns their folder.
-fn folder(world: &World, name: &str, files: &[(&str, &str)]) -> PathBuf {
+pub(crate) fn folder(world: &World, name: &str, files: &[(&str, &str)]) -> PathBuf {
     let root = world.home.join(name);
     for (path, text) in files {
         let file = world.write(root.join(path).to_str().unwrap(), text);
@@ -19,7 +21,7 @@ fn folder(world: &World, name: &str, files: &[(&str, &str)]) -> PathBuf {
 }
 
 /// Commits all that is in the folder, and returns the commit.
-fn commit(world: &World, repository: &Path) -> String {
+pub(crate) fn commit(world: &World, repository: &Path) -> String {
     let script = "git init -q -b main && git add -A && \
         git -c user.name=t -c user.email=t@example.invalid commit -qm change && git rev-parse HEAD";
     let mut shell = std::process::Command::new("/bin/sh");
@@ -213,7 +215,7 @@ async fn a_marketplace_gives_plugins_from_its_own_folders_and_from_other_reposit
         { "name": "picked", "source": "./", "strict": false, "skills": ["./skills/one"], "defaultEnabled": false },
         { "name": "far", "source": far },
         { "name": "out", "source": "../other" },
-        { "name": "packaged", "source": { "source": "npm", "package": "x" } },
+        { "name": "packaged", "source": { "source": "command", "command": "x" } },
     ]});
     let shop = folder(
         &world,
@@ -233,7 +235,9 @@ async fn a_marketplace_gives_plugins_from_its_own_folders_and_from_other_reposit
     let (file, url) = (shop.join(".claude-plugin/marketplace.json"), url(&shop));
     assert!(refused(&world, &["add", &url]).await.contains("near, picked, far"));
     assert!(refused(&world, &["add", &url, "out"]).await.contains("leads out"));
-    assert!(refused(&world, &["add", &url, "packaged"]).await.contains("`npm` is not supported"));
+    assert!(
+        refused(&world, &["add", &url, "packaged"]).await.contains("`command` is not supported")
+    );
     assert!(plugin(&world, &["add", &url, "near", "-y"]).await.contains("private.md is left out"));
     plugin(&world, &["add", shop.to_str().unwrap(), "picked", "-y"]).await;
     plugin(&world, &["add", file.to_str().unwrap(), "far", "-y"]).await;

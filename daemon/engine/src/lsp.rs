@@ -151,9 +151,9 @@ fn wanted(
     let LanguageServer { name, plugin, config } = server;
     let mut env = clauded_settings::without_terminal_noise(env);
     env.extend(plugin.into_iter().flat_map(|plugin| plugin.variables()).chain(config.env.clone()));
-    let folder =
-        config.workspace_folder.as_deref().filter(|folder| *folder != "${workspaceFolder}");
-    let root = permissions.cwd.join(folder.unwrap_or(".")).components().collect();
+    let folder = config.workspace_folder.as_deref().unwrap_or(".");
+    let root =
+        permissions.cwd.join(folder.replace("${workspaceFolder}", ".")).components().collect();
     Ok(Wanted { name, config, root, env })
 }
 

@@ -10,8 +10,10 @@ pub(crate) mod wording;
 use std::sync::{Arc, Mutex, Weak};
 
 use clauded_model::{BaseUrl, Proxy};
-use clauded_proto::{Env, Home, HookEvent, McpState, SessionId, mcp_prefix, one_line};
-use clauded_settings::{Config, DeclaredServer, McpReader, McpSources, looks_secret};
+use clauded_proto::{Env, Home, HookEvent, McpScope, McpState, SessionId, mcp_prefix, one_line};
+use clauded_settings::{
+    Config, DeclaredServer, DeclaredServers, McpReader, McpSources, looks_secret,
+};
 use clauded_tools::ToolOutput;
 use clauded_tools::mcp::{Elicit, Host, Lease, Pool, Recipe, Server};
 use clauded_tools::process::Processes;
@@ -111,11 +113,30 @@ impl Engine {
         }
     }
 
-    /// With a `keeper`, each stops once that session is closed and no other uses it.
-    fn servers_of(&self, user: McpUser<'_>, keeper: Option<&SessionId>) -> Servers {
-        let McpUser { setup, permissions, env, .. } = user;
-        let with_kept = self.with_kept_secrets(&setup.mcp, env);
-        let declared = self.mcp.reader.read(McpSources {
+    /// For a trust prompt.
+    pub(crate) fn servers_power(&self, setup: &Setup, permissions: &Permissions) -> Option<String> {
+        let mut servers = self.declared_servers(setup, permissions, &Env::new()).servers;
+        servers.retain(|it| {
+            matches!(it.scope, McpScope::User | McpScope::Plugin | McpScope::Managed)
+                && it.held_back.is_none()
+                && it.runs_a_program()
+        });
+        let names: Vec<_> = servers.iter().map(|server| one_line(&server.name, 80)).collect();
+        (!names.is_empty()).then(|| {
+            format!(
+                "has your own MCP servers start in it, and so find its code: {}",
+                names.join(", ")
+            )
+        })
+    }
+
+    fn declared_servers(
+        &self,
+        setup: &Setup,
+        permissions: &Permissions,
+        env: &Env,
+    ) -> DeclaredServers {
+        self.mcp.reader.read(McpSources {
             sources: &setup.sources,
             cwd: &permissions.cwd,
             settings: &permissions.settings,
@@ -126,12 +147,20 @@ impl Engine {
                 .mcp_servers
                 .as_ref()
                 .filter(|_| permissions.settings.is_trusted || !setup.role.needs_trust),
-            env: &with_kept,
-        });
+            env,
+        })
+    }
+
+    /// With a `keeper`, each stops once that session is closed and no other uses it.
+    fn servers_of(&self, user: McpUser<'_>, keeper: Option<&SessionId>) -> Servers {
+        let McpUser { setup, permissions, env, .. } = user;
+        let with_kept = self.with_kept_secrets(&setup.mcp, env);
+        let declared = self.declared_servers(setup, permissions, &with_kept);
         let entries = declared.servers.into_iter().map(|declared| {
             let prefix = mcp_prefix(&declared.name);
             let names_one = setup.listed_tools().any(|name| name.starts_with(&prefix));
-            let lease = || self.mcp.pool.lease(recipe(user, &declared, &with_kept), keeper);
+            let lease =
+                || self.mcp.pool.lease(recipe(user, &declared, &with_kept, &self.home), keeper);
             let is_denied = permissions.rules.hides_tool(&prefix);
             Entry {
                 is_denied,
@@ -204,9 +233,16 @@ impl Entry {
         })
     }
 
+    /// For what a person or the model starts. A hook's calls are subject to no rule.
+    pub(crate) fn permitted_server(&self) -> Result<&Arc<Server>, EngineError> {
+        let (server, name) = (self.server()?, &self.declared.name);
+        let denied = || format!("The MCP server {name} is disabled: a deny rule covers all of it");
+        if self.is_denied { Err(EngineError::invalid(denied())) } else { Ok(server) }
+    }
+
     /// What keeps it from serving, if anything does.
     pub(crate) fn trouble(&self) -> Option<String> {
-        let server = match self.server() {
+        let server = match self.permitted_server() {
             Ok(server) => server,
             Err(error) => return Some(error.to_string()),
         };
@@ -239,7 +275,7 @@ pub(crate) fn is_served(tool: &str) -> bool {
 }
 
 /// `variables` are those that its config may name.
-fn recipe(user: McpUser<'_>, declared: &DeclaredServer, variables: &Env) -> Recipe {
+fn recipe(user: McpUser<'_>, declared: &DeclaredServer, variables: &Env, home: &Home) -> Recipe {
     let (name, mut config) = (declared.name.clone(), declared.config.clone());
     for (variable, value) in declared.plugin.iter().flat_map(|plugin| plugin.variables()) {
         config.env.entry(variable).or_insert(value);
@@ -252,7 +288,12 @@ fn recipe(user: McpUser<'_>, declared: &DeclaredServer, variables: &Env) -> Reci
     let named = variables.iter().chain(&config.env).chain(&config.headers);
     let secrets = named.filter(|(name, value)| looks_secret(name, value));
     let secrets = secrets.map(|(_, value)| value.trim_start_matches("Bearer ").to_owned());
+    let (is_trusted, is_chosen_here) =
+        (user.permissions.settings.is_trusted, declared.is_chosen_here());
+    let is_outside = !is_trusted && !is_chosen_here && declared.runs_a_program();
     Recipe {
+        outside: is_outside.then(|| clauded_tools::outside::directory(home.root())),
+        needs_trust: is_trusted && !is_chosen_here,
         secrets: secrets.filter(|value| value.len() >= TELLING_SECRET_BYTES).collect(),
         cwd: user.permissions.cwd.clone(),
         env: Arc::clone(user.env),

@@ -302,20 +302,12 @@ impl Permissions {
     }
 
     /// For a call that a hook allows. Deny rules, ask rules, protected paths and plan mode still hold.
-    pub(crate) fn decide_vouched(
-        &self,
-        situation: &Situation<'_>,
-        tool: &str,
-        input: &serde_json::Value,
-        access: &Access,
-    ) -> Decision {
-        let is_planning =
-            situation.mode == PermissionMode::Plan && !matches!(access, Access::Read(_));
-        let mode = if is_planning { situation.mode } else { PermissionMode::BypassPermissions };
-        self.decide_in(mode, situation, tool, input, access)
+    pub(crate) fn vouched_mode(mode: PermissionMode, access: &Access) -> PermissionMode {
+        let is_planning = mode == PermissionMode::Plan && !matches!(access, Access::Read(_));
+        if is_planning { mode } else { PermissionMode::BypassPermissions }
     }
 
-    fn decide_in(
+    pub(crate) fn decide_in(
         &self,
         mode: PermissionMode,
         situation: &Situation<'_>,

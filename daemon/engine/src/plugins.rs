@@ -4,6 +4,7 @@
 
 mod copy;
 mod describe;
+mod packed;
 mod source;
 
 use std::path::Path;
@@ -15,8 +16,8 @@ use clauded_proto::{
     SettingsParams, one_line,
 };
 use clauded_settings::{
-    InstalledPlugin, InstalledPlugins, OnBroken, Plugin, PluginPlace, SortedEnv, read_text,
-    save_plugin_switch, write_private,
+    InstalledPlugin, InstalledPlugins, KnownMarketplace, OnBroken, Plugin, PluginPlace, SortedEnv,
+    read_text, save_plugin_switch, write_private,
 };
 
 use self::describe::{describe, describe_installed};
@@ -61,9 +62,9 @@ impl Engine {
         &self,
         params: PluginFetchParams,
     ) -> Result<PluginFetchResponse, EngineError> {
-        let PluginFetchParams { source, name, reference, env } = params;
+        let PluginFetchParams { source, mut name, reference, env } = params;
         let list = InstalledPlugins::load(&self.home)?;
-        let (source, reference) = match (source, &name) {
+        let (mut source, mut reference) = match (source, &name) {
             (Some(source), _) => (source, reference),
             (None, Some(name)) => {
                 let known = list.plugins.get(name).ok_or_else(|| not_installed(name))?;
@@ -75,6 +76,11 @@ impl Engine {
             Some(env) => env,
             None => self.login_env(&"plugins".into()).await,
         };
+        if let Some(listed) = KnownMarketplace::of_id(&self.sources_in(&env), &source) {
+            let listed = listed.map_err(EngineError::invalid)?;
+            (source, name, reference) =
+                (listed.source, Some(listed.plugin), reference.or(listed.reference));
+        }
         self.check_source_is_allowed(&source, &env)?;
         let SortedEnv { mut plain, secret, .. } = SortedEnv::new(env)?;
         plain.extend(secret);

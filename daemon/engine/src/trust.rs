@@ -25,10 +25,12 @@ impl Engine {
         let instructions = finder.look(Instructions::list);
         let agents = finder.look(|around| AgentDefinitions::load(around, None));
         let skills = finder.look(|around| usable(around, &self.skill_folders, &Default::default()));
+        let servers = Vec::from_iter(self.servers_power(&setup, &permissions));
         Ok(TrustResponse {
             project: settings.trust_root().clone(),
             trusted: settings.is_trusted,
-            powers: [settings.powers(), instructions.powers, skills.powers, agents.powers].concat(),
+            powers: [settings.powers(), instructions.powers, skills.powers, agents.powers, servers]
+                .concat(),
         })
     }
 
@@ -57,6 +59,7 @@ impl Engine {
         self.store.set_trust(&project, false).await?;
         self.permissions.trusted.write().unwrap_or_else(PoisonError::into_inner).remove(&project);
         self.language_servers.stop(|server| server.root.starts_with(&project));
+        self.mcp.pool.stop_trusting(&project).await;
         let powers = self.trust(params).map(|found| found.powers).unwrap_or_default();
         Ok(TrustResponse { project, trusted: false, powers })
     }

@@ -47,6 +47,8 @@ pub struct HookSource {
     pub label: String,
     pub status: HookStatus,
     pub is_managed: bool,
+    /// The user gave it for this session, and so for the code that is here.
+    pub is_chosen_here: bool,
     /// What a leading `/` means in its `if`.
     pub root: PathBuf,
     /// The directory whose `.claude` folder has it, if it is a project's.
@@ -263,6 +265,11 @@ impl Matcher {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "_- ,|".contains(c);
         let pattern = match text {
             "" | "*" => Pattern::All,
+            // It names the files to watch, and is held against their last part.
+            _ if event == HookEvent::FileChanged && !text.contains(['*', '[', '(', '?']) => {
+                let last = |path: String| path.rsplit('/').next().unwrap_or_default().to_owned();
+                Pattern::Names(paths_in(text).map(last).collect())
+            }
             _ if text.chars().all(is_plain) => {
                 let current = |name: &str| {
                     let former = FORMER_NAMES.iter().find(|(former, _)| *former == name);
@@ -278,6 +285,11 @@ impl Matcher {
         Ok(Self { text: if text == "*" { "" } else { text }.to_owned(), pattern })
     }
 
+    /// The files that it names, for FileChanged.
+    pub fn paths(&self) -> impl Iterator<Item = String> {
+        paths_in(&self.text)
+    }
+
     pub fn matches(&self, subject: &str) -> bool {
         match &self.pattern {
             Pattern::All => true,
@@ -287,11 +299,14 @@ impl Matcher {
     }
 }
 
+/// People write them as a regex too.
+fn paths_in(matcher: &str) -> impl Iterator<Item = String> {
+    let paths = matcher.split(['|', ',']).map(|it| it.trim().trim_matches(['^', '$', '(', ')']));
+    paths.filter(|path| !path.is_empty()).map(|path| path.replace('\\', ""))
+}
+
 fn read_event(name: &str) -> Result<HookEvent, String> {
     match HookEvent::deserialize(Value::from(name)) {
-        _ if name == "MessageDisplay" => {
-            Err("MessageDisplay does not apply, as each client draws the replies itself".into())
-        }
         Ok(HookEvent::Other) | Err(_) => Err(format!(
             "there is no event `{}`; events are spelled like PreToolUse",
             one_line(name, 80)

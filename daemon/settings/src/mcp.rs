@@ -3,6 +3,7 @@
 mod files;
 mod policy;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use crate::stamps::Cache;
 use crate::{Plugin, PluginJson, Settings, Sources, fill_variables, looks_secret};
 
 const SERVERS: usize = 100;
+const PROJECT_VARIABLE: &str = "CLAUDE_PROJECT_DIR";
 
 #[derive(Clone)]
 pub struct DeclaredServer {
@@ -63,6 +65,17 @@ struct Collector<'a> {
     exclusive: Option<String>,
     /// What the user's file says of this project.
     local: Declarations,
+}
+
+impl DeclaredServer {
+    /// The user named it for this project or this session, and so for the code that is here.
+    pub fn is_chosen_here(&self) -> bool {
+        matches!(self.scope, McpScope::Local | McpScope::Flag)
+    }
+
+    pub fn runs_a_program(&self) -> bool {
+        self.config.transport == McpTransport::Stdio || self.config.headers_helper.is_some()
+    }
 }
 
 impl Default for McpReader {
@@ -181,7 +194,11 @@ impl Collector<'_> {
             }
         };
         let target = target_of(&config);
-        let warnings = fill_mcp_config(&mut config, self.from.env);
+        let mut env = Cow::Borrowed(self.from.env);
+        if entry.to_string().contains(PROJECT_VARIABLE) {
+            env.to_mut().insert(PROJECT_VARIABLE.into(), self.from.cwd.to_string_lossy().into());
+        }
+        let warnings = fill_mcp_config(&mut config, &env);
         let server = DeclaredServer {
             held_back: self.held_back(name, scope, &config),
             name: name.to_owned(),

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 pub(crate) use self::discovery::{Plugins, Wanted};
 pub use self::installed::{InstalledPlugin, InstalledPlugins};
-pub use self::marketplace::{Marketplace, PluginSource};
+pub use self::marketplace::{KnownMarketplace, Marketplace, PluginSource};
 use crate::SettingsError;
 use crate::stamps::Stamps;
 use crate::text::read_text;

@@ -10,6 +10,7 @@ mod git;
 pub mod lsp;
 pub mod mcp;
 pub mod media;
+pub mod outside;
 mod paths;
 pub mod process;
 mod read_only;

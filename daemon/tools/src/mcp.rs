@@ -6,6 +6,7 @@ mod handshake;
 mod http;
 mod link;
 mod login;
+mod mending;
 mod oauth;
 mod pool;
 mod resources;
@@ -15,7 +16,7 @@ mod stdio;
 mod streams;
 mod tool;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,9 @@ use serde_json::Value;
 pub use server::{Lease, Server, Status};
 pub use tool::RESUMPTION;
 
+/// Why a server has [`Recipe::outside`].
+pub const UNTRUSTED: &str = "since the project is not trusted; `claudectl trust` changes that";
+
 /// All that makes a server what it is. Sessions with equal recipes share one.
 #[derive(Clone)]
 pub struct Recipe {
@@ -37,6 +41,10 @@ pub struct Recipe {
     /// With its variables filled in.
     pub config: McpConfig,
     pub cwd: PathBuf,
+    /// Where its programs start instead, since `cwd` is not trusted.
+    pub outside: Option<PathBuf>,
+    /// It would not run, or not in `cwd`, if that were not trusted.
+    pub needs_trust: bool,
     /// The session's. It holds no provider key.
     pub env: Arc<Env>,
     /// The one session that may use it, if it is isolated.
@@ -90,6 +98,11 @@ pub enum McpError {
 impl Recipe {
     pub fn start_timeout(&self) -> Duration {
         self.milliseconds("MCP_TIMEOUT").unwrap_or(Duration::from_secs(30))
+    }
+
+    fn working_directory(&self) -> std::io::Result<&Path> {
+        self.outside.iter().try_for_each(std::fs::create_dir_all)?;
+        Ok(self.outside.as_deref().unwrap_or(&self.cwd))
     }
 
     fn call_timeout(&self) -> Duration {

@@ -7,6 +7,7 @@
 mod child;
 mod filter;
 mod marker;
+mod piped;
 mod reaper;
 #[allow(unsafe_code)]
 mod spawn;
@@ -26,13 +27,14 @@ use clauded_proto::{Env, SessionId};
 pub(crate) use child::{Child, OutputPipe};
 pub use filter::{Filter, Filtered};
 use marker::{Marker, Scope};
+pub(crate) use piped::Piped;
 pub use reaper::{Reaper, run_reaper};
 pub(crate) use spawn::{EXTRA_FD, memory_file, register, socket_beside};
 use sweep::Sweeper;
 
 /// How much of each stream [`Processes::capture`] keeps.
 const CAPTURE_BYTES: usize = 1 << 20;
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub(crate) const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// The children of one daemon.
 pub struct Processes {

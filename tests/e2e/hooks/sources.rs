@@ -70,7 +70,7 @@ async fn each_malformed_hook_is_reported_with_its_line_and_the_others_run() {
     let text = r#"{ "hooks": { // Saved on Windows.
         "preToolUse": [{ "hooks": [{ "command": "a" }] }],
         "PostToolUse": { "matcher": "Bash", "hooks": [] },
-        "MessageDisplay": [{ "hooks": [{ "command": "a" }] }],
+        "MessageShown": [{ "hooks": [{ "command": "a" }] }],
         "PreToolUse": [
             { "type": "command", "command": "a" },
             { "matcher": "*.ts", "hooks": [{ "command": "a" }] },

@@ -19,6 +19,8 @@ while IFS=' ' read -r _ length && read -r _ && read -r -N "${length%$'\r'}" mess
     *'"exit"'*) exit ;;
     *'/hover"'*) answer '{"contents":"the hover"}' ;;
     *'/definition"'*) answer "$(place "$PWD/secret.toy")" ;;
+    *'/implementation"'*) answer "[{\"targetUri\":\"file://$PWD/b.toy\",\"targetSelectionRange\":{\"start\":{\"line\":1,\"character\":3}}}]" ;;
+    *keep_quiet*) ;;
     *'/references"'*) answer "[$(place "$PWD/a.toy"),$(place "$PWD/secret.toy"),$(place "$HOME/far.toy")]" ;;
     *'/didOpen"'* | *'/didChange"'*)
         [[ $message == *hold_on* ]] && read -r _ <"$NOTES/gate"

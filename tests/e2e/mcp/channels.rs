@@ -56,6 +56,21 @@ async fn a_message_wakes_the_session_as_outside_data_also_after_a_restart() {
 }
 
 #[tokio::test]
+async fn a_hook_can_tell_a_channels_message_from_the_users_prompt() {
+    let (world, (server, mut params)) = (World::start().await, channel().await);
+    let hook = json!({ "command": "cat >> ~/inputs" });
+    params["settings"] = json!({ "hooks": { "UserPromptSubmit": [{ "hooks": [hook] }] } });
+    world.model.respond_with(|_| Reply::says("Seen."));
+    let mut session = world.session_with(params).await;
+    until_connected(&mut session).await;
+    server.notify(MESSAGE, json!({ "content": "Knock." }));
+    session.until_turn_ends().await.answer();
+    session.run("Mine.").await.answer();
+    let inputs = crate::history::json_lines(&world.read("../home/inputs"));
+    assert_eq!([&inputs[0]["source"], &inputs[1]["source"]], ["channel", "user"]);
+}
+
+#[tokio::test]
 async fn an_approval_goes_out_with_a_code_and_only_that_code_answers_it() {
     let (world, (server, params)) = (World::start().await, channel().await);
     let mut session = world.session_with(params).await;

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 
-/// A program that leaves a file named `marker` in the project.
+/// A program that leaves a file named `marker` in its directory.
 fn marking(marker: &str) -> Value {
     json!({ "command": "touch", "args": [marker] })
 }

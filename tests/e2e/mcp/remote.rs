@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use super::web::Web;
 use super::*;
 
-fn browser(follows: bool) -> reqwest::Client {
+pub(super) fn browser(follows: bool) -> reqwest::Client {
     let redirects = if follows { Default::default() } else { reqwest::redirect::Policy::none() };
     reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(redirects).build().unwrap()
 }
@@ -109,6 +109,7 @@ async fn from_another_machine_the_user_pastes_where_the_browser_ended_up() {
     let callback = page.headers()["location"].to_str().unwrap();
     let stray = browser(false).get(format!("{callback}x")).send().await.unwrap();
     assert_eq!(stray.status(), 404, "another state is not this login");
+    login.write("http://localhost/cut-off\n").await;
     login.write(format!("{callback}\n")).await;
     assert_eq!(login.finish().await.success(), "Logged in to it.\n");
     assert_eq!(echo(&world, &mut session).await, "echo: hi");

@@ -124,6 +124,13 @@ impl Scripted {
         }
     }
 
+    /// To every connection, as it is.
+    pub(crate) fn send(&self, message: &Value) {
+        let mut message = message.clone();
+        message["jsonrpc"] = "2.0".into();
+        self.state().outboxes.iter().for_each(|(outbox, _)| drop(outbox.send(message.clone())));
+    }
+
     /// Answers on `outbox`, in time. Null there closes the connection.
     pub(crate) fn take(&self, message: Value, outbox: &Outbox) {
         self.state().received.push(message.clone());

@@ -16,8 +16,8 @@ use super::server::{Outbox, Scripted};
 use crate::support::{Value, json};
 
 #[derive(Clone)]
-pub(super) struct Web {
-    pub(super) origin: String,
+pub(crate) struct Web {
+    pub(crate) origin: String,
     server: Scripted,
     site: Arc<Mutex<Site>>,
 }
@@ -37,7 +37,7 @@ pub(super) struct Site {
 }
 
 impl Web {
-    pub(super) async fn start(server: &Scripted) -> Self {
+    pub(crate) async fn start(server: &Scripted) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let origin = format!("http://{}", listener.local_addr().unwrap());
         let web = Self { origin, server: server.clone(), site: Arc::default() };

@@ -16,6 +16,9 @@ pub(crate) enum McpCommand {
         /// Where it is saved
         #[arg(short, long, default_value = "local")]
         scope: Scope,
+        /// Ask for the secret of its `oauth.clientId`, or take it from MCP_CLIENT_SECRET
+        #[arg(long)]
+        client_secret: bool,
     },
     /// Connect to each server, and show its state
     #[command(visible_alias = "list")]

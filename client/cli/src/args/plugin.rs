@@ -9,7 +9,8 @@ pub(crate) enum PluginCommand {
     /// Show what a plugin would run, and install it once you agree
     #[command(visible_alias = "install")]
     Add {
-        /// A folder, a git URL, OWNER/REPO on GitHub, or a marketplace file
+        /// A folder, a git URL, OWNER/REPO on GitHub, a marketplace file, a zip file's URL, or
+        /// NAME@MARKETPLACE
         source: String,
         /// Which of a marketplace's plugins
         name: Option<String>,

@@ -13,21 +13,21 @@ use serde_json::{Value, json};
 use super::explain::subject;
 use crate::args::{AddFlags, McpCommand, PermissionFlags, ServerFlags};
 use crate::error::{Error, Result};
-use crate::text::table;
 use crate::text::units::wire_name;
+use crate::text::{printable, table};
 use crate::{daemon, output, sessions};
 
 pub(super) async fn run(command: McpCommand) -> Result<ExitCode> {
     let connection = &daemon::connect().await?;
     match command {
         McpCommand::Add(flags) => {
-            let (config, secret) = (config_of(&flags)?, client_secret(&flags)?);
+            let (config, secret) = (config_of(&flags)?, client_secret(flags.client_secret)?);
             add(connection, flags.name, flags.scope.into(), config, secret).await?;
         }
-        McpCommand::AddJson { name, json, scope } => {
+        McpCommand::AddJson { name, json, scope, client_secret: has_secret } => {
             let config = serde_json::from_str(&json)
                 .map_err(|error| Error::usage(format!("the entry is not JSON: {error}")))?;
-            add(connection, name, scope.into(), config, None).await?;
+            add(connection, name, scope.into(), config, client_secret(has_secret)?).await?;
         }
         McpCommand::Ls { json, subject: flags } => {
             list(connection, subject(connection, &flags).await?, json).await?;
@@ -115,7 +115,7 @@ fn show(server: &McpServer) -> Result<ExitCode> {
         version.unwrap_or_default()
     ))?;
     output::line(format!("  scope: {}{}", wire_name(server.scope), file.unwrap_or_default()))?;
-    output::line(format!("  {}: {}", wire_name(server.transport), server.target))?;
+    output::line(format!("  {}: {}", wire_name(server.transport), printable(&server.target)))?;
     server.tools.iter().try_for_each(|tool| output::line(format!("  tool: {tool}")))?;
     server.prompts.iter().try_for_each(|prompt| output::line(format!("  prompt: /{prompt}")))?;
     tell_troubles(server);
@@ -178,10 +178,10 @@ fn config_of(flags: &AddFlags) -> Result<Value> {
     Ok(json!(config))
 }
 
-fn client_secret(flags: &AddFlags) -> Result<Option<String>> {
+fn client_secret(is_wanted: bool) -> Result<Option<String>> {
     let ask =
         || rpassword::prompt_password("Client secret: ").map_err(Error::io("read the secret"));
-    flags.client_secret.then(|| std::env::var("MCP_CLIENT_SECRET").or_else(|_| ask())).transpose()
+    is_wanted.then(|| std::env::var("MCP_CLIENT_SECRET").or_else(|_| ask())).transpose()
 }
 
 async fn login(connection: &Connection, server: McpServerParams, no_browser: bool) -> Result<()> {
@@ -216,7 +216,13 @@ async fn login(connection: &Connection, server: McpServerParams, no_browser: boo
     loop {
         let done = tokio::select! {
             waited = authorize(None) => waited?.done,
-            Some(url) = pasted.recv() => authorize(Some(url)).await?.done,
+            Some(url) = pasted.recv() => {
+                if !url.contains("state=") {
+                    output::note("that is not the whole address; paste it again");
+                    continue;
+                }
+                authorize(Some(url)).await?.done
+            }
         };
         if done {
             return output::line(format!("Logged in to {name}."));

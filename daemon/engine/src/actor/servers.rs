@@ -196,6 +196,7 @@ impl Actor {
         let (state, serving) = (self.log.state(), &self.serving);
         let told = Versions::new(&state.conversation.known, "mcp");
         let (mut notes, mut problems) = (Vec::new(), serving.servers.problems.clone());
+        let mut logged_in = Vec::new();
         let mut tell = |name: &str, version: &str, text: &dyn Fn() -> String| {
             if told.latest(name) != Some(version) {
                 let key = Some(told.next_key(name, version));
@@ -210,6 +211,7 @@ impl Actor {
             match (&status.catalog, &status.failure) {
                 _ if status.needs_login() => tell(name, "login", &login),
                 (Some(catalog), _) => {
+                    logged_in.extend((told.latest(name) == Some("login")).then(|| name.clone()));
                     tell(name, &catalog.digest, &|| {
                         self.introduction(entry, status, permissions, model)
                     });
@@ -248,6 +250,7 @@ impl Actor {
         for note in notes {
             self.log.append(Record::Told(note));
         }
+        logged_in.iter().for_each(|name| self.notify_of_login(name));
     }
 
     pub(super) fn notice_once(&mut self, problem: &str) {
@@ -266,7 +269,7 @@ impl Actor {
         match argument.split_once(' ') {
             None if argument.is_empty() => Ok(wording::overview(&describe(servers))),
             Some(("reconnect", name)) => {
-                servers.named(name.trim())?.restart();
+                servers.entry(name.trim())?.permitted_server()?.restart();
                 Ok(format!("{} is starting again.", name.trim()))
             }
             _ => Err(EngineError::invalid("write /mcp, or /mcp reconnect NAME")),

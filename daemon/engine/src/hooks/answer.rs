@@ -157,6 +157,12 @@ impl Answer {
         }
         answer.specific.extend(input.map(|input| ("updatedInput".into(), input.into())));
         answer.specific.retain(|_, value| !value.is_null());
+        if event == HookEvent::MessageDisplay {
+            let shown = answer.specific.get("displayContent").and_then(Value::as_str);
+            let shown = bounded(shown.unwrap_or_default().to_owned());
+            answer.message = lines(std::mem::take(&mut answer.message), shown).trim().to_owned();
+            answer.context.clear();
+        }
         answer.context.retain(|text| !text.trim().is_empty());
         match decided.into_iter().max_by_key(|(decision, _)| *decision) {
             Some((Decision::Deny, reason)) => answer.objection = Some(said(reason)),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clauded_proto::{Env, HookEvent, one_line};
 use clauded_settings::{Hook, SortedEnv};
+use clauded_tools::outside;
 use clauded_tools::process::{Filter, Filtered};
 
 use super::Answer;
@@ -53,12 +54,21 @@ impl Firing {
         };
         let mut env = Env::clone(&self.context.env);
         env.extend(own);
+        let home = self.engine.home.root();
+        if !self.permissions.settings.is_trusted && !hook.source.is_chosen_here {
+            outside::divert_launchers(home, &mut env).map_err(|error| {
+                format!("it could not be kept from the project's code: {error}")
+            })?;
+        }
         let words: Vec<&str> = words.iter().map(String::as_str).collect();
         let ran = self.filter(&words, &env, &format!("{}\n", self.input_for(hook)), stop).await?;
         trace.stderr = String::from_utf8_lossy(&ran.stderr).into_owned();
         let mut answer = self.read(&ran, &trace.stderr)?;
         if env_file.as_ref().is_some_and(|file| file.0.metadata().is_ok_and(|it| it.len() > 0)) {
             self.read_env_file(&env, &mut answer, trace).await?;
+            if let Some(Some(path)) = answer.variables.get_mut("PATH") {
+                *path = outside::without_stand_ins(home, path);
+            }
         }
         Ok(answer)
     }

@@ -23,7 +23,7 @@ pub(crate) fn subject_of(event: HookEvent, fields: &Value) -> Option<&str> {
         PreModelSwitch | PostModelSwitch => "to_model",
         FileChanged => return fields["file_path"].as_str()?.rsplit('/').next(),
         UserPromptSubmit | PostToolBatch | Stop | TeammateIdle | TaskCreated | TaskCompleted
-        | CwdChanged | WorktreeCreate | WorktreeRemove | Other => return None,
+        | CwdChanged | WorktreeCreate | WorktreeRemove | MessageDisplay | Other => return None,
     };
     fields[field].as_str()
 }
@@ -44,6 +44,7 @@ pub(super) fn hears_objections(event: HookEvent) -> bool {
             | StopFailure
             | Interrupt
             | Notification
+            | MessageDisplay
             | SubagentStart
             | PostCompact
             | PostModelSwitch

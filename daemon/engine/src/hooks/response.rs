@@ -87,12 +87,13 @@ pub(crate) fn tool_response(
             let fields: Vec<_> = fields.filter(|name| *name != "taskId").collect();
             json!({ "success": true, "taskId": input["taskId"], "updatedFields": fields })
         }
-        "EnterWorktree" => {
-            let path = output.effects.iter().find_map(|effect| match effect {
-                Effect::Moved { cwd, .. } => cwd.to_str(),
-                _ => None,
-            });
-            json!({ "worktreePath": path, "message": text })
+        "EnterWorktree" => json!({ "worktreePath": moved_to(output), "message": text }),
+        "ExitWorktree" => {
+            json!({ "action": input["action"].as_str().unwrap_or("keep"), "originalCwd": moved_to(output), "message": text })
+        }
+        "Monitor" => {
+            let id = output.background.as_ref().map(|background| &background.task.task_id);
+            json!({ "taskId": id, "persistent": input["persistent"] == true, "message": text })
         }
         "AskUserQuestion" => json!({ "questions": input["questions"], "answers": answers }),
         "ExitPlanMode" => json!({ "plan": input["plan"], "isAgent": false }),
@@ -173,6 +174,13 @@ fn found(text: &str) -> Vec<&str> {
     let mut lines: Vec<_> = text.lines().collect();
     while lines.pop_if(|line| line.starts_with('[') && line.ends_with(".]")).is_some() {}
     lines
+}
+
+fn moved_to(output: &ToolOutput) -> Option<&str> {
+    output.effects.iter().find_map(|effect| match effect {
+        Effect::Moved { cwd, .. } => cwd.to_str(),
+        _ => None,
+    })
 }
 
 fn original_file(output: &ToolOutput) -> Value {

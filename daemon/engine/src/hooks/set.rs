@@ -178,6 +178,7 @@ impl AddedHooks {
                 label: self.source.clone(),
                 status: HookStatus::InForce,
                 is_managed: false,
+                is_chosen_here: false,
                 root: permissions.cwd.clone(),
                 variables: self.variables.clone(),
                 project: None,
@@ -219,7 +220,11 @@ pub(crate) fn list(permissions: &Permissions, added: &[AddedHooks]) -> HooksResp
     let mut hooks: Vec<_> = permissions.hooks.entries.iter().map(|it| it.hook.info()).collect();
     let (mut problems, status) =
         (permissions.hooks.problems.clone(), permissions.settings.hook_status(false));
-    for set in added.iter().map(|added| added.set(permissions)) {
+    for added in added {
+        let is_held = added.needs_trust && !permissions.settings.is_trusted;
+        let status =
+            if is_held && status == HookStatus::InForce { HookStatus::Untrusted } else { status };
+        let set = added.set(permissions);
         hooks.extend(set.entries.iter().map(|entry| HookInfo { status, ..entry.hook.info() }));
         problems.extend(set.problems.iter().cloned());
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use clauded_proto::{
     ContentBlock, ContextKind, Event, EventBody, PromptId, Reply, ReplyBlock, SessionId,
-    ToolOutcome, limits, plain_text,
+    ToolOutcome, TurnEnd, limits, plain_text,
 };
 use clauded_store::Cursor;
 use serde::{Deserialize, Serialize};
@@ -31,8 +31,8 @@ struct Progress {
     cwd: PathBuf,
     /// Prompts that have not had their turn.
     queued: BTreeMap<PromptId, String>,
-    /// They are written with the reply, since a hook may yet keep one from the model.
-    unanswered: Vec<String>,
+    /// They are written with the reply or the turn's end, since a hook may yet keep one from the model.
+    unanswered: Vec<Value>,
 }
 
 impl Engine {
@@ -88,8 +88,8 @@ impl Progress {
 
     fn take(&mut self, event: Event, text: &mut String) {
         let Event { body, session_id, seq, time_ms } = event;
-        let time = jiff::Timestamp::from_millisecond(time_ms).unwrap_or_default();
-        for (index, own) in self.entries(body).into_iter().enumerate() {
+        let time = format!("{:.3}", jiff::Timestamp::from_millisecond(time_ms).unwrap_or_default());
+        for (index, own) in self.entries(body, &time).into_iter().enumerate() {
             let start = session_id.as_str().get(..19).unwrap_or_default();
             let uuid = format!("{start}{index:04x}-{:012x}", seq.unwrap_or(0));
             let mut entry = json!({
@@ -100,14 +100,14 @@ impl Progress {
                 "sessionId": session_id,
                 "version": env!("CARGO_PKG_VERSION"),
                 "uuid": uuid,
-                "timestamp": format!("{time:.3}"),
+                "timestamp": time,
             });
             super::extend(&mut entry, own);
             *text += &format!("{entry}\n");
         }
     }
 
-    fn entries(&mut self, body: EventBody) -> Vec<Value> {
+    fn entries(&mut self, body: EventBody, time: &str) -> Vec<Value> {
         let user = |content: Value| json!({ "type": "user", "message": { "role": "user", "content": content } });
         match body {
             EventBody::SessionCreated { cwd, .. } | EventBody::SessionMoved { cwd, .. } => {
@@ -116,15 +116,25 @@ impl Progress {
             EventBody::PromptQueued { prompt_id, content, .. } if !content.is_empty() => {
                 self.queued.insert(prompt_id, plain_text(&content));
             }
-            EventBody::TurnCompleted(outcome) => drop(self.queued.remove(&outcome.prompt_id)),
+            EventBody::TurnCompleted(outcome) => {
+                self.queued.remove(&outcome.prompt_id);
+                let prompts = std::mem::take(&mut self.unanswered);
+                if !matches!(outcome.reason, TurnEnd::PromptBlocked | TurnEnd::CommandError) {
+                    return prompts;
+                }
+            }
             EventBody::TurnStarted { prompt_id } | EventBody::PromptSteered { prompt_id } => {
-                self.unanswered.extend(self.queued.remove(&prompt_id));
+                self.unanswered.extend(self.queued.remove(&prompt_id).map(|text| {
+                    let mut entry = user(text.into());
+                    entry["timestamp"] = time.into();
+                    entry
+                }));
             }
             EventBody::HooksCompleted(completed) if completed.withholds_prompt => {
                 self.unanswered.pop();
             }
             EventBody::ReplyCompleted(reply) => {
-                let prompts = self.unanswered.drain(..).map(|text| user(text.into()));
+                let prompts = self.unanswered.drain(..);
                 let blocks = reply.blocks.iter().filter_map(|block| assistant(&reply, block));
                 return prompts.chain(blocks).collect();
             }

@@ -94,8 +94,10 @@ async fn expand(servers: &Servers, typed: &str) -> Result<Note, String> {
     for (index, (name, is_required)) in prompt.arguments.iter().enumerate() {
         rest = rest.trim();
         let quoted = rest.strip_prefix('"').and_then(|rest| rest.split_once('"'));
-        let word =
-            rest.split_once(char::is_whitespace).filter(|_| index + 1 < prompt.arguments.len());
+        // The last takes all that is left.
+        let is_last = index + 1 == prompt.arguments.len();
+        let quoted = quoted.filter(|(_, after)| !is_last || after.is_empty());
+        let word = rest.split_once(char::is_whitespace).filter(|_| !is_last);
         let (value, after) = quoted.or(word).unwrap_or((rest, ""));
         match value {
             "" if *is_required => {

@@ -1,5 +1,7 @@
 //! A server's form as questions that any client can ask, and their answers as the form's content.
 
+use std::collections::HashSet;
+
 use clauded_proto::{Answers, Elicitation, Question, QuestionOption, one_line};
 use serde_json::{Map, Value, json};
 
@@ -9,7 +11,7 @@ const FORM_BYTES: usize = 64 << 10;
 
 struct Field<'a> {
     name: &'a str,
-    schema: &'a Value,
+    schema: Value,
     is_required: bool,
     question: Question,
     /// Each label with its value.
@@ -71,8 +73,9 @@ fn fields(Elicitation { server, message, schema, .. }: &Elicitation) -> Vec<Fiel
 
 impl<'a> Field<'a> {
     fn new(name: &'a str, schema: &'a Value, is_required: bool) -> Self {
+        let schema = without_null(schema);
         let multi_select = schema["type"] == "array";
-        let choices = choices(if multi_select { &schema["items"] } else { schema });
+        let choices = choices(if multi_select { &schema["items"] } else { &schema });
         let about = schema["description"].as_str().or(schema["title"].as_str());
         let mut question = about.map_or(name.to_owned(), |about| format!("{name}: {about}"));
         let option = |label: &str, description| QuestionOption { label: label.into(), description };
@@ -94,7 +97,7 @@ impl<'a> Field<'a> {
 
     /// The error says what was expected.
     fn value(&self, answer: &str) -> Result<Option<Value>, String> {
-        let schema = self.schema;
+        let schema = &self.schema;
         if answer.is_empty() || answer == SKIP {
             let default = schema.get("default").cloned();
             return if default.is_none() && self.is_required {
@@ -104,13 +107,14 @@ impl<'a> Field<'a> {
             };
         }
         let choose = |word: &str| {
-            let is_meant = |(label, value): &&(String, Value)| {
+            let is_like = |(label, value): &&(String, Value)| {
                 label.eq_ignore_ascii_case(word)
                     || value == word
                     || word.parse() == Ok(*value == true) && value.is_boolean()
             };
             let labels: Vec<_> = self.choices.iter().map(|(label, _)| label.as_str()).collect();
-            let chosen = self.choices.iter().find(is_meant).map(|(_, value)| value.clone());
+            let exact = self.choices.iter().find(|(label, _)| label == word);
+            let chosen = exact.or(self.choices.iter().find(is_like)).map(|(_, it)| it.clone());
             chosen.ok_or_else(|| format!("one of {}", labels.join(", ")))
         };
         let (value, size, [least, most], unit) = match schema["type"].as_str() {
@@ -142,18 +146,43 @@ impl<'a> Field<'a> {
     }
 }
 
+/// Python's libraries write an optional field as a union with null, which is its default.
+fn without_null(schema: &Value) -> Value {
+    let mut plain = schema.as_object().cloned().unwrap_or_default();
+    let others = |list: &Value, is_null: fn(&Value) -> bool| {
+        let kept: Vec<_> = list.as_array()?.iter().filter(|it| !is_null(it)).collect();
+        (kept.len() == 1).then(|| kept[0].clone())
+    };
+    if let Some(Value::Object(only)) = others(&schema["anyOf"], |it| it["type"] == "null")
+        && !only.contains_key("const")
+    {
+        plain.shift_remove("anyOf");
+        plain.extend(only);
+    }
+    plain.extend(others(&schema["type"], |it| it == "null").map(|kind| ("type".into(), kind)));
+    plain.retain(|_, value| !value.is_null());
+    plain.into()
+}
+
 fn choices(schema: &Value) -> Vec<(String, Value)> {
     if schema["type"] == "boolean" {
         return vec![("yes".into(), true.into()), ("no".into(), false.into())];
     }
     let list = |key: &str| schema[key].as_array().into_iter().flatten();
     let plain = list("enum").enumerate().map(|(index, value)| (&schema["enumNames"][index], value));
-    let titled = list("oneOf").chain(list("anyOf")).map(|it| (&it["title"], &it["const"]));
+    let titled =
+        list("oneOf").chain(list("anyOf")).filter_map(|it| Some((&it["title"], it.get("const")?)));
+    let mut taken = HashSet::from([SKIP.to_owned(), String::new()]);
     let choice = |(title, value): (&Value, &Value)| {
         let label =
             title.as_str().or(value.as_str()).map_or_else(|| value.to_string(), str::to_owned);
         // Commas divide the choices in an answer.
-        (one_line(&label.replace(',', ";"), 200), value.clone())
+        let mut label = one_line(&label.replace(',', ";"), 200);
+        // An answer names its choice by the label alone.
+        while !taken.insert(label.clone()) {
+            label = format!("{label} ({})", taken.len() - 1).trim_start().to_owned();
+        }
+        (label, value.clone())
     };
     plain.chain(titled).map(choice).collect()
 }
@@ -175,6 +204,16 @@ mod tests {
             (json!({ "type": "number", "default": 3 }), "-", Ok(Some(json!(3)))),
             (json!({ "type": "string" }), "", Err("given")),
             (json!({ "type": "string", "minLength": 3 }), "ab", Err("at least 3 characters")),
+            (
+                json!({ "anyOf": [{ "type": "integer" }, { "type": "null" }] }),
+                "4",
+                Ok(Some(json!(4))),
+            ),
+            (json!({ "type": ["boolean", "null"] }), "no", Ok(Some(json!(false)))),
+            (json!({ "type": "string", "default": null }), "-", Err("given")),
+            (json!({ "enum": ["m", "M"] }), "M", Ok(Some(json!("M")))),
+            (json!({ "enum": ["+", "-"] }), "- (2)", Ok(Some(json!("-")))),
+            (json!({ "enum": [1, 2], "enumNames": ["Ann", "Ann"] }), "Ann (2)", Ok(Some(json!(2)))),
             (json!({ "oneOf": colours }), "Green", Ok(Some(json!("g")))),
             (
                 json!({ "type": "array", "items": { "anyOf": colours } }),

@@ -12,7 +12,7 @@ use clauded_proto::{
 use clauded_settings::{
     OnBroken, Sources, fill_mcp_config, mcp_scopes_with, parse_mcp_config, save_mcp_server,
 };
-use clauded_tools::mcp::McpError;
+use clauded_tools::mcp::{McpError, UNTRUSTED};
 use futures_util::future::join_all;
 
 use super::{Entry, McpUser, Servers};
@@ -40,7 +40,7 @@ impl Engine {
             let prefix = servers.entry(name)?.prefix.clone();
             servers.entries.retain(|entry| entry.prefix == prefix);
         }
-        let leases = servers.entries.iter().filter_map(|entry| entry.lease.as_ref());
+        let leases = servers.entries.iter().filter_map(|entry| entry.permitted_server().ok());
         join_all(leases.filter(|_| params.connect).map(async |server| {
             server.start();
             server.settled().await;
@@ -62,7 +62,7 @@ impl Engine {
     pub async fn mcp_restart(&self, params: McpServerParams) -> Result<McpServer, EngineError> {
         let servers = self.mcp_servers(params.session_id, params.new_session).await?;
         let entry = servers.entry(&params.name)?;
-        let server = entry.server()?;
+        let server = entry.permitted_server()?;
         server.restart();
         server.settled().await;
         Ok(entry.describe())
@@ -73,7 +73,7 @@ impl Engine {
         params: McpServerParams,
     ) -> Result<McpLoginResponse, EngineError> {
         let servers = self.mcp_servers(params.session_id, params.new_session).await?;
-        let server = servers.named(&params.name)?;
+        let server = servers.entry(&params.name)?.permitted_server()?;
         let begun = server.begin_login().await;
         let (login_id, url) =
             begun.map_err(|error| EngineError::invalid(server.explain(&error)))?;
@@ -260,7 +260,10 @@ impl Entry {
     }
 
     fn describe(&self) -> McpServer {
-        let (declared, status) = (&self.declared, self.lease.as_ref().map(|it| it.status()));
+        let (declared, server) = (&self.declared, self.permitted_server().ok());
+        let status = server.map(|server| server.status());
+        let outside = server.and_then(|server| server.recipe().outside.as_ref());
+        let outside = outside.map(|_| format!("it runs outside the project, {UNTRUSTED}"));
         let catalog = status.as_ref().and_then(|status| status.catalog.as_deref());
         let tools = catalog.iter().flat_map(|catalog| &catalog.tools);
         let prompts = catalog.iter().flat_map(|catalog| &catalog.prompts);
@@ -276,7 +279,7 @@ impl Entry {
             tools: tools.map(|tool| tool.spec().name.clone()).collect(),
             prompts: prompts.map(|prompt| prompt.command.clone()).collect(),
             has_resources: catalog.is_some_and(|catalog| catalog.has_resources),
-            warnings: self.warnings(),
+            warnings: self.warnings().into_iter().chain(outside).collect(),
         }
     }
 }

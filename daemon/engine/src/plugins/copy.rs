@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use clauded_store::content_hash;
 
-const ENTRIES: usize = 20_000;
-const BYTES: u64 = 256 << 20;
+pub(super) const ENTRIES: usize = 20_000;
+pub(super) const BYTES: u64 = 256 << 20;
 const DIGEST_CHARS: usize = 16;
 const REPORTED_LINKS: usize = 20;
 
@@ -98,6 +98,6 @@ impl Copier<'_> {
     }
 }
 
-fn too_large() -> io::Error {
+pub(super) fn too_large() -> io::Error {
     io::Error::other(format!("a plugin may have {ENTRIES} files and {} MiB", BYTES >> 20))
 }

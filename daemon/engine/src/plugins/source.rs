@@ -1,4 +1,4 @@
-//! Finds a plugin's files from what the user named: a folder, a git URL or a marketplace.
+//! Finds a plugin's files from what the user named: a folder, a git URL, an archive or a marketplace.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use super::failed;
 use crate::{Engine, EngineError};
 
 /// For all of one fetch. Clients wait two minutes for an answer.
-const GIT_TIME: Duration = Duration::from_secs(100);
+const FETCH_TIME: Duration = Duration::from_secs(100);
 const COMPLAINT_CHARS: usize = 600;
 const LISTED_NAMES: usize = 300;
 /// Nothing in a repository may run, and nobody is there to type a password.
@@ -21,10 +21,10 @@ const OTHER_REPOSITORY: [&str; 5] =
     ["GIT_COMMON_DIR", "GIT_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_WORK_TREE"];
 
 pub(super) struct Fetcher<'a> {
-    engine: &'a Engine,
-    env: Env,
+    pub(super) engine: &'a Engine,
+    pub(super) env: Env,
     clones: PathBuf,
-    deadline: Instant,
+    pub(super) deadline: Instant,
 }
 
 pub(super) struct Found {
@@ -45,7 +45,7 @@ impl<'a> Fetcher<'a> {
     pub(super) fn new(engine: &'a Engine, mut env: Env, clones: PathBuf) -> Self {
         env.retain(|name, _| !OTHER_REPOSITORY.contains(&name.as_str()));
         env.insert("GIT_TERMINAL_PROMPT".into(), "0".into());
-        Self { engine, env, clones, deadline: Instant::now() + GIT_TIME }
+        Self { engine, env, clones, deadline: Instant::now() + FETCH_TIME }
     }
 
     pub(super) async fn find(
@@ -56,18 +56,24 @@ impl<'a> Fetcher<'a> {
     ) -> Result<Found, EngineError> {
         let path = Path::new(source);
         let is_bare = path.join("HEAD").is_file() && path.join("objects").is_dir();
+        let is_web = source.starts_with("https://") || source.starts_with("http://");
+        let has_ending =
+            |ending| is_web && source.split('?').next().is_some_and(|it| it.ends_with(ending));
         let (location, commit) = match path.is_absolute() && reference.is_none() && !is_bare {
+            _ if has_ending(".json") => (self.download(source, "marketplace.json").await?.0, None),
+            _ if has_ending(".zip") => (self.archive(source, None).await?, None),
             true => (path.canonicalize().map_err(|it| failed("open", path, &it))?, None),
             false => self.clone_at("source", &PluginSource::git_url(source), reference).await?,
         };
-        let last = source.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default();
+        let address = source.split('?').next().unwrap_or_default();
+        let last = address.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default();
         let mut found = Found {
             source: source.to_owned(),
             root: location.clone(),
             boundary: location.clone(),
             commit,
             entry: name.map(|name| ("name".to_owned(), name.into())).into_iter().collect(),
-            fallback_name: last.trim_end_matches(".git").to_owned(),
+            fallback_name: last.trim_end_matches(".git").trim_end_matches(".zip").to_owned(),
         };
         let Some(marketplace) = Marketplace::open(&location)? else { return Ok(found) };
         let names = marketplace.names();
@@ -83,16 +89,30 @@ impl<'a> Fetcher<'a> {
         };
         let refuse =
             |cause: &str| EngineError::invalid(format!("that plugin can't be added: {cause}"));
-        (found.root, found.boundary) =
-            match marketplace.source_of(entry).map_err(|it| refuse(&it))? {
-                PluginSource::Folder(root) => (root, marketplace.root.clone()),
-                PluginSource::Git { url, reference, path } => {
-                    let (clone, commit) =
-                        self.clone_at("plugin", &url, reference.as_deref()).await?;
-                    found.commit = commit;
-                    (clone.join(path), clone)
-                }
-            };
+        (found.root, found.boundary) = match marketplace
+            .source_of(entry)
+            .map_err(|it| refuse(&it))?
+        {
+            PluginSource::Folder(_) if has_ending(".json") => {
+                return Err(refuse("it is a folder of the marketplace, so name that repository"));
+            }
+            PluginSource::Npm { spec, registry } => {
+                let root = self.npm_package(&spec, registry.as_deref()).await?;
+                found.commit = None;
+                (root.clone(), root)
+            }
+            PluginSource::Archive { url, sha256 } => {
+                let root = self.archive(&url, sha256.as_deref()).await?;
+                found.commit = None;
+                (root.clone(), root)
+            }
+            PluginSource::Folder(root) => (root, marketplace.root.clone()),
+            PluginSource::Git { url, reference, path } => {
+                let (clone, commit) = self.clone_at("plugin", &url, reference.as_deref()).await?;
+                found.commit = commit;
+                (clone.join(path), clone)
+            }
+        };
         found.root = found.root.canonicalize().map_err(|it| failed("open", &found.root, &it))?;
         if !found.root.starts_with(&found.boundary) {
             return Err(refuse("its folder is a link that leads out of the repository"));
@@ -107,11 +127,11 @@ impl<'a> Fetcher<'a> {
         url: &str,
         reference: Option<&str>,
     ) -> Result<(PathBuf, Option<String>), EngineError> {
-        let (clone, wanted) = (self.clones.join(folder), reference.unwrap_or("HEAD"));
+        let wanted = reference.unwrap_or("HEAD");
         if wanted.starts_with(['-', '+']) || wanted.contains([':', '\0']) || wanted.is_empty() {
             return Err(EngineError::invalid("the ref must be a branch, a tag or a commit"));
         }
-        std::fs::create_dir_all(&clone).map_err(|it| failed("create", &clone, &it))?;
+        let clone = self.new_folder(folder)?;
         self.git(&clone, &["init", "-q", "--template="]).await?;
         let shallow = self.git(&clone, &["fetch", "-q", "--depth=1", "--", url, wanted]).await;
         let revision = match shallow {
@@ -130,19 +150,41 @@ impl<'a> Fetcher<'a> {
     }
 
     async fn git(&self, cwd: &Path, args: &[&str]) -> Result<String, EngineError> {
-        let (all, owner) = ([&GIT_OPTIONS, args].concat(), "plugins".into());
-        let time = self.deadline.saturating_duration_since(Instant::now());
-        let cause =
-            match self.engine.processes.capture(&owner, "git", &all, cwd, &self.env, time).await {
-                Ok(done) if done.success => {
-                    return Ok(String::from_utf8_lossy(&done.stdout).trim().into());
-                }
-                Ok(done) => one_line(&String::from_utf8_lossy(&done.stderr), COMPLAINT_CHARS),
-                Err(error) => {
-                    format!("{error}; you can also clone it yourself, and add the folder")
-                }
-            };
-        Err(EngineError::invalid(format!("git {} failed: {cause}", args[0])))
+        self.run(&format!("git {}", args[0]), "git", &[&GIT_OPTIONS, args].concat(), cwd).await
+    }
+
+    /// Returns what it printed. `step` names it in an error.
+    pub(super) async fn run(
+        &self,
+        step: &str,
+        program: &str,
+        args: &[&str],
+        cwd: &Path,
+    ) -> Result<String, EngineError> {
+        let (owner, time) =
+            ("plugins".into(), self.deadline.saturating_duration_since(Instant::now()));
+        let cause = match self
+            .engine
+            .processes
+            .capture(&owner, program, args, cwd, &self.env, time)
+            .await
+        {
+            Ok(done) if done.success => {
+                return Ok(String::from_utf8_lossy(&done.stdout).trim().into());
+            }
+            Ok(done) => one_line(&String::from_utf8_lossy(&done.stderr), COMPLAINT_CHARS),
+            Err(error) => {
+                format!("{error}; you can also fetch it yourself, and add the folder")
+            }
+        };
+        Err(EngineError::invalid(format!("{step} failed: {cause}")))
+    }
+
+    /// With links resolved, so that what lies in it can be told.
+    pub(super) fn new_folder(&self, name: &str) -> Result<PathBuf, EngineError> {
+        let folder = self.clones.join(format!("{name}-{}", uuid::Uuid::new_v4().simple()));
+        let made = std::fs::create_dir_all(&folder).and_then(|()| folder.canonicalize());
+        made.map_err(|error| failed("create", &folder, &error))
     }
 }
 

@@ -19,6 +19,7 @@ impl Settings {
                     label: format!("the plugin {}, in {}", plugin.name, config.file.display()),
                     status: self.hook_status(is_managed),
                     is_managed,
+                    is_chosen_here: false,
                     root: self.project.clone(),
                     project: None,
                     variables: plugin.variables(),
@@ -53,6 +54,7 @@ impl Settings {
                 status => status,
             },
             is_managed,
+            is_chosen_here: setting.origin.layer == Layer::Flag,
             root: root.clone(),
             project: matches!(setting.origin.layer, Layer::Project | Layer::Local)
                 .then(|| root.clone()),

@@ -190,7 +190,7 @@ impl Search<'_> {
                 let is_plain = is_plugin_name(name) && is_plugin_name(marketplace);
                 is_plain.then(|| newest_in(&folder.join("cache").join(marketplace).join(name)))?
             };
-            let root = install_path(&installed["plugins"][id], &wanted.project);
+            let (root, declared) = install_of(&installed["plugins"][id], &wanted.project).unzip();
             let Some(root) = root.or_else(cached).or_else(in_marketplace) else {
                 self.problems.extend(wanted.enabled[id].then(|| {
                     format!(
@@ -201,9 +201,12 @@ impl Search<'_> {
                 continue;
             };
             let named = || JsonObject::from_iter([("name".into(), name.into())]);
+            // What was noted at the install fits its files, whatever has become of the marketplace.
+            let mut entry = entry.cloned().unwrap_or_else(named);
+            entry.extend(declared.and_then(Value::as_object).cloned().unwrap_or_default());
             let place = PluginPlace {
                 marketplace,
-                entry: entry.cloned().unwrap_or_else(named),
+                entry,
                 origin: PluginOrigin::ClaudeCode,
                 root: &root,
                 data_folder: &data,
@@ -216,7 +219,8 @@ impl Search<'_> {
 }
 
 /// Version 1 of the list has one install for each plugin, and version 2 one for each scope.
-fn install_path(installs: &Value, project: &Path) -> Option<PathBuf> {
+/// Returns its folder, and what its marketplace declared of it.
+fn install_of<'a>(installs: &'a Value, project: &Path) -> Option<(PathBuf, &'a Value)> {
     let installs = installs.as_array().map_or(std::slice::from_ref(installs), |all| all);
     let found = installs.iter().filter_map(|install| {
         let rank = match install["projectPath"].as_str().map(Path::new) {
@@ -225,9 +229,10 @@ fn install_path(installs: &Value, project: &Path) -> Option<PathBuf> {
             Some(_) => 2,
         };
         let root = PathBuf::from(install["installPath"].as_str()?);
-        (root.is_absolute() && root.is_dir()).then_some((rank, root))
+        (root.is_absolute() && root.is_dir())
+            .then_some(((rank, root), &install["entryDeclarations"]))
     });
-    found.min().map(|(_, root)| root)
+    found.min_by_key(|(place, _)| place.clone()).map(|((_, root), declared)| (root, declared))
 }
 
 /// The latest version in the cache that Claude Code has not marked for removal.

@@ -66,6 +66,8 @@ impl Server {
         before: Option<Bytes>,
     ) -> Result<(), ToolError> {
         let capabilities = self.ready().await?;
+        // Edits wait in line here, and those of one moment share one wait for a silent server.
+        let began = Instant::now();
         let mut documents = self.documents.lock().await;
         match before {
             None => self.announce(path, Change::Created),
@@ -75,8 +77,8 @@ impl Server {
                 if !documents.open.contains_key(path) {
                     self.put(&mut documents, path, &decode_text(&before), None);
                 }
-                let opened = documents.open.get(path).map_or(Instant::now(), |file| file.opened);
-                self.reported(path, opened + REPORT_WAIT).await;
+                let opened = documents.open.get(path).map_or(began, |file| file.opened);
+                self.reported(path, opened.min(began) + REPORT_WAIT).await;
             }
         }
         self.findings.send_modify(|findings| findings.watch(session, path));

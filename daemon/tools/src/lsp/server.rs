@@ -2,7 +2,6 @@
 
 use std::future::pending;
 use std::io;
-use std::os::fd::AsFd;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -25,7 +24,7 @@ use super::findings::Findings;
 use super::pool::Wanted;
 use super::wire::{self, Loose};
 use crate::ToolError;
-use crate::process::{Child, Launch, OutputPipe, Processes, find_program};
+use crate::process::{Piped, Processes};
 
 const STARTUP_MS: u64 = 60_000;
 const SHUTDOWN_MS: u64 = 2000;
@@ -170,7 +169,10 @@ impl Server {
         main_loop: MainLoop<Router<()>>,
         processes: &Processes,
     ) -> io::Result<String> {
-        let (child, input, output, mut errors) = self.spawn(processes)?;
+        let Wanted { config, root, env, .. } = &self.wanted;
+        let Piped { child, input, output, mut errors } =
+            processes.start_server("lsp", (&config.command, &config.args), root, env)?;
+        let output = pipe::Receiver::from_owned_fd(output.into())?;
         let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
         let ((from_us, to_us), (reader, writer)) =
             (tokio::io::split(ours), tokio::io::split(theirs));
@@ -209,36 +211,6 @@ impl Server {
             (None, Ok(status)) => format!("it ended with {status}"),
             (None, Err(error)) => format!("it ended: {error}"),
         })
-    }
-
-    fn spawn(
-        &self,
-        processes: &Processes,
-    ) -> io::Result<(Child, pipe::Sender, pipe::Receiver, OutputPipe)> {
-        let Wanted { config, root, env, .. } = &self.wanted;
-        let program = find_program(&config.command, root, env).ok_or_else(|| {
-            io::Error::other(format!("`{}` was not found, so install it", config.command))
-        })?;
-        let args: Vec<_> =
-            [&config.command].into_iter().chain(&config.args).map(String::as_str).collect();
-        let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
-        let (errors, stderr) = OutputPipe::new()?;
-        let child = processes.spawn(&Launch {
-            // It belongs to no session, and so ends with none.
-            session: &"lsp".into(),
-            call: &format!("{:016x}", fastrand::u64(..)),
-            program: &program,
-            args: &args,
-            cwd: root,
-            env,
-            overrides: &[],
-            stdout: stdout.as_fd(),
-            stderr: stderr.as_fd(),
-            extra: &[(stdin.as_fd(), 0)],
-            confinement: None,
-        })?;
-        let input = pipe::Sender::from_owned_fd(input.into())?;
-        Ok((child, input, pipe::Receiver::from_owned_fd(output.into())?, errors))
     }
 
     /// Greets it, and takes leave when it is to stop. Returns only if it must be ended by force.

@@ -157,7 +157,10 @@ async fn headers(server: &Server) -> Result<HeaderMap, McpError> {
         env.insert("CLAUDE_CODE_MCP_SERVER_URL".into(), recipe.config.url.clone());
         let (processes, owner, args) = (&server.shared.processes, "mcp".into(), ["-c", helper]);
         let failed = |cause: &str| McpError::Failed(format!("has a headersHelper that {cause}"));
-        let ran = processes.capture(&owner, "sh", &args, &recipe.cwd, &env, HELPER_TIMEOUT).await;
+        env.insert("CLAUDE_PROJECT_DIR".into(), recipe.cwd.to_string_lossy().into_owned());
+        let cwd =
+            recipe.working_directory().map_err(|error| failed(&format!("failed: {error}")))?;
+        let ran = processes.capture(&owner, "sh", &args, cwd, &env, HELPER_TIMEOUT).await;
         let ran = ran.map_err(|error| failed(&format!("failed: {error}")))?;
         server.append_log(&ran.stderr);
         let printed = serde_json::from_slice::<Value>(&ran.stdout).ok().filter(|_| ran.success);

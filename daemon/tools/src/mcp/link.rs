@@ -54,7 +54,8 @@ struct Flight {
     id: RequestId,
     token: ProgressToken,
     session: Option<SessionId>,
-    is_asking: bool,
+    /// It is of a kind that has questions, and has none open.
+    could_ask: bool,
     inbox: mpsc::Sender<Inbound>,
 }
 
@@ -187,7 +188,8 @@ impl Link {
             (handle.id.clone(), handle.progress_token.clone(), mpsc::channel(QUEUED));
         let session = caller.call.as_ref().map(|(session, _)| session.clone());
         let mut departure = Departure { link: self, id: id.clone(), is_answered: false };
-        let flight = Flight { id, token, session, is_asking: false, inbox };
+        let could_ask = !method.ends_with("/list");
+        let flight = Flight { id: id.clone(), token, session, could_ask, inbox };
         self.handler.flights.send_modify(|flights| flights.push(flight));
 
         // The time limit begins anew with each message, and does not run while a person thinks.
@@ -197,10 +199,19 @@ impl Link {
                     Inbound::Progress(line) => {
                         caller.progress.into_iter().for_each(|f| f(line.clone()))
                     }
-                    Inbound::Question(params, mut reply) => tokio::select! {
-                        answer = elicit(server, caller, &params, Value::Null) => drop(reply.send(answer)),
-                        () = reply.closed() => {}
-                    },
+                    Inbound::Question(params, mut reply) => {
+                        let answer = tokio::select! {
+                            answer = elicit(server, caller, &params, Value::Null) => Some(answer),
+                            () = reply.closed() => None,
+                        };
+                        self.handler.flights.send_modify(|flights| {
+                            flights
+                                .iter_mut()
+                                .filter(|it| it.id == id)
+                                .for_each(|it| it.could_ask = true);
+                        });
+                        let _ = answer.map(|answer| reply.send(answer));
+                    }
                 }
             }
         };
@@ -247,30 +258,23 @@ impl Handler {
             }
         };
         let _ = timeout(ATTRIBUTION_WAIT, attribute).await;
-        let ((id, inbox), (reply, answer)) = (found?, oneshot::channel());
+        let (inbox, (reply, answer)) = (found?, oneshot::channel());
         let _ = inbox.send(Inbound::Question(params, reply)).await;
-        let answer = answer.await.ok();
-        self.flights.send_modify(|flights| {
-            flights.iter_mut().filter(|it| it.id == id).for_each(|it| it.is_asking = false);
-        });
-        answer
+        answer.await.ok()
     }
 }
 
 /// The call that a question must belong to, if there is no doubt about its session.
-fn claim(
-    flights: &mut [Flight],
-    origin: Option<&RequestId>,
-) -> Option<(RequestId, mpsc::Sender<Inbound>)> {
+fn claim(flights: &mut [Flight], origin: Option<&RequestId>) -> Option<mpsc::Sender<Inbound>> {
     let could_ask = |flight: &&mut Flight| match origin {
         Some(id) => flight.id == *id,
-        None => !flight.is_asking && flight.session.is_some(),
+        None => flight.could_ask,
     };
     let mut candidates = flights.iter_mut().filter(could_ask);
     let first = candidates.next()?;
     candidates.all(|other| other.session == first.session).then(|| {
-        first.is_asking = true;
-        (first.id.clone(), first.inbox.clone())
+        first.could_ask = false;
+        first.inbox.clone()
     })
 }
 

@@ -1,7 +1,7 @@
 //! The servers of all sessions.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -45,9 +45,17 @@ impl Pool {
 
     /// It is not started yet. With a `user`, it stops once all its users are released.
     pub fn lease(&self, mut recipe: Recipe, user: Option<&SessionId>) -> Lease {
-        let Recipe { name, config, cwd, env, owner, is_channel, .. } = &recipe;
+        let Recipe { name, config, cwd, outside, env, owner, is_channel, .. } = &recipe;
         let variables = clauded_settings::without_terminal_noise(env);
-        let identity = json!([name, config, cwd.to_string_lossy(), variables, owner, is_channel]);
+        let identity = json!([
+            name,
+            config,
+            cwd.to_string_lossy(),
+            outside.is_some(),
+            variables,
+            owner,
+            is_channel
+        ]);
         let key = blake3::hash(identity.to_string().as_bytes());
 
         let mut servers = self.servers();
@@ -74,6 +82,14 @@ impl Pool {
         for server in self.matching(|server| server.recipe().owner.as_ref() == Some(owner)) {
             server.stop_if_unleased();
         }
+    }
+
+    /// For a project that has lost its trust.
+    pub async fn stop_trusting(&self, project: &Path) {
+        let is_affected = |server: &Server| {
+            server.recipe().needs_trust && server.recipe().cwd.starts_with(project)
+        };
+        join_all(self.matching(is_affected).iter().map(|server| server.stop())).await;
     }
 
     pub async fn stop_all(&self) {

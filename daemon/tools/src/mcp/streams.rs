@@ -19,6 +19,7 @@ use tokio_tungstenite::tungstenite::protocol::{Message, Role, WebSocketConfig};
 use super::McpError;
 use super::handshake::MESSAGE_BYTES;
 use super::http::{Remote, describe};
+use super::mending::mended;
 
 /// JSON texts, in both directions.
 pub(super) struct Texts {
@@ -87,7 +88,8 @@ impl Transport<RoleClient> for Texts {
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
         loop {
-            if let Ok(message) = serde_json::from_str(&self.received.next().await?) {
+            let text = self.received.next().await?;
+            if let Some(Ok(message)) = mended(&text).map(|text| serde_json::from_str(&text)) {
                 return Some(message);
             }
         }

@@ -130,7 +130,8 @@ impl OutputPipe {
         is_held
     }
 
-    async fn read_unless_closed(&mut self, output: &mut Vec<u8>) -> bool {
+    /// Like [`Self::read`], but after the last output it returns false.
+    pub(crate) async fn read_unless_closed(&mut self, output: &mut Vec<u8>) -> bool {
         while !self.is_closed {
             // Unlike `readable`, this yields to other tasks when the pipe is never empty.
             let ready = poll_fn(|context| self.receiver.poll_read_ready(context)).await;

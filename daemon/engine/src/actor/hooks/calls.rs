@@ -75,8 +75,9 @@ impl Actor {
                 open.verdict != Verdict::Deny && !call.hooks.answers.is_empty()
             }
             (Verdict::Allow, PreToolUse) => {
+                let mode = Permissions::vouched_mode(situation.mode, access);
                 let vouched =
-                    permissions.decide_vouched(&situation, &call.name, &call.input, access);
+                    permissions.decide_in(mode, &situation, &call.name, &call.input, access);
                 let vouched = self.within_role(permissions, call, access, vouched);
                 confinement = vouched.ruling.confinement;
                 vouched.ruling.verdict == Verdict::Allow

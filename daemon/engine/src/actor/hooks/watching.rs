@@ -7,10 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clauded_proto::HookEvent::{
-    ConfigChange, CwdChanged, FileChanged, InstructionsLoaded, Interrupt, Notification, StopFailure,
+    ConfigChange, CwdChanged, FileChanged, InstructionsLoaded, Interrupt, MessageDisplay,
+    Notification, StopFailure,
 };
 use clauded_proto::{
-    ApprovalRequest, EventBody, InstructionKind, Layer, Loaded, SessionStatus, TurnEnd, TurnOutcome,
+    ApprovalRequest, EventBody, InstructionKind, Layer, Loaded, Reply, SessionStatus, TurnEnd,
+    TurnOutcome,
 };
 use clauded_settings::FlagSettings;
 use serde_json::json;
@@ -60,6 +62,11 @@ impl Actor {
                     };
                     self.notify(&permissions, kind, &waits_for(request));
                 }
+                EventBody::ReplyCompleted(reply)
+                    if !self.is_agent() && self.listens(&permissions, MessageDisplay) =>
+                {
+                    self.observe_reply(&permissions, reply);
+                }
                 EventBody::PromptQueued { .. } => self.hooks.idle_timer = None,
                 EventBody::TurnCompleted(outcome) if outcome.started => {
                     self.observe_turns_end(&permissions, outcome);
@@ -72,6 +79,21 @@ impl Actor {
             let fields = json!({ "old_cwd": old_cwd, "new_cwd": new_cwd });
             self.fire(&permissions, Occasion::new(CwdChanged, Waiter::Turn, fields));
         }
+    }
+
+    fn observe_reply(&mut self, permissions: &Arc<Permissions>, reply: &Reply) {
+        let (text, turn) = (reply.text(), &self.log.state().session.turn);
+        if text.trim().is_empty() {
+            return;
+        }
+        let fields = json!({
+            "turn_id": turn.as_ref().map(|turn| &turn.prompt_id),
+            "message_id": reply.message_id,
+            "index": 0,
+            "final": true,
+            "delta": text,
+        });
+        self.fire(permissions, Occasion::new(MessageDisplay, Waiter::Nobody, fields));
     }
 
     fn observe_turns_end(&mut self, permissions: &Arc<Permissions>, outcome: &TurnOutcome) {
@@ -106,6 +128,16 @@ impl Actor {
             self.log.state().session.status == SessionStatus::Idle && self.closing.is_none();
         if let Some(permissions) = self.permissions.clone().filter(|_| ran_out && is_idle) {
             self.notify(&permissions, "idle_prompt", "Claude is waiting for your input");
+        }
+    }
+
+    pub(in crate::actor) fn notify_of_login(&mut self, server: &str) {
+        if let Some(permissions) = self.permissions.clone() {
+            self.notify(
+                &permissions,
+                "auth_success",
+                &format!("Logged in to the MCP server {server}"),
+            );
         }
     }
 
@@ -157,9 +189,8 @@ impl Actor {
             std::mem::replace(&mut self.hooks.guarding, guards_now.clone()).or(guards_now);
         let state = self.log.state();
         let named = self.hook_sets(permissions).flat_map(|set| set.of(FileChanged));
-        let named = named.flat_map(|entry| entry.hook.matcher.text.split('|'));
-        let named =
-            named.filter(|name| !name.is_empty()).map(|name| state.shell_cwd.join(name.trim()));
+        let named = named.flat_map(|entry| entry.hook.matcher.paths());
+        let named = named.map(|path| state.shell_cwd.join(path));
         let watched: Vec<_> = named.chain(state.hooks.watched.iter().cloned()).collect();
         let settings = guarding.as_ref().map_or(&[][..], |_| &permissions.settings.files);
         let paths = watched.iter().chain(settings).filter(|path| path.to_str().is_some());
