@@ -152,3 +152,15 @@ async fn the_newer_tools_responses_have_the_fields_that_hooks_read() {
     let stop = json!({ "task_id": monitor["taskId"] });
     assert_has(&response("TaskStop", stop.clone()).await, stop);
 }
+
+#[tokio::test]
+async fn a_searchs_response_has_its_query_and_what_was_found() {
+    let (world, _) = start(&[("PostToolUse", "WebSearch", command(RECORD))]).await;
+    let found = Reply::new().web_search("tides", &[("Tide table", "https://sea.invalid/tides")]);
+    let call = Reply::calls("WebSearch", json!({ "query": "tides" }));
+    world.model.script([call, found.text("At noon."), Reply::says("Done.")]);
+    world.session_with(json!({ "allowedTools": ["WebSearch"] })).await.run("Go.").await.answer();
+    let response = &inputs(&world)[0]["tool_response"];
+    assert_has(response, json!({ "query": "tides", "results": [result_text(&world)] }));
+    assert!(response["results"].to_string().contains("https://sea.invalid/tides"), "{response}");
+}
