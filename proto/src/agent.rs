@@ -31,6 +31,10 @@ pub enum AgentKind {
     Fork,
     /// It stays when its turn ends, and waits for messages.
     Teammate,
+    /// The run of a workflow. It follows a script, and asks no model.
+    Workflow,
+    /// A workflow's script started it, and gets its report.
+    Step,
     /// It starts afresh, and closes once it has reported.
     #[serde(other)]
     Subagent,

@@ -108,6 +108,8 @@ pub enum ToolDetail {
     Checklist { lines: Vec<crate::ChecklistLine>, completed: usize, total: usize },
     /// The agent that the call started or stopped. The counts are of its work since it last reported.
     Agent { session_id: crate::SessionId, name: String, calls: u32, usage: crate::Usage },
+    /// The script that would run.
+    Workflow(crate::WorkflowScript),
     /// How a command ended. There is no exit code if a signal or the timeout ended it.
     Command { exit_code: Option<i32>, timed_out: bool },
     #[serde(other)]

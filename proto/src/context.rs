@@ -18,6 +18,8 @@ pub enum Effort {
     High,
     Xhigh,
     Max,
+    /// `xhigh`, and the model is asked to use workflows.
+    Ultracode,
 }
 
 /// The model's view was made smaller. Every event stays in the log.

@@ -146,6 +146,11 @@ pub enum EventBody {
     SkillCalled { call_id: CallId, name: String },
     #[serde(rename = "task.started")]
     TaskStarted(Task),
+    /// In the session of a workflow's run.
+    #[serde(rename = "workflow.changed")]
+    WorkflowChanged(crate::WorkflowChange),
+    #[serde(rename = "goal.changed")]
+    GoalChanged(crate::GoalChange),
     /// An agent was told to stop. Its `task.completed` follows.
     #[serde(rename = "task.stopping")]
     TaskStopping { task_id: TaskId },
@@ -295,6 +300,8 @@ pub enum ContextKind {
     Restored,
     /// What a hook printed for the model, or its reason for objecting.
     Hook,
+    /// A goal that was set or withdrawn, or why it is not met yet.
+    Goal,
     PlanModeBegan,
     PlanModeEnded,
     /// The index of the notes in memory, or a note that a prompt brought up.
@@ -344,6 +351,8 @@ pub enum RequestCause {
     OutputWanted,
     /// A hook did not let the turn end.
     StopHook,
+    /// The session's goal is not met yet.
+    Goal,
     /// The provider refused the history, and it was repaired.
     RepairedHistory,
     #[serde(other)]
@@ -427,6 +436,9 @@ pub struct Task {
     /// Present when it is an agent: its session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent_id: Option<SessionId>,
+    /// Present when that agent is the run of this workflow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workflow: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -512,6 +524,10 @@ pub enum TurnEnd {
     PromptBlocked,
     /// A hook ended the turn.
     HookStopped,
+    /// The session's goal is impossible, or has paused.
+    GoalUnmet,
+    /// A workflow's script failed, or reached a limit.
+    ScriptError,
     /// A slash command failed.
     CommandError,
     PromptTooLong,
@@ -557,6 +573,8 @@ pub enum RequestStatus {
     Consulting { servers: Vec<String> },
     /// Auto mode's judge is looking at a call.
     Judging { call_id: CallId },
+    /// A judge is looking at whether the goal is met.
+    JudgingGoal,
     /// The turn waits for hooks.
     Hooks { message: String },
     /// Held back, since the provider asked requests with this key to wait.

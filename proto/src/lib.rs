@@ -9,6 +9,7 @@ mod context;
 mod error;
 mod event;
 mod fleet;
+mod goal;
 mod home;
 mod hooks;
 mod ids;
@@ -23,6 +24,7 @@ mod rpc;
 mod session;
 mod skill;
 mod usage;
+mod workflow;
 mod worktree;
 
 pub mod limits;
@@ -36,6 +38,7 @@ pub use context::*;
 pub use error::*;
 pub use event::*;
 pub use fleet::*;
+pub use goal::*;
 pub use home::*;
 pub use hooks::*;
 pub use ids::*;
@@ -51,6 +54,7 @@ pub use rpc::*;
 pub use session::*;
 pub use skill::*;
 pub use usage::*;
+pub use workflow::*;
 pub use worktree::*;
 
 /// Rises when a client built for an older number could misbehave. Additions leave it alone.

@@ -111,6 +111,8 @@ params! {
         pub max_turns: Option<u32>,
         /// No request starts once this turn has cost this much.
         pub max_budget_usd: Option<f64>,
+        /// Makes the prompt's text the session's goal.
+        pub goal: Option<crate::GoalParams>,
         /// The content goes to the model even if it starts like a slash command.
         #[serde(default)]
         pub verbatim: bool,
@@ -528,6 +530,7 @@ impl PromptParams {
             env: None,
             max_turns: None,
             max_budget_usd: None,
+            goal: None,
             verbatim: false,
             headless: false,
             permission_mode: None,

@@ -182,6 +182,20 @@ methods! {
     "worktree/merge" => fn worktree_merge(WorktreeMergeParams) -> WorktreeMergeResponse;
     /// Goes through a page of worktrees. Those that come back with no `keptBecause` were removed.
     "worktree/prune" => fn worktree_prune(WorktreeListParams) -> WorktreeListResponse;
+    /// A page of the runs of workflows.
+    "workflow/list" => fn workflow_list(WorkflowListParams) -> WorkflowListResponse;
+    /// A run's script, steps, log and result.
+    "workflow/get" => fn workflow_get(WorkflowParams) -> WorkflowResponse;
+    /// Lets a run's steps finish, and starts no more.
+    "workflow/pause" => fn workflow_pause(WorkflowParams) -> EmptyResponse;
+    /// Lets a paused run go on, with its budget renewed.
+    "workflow/resume" => fn workflow_resume(WorkflowParams) -> EmptyResponse;
+    /// Stops a run and its agents.
+    "workflow/stop" => fn workflow_stop(WorkflowParams) -> EmptyResponse;
+    /// Saves a run's script as a command.
+    "workflow/save" => fn workflow_save(WorkflowSaveParams) -> WorkflowSaveResponse;
+    /// Withdraws the session's goal. A prompt's `goal` sets one.
+    "goal/clear" => fn goal_clear(SessionParams) -> EmptyResponse;
     /// A page of the approvals that wait.
     "approval/list" => fn approval_list(ApprovalListParams) -> ApprovalListResponse;
     /// Answers an approval. An error if it was answered before.

@@ -54,6 +54,12 @@ pub struct Session {
     pub approvals: Vec<Approval>,
     /// Background work that still runs.
     pub tasks: Vec<Task>,
+    /// The latest, also once it has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub goal: Option<Box<crate::Goal>>,
+    /// Present when the session is the run of a workflow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workflow: Option<Box<crate::WorkflowProgress>>,
     /// In a root, with that of all its agents.
     pub usage: Usage,
     /// The size of the conversation at the last reply.
@@ -140,6 +146,8 @@ impl Session {
             queue: Vec::new(),
             approvals: Vec::new(),
             tasks: Vec::new(),
+            goal: None,
+            workflow: None,
             usage: Usage::ZERO,
             context_tokens: 0,
             context_window: 0,
@@ -236,7 +244,7 @@ impl Session {
             EventBody::ConversationCompacted(compaction) => {
                 self.context_tokens = compaction.tokens_after
             }
-            EventBody::ConversationCleared => self.context_tokens = 0,
+            EventBody::ConversationCleared => (self.context_tokens, self.goal) = (0, None),
             EventBody::SideCompleted(spend) => self.usage += spend.usage,
             EventBody::ToolStarted { call_id, name, summary, .. } => self.in_turn(|turn| {
                 // A read-only call starts a second time after a crash.
@@ -263,6 +271,11 @@ impl Session {
             EventBody::ApprovalResolved(outcome) => {
                 self.approvals.retain(|approval| approval.approval_id != outcome.approval_id);
             }
+            EventBody::GoalChanged(change) => self.change_goal(change, time_ms),
+            EventBody::WorkflowChanged(change) => change.apply(&mut self.workflow),
+            EventBody::AgentReported { status } => {
+                self.workflow.iter_mut().for_each(|progress| progress.end(*status));
+            }
             EventBody::TaskStarted(task) => self.tasks.push(task.clone()),
             EventBody::TaskCompleted { task_id, .. } => {
                 self.tasks.retain(|task| task.task_id != *task_id);
@@ -270,6 +283,7 @@ impl Session {
             EventBody::SessionForked { .. } => {
                 // The source has paid for the copied replies.
                 self.usage = Usage::ZERO;
+                self.goal.iter_mut().for_each(|goal| goal.earlier_usd = 0.0);
                 self.approvals.clear();
                 self.last_turn_seq = 0;
                 self.created_at_ms = time_ms;
@@ -285,7 +299,6 @@ impl Session {
             | EventBody::TaskReported { .. }
             | EventBody::AgentMessage(_)
             | EventBody::MessageSent { .. }
-            | EventBody::AgentReported { .. }
             | EventBody::NotesUpdated { .. }
             | EventBody::ToolsSummarized { .. }
             | EventBody::SkillCalled { .. }

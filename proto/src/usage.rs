@@ -76,6 +76,8 @@ pub enum Purpose {
     Conversation,
     /// Auto mode's.
     Judge,
+    /// The judge of a goal.
+    Goal,
     Compaction,
     SessionNotes,
     ToolSummary,

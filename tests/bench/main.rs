@@ -15,6 +15,7 @@ mod sandbox;
 mod skills;
 mod start;
 mod stored;
+mod workflows;
 mod workload;
 
 #[allow(dead_code)]
@@ -39,6 +40,7 @@ async fn main() {
         ("crowd-new", |report| Box::pin(crowd::run(report, 0))),
         ("crowd-history", |report| Box::pin(crowd::run(report, 100))),
         ("agents", |report| Box::pin(agents::run(report))),
+        ("workflow", |report| Box::pin(workflows::run(report))),
         ("stored", |report| Box::pin(stored::run(report))),
         ("recall", |report| Box::pin(recall::run(report))),
         ("skills", |report| Box::pin(skills::run(report))),

@@ -11,6 +11,7 @@ mod permissions;
 mod plugin;
 mod system_prompt;
 mod tasks;
+mod workflow;
 mod worktree;
 
 use std::path::PathBuf;
@@ -27,6 +28,7 @@ pub(crate) use self::permissions::{ApproveFlags, PermissionFlags, SubjectFlags, 
 pub(crate) use self::plugin::PluginCommand;
 use self::system_prompt::SystemPromptFlags;
 pub(crate) use self::tasks::{TasksCommand, TasksFlags};
+pub(crate) use self::workflow::{GoalFlags, WorkflowCommand};
 pub(crate) use self::worktree::{WorktreeCommand, WorktreeScope};
 
 /// Chat with a coding agent that runs in the clauded daemon, and manage its sessions.
@@ -290,6 +292,11 @@ pub(crate) enum Command {
     },
     /// Show and change the task list of a session, or a shared one
     Tasks(TasksFlags),
+    /// Show, set or withdraw a condition that keeps a session working until it is met
+    Goal(GoalFlags),
+    /// List, follow, pause, stop and save the runs of workflows
+    #[command(subcommand)]
+    Workflow(WorkflowCommand),
     /// List, compare, merge and prune the git worktrees of sessions and agents
     #[command(subcommand)]
     Worktree(WorktreeCommand),

@@ -6,11 +6,13 @@ mod asides;
 mod calls;
 mod commands;
 mod compacting;
+mod conducting;
 mod connections;
 mod deciding;
 mod delegating;
 mod environment;
 mod failures;
+mod goal;
 mod hooks;
 mod lifecycle;
 mod loading;
@@ -25,6 +27,7 @@ mod serving;
 mod skills;
 mod slash;
 mod visits;
+mod workflows;
 
 use std::collections::{BTreeMap, HashMap};
 use std::panic::AssertUnwindSafe;
@@ -94,6 +97,8 @@ pub(crate) struct Actor {
     terms: Option<Arc<Terms>>,
     /// Letters may be waiting in the store.
     has_mail: bool,
+    /// Held by a workflow's run.
+    conductor: Option<Box<conducting::Conductor>>,
     asides: asides::Asides,
     hooks: hooks::Hooks,
     jobs: JoinSet<Done>,
@@ -117,6 +122,7 @@ enum Launch {
 enum Done {
     Call { job: u64, output: Box<Option<Result<ToolOutput, ToolError>>> },
     Task { adopted: Box<monitors::Adopted>, end: Option<TaskEnd> },
+    Script(u64, Box<Option<Result<crate::workflows::script::News, String>>>),
     Connection(ApprovalId),
     Hooks(hooks::Ended),
     Elicitation(ApprovalId),
@@ -147,7 +153,10 @@ impl Actor {
             let is_closed = actor.log.state().session.status == SessionStatus::Closed;
             let patience =
                 if is_closed { Duration::ZERO } else { engine.config.sessions.unload_after };
-            let at_rest = actor.exchange.is_none() && actor.jobs.is_empty() && !is_closing;
+            let at_rest = actor.exchange.is_none()
+                && actor.jobs.is_empty()
+                && !is_closing
+                && !actor.is_conducting();
             tokio::select! {
                 biased;
                 () = engine.stopping.cancelled() => return Box::pin(actor.suspend(mailbox)).await,
@@ -214,11 +223,13 @@ impl Actor {
                     self.log.append(Record::Told(crate::structured::reminder()));
                     true
                 }
+                Step::Script => Box::pin(self.conduct()).await,
                 Step::Pause(pause) => {
                     self.log.append(Record::TurnPaused(pause));
                     false
                 }
                 Step::End(ending) if self.fire_stop(&ending) => false,
+                Step::End(ending) if self.owes_goal(&ending) => self.pursue_goal(),
                 Step::End(ending) if self.start_review(&ending) => false,
                 Step::End(ending) => self.end_turn(ending).await,
             };
@@ -246,6 +257,7 @@ impl Actor {
     /// Returns false while cancelled calls have yet to report.
     async fn end_turn(&mut self, ending: Ending) -> bool {
         self.abandon_exchange();
+        self.conductor = None;
         self.collect_finished_calls().await;
         self.calls.values().for_each(calls::RunningCall::cancel);
         self.stop_agents(|agent| agent.waiter.is_some());
@@ -277,6 +289,7 @@ impl Actor {
                 self.collect_finished_calls().await;
             }
             Done::Task { adopted, end } => self.complete_task(*adopted, end),
+            Done::Script(job, news) => self.take_scripts_news(job, *news),
             Done::Aside(aside, end) => self.take_aside(aside, end),
             Done::Hooks(ended) => Box::pin(self.take_hooks(ended)).await,
             Done::Connection(approval_id) => self.end_connection(&approval_id),
@@ -366,6 +379,7 @@ impl Actor {
                 acknowledge(Err(error.clone()));
             }
             self.launches.clear();
+            self.conductor = None;
             self.log = Log::load(&self.engine.store, self.log.id(), u64::MAX).await?;
             self.load_env().await?;
             if self.exchange.is_none() {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::log::record::Setup;
 use crate::notes::Note;
 use crate::side_call::SideLine;
+use crate::workflows::wording::ultracode;
 
 /// What has happened since the last reply.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +34,8 @@ pub(crate) struct Brief {
     pub(crate) env: Arc<Env>,
     /// The model's, in tokens.
     pub(crate) window: u64,
+    /// Whether the effort is ultracode. `None` if the session can start no workflow.
+    pub(crate) ultracode: Option<bool>,
     /// The conversation is new, or is being rebuilt by a compaction.
     pub(crate) is_opening: bool,
     pub(crate) unbriefed: Unbriefed,
@@ -57,6 +60,8 @@ impl Brief {
             tokio::join!(engine.project_briefing(self, &permissions), self.remembered(line));
         engine.language_servers.settled(&self.session).await;
         briefing.notes.extend(remembered.notes);
+        let prompts = &self.unbriefed.prompts;
+        briefing.notes.extend(self.ultracode.and_then(|is_on| ultracode(prompts, is_on)));
         briefing.problems.extend(remembered.problems);
         briefing.notes.retain(|note| note.key.as_ref().is_none_or(|key| !self.known.contains(key)));
         briefing

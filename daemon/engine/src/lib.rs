@@ -20,6 +20,7 @@ mod feed;
 mod file_history;
 mod fleet;
 mod fork;
+mod goal;
 mod heap;
 mod hooks;
 mod intake;
@@ -56,6 +57,7 @@ mod tuning;
 mod watchers;
 mod web;
 mod window;
+mod workflows;
 mod worktrees;
 
 use std::sync::Arc;
@@ -77,6 +79,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 pub use watchers::Watcher;
+pub use workflows::machine::run_script;
 pub use worktrees::Workplace;
 
 /// What all sessions share.

@@ -5,6 +5,7 @@ mod closing;
 mod conversation;
 pub(crate) mod family;
 mod gauge;
+pub(crate) mod goal;
 pub(crate) mod hooks;
 mod loaded;
 pub(crate) mod progress;
@@ -13,6 +14,7 @@ pub(crate) mod skills;
 mod state;
 mod step;
 mod turn;
+pub(crate) mod workflow;
 
 use std::sync::Arc;
 

@@ -47,6 +47,7 @@ pub(crate) fn with_own_tools(
     add(tool_spec!("Transcript").capped(transcript_tool::RESULT_CHARS), transcript_tool::prepare);
     add(tool_spec!("WebFetch").capped(fetch::RESULT_CHARS).deferred(), fetch::prepare);
     add(tool_spec!("WebSearch").capped(search::RESULT_CHARS).deferred(), search::prepare);
+    add(tool_spec!("Workflow").deferred(), crate::workflows::tool::prepare_unplaced);
     tools.sort_by(|a, b| a.spec().name.cmp(&b.spec().name));
     tools
 }

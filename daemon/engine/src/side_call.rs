@@ -158,3 +158,10 @@ pub(crate) fn whole_text(reply: &ModelReply) -> Result<String, String> {
     let texts = reply.parts.iter().filter(|part| part.kind() == "text");
     Ok(texts.filter_map(|part| part.block["text"].as_str()).collect())
 }
+
+/// Those that stand anywhere in a reply's text, the last first.
+pub(crate) fn json_objects(text: &str) -> impl Iterator<Item = serde_json::Value> {
+    text.rmatch_indices('{').filter_map(|(start, _)| {
+        serde_json::Deserializer::from_str(&text[start..]).into_iter().next()?.ok()
+    })
+}

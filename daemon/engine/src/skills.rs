@@ -201,7 +201,7 @@ impl Engine {
         Ok(self.skills_in(log.state(), &permissions).await)
     }
 
-    async fn find_skills(
+    pub(crate) async fn find_skills(
         &self,
         setup: &Setup,
         permissions: &Arc<Permissions>,

@@ -29,6 +29,7 @@ commands! {
     Dream "dream" "" "Have the model merge, correct and prune its notes."
     Effort "effort" "[level]" "Show or set how hard the model works."
     Fast "fast" "[on | off]" "Show or set fast mode, which costs more."
+    Goal "goal" "[[--check \"command\"] condition | clear | resume]" "Keep working until a judge finds the condition met."
     Help "help" "" "List the commands."
     Hooks "hooks" "" "List the hooks, and where each comes from."
     Init "init" "[wishes]" "Have the model write or improve the project's CLAUDE.md."
@@ -41,6 +42,7 @@ commands! {
     Rewind "rewind" "[number [yes]]" "List the prompts, or go back to before one."
     Skills "skills" "" "List the skills and custom commands."
     Status "status" "" "Show the session's set-up."
+    Workflows "workflows" "[[pause | resume | stop | save] run]" "List the workflows that have run, show one, or act on it."
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

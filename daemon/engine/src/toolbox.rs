@@ -9,7 +9,7 @@ use clauded_tools::{Tool, ToolSpec};
 use crate::log::record::Setup;
 use crate::permissions::Permissions;
 use crate::window::is_set;
-use crate::{Engine, memory, tool_search};
+use crate::{Engine, memory, tool_search, workflows};
 
 const AUTO_PERCENT: u64 = 10;
 
@@ -51,6 +51,8 @@ impl Engine {
         let is_shown = |spec: &&ToolSpec| {
             !permissions.is_some_and(|p| p.rules.hides_tool(&spec.name))
                 && (has_memory || spec.name != memory::TOOL)
+                && (spec.name != workflows::tool::NAME
+                    || permissions.is_none_or(|p| workflows::is_on(&p.settings, env)))
         };
         let own: Vec<_> = self.offered_tools(setup).map(Tool::spec).filter(is_shown).collect();
         let served = extras.tools.iter().map(|tool| tool.spec());

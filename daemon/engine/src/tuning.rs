@@ -42,6 +42,7 @@ pub(crate) fn tuning(
         is_fast: traits.has_fast_mode && wants_fast(state, settings),
         is_uncached: is_set(env, "DISABLE_PROMPT_CACHING")
             || ["HAIKU", "SONNET", "OPUS"].iter().any(is_family_uncached),
+        schema: None,
     }
 }
 

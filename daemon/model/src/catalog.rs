@@ -132,6 +132,7 @@ impl ModelTraits {
     pub fn effort(&self, wanted: Effort) -> Option<Effort> {
         match (self.efforts, wanted) {
             (Efforts::None, _) | (_, Effort::Auto) => None,
+            (_, Effort::Ultracode) => self.effort(Effort::Xhigh),
             (Efforts::NoXhigh, Effort::Xhigh) => Some(Effort::High),
             _ => Some(wanted),
         }

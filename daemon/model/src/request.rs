@@ -51,10 +51,13 @@ pub struct Tuning {
     pub is_fast: bool,
     /// No cache markers are sent.
     pub is_uncached: bool,
+    /// A JSON Schema that the reply's text must fit.
+    pub schema: Option<&'static str>,
 }
 
 impl Tuning {
-    pub const PLAIN: Self = Self { effort: Effort::Auto, is_fast: false, is_uncached: false };
+    pub const PLAIN: Self =
+        Self { effort: Effort::Auto, is_fast: false, is_uncached: false, schema: None };
 }
 
 impl ToolDefinition<'_> {
@@ -166,6 +169,10 @@ impl Request {
         if let Some(effort) = self.traits.effort(self.tuning.effort) {
             settings["output_config"] = json!({ "effort": effort });
         }
+        if let Some(Ok(schema)) = self.tuning.schema.map(serde_json::from_str::<Value>) {
+            settings["output_config"]["format"] =
+                json!({ "type": "json_schema", "schema": schema });
+        }
         if self.tuning.is_fast {
             settings["speed"] = "fast".into();
         }
@@ -174,7 +181,7 @@ impl Request {
             Effort::Low => THINKING_BUDGET / 4,
             Effort::Auto | Effort::Medium => THINKING_BUDGET,
             Effort::High => THINKING_BUDGET * 2,
-            Effort::Xhigh | Effort::Max => THINKING_BUDGET * 3,
+            Effort::Xhigh | Effort::Max | Effort::Ultracode => THINKING_BUDGET * 3,
         };
         let budget = budget.min(self.max_tokens / 4 * 3);
         match self.traits.thinking {

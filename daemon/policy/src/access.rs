@@ -37,6 +37,8 @@ pub enum Access {
     Mcp(McpAccess),
     /// The start of an agent, whose own calls are each decided in turn.
     Agent,
+    /// A script that starts agents, with its name if it is a saved one.
+    Workflow(Option<String>),
     /// A message to a session outside this one's tree of agents.
     OtherSession,
     /// Only the session's own state, such as its tasks.

@@ -70,6 +70,7 @@ impl<'a> Policy<'a> {
                 Ruling::new(Verdict::Deny, "nobody is there to approve a plan").into()
             }
             Access::Agent | Access::OtherSession => self.decide_reach(call, access),
+            Access::Workflow(saved) => self.decide_workflow(call, saved.as_deref()),
             Access::Worktree if self.mode == PermissionMode::Plan => {
                 Ruling::new(Verdict::Deny, "no worktree may be made or removed in plan mode").into()
             }
@@ -112,6 +113,18 @@ impl<'a> Policy<'a> {
                 self.left_open("it starts an agent".into(), Vec::new())
             }
             None => Ruling::new(Verdict::Allow, "the agent's own calls are each decided").into(),
+        }
+    }
+
+    /// Its agents' calls are each decided, but there may be a thousand agents.
+    fn decide_workflow(&self, call: Call<'_>, saved: Option<&str>) -> Decision {
+        if let Some(rule) = self.rule_for_call(RuleKind::Ask, call) {
+            return self.asked_by(rule, "this call").into();
+        }
+        let rule = saved.map_or(call.tool.to_owned(), |name| format!("{}({name})", call.tool));
+        match self.allowed_outright(call) {
+            Some(ruling) => ruling.into(),
+            None => self.left_open("it runs a script that starts agents".into(), vec![rule]),
         }
     }
 

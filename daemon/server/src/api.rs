@@ -378,6 +378,38 @@ impl ApiServer for Api {
         Ok(self.engine.instructions(params).await?)
     }
 
+    async fn workflow_list(&self, params: WorkflowListParams) -> Answer<WorkflowListResponse> {
+        Ok(self.engine.workflow_list(params).await?)
+    }
+
+    async fn workflow_get(&self, params: WorkflowParams) -> Answer<WorkflowResponse> {
+        Ok(self.engine.workflow(&params.run_id).await?)
+    }
+
+    async fn workflow_pause(&self, params: WorkflowParams) -> Answer<EmptyResponse> {
+        self.engine.pause_workflow(&params.run_id, true).await?;
+        DONE
+    }
+
+    async fn workflow_resume(&self, params: WorkflowParams) -> Answer<EmptyResponse> {
+        self.engine.pause_workflow(&params.run_id, false).await?;
+        DONE
+    }
+
+    async fn workflow_stop(&self, params: WorkflowParams) -> Answer<EmptyResponse> {
+        self.engine.stop_workflow(&params.run_id).await?;
+        DONE
+    }
+
+    async fn workflow_save(&self, params: WorkflowSaveParams) -> Answer<WorkflowSaveResponse> {
+        Ok(self.engine.save_workflow(params).await?)
+    }
+
+    async fn goal_clear(&self, params: SessionParams) -> Answer<EmptyResponse> {
+        self.engine.clear_goal(&params.session_id).await?;
+        DONE
+    }
+
     async fn lsp_list(&self, params: SettingsParams) -> Answer<LspResponse> {
         Ok(self.engine.list_language_servers(params).await?)
     }

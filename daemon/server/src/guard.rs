@@ -96,6 +96,8 @@ fn widens(method: &str, params: &Value) -> bool {
         "approval/answer" | "auth/login" | "trust/grant" => true,
         "plugin/fetch" | "plugin/install" | "plugin/enable" | "plugin/remove" => true,
         "mcp/add" | "mcp/login" | "mcp/authorize" => true,
+        // The one renews a budget, and the other writes where only the user may.
+        "workflow/resume" | "workflow/save" => true,
         // These start the servers of a session that is only described.
         "mcp/list" | "mcp/restart" => widens("session/create", &params["newSession"]),
         // A definition can bring a mode, hooks and servers.

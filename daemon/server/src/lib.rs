@@ -47,6 +47,9 @@ struct Arguments {
     /// Ends this instance's children once stdin closes.
     #[arg(long, hide = true, value_name = "INSTANCE")]
     reaper: Option<String>,
+    /// Runs the script of a workflow, in this much memory, as stdin tells it to.
+    #[arg(long, hide = true, value_name = "MB")]
+    workflow_script: Option<u16>,
 }
 
 pub fn main() -> ExitCode {
@@ -54,6 +57,10 @@ pub fn main() -> ExitCode {
     if let Some(instance) = &arguments.reaper {
         clauded_tools::process::run_reaper(instance);
         return ExitCode::SUCCESS;
+    }
+    if let Some(memory_mb) = arguments.workflow_script {
+        return clauded_engine::run_script(memory_mb)
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let Err(error) = run(&arguments) else { return ExitCode::SUCCESS };
     tracing::error!("{error}");

@@ -1,6 +1,7 @@
 //! `config.toml`, the settings of the daemon itself.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU16;
 use std::path::Path;
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ pub struct Config {
     pub lsp: crate::LspConfig,
     pub mcp: McpPoolConfig,
     pub agents: AgentsConfig,
+    pub goals: GoalsConfig,
+    pub workflows: WorkflowsConfig,
     pub memory: MemoryConfig,
     pub model: ModelConfig,
     pub notify: crate::NotifyConfig,
@@ -103,6 +106,50 @@ impl Default for AgentsConfig {
     }
 }
 
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GoalsConfig {
+    pub max_rounds: NonZeroU16,
+    #[serde(deserialize_with = "dollars")]
+    pub budget_usd: f64,
+    /// Empty picks one.
+    pub judge_model: String,
+}
+
+impl Default for GoalsConfig {
+    fn default() -> Self {
+        Self { max_rounds: count(20), budget_usd: 25.0, judge_model: String::new() }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorkflowsConfig {
+    pub max_concurrent: NonZeroU16,
+    pub max_agents: NonZeroU16,
+    #[serde(deserialize_with = "budget")]
+    pub budget_usd: Option<f64>,
+    #[serde(rename = "script_seconds", deserialize_with = "seconds")]
+    pub script_time: Duration,
+    pub script_memory_mb: NonZeroU16,
+}
+
+impl Default for WorkflowsConfig {
+    fn default() -> Self {
+        Self {
+            max_concurrent: count(16),
+            max_agents: count(1000),
+            budget_usd: Some(50.0),
+            script_time: Duration::from_secs(5),
+            script_memory_mb: count(64),
+        }
+    }
+}
+
+fn count(number: u16) -> NonZeroU16 {
+    NonZeroU16::new(number).unwrap_or(NonZeroU16::MIN)
+}
+
 /// How the notes that fit a prompt are picked.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -167,6 +214,10 @@ fn budget<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::
         usd if usd >= 0.0 => Ok((usd > 0.0).then_some(usd)),
         _ => Err(D::Error::custom("expected dollars, or 0 for no limit")),
     }
+}
+
+fn dollars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    budget(deserializer).ok().flatten().ok_or_else(|| D::Error::custom("expected dollars above 0"))
 }
 
 #[cfg(test)]

@@ -16,7 +16,10 @@ pub use self::agents::{AgentDefinition, AgentDefinitions};
 use self::files::{Files, Owner, Problem, Text};
 pub use self::files::{Surroundings, is_instruction_problem};
 use self::patterns::{Exclusions, Scope};
-pub use self::skills::{Piece, Skill, SkillFields, SkillFolders, Skills, pieces, plugin_skills};
+pub use self::skills::{
+    Piece, Skill, SkillFields, SkillFolders, Skills, is_workflow_name, pieces, plugin_skills,
+    workflow_name,
+};
 pub use self::styles::{Style, Styles};
 use crate::markdown::{Reference, references, without_comments};
 use crate::{Frontmatter, FrontmatterError};

@@ -13,7 +13,7 @@ mod saving;
 pub use merged::*;
 pub use reader::*;
 pub(crate) use saving::edit_json;
-pub use saving::{save_allow_rules, save_plugin_switch, save_text};
+pub use saving::{save_allow_rules, save_file, save_plugin_switch, save_text};
 
 #[cfg(test)]
 mod tests;

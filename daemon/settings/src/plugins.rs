@@ -69,6 +69,7 @@ pub enum PluginFiles {
     Commands,
     OutputStyles,
     Skills,
+    Workflows,
 }
 
 #[derive(Debug, Clone, Hash)]
@@ -218,7 +219,7 @@ impl Plugin {
     }
 
     fn add_components(&mut self, manifests: [&JsonObject; 2], stamps: &mut Stamps) {
-        use PluginFiles::{Agents, Commands, OutputStyles, Skills};
+        use PluginFiles::{Agents, Commands, OutputStyles, Skills, Workflows};
         let declared = |field: &str| -> Vec<&Value> {
             let values = manifests.iter().filter_map(|manifest| manifest.get(field));
             values.flat_map(|v| v.as_array().map_or(std::slice::from_ref(v), |all| all)).collect()
@@ -238,6 +239,7 @@ impl Plugin {
             (Commands, "commands", "commands"),
             (OutputStyles, "outputStyles", "output-styles"),
             (Skills, "skills", "skills"),
+            (Workflows, "workflows", "workflows"),
         ] {
             let (named, default) = (declared(field), self.root.join(default));
             if named.is_empty()

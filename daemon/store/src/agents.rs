@@ -17,6 +17,8 @@ pub struct Address {
     pub name: String,
     pub is_teammate: bool,
     pub is_closed: bool,
+    /// It is a workflow's run, or one of its steps.
+    pub is_scripted: bool,
 }
 
 /// A message, which counts against the limit between two sessions.
@@ -51,17 +53,21 @@ impl Store {
     /// All under a root, the newest first.
     pub async fn addresses(&self, root: &SessionId) -> Result<Vec<Address>, StoreError> {
         let sql = "SELECT id, parent, name, \
-                   state ->> '$.agent.kind' = 'teammate', state ->> 'status' = 'closed' \
+                   state ->> '$.agent.kind' = 'teammate', state ->> 'status' = 'closed', \
+                   state ->> '$.agent.kind' IN ('workflow', 'step') \
                    FROM sessions WHERE root = ? ORDER BY rowid DESC";
-        let rows: Vec<(String, String, String, bool, bool)> =
+        let rows: Vec<(String, String, String, bool, bool, bool)> =
             sqlx::query_as(sql).bind(root.as_str()).fetch_all(&self.readers).await?;
         let addresses =
-            rows.into_iter().map(|(id, parent, name, is_teammate, is_closed)| Address {
-                session_id: id.into(),
-                parent_id: parent.into(),
-                name,
-                is_teammate,
-                is_closed,
+            rows.into_iter().map(|(id, parent, name, is_teammate, is_closed, is_scripted)| {
+                Address {
+                    session_id: id.into(),
+                    parent_id: parent.into(),
+                    name,
+                    is_teammate,
+                    is_closed,
+                    is_scripted,
+                }
             });
         Ok(addresses.collect())
     }

@@ -13,6 +13,7 @@ mod read;
 mod search;
 mod spending;
 mod trust;
+mod workflows;
 mod worktrees;
 mod writer;
 

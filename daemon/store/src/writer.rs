@@ -99,7 +99,8 @@ struct Script(QueryBuilder<Sqlite>);
 impl Script {
     fn sessions(&mut self, group: &[&Part]) {
         self.statement(
-            "INSERT INTO sessions (id, cwd, archived, busy, active_at, state, root, parent, name)",
+            "INSERT INTO sessions \
+             (id, cwd, archived, busy, active_at, state, root, parent, name, is_workflow)",
             group.iter().filter(|part| part.commit.relist),
             |mut row, Part { commit, state }| {
                 let session = &commit.session;
@@ -112,7 +113,8 @@ impl Script {
                 let agent = session.agent.as_deref();
                 row.push_bind(agent.map(|agent| agent.root_id.as_str()))
                     .push_bind(agent.map(|agent| agent.parent_id.as_str()))
-                    .push_bind(agent.map(|agent| agent.name.as_str()));
+                    .push_bind(agent.map(|agent| agent.name.as_str()))
+                    .push_bind(session.workflow.is_some());
             },
             "ON CONFLICT DO UPDATE SET archived = excluded.archived, busy = excluded.busy, \
              active_at = excluded.active_at, state = excluded.state",

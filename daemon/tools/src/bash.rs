@@ -243,7 +243,13 @@ impl Bash {
         });
         let description =
             one_line(self.description.as_ref().unwrap_or(&self.command), SUMMARY_CHARS);
-        let task = Task { task_id: task_id.into(), description, output_file, agent_id: None };
+        let task = Task {
+            task_id: task_id.into(),
+            description,
+            output_file,
+            agent_id: None,
+            workflow: None,
+        };
         let background = Some(BackgroundTask { task, stop, work, lines: self.lines.clone() });
         Ok(ToolOutput { text, background, ..ToolOutput::default() })
     }

@@ -4,7 +4,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clauded_proto::{CostGrouping, Effort};
 use serde::de::DeserializeOwned;
 
-const EFFORTS: &[&str] = &["auto", "low", "medium", "high", "xhigh", "max"];
+const EFFORTS: &[&str] = &["auto", "low", "medium", "high", "xhigh", "max", "ultracode"];
 const GROUPINGS: &[&str] = &["model", "day", "project", "session", "purpose", "request", "tool"];
 
 #[derive(clap::Args, Default)]

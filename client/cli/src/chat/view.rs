@@ -149,6 +149,7 @@ fn status_line(chat: &Chat, now_ms: TimeMs) -> Vec<Paragraph> {
         Some(RequestStatus::Streaming { drafting: None }) => "answering".to_owned(),
         Some(RequestStatus::Hooks { message }) => clauded_proto::one_line(message, 80),
         Some(RequestStatus::Compacting) => "compacting".to_owned(),
+        Some(RequestStatus::JudgingGoal) => "a judge is checking the goal".to_owned(),
         Some(RequestStatus::Judging { .. }) => "auto mode is judging a call".to_owned(),
         None if turn.calls.is_empty()
             && chat.session.agent.is_some()

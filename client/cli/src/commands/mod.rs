@@ -10,6 +10,7 @@ mod diff;
 mod doctor;
 mod explain;
 mod export;
+mod goal;
 mod hooks;
 mod instructions;
 mod list;
@@ -29,6 +30,7 @@ mod tasks;
 mod tree;
 mod trust;
 mod watch;
+mod workflow;
 pub(crate) mod worktree;
 
 use std::process::ExitCode;
@@ -53,6 +55,8 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Rewind(flags) => rewind::run(flags).await,
         Command::Diff { id, after } => diff::run(&id, after).await,
         Command::Tasks(flags) => tasks::run(flags).await,
+        Command::Goal(flags) => goal::run(flags).await,
+        Command::Workflow(command) => return workflow::run(command).await,
         Command::Worktree(command) => worktree::run(command).await,
         Command::Search(flags) => search::run(flags).await,
         Command::Export { id, format, output } => export::run(&id, format, output.as_deref()).await,

@@ -196,6 +196,10 @@ fn row(name: String, session: &Session, (tokens, usd): (u64, Option<f64>)) -> [S
         },
         (None, _) => (rest(session), session.title.clone()),
     };
+    let (state, now) = match &session.workflow {
+        Some(progress) => (units::wire_name(progress.state), progress.to_string()),
+        None => (state, now),
+    };
     [name, short_id(&session.session_id), state, units::tokens(tokens), units::cost(usd), now]
 }
 

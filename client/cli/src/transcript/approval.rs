@@ -66,6 +66,10 @@ pub(crate) fn subject(request: &ApprovalRequest, command: Option<&str>) -> Vec<P
         let opening = Paragraph::new("This command in the sandbox wants it:", PLAIN);
         return [vec![opening], field("$ ", &command.into())].concat();
     }
+    if let Some(ToolDetail::Workflow(script)) = &request.preview {
+        let args = request.input.get("args").map(|args| field("args: ", args));
+        return [super::autonomy::script(script), args.unwrap_or_default()].concat();
+    }
     let Some(ToolDetail::Diff { path, created, added, removed, hunks, truncated }) =
         &request.preview
     else {

@@ -147,7 +147,12 @@ fn facts(result: &ToolResult, output: &str) -> Option<String> {
         }
         Some(ToolDetail::Command { timed_out: true, .. }) => facts.push("timed out".to_owned()),
         Some(ToolDetail::Command { exit_code: None, .. }) => facts.push("killed".to_owned()),
-        Some(ToolDetail::Command { exit_code: Some(0), .. } | ToolDetail::Other) | None => {}
+        Some(
+            ToolDetail::Command { exit_code: Some(0), .. }
+            | ToolDetail::Workflow(_)
+            | ToolDetail::Other,
+        )
+        | None => {}
         Some(ToolDetail::Command { exit_code: Some(code), .. }) => {
             facts.push(format!("exit {code}"));
         }

@@ -2,6 +2,7 @@
 //! scrollback can't.
 
 pub(crate) mod approval;
+mod autonomy;
 mod calls;
 pub(crate) mod checklist;
 pub(crate) mod document;
@@ -164,6 +165,17 @@ impl Transcript {
             } => {
                 let found = text.lines().filter_map(|line| line.strip_prefix("- "));
                 self.page.add(Kind::Call, found.map(calls::output_line));
+            }
+            EventBody::GoalChanged(change) => {
+                autonomy::goal(change).iter().for_each(|(text, style)| self.note(text, *style));
+            }
+            EventBody::WorkflowChanged(change) => {
+                autonomy::workflow(change).iter().for_each(|(text, style)| self.note(text, *style));
+            }
+            EventBody::TaskStarted(Task { task_id, description, workflow: Some(_), .. }) => {
+                let text =
+                    format!("Workflow {task_id} started: {description}. /workflows follows it.");
+                self.note(&text, FAINT);
             }
             EventBody::TaskStarted(Task {
                 task_id, description, agent_id: Some(agent), ..

@@ -27,6 +27,7 @@ pub(crate) fn delay(status: &RequestStatus, now_ms: TimeMs) -> Option<String> {
         | RequestStatus::Streaming { .. }
         | RequestStatus::Compacting
         | RequestStatus::Judging { .. }
+        | RequestStatus::JudgingGoal
         | RequestStatus::Hooks { .. }
         | RequestStatus::Other => None,
     }

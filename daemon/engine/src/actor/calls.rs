@@ -22,7 +22,7 @@ use crate::intake::media_block;
 use crate::log::record::{CallEffect, Ending, FileWrite, Record};
 use crate::log::{PendingCall, Stage};
 use crate::permissions::Permissions;
-use crate::{notes, results, tool_search, toolbox};
+use crate::{notes, results, tool_search, toolbox, workflows};
 
 const PARALLEL_CALLS: usize = 10;
 
@@ -464,7 +464,10 @@ impl Actor {
             call_id: pending.id.clone(),
             root_id: state.session.root_id().clone(),
             agent_name: state.session.agent.as_ref().map(|agent| agent.name.clone()),
-            cwd: state.shell_cwd.clone(),
+            cwd: match state.is_goals_check(&pending.id) {
+                true => state.session.cwd.clone(),
+                false => state.shell_cwd.clone(),
+            },
             seen_files: Arc::clone(&state.conversation.seen_files),
             tasks: self.tasks.clone(),
             env: self
@@ -478,9 +481,10 @@ impl Actor {
             let (engine, stop) = (Arc::clone(&self.engine), Order::Stop(agent.clone()));
             return Ok(order(engine, context, stop, name.to_owned()));
         }
-        let call = match pending.name == tool_search::NAME {
-            true => self.prepare_search(tool.spec(), &pending.input),
-            false => tool.prepare(&pending.input, context),
+        let call = match pending.name.as_str() {
+            tool_search::NAME => self.prepare_search(tool.spec(), &pending.input),
+            workflows::tool::NAME => self.prepare_workflow(tool.spec(), &pending.input, context),
+            _ => tool.prepare(&pending.input, context),
         };
         call.map_err(|error| match error {
             ToolError::InvalidInput(_) if tool.spec().is_deferred => {

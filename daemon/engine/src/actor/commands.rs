@@ -156,6 +156,11 @@ impl Actor {
     }
 
     async fn prompt(&mut self, params: PromptParams) -> Result<u64, EngineError> {
+        if self.log.state().run.is_some() {
+            return Err(EngineError::invalid(
+                "a workflow's run follows its script, and takes no prompt",
+            ));
+        }
         let (id, blocks) = (params.prompt_id, into_blocks(params.content));
         if id.as_str().len() > limits::PROMPT_ID_BYTES {
             let message = format!("a promptId may have {} bytes", limits::PROMPT_ID_BYTES);
@@ -228,9 +233,13 @@ impl Actor {
         let typed = if is_plain { &[] } else { &content.blocks[..] };
         let skills = self.typed_skills(typed, &permissions).await?;
         let command = if skills.is_empty() { Invocation::read(typed)? } else { None };
+        let goal = self.wanted_goal(params.goal, command.as_ref(), &content.blocks)?;
+        if goal.is_some() && !skills.is_empty() {
+            return Err(EngineError::invalid("a slash command can't be a goal"));
+        }
         // A command can mend what would refuse a prompt, and most need no key.
         let admitted = match &command {
-            Some(command) if !command.is_prompt() => {
+            Some(command) if !command.is_prompt() && goal.is_none() => {
                 self.admit(params.env, settings).unwrap_or(None)
             }
             _ => {
@@ -262,6 +271,9 @@ impl Actor {
         }
         let mode = if options.mcp_prompt.is_some() { Default::default() } else { params.mode };
         let prompt = Prompt { id, mode, content: content.blocks, options, env, typed: None };
+        if let Some(terms) = goal {
+            return Ok(self.take_goal(prompt, hash, terms, command.is_some()));
+        }
         Ok(match command {
             Some(command) => self.take_command(prompt, hash, command, settings).await,
             None if !skills.is_empty() => self.take_typed_skills(prompt, hash, skills),

@@ -183,7 +183,7 @@ impl Actor {
             ruling: decision.ruling,
             // An agent starts in one commit, so a crash before that leaves nothing done.
             read_only: nature.read_only
-                || access == Access::Agent
+                || matches!(access, Access::Agent | Access::Workflow(_))
                 || confinement == Some(Confinement::ReadOnly),
         });
         if new_mode.is_some() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use clauded_policy::Access;
 use clauded_proto::{
     Agent, AgentKind, AgentSource, CallId, ContentBlock, ErrorCode, PromptMode, SessionChanges,
-    SessionId, Task, TaskId, ToolDetail, Usage, Verdict,
+    SessionId, Task, TaskId, ToolDetail, Usage, Verdict, WorkflowChange,
 };
 use clauded_settings::{AgentDefinition, repository_root};
 use clauded_store::{Blob, content_hash};
@@ -16,16 +16,18 @@ use serde_json::json;
 use super::Actor;
 use crate::agents::letter::Letter;
 use crate::agents::role::{AGENT_PROMPT, Member};
-use crate::agents::tool::{Assignment, Order};
+use crate::agents::tool::{Assignment, Order, Part};
 use crate::agents::wording;
 use crate::log::family::{AgentRecord, Child};
 use crate::log::record::{Prompt, Record, Setup, TurnOptions};
 use crate::log::{Log, PendingCall, needed_blob};
 use crate::permissions::Permissions;
 use crate::window::is_set;
+use crate::workflows::wording::STEP_PROMPT;
 use crate::{EngineError, notes};
 
 const FORK: &str = "fork";
+const WORKFLOW: &str = "workflow";
 const GENERAL: &str = "general-purpose";
 
 /// An agent that is about to be.
@@ -52,7 +54,7 @@ impl Actor {
             return Err(EngineError::invalid(notes::NOT_RUN));
         }
         let output = match order {
-            Order::Start(assignment) => self.start_agent(&call, *assignment).await?,
+            Order::Start(assignment) => self.start_agent(Some(&call), *assignment).await?.1,
             Order::Stop(agent) => {
                 let child = self.log.state().family.agents.get(&agent);
                 if child.is_none_or(|child| child.waiter.is_some()) {
@@ -101,22 +103,24 @@ impl Actor {
             description: description.to_owned(),
             output_file: self.engine.agent_output(self.log.id(), agent),
             agent_id: Some(agent.clone()),
+            workflow: None,
         }
     }
 
-    /// Returns the call's result, unless it waits for the report.
-    async fn start_agent(
+    /// Also returns the call's result, unless that waits for the report.
+    pub(super) async fn start_agent(
         &mut self,
-        call: &CallId,
+        call: Option<&CallId>,
         assignment: Assignment,
-    ) -> Result<Option<ToolOutput>, EngineError> {
+    ) -> Result<(SessionId, Option<ToolOutput>), EngineError> {
         let permissions = self.reload_permissions()?;
         let plan = self.plan_agent(&assignment, &permissions).await?;
         let variables =
             needed_blob(&self.engine.store, self.log.id(), &self.log.state().env.plain).await?;
         let tree = self.hold_tree().await?;
         let limit = self.engine.config.agents.max_agents;
-        if !tree.admit_agent(limit) {
+        // A workflow's steps count too, but only its own limit stops them.
+        if !tree.admit_agent(if plan.kind == AgentKind::Step { u32::MAX } else { limit }) {
             let message = format!(
                 "{limit} agents were started since the user last spoke, which is the limit \
                  (agents.max_agents in config.toml). Go on without more."
@@ -128,18 +132,22 @@ impl Actor {
         }
 
         let mut first_events = self.first_events(&plan, &assignment, Blob::new(variables))?;
-        let task = self.task_for(&plan.id, &plan.name, &assignment.description);
+        let mut task = self.task_for(&plan.id, &plan.name, &assignment.description);
+        if let Some(Part::Workflow(workflow)) = assignment.part {
+            task.workflow = Some(workflow.script.name.clone());
+            first_events.append(Record::Workflow(WorkflowChange::Started(workflow)));
+        }
         let output = plan.is_background.then(|| ToolOutput {
             text: wording::started(&task, plan.kind),
             detail: Some(ToolDetail::Agent {
-                session_id: plan.id,
+                session_id: plan.id.clone(),
                 name: plan.name,
                 calls: 0,
                 usage: Usage::ZERO,
             }),
             ..ToolOutput::default()
         });
-        let waiter = output.is_none().then(|| call.clone());
+        let waiter = call.filter(|_| output.is_none()).cloned();
         let is_teammate = plan.kind == AgentKind::Teammate;
         // Nothing may be appended before this, as the agent's reports name its `seq`.
         self.log.append(Record::Agent(AgentRecord::Started {
@@ -150,7 +158,7 @@ impl Actor {
         }));
         self.pass_hooks_on(&mut first_events, &permissions);
         self.log.adopt(first_events);
-        Ok(output)
+        Ok((plan.id, output))
     }
 
     async fn plan_agent(
@@ -161,8 +169,9 @@ impl Actor {
         let state = self.log.state();
         let (role, member) = (&state.setup.role, state.setup.member.as_deref());
         let kind = self.kind_of(assignment, permissions)?;
-        let type_name = match kind {
-            AgentKind::Fork => FORK,
+        let type_name = match (kind, &assignment.part) {
+            (AgentKind::Fork, _) => FORK,
+            (_, Some(Part::Workflow(workflow))) => &workflow.script.name,
             _ => assignment.agent_type.as_deref().unwrap_or(GENERAL),
         };
         if let Some(only) = role.agent_types().filter(|only| !only.contains(&type_name)) {
@@ -174,7 +183,7 @@ impl Actor {
             return Err(EngineError::new(ErrorCode::LimitExceeded, message));
         }
         let definition = match kind {
-            AgentKind::Fork => None,
+            AgentKind::Fork | AgentKind::Workflow => None,
             _ => {
                 let definitions = self.engine.definitions(&state.setup, permissions).await;
                 Some(definitions.find(type_name).map_err(EngineError::invalid)?.clone())
@@ -214,6 +223,11 @@ impl Actor {
         assignment: &Assignment,
         permissions: &Permissions,
     ) -> Result<AgentKind, EngineError> {
+        match assignment.part {
+            Some(Part::Workflow(_)) => return Ok(AgentKind::Workflow),
+            Some(Part::Step) => return Ok(AgentKind::Step),
+            None => {}
+        }
         let state = self.log.state();
         let member = state.setup.member.as_deref();
         let has_team = state.family.team.is_some()
@@ -277,19 +291,26 @@ impl Actor {
         let (parent, definition) = (state.setup.member.as_deref(), plan.definition.as_ref());
         let depth = parent.map_or(1, |parent| parent.depth + 1);
         let is_teammate = plan.kind == AgentKind::Teammate;
+        let is_fork = plan.kind == AgentKind::Fork;
+        let built_in = if is_fork { FORK } else { WORKFLOW };
         let mut setup = state.setup.for_agent(Member {
             agent: Agent {
                 name: plan.name.clone(),
-                agent_type: definition.map_or(FORK, |definition| &definition.about.name).to_owned(),
+                agent_type: definition
+                    .map_or(built_in, |definition| &definition.about.name)
+                    .to_owned(),
                 kind: plan.kind,
                 parent_id: self.log.id().clone(),
                 root_id: state.session.root_id().clone(),
                 color: definition.and_then(|definition| definition.color.clone()),
             },
             depth,
-            may_delegate: depth < self.engine.config.agents.max_depth,
-            is_under_fork: definition.is_none()
-                || parent.is_some_and(|parent| parent.is_under_fork),
+            may_delegate: match plan.kind {
+                AgentKind::Workflow => true,
+                AgentKind::Step => false,
+                _ => depth < self.engine.config.agents.max_depth,
+            },
+            is_under_fork: is_fork || parent.is_some_and(|parent| parent.is_under_fork),
             is_isolated: plan.is_isolated,
             team: state.family.team.clone().filter(|_| is_teammate),
             started_at_seq: state.session.last_seq + 1,
@@ -299,9 +320,11 @@ impl Actor {
         match definition {
             Some(definition) => {
                 setup.take_role(definition);
-                let prompt = format!("{}\n\n{AGENT_PROMPT}", definition.prompt);
+                let step = if plan.kind == AgentKind::Step { STEP_PROMPT } else { "" };
+                let prompt = format!("{}\n\n{AGENT_PROMPT}\n{step}", definition.prompt);
                 setup.system_prompt = Some(prompt.trim().to_owned());
             }
+            None if !is_fork => {}
             None => {
                 setup.system_prompt.clone_from(&state.setup.system_prompt);
                 setup.append_system_prompt.clone_from(&state.setup.append_system_prompt);

@@ -110,6 +110,7 @@ impl Actor {
             tree: None,
             terms: None,
             has_mail: false,
+            conductor: None,
             asides: Default::default(),
             hooks: Default::default(),
             jobs: JoinSet::new(),

@@ -142,6 +142,7 @@ impl Actor {
     }
 
     async fn take_report(&mut self, report: Report) {
+        self.end_step(&report);
         let state = self.log.state();
         let task =
             state.session.tasks.iter().find(|task| task.agent_id.as_ref() == Some(&report.agent));
@@ -164,7 +165,8 @@ impl Actor {
         });
         // An idle teammate that its lead sends away has nothing to tell, and one that something else
         // keeps waking must not pile up notes.
-        let is_news = child.asked_at.is_some() || (report.closes && !child.is_quiet);
+        let is_news =
+            state.run.is_none() && (child.asked_at.is_some() || (report.closes && !child.is_quiet));
         let is_open = self.closing.is_none() && state.session.status != SessionStatus::Closed;
         let reported = Reported {
             task_id: task.task_id.clone(),

@@ -43,6 +43,7 @@ pub(super) enum Exchange {
     Streaming(Box<Stream>),
     Consulting(AbortOnDropHandle<crate::mcp::consulting::Consulted>),
     Judging(CallId, AbortOnDropHandle<Finding>),
+    Weighing(AbortOnDropHandle<super::goal::Weighed>),
     Compacting(CompactionTrigger, AbortOnDropHandle<CompactionEnd>),
 }
 
@@ -72,6 +73,7 @@ pub(super) enum News {
     Progress(Progress),
     Ended(Result<ModelReply, ModelError>),
     Judged(Finding),
+    Weighed(super::goal::Weighed),
     Compacted(Box<CompactionEnd>),
     Panicked,
 }
@@ -83,6 +85,7 @@ pub(super) async fn next_news(exchange: &mut Option<Exchange>) -> News {
         Some(Exchange::Preparing(task)) => task.await.map_or(News::Panicked, News::Prepared),
         Some(Exchange::Consulting(task)) => task.await.map_or(News::Panicked, News::Consulted),
         Some(Exchange::Judging(_, task)) => task.await.map_or(News::Panicked, News::Judged),
+        Some(Exchange::Weighing(task)) => task.await.map_or(News::Panicked, News::Weighed),
         Some(Exchange::Compacting(_, task)) => {
             task.await.map_or(News::Panicked, |end| News::Compacted(end.into()))
         }
@@ -98,6 +101,9 @@ impl Actor {
     /// it. Returns whether the turn has ended instead.
     pub(super) async fn plan_request(&mut self, cause: RequestCause) -> bool {
         let Some(permissions) = self.permissions_or_pause() else { return false };
+        if self.is_goal_too_dear() {
+            return true;
+        }
         if self.fire_before_request(&permissions, cause) {
             return false;
         }
@@ -265,6 +271,7 @@ impl Actor {
             (News::Compacted(end), Some(Exchange::Compacting(trigger, _))) => {
                 self.take_compaction(trigger, *end)
             }
+            (News::Weighed(weighed), _) => self.take_weighed(weighed),
             (News::Consulted(consulted), _) => self.take_consulted(consulted),
             (News::Prepared(prepared), _) => self.take_prepared(prepared),
             _ => self.stop_turn(Ending::panicked()),
@@ -334,6 +341,13 @@ impl Actor {
             mode: state.mode(),
             env: Arc::clone(&self.env),
             window: self.permissions.as_ref().map_or(0, |known| self.limits(known).window),
+            ultracode: self.permissions.as_ref().and_then(|known| {
+                let settings = &known.settings;
+                let has_tool = state.setup.offers(crate::workflows::tool::NAME)
+                    && crate::workflows::is_on(settings, &self.env);
+                let effort = crate::tuning::wanted_effort(state, settings, &self.env);
+                has_tool.then_some(effort == clauded_proto::Effort::Ultracode)
+            }),
             is_opening: state.conversation.epoch.is_none(),
             unbriefed: state.conversation.unbriefed.clone(),
             known: Arc::clone(&state.conversation.known),

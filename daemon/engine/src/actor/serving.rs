@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clauded_proto::{
-    Event, EventBody, PermissionMode, SessionChanges, SessionId, SessionStatus, TurnEnd,
+    AgentKind, Event, EventBody, PermissionMode, SessionChanges, SessionId, SessionStatus, TurnEnd,
 };
 use clauded_store::Blob;
 use serde_json::json;
@@ -20,7 +20,7 @@ use crate::log::family::AgentRecord;
 use crate::log::needed_blob;
 use crate::log::progress::{Progress, REVIEW};
 use crate::log::record::{Ending, Record, Setup, StoredEnv};
-use crate::{Engine, EngineError};
+use crate::{Engine, EngineError, workflows};
 
 const REVIEWED_REPORT_BYTES: usize = 20_000;
 
@@ -197,12 +197,30 @@ impl Actor {
         }
         let (id, state) = (self.log.id().clone(), self.log.state());
         let Some(progress) = state.family.progress.clone() else { return false };
-        let (status, summary, mut text) = wording::account(&progress, is_dismissed);
+        let (mut calls, mut usage) = (progress.calls, progress.usage);
+        let (status, summary, mut text) =
+            match state.run.as_ref().zip(state.session.workflow.as_ref()) {
+                Some((run, counts)) => {
+                    (calls, usage) = (run.steps.len() as u32, counts.usage);
+                    workflows::wording::account(run, counts, progress.ending.as_ref())
+                }
+                None => wording::account(&progress, is_dismissed),
+            };
         let upto = state.family.work.max(member.started_at_seq);
+        let mut left = String::new();
         if closes {
             let released = self.release(&member, &progress).await;
-            text += &released
-                .unwrap_or_else(|error| format!("\n\nTidying up after it failed: {error}"));
+            left =
+                released.unwrap_or_else(|error| format!("\n\nTidying up after it failed: {error}"));
+        }
+        let mut remarks = Vec::new();
+        if member.agent.kind == AgentKind::Step {
+            text = progress.text.trim().to_owned();
+            let warning = progress.warning.map(|it| format!("auto mode's judge objects: {it}"));
+            remarks
+                .extend(warning.into_iter().chain((!left.is_empty()).then(|| left.trim().into())));
+        } else {
+            text += &left;
         }
         let report = Report {
             agent: id,
@@ -212,8 +230,9 @@ impl Actor {
             text,
             summary,
             output: progress.output,
-            calls: progress.calls,
-            usage: progress.usage,
+            remarks,
+            calls,
+            usage,
             denials: progress.denials,
         };
         self.log.post(&member.agent.parent_id, &Letter::Report(Box::new(report)));
@@ -228,6 +247,7 @@ impl Actor {
         let lines = events.iter().filter_map(|event| match &event.body {
             EventBody::TurnStarted { .. } => Some("[started]".to_owned()),
             EventBody::ReplyCompleted(reply) => Some(reply.text()).filter(|text| !text.is_empty()),
+            EventBody::WorkflowChanged(change) => workflows::wording::progress_line(change),
             EventBody::ToolStarted { name, summary, .. } => Some(format!("[{name}: {summary}]")),
             _ => None,
         });

@@ -48,6 +48,13 @@ impl Actor {
                 true => self.engine.prepare_skill(skill, arguments, &user),
                 false => Err("its `user-invocable`, or `skillOverrides`, says so".into()),
             };
+            // Typing a workflow's name is consent to it, unless it is a stranger's.
+            let consent = (skill.fields.is_workflow && skill.distrusted.is_none())
+                .then(|| format!("{}({})", crate::workflows::tool::NAME, skill.name));
+            let prepared = prepared.map(|mut prepared| {
+                prepared.skill.rules.allowed.extend(consent);
+                prepared
+            });
             prepared.map_err(|it| EngineError::invalid(format!("/{} can't run: {it}", skill.name)))
         });
         prepared.collect()

@@ -144,8 +144,11 @@ impl Actor {
         Invocation { name, argument }: &Invocation,
         settings: &Settings,
     ) -> Output {
-        if *name == Name::Mcp {
-            return self.mcp_command(argument);
+        match name {
+            Name::Goal => return Ok(self.goal_command(argument)),
+            Name::Mcp => return self.mcp_command(argument),
+            Name::Workflows => return self.workflows_command(argument).await,
+            _ => {}
         }
         let mut update = UpdateParams::new(self.log.id().clone());
         match (name, argument.as_str()) {
@@ -153,7 +156,9 @@ impl Actor {
             (Name::Model, name) => update.model = Some(name.to_owned()),
             (Name::Effort, level) => {
                 let expected = || {
-                    EngineError::invalid("the levels are auto, low, medium, high, xhigh and max")
+                    EngineError::invalid(
+                        "the levels are auto, low, medium, high, xhigh, max and ultracode",
+                    )
                 };
                 update.effort = Some(parse_effort(level).ok_or_else(expected)?);
             }
@@ -284,7 +289,11 @@ impl Actor {
         let model =
             if chosen == OPUS_PLAN { engine.model_now(state, settings) } else { chosen.clone() };
         let traits = engine.catalog.traits(&model);
-        let effort = match traits.effort(wanted_effort(state, settings, &self.env)) {
+        let wanted = wanted_effort(state, settings, &self.env);
+        let effort = match traits.effort(wanted) {
+            _ if wanted == clauded_proto::Effort::Ultracode => {
+                "ultracode (xhigh, with workflows)".into()
+            }
             Some(level) => word(&level),
             None => "the model's default".into(),
         };

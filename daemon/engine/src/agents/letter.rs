@@ -84,6 +84,9 @@ pub(crate) struct Report {
     pub(crate) output: Option<String>,
     /// How it ended, on one line.
     pub(crate) summary: String,
+    /// For a workflow's step, whose `text` is only what it said: all else that there is to tell.
+    #[serde(default)]
+    pub(crate) remarks: Vec<String>,
     pub(crate) calls: u32,
     pub(crate) usage: Usage,
     pub(crate) denials: Vec<Denial>,
@@ -106,6 +109,7 @@ impl Report {
             text: summary.clone(),
             output: None,
             summary,
+            remarks: Vec::new(),
             calls: 0,
             usage: Usage::ZERO,
             denials: Vec::new(),

@@ -88,7 +88,9 @@ impl Call for Send {
     async fn run(self: Box<Self>, _: Control) -> Result<ToolOutput, ToolError> {
         let ToolContext { session_id: me, root_id, agent_name, .. } = &self.context;
         let engine = &self.engine;
-        let tree = engine.store.addresses(root_id).await.map_err(crate::EngineError::from)?;
+        let mut tree = engine.store.addresses(root_id).await.map_err(crate::EngineError::from)?;
+        // Only its script gives a workflow's agents work, and hears from them.
+        tree.retain(|agent| !agent.is_scripted);
         let (from, recipients) = match self.in_tree(&tree) {
             Some(recipients) => (agent_name.as_deref().unwrap_or(LEAD).to_owned(), recipients),
             None if is_session_id(&self.to) => {

@@ -16,13 +16,14 @@ pub(crate) const AGENT_PROMPT: &str = include_str!("../../config/prompts/agent.m
 const COORDINATOR_PROMPT: &str = include_str!("../../config/prompts/coordinator.md");
 const COORDINATOR_TOOLS: [&str; 3] = ["Agent", "SendMessage", "TaskStop"];
 /// These talk to the user, or change what the whole tree stands on.
-const ROOTS_TOOLS: [&str; 6] = [
+const ROOTS_TOOLS: [&str; 7] = [
     "AskUserQuestion",
     "EnterPlanMode",
     "EnterWorktree",
     "ExitWorktree",
     "TeamCreate",
     "TeamDelete",
+    "Workflow",
 ];
 /// These reach nothing but the session's own conversation and tools.
 const EVERYONES_TOOLS: [&str; 2] = ["ToolSearch", "Transcript"];
@@ -162,7 +163,8 @@ impl Setup {
             if member.is_teammate() && TEAMMATES_TOOLS.contains(&tool) {
                 return true;
             }
-            let is_too_deep = tool == "Agent" && !member.may_delegate;
+            let is_too_deep = (tool == "Agent" && !member.may_delegate)
+                || (tool == "SendMessage" && member.agent.kind == AgentKind::Step);
             if ROOTS_TOOLS.contains(&tool) || tool == "ExitPlanMode" || is_too_deep {
                 return false;
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use clauded_policy::Access;
-use clauded_proto::{Effort, SessionId, one_line};
+use clauded_proto::{Effort, SessionId, WorkflowPlan, one_line};
 use clauded_tools::{Arguments, Call, Control, Nature, ToolContext, ToolError, ToolOutput};
 
 use super::messaging::check_name;
@@ -37,6 +37,7 @@ pub(crate) struct Assignment {
     pub(crate) agent_type: Option<String>,
     pub(crate) model: Option<String>,
     pub(crate) effort: Option<Effort>,
+    pub(crate) part: Option<Part>,
     pub(crate) is_background: Option<bool>,
     pub(crate) is_isolated: bool,
     pub(crate) name: Option<String>,
@@ -44,6 +45,13 @@ pub(crate) struct Assignment {
     pub(crate) must_plan: bool,
     /// Its report is then a JSON value that fits this, or else a failure.
     pub(crate) output_schema: Option<OutputSchema>,
+}
+
+/// What an agent is to a workflow.
+#[derive(Clone)]
+pub(crate) enum Part {
+    Workflow(Box<WorkflowPlan>),
+    Step,
 }
 
 struct OrderCall {
@@ -80,6 +88,7 @@ pub(crate) fn prepare_agent(
         prompt,
         agent_type: text("subagent_type")?,
         model: text("model")?.filter(|model| model != "inherit"),
+        part: None,
         is_background: in_background
             .map(|_| arguments.flag("run_in_background", false))
             .transpose()?,

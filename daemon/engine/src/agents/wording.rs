@@ -43,6 +43,7 @@ pub(crate) fn started(task: &Task, kind: AgentKind) -> String {
         AgentKind::Teammate => format!(
             "The teammate {name} has started. You are told when it goes idle or writes to you."
         ),
+        AgentKind::Workflow => crate::workflows::wording::started(task),
         _ => format!(
             "The agent {name} has started in the background. Its report will come by itself, so \
              don't wait or poll for it. Its progress is in {file}."
@@ -102,8 +103,9 @@ pub(crate) fn report(task: &Task, report: &Report) -> Note {
         TaskStatus::Failed => "has failed",
         TaskStatus::Stopped => "was stopped",
     };
+    let kind = if task.workflow.is_some() { "workflow" } else { "agent" };
     let mut text = format!(
-        "The agent {task_id} ({}) {what}. {NOT_THE_USER}\n\n{}",
+        "The {kind} {task_id} ({}) {what}. {NOT_THE_USER}\n\n{}",
         enclosed(description),
         enclosed(&shortened(&report.text, REPORT_BYTES))
     );

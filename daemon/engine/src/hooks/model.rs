@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::Answer;
 use super::firing::{Failure, Firing};
 use crate::permissions::Situation;
-use crate::side_call::{SideLine, whole_text};
+use crate::side_call::{SideLine, json_objects, whole_text};
 
 const SYSTEM: &str = include_str!("../../config/prompts/hook.md");
 const TOOLS: [&str; 3] = ["Glob", "Grep", "Read"];
@@ -120,10 +120,7 @@ impl Firing {
     }
 
     fn conclude(&self, text: &str, goes_on: bool) -> Result<Answer, Failure> {
-        let object_at = |(start, _): (usize, &str)| {
-            serde_json::Deserializer::from_str(&text[start..]).into_iter::<Value>().next()?.ok()
-        };
-        for json in text.rmatch_indices('{').filter_map(object_at) {
+        for json in json_objects(text) {
             // Older prompts ask for the same object that a command prints.
             if json["decision"].is_string() || json["hookSpecificOutput"].is_object() {
                 return Ok(Answer::from_json(self.event, &json.to_string())?.unwrap_or_default());

@@ -164,6 +164,8 @@ pub(crate) enum Record {
     Answered(ApprovalOutcome),
     SkillCalled(Box<SkillUse>),
     Agent(AgentRecord),
+    Workflow(clauded_proto::WorkflowChange),
+    Goal(clauded_proto::GoalChange),
     TaskStarted(Task),
     TaskCompleted {
         task_id: TaskId,
@@ -533,6 +535,8 @@ impl Record {
                 EventBody::SkillCalled { call_id: skill.id, name: skill.name }
             }
             Self::Agent(record) => record.into_body(),
+            Self::Workflow(change) => EventBody::WorkflowChanged(change),
+            Self::Goal(change) => EventBody::GoalChanged(change),
             Self::TaskStarted(task) => EventBody::TaskStarted(task),
             Self::UserTold { from, text } => EventBody::MessageSent { from, text },
             Self::TaskCompleted { task_id, status, summary, .. } => {

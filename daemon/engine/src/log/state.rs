@@ -66,6 +66,9 @@ pub(crate) struct State {
     is_freshly_compacted: bool,
     #[serde(default)]
     pub(crate) family: Family,
+    /// Present if the session is the run of a workflow.
+    #[serde(default)]
+    pub(crate) run: Option<Box<super::workflow::Run>>,
     pub(crate) queue: Vec<Prompt>,
     pub(crate) turn: Option<Turn>,
 }
@@ -95,6 +98,7 @@ impl State {
             compaction_failures: 0,
             is_freshly_compacted: false,
             family: Family::default(),
+            run: None,
             queue: Vec::new(),
             turn: None,
         })
@@ -161,6 +165,8 @@ impl State {
                 }
             }
             Record::Agent(record) => self.apply_agent_record(record),
+            Record::Workflow(change) => self.apply_workflow(change),
+            Record::Goal(change) => self.apply_goal(change),
             Record::SetupChanged(setup) => self.setup = setup,
             Record::Moved { cwd, .. } => self.shell_cwd = cwd,
             Record::SettingsChecked { known, new } => {
@@ -228,6 +234,7 @@ impl State {
                 self.queue.retain(|prompt| prompt.id != outcome.prompt_id);
             }
             Record::TurnCompleted(outcome) => {
+                self.run.iter_mut().for_each(|run| run.error.clone_from(&outcome.error));
                 let was_the_models = self.turn.take().is_some_and(|turn| {
                     turn.options.command.is_none() && (turn.replies > 0 || !turn.hooks.has_withheld)
                 });
@@ -292,6 +299,12 @@ impl State {
                     outcome
                         .answers
                         .extend(resumption.map(|it| (clauded_tools::mcp::RESUMPTION.into(), it)));
+                    if let Some(ToolDetail::Workflow(shown)) =
+                        asked.and_then(|asked| asked.request.preview.as_ref())
+                    {
+                        let key = crate::workflows::tool::SHOWN_SCRIPT.into();
+                        outcome.answers.insert(key, shown.text.clone());
+                    }
                     let plan = outcome
                         .plan
                         .as_ref()
@@ -419,14 +432,17 @@ impl State {
     }
 
     fn complete_call(&mut self, result: ToolResult, effects: Vec<CallEffect>) {
-        self.take_effects(effects);
+        let is_the_goals = self.take_checks_result(&result);
+        if !is_the_goals {
+            self.take_effects(effects);
+        }
         self.commands += u32::from(matches!(result.detail, Some(ToolDetail::Command { .. })));
         if let Some(blob) = &result.full_result {
             self.stored_results.insert(result.call_id.clone(), blob.clone());
         }
-        let is_a_skills = self.take_skills_result(&result);
+        let is_ours = is_the_goals || self.take_skills_result(&result);
         let Some(turn) = &mut self.turn else { return };
-        for call in turn.take_result(result).into_iter().filter(|_| !is_a_skills) {
+        for call in turn.take_result(result).into_iter().filter(|_| !is_ours) {
             if let Stage::Done { outcome, content, .. } = call.stage {
                 let is_error = outcome != ToolOutcome::Ok;
                 self.conversation.history_mut().push_result(call.id, is_error, content);

@@ -29,6 +29,8 @@ pub(crate) enum Step {
     RunCalls,
     /// The model has stopped without its structured output.
     AskForOutput,
+    /// The turn is a workflow's.
+    Script,
     Command(Invocation),
     Pause(Pause),
     /// Calls may still have to be cancelled first.
@@ -58,6 +60,9 @@ impl State {
                  `claudectl continue` goes on, and `claudectl interrupt` ends it"
             );
             return Step::Pause(Pause { cause: PauseCause::RepeatedCrashes, message });
+        }
+        if self.run.is_some() {
+            return Step::Script;
         }
         if turn.hooks.held.is_some() {
             return Step::CheckPrompt;
@@ -106,6 +111,8 @@ impl State {
         let calls = self.turn.as_ref().map_or(&[][..], |turn| &turn.calls);
         let waits = self.session.own_approvals().next().is_some()
             || calls.iter().any(|call| call.is_delegated)
+            || self.run.as_ref().is_some_and(|run| !run.running.is_empty())
+            || self.session.workflow.as_ref().is_some_and(|run| run.reason.is_some())
             || self.next_step() == Step::Rest;
         waits && !calls.iter().any(PendingCall::is_running)
     }

@@ -40,6 +40,8 @@ pub(crate) struct Turn {
     /// Invalid attempts at that, and reminders of it.
     #[serde(default)]
     pub(crate) output_misses: u32,
+    #[serde(default)]
+    pub(crate) pursuit: super::goal::Pursuit,
     pub(crate) replies: u32,
     pub(crate) usage: Usage,
     pub(crate) model_duration_ms: u64,
@@ -119,6 +121,7 @@ impl Turn {
             hooks: TurnHooks::default(),
             output_call: None,
             output_misses: 0,
+            pursuit: Default::default(),
             replies: 0,
             usage: Usage::ZERO,
             model_duration_ms: 0,
@@ -138,6 +141,8 @@ impl Turn {
         self.refused = reply.was_refused();
         self.was_cut |= reply.was_cut();
         self.calls = reply.parts.iter().filter_map(PendingCall::new).collect();
+        self.pursuit.has_called |= !self.calls.is_empty();
+        self.pursuit.check.forget();
         let count = |streak: u32, goes_on: bool| if goes_on { streak + 1 } else { 0 };
         self.streaks = Streaks {
             cut_replies: count(self.streaks.cut_replies, reply.was_cut()),

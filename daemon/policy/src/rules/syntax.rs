@@ -99,6 +99,8 @@ enum Field {
     AgentType,
     /// The skill's name, with or without its arguments.
     Skill,
+    /// The name of a saved workflow, in a call that brings no script of its own.
+    Workflow,
 }
 
 pub(super) fn parse(kind: RuleKind, text: &str) -> Parsed {
@@ -127,6 +129,10 @@ impl InputPattern {
             Field::Named(name) => input.get(name).is_some_and(value_matches),
             Field::Any => input.as_object().is_some_and(|all| all.values().any(value_matches)),
             Field::AgentType => text_matches(text("subagent_type").unwrap_or("general-purpose")),
+            Field::Workflow => {
+                ["script", "scriptPath"].iter().all(|key| input[key].is_null())
+                    && input["name"].as_str().is_some_and(text_matches)
+            }
             Field::Skill => text("skill").is_some_and(|name| {
                 let name = name.trim_start_matches('/');
                 text_matches(name)
@@ -223,8 +229,12 @@ impl Parser<'_> {
             }
             ("WebFetch", Some(("domain", value))) => self.domain(value, true),
             ("WebFetch", _) => self.domain(specifier, false),
-            ("Agent" | "Skill", _) => {
-                let field = || if tool == "Agent" { Field::AgentType } else { Field::Skill };
+            ("Agent" | "Skill" | "Workflow", _) => {
+                let field = || match tool {
+                    "Agent" => Field::AgentType,
+                    "Skill" => Field::Skill,
+                    _ => Field::Workflow,
+                };
                 let name = specifier.trim_start_matches('/');
                 self.input(tool, field(), name);
                 if let Some(prefix) = name.strip_suffix(":*") {

@@ -3,6 +3,7 @@
 mod fields;
 mod folder;
 mod template;
+mod workflow;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ pub use self::fields::SkillFields;
 pub use self::folder::SkillFolders;
 use self::folder::{Entry, Layout};
 pub use self::template::{Piece, pieces};
+pub use self::workflow::{is_workflow_name, workflow_name};
 use super::files::{Files, Owner, Problem, Surroundings, decode};
 use super::patterns::Scope;
 use super::styles::folders;
@@ -24,6 +26,7 @@ const BUNDLED: [(&str, &str); 3] = [
     ("review", include_str!("../../config/skills/review.md")),
     ("simplify", include_str!("../../config/skills/simplify.md")),
 ];
+const DEEP_RESEARCH: &str = include_str!("../../config/workflows/deep-research.js");
 const NAME_CHARS: usize = 100;
 
 #[derive(Debug, Default)]
@@ -129,12 +132,23 @@ impl Skills {
 impl Skill {
     /// Reads the file anew, so that the restrictions and the body are of one version.
     pub fn load(&self) -> Result<(SkillFields, String), String> {
-        let text = match &self.file {
-            Some(file) => decode(&file.path, &file.resolved).map_err(|it| it.to_string())?,
-            None => BUNDLED.iter().find(|it| it.0 == self.name).map_or("", |it| it.1).to_owned(),
-        };
+        let text = self.text()?;
+        if self.fields.is_workflow {
+            let fields = SkillFields::of_workflow(&text)?;
+            let body = workflow::body(&self.name, &fields.description);
+            return Ok((fields, body));
+        }
         let (fields, body) = SkillFields::split(&text)?;
         Ok((fields, body.trim().to_owned()))
+    }
+
+    /// All of its file.
+    pub fn text(&self) -> Result<String, String> {
+        Ok(match &self.file {
+            Some(file) => decode(&file.path, &file.resolved).map_err(|it| it.to_string())?,
+            None if self.fields.is_workflow => DEEP_RESEARCH.to_owned(),
+            None => BUNDLED.iter().find(|it| it.0 == self.name).map_or("", |it| it.1).to_owned(),
+        })
     }
 
     pub fn path(&self) -> Option<&Path> {
@@ -191,7 +205,12 @@ impl<'a> Search<'a> {
                 let fields = Arc::new(SkillFields::split(text).ok()?.0);
                 Some(Skill::new((*name).into(), SkillSource::Bundled, fields))
             });
-            skills.collect()
+            // The Workflow tool's description names it, so the listing of skills need not.
+            let workflow = SkillFields::of_workflow(DEEP_RESEARCH).ok().and_then(|fields| {
+                let skill = Skill::new(fields.name.clone()?, SkillSource::Bundled, fields.into());
+                Some(Skill { is_for_model: false, ..skill })
+            });
+            skills.chain(workflow).collect()
         });
         self.found.all.extend(SKILLS.iter().map(|skill| (skill.name.clone(), skill.clone())));
     }
@@ -218,6 +237,7 @@ impl<'a> Search<'a> {
         };
         let place = Place { source, owner, plugin: None, is_nested };
         if !is_nested {
+            self.add_folder(&folder.join("workflows"), Layout::Workflows, place);
             self.add_folder(&folder.join("commands"), Layout::Commands, place);
         }
         self.add_folder(&folder.join("skills"), Layout::Skills, place);
@@ -315,6 +335,9 @@ impl<'a> Search<'a> {
             found.all.remove(&name);
         }
 
+        if files.surroundings.settings.flag("disableWorkflows") == Some(true) {
+            found.all.retain(|_, skill| !skill.fields.is_workflow);
+        }
         for (name, state) in files.surroundings.settings.map("skillOverrides") {
             let Some(skill) = found.all.get_mut(name) else { continue };
             match state {
@@ -341,8 +364,10 @@ pub fn plugin_skills(plugin: &Plugin) -> BTreeMap<String, Result<Arc<SkillFields
 
 /// The weakest first.
 fn folders_of(plugin: &Plugin) -> impl Iterator<Item = (&Path, Layout)> {
+    let workflows = plugin.paths(PluginFiles::Workflows).map(|path| (path, Layout::Workflows));
     let commands = plugin.paths(PluginFiles::Commands).map(|path| (path, Layout::Commands));
-    commands.chain(plugin.paths(PluginFiles::Skills).map(|path| (path, Layout::PluginSkills)))
+    let skills = plugin.paths(PluginFiles::Skills).map(|path| (path, Layout::PluginSkills));
+    workflows.chain(commands).chain(skills)
 }
 
 fn name_in(plugin: &Plugin, entry: &Entry) -> String {

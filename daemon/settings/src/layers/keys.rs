@@ -74,6 +74,7 @@ const KEYS: &[Key] = {
         key("disableAutoMode", List, Restricts),
         key("disableBundledSkills", Flag, RestrictsIf("true")),
         key("disableSkillShellExecution", Flag, RestrictsIf("true")),
+        key("disableWorkflows", Flag, RestrictsIf("true")),
         key("disabledMcpjsonServers", List, Restricts),
         key("effortLevel", Effort, Widens),
         key("enableAllProjectMcpServers", Flag, RestrictsIf("false")),

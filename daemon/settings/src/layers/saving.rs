@@ -61,6 +61,12 @@ fn set(object: &CstObject, key: &str, value: CstInputValue) {
     }
 }
 
+/// Writes a whole file. `within` is the directory that a link must not lead out of.
+pub fn save_file(path: &Path, text: &str, within: Option<&Path>) -> Result<(), SettingsError> {
+    let saved = target_of(path, within).and_then(|target| replace(&target, text));
+    saved.map_err(|source| SettingsError::File { path: path.to_owned(), source })
+}
+
 /// A link stays, and its target changes.
 fn edit(
     path: &Path,

@@ -165,7 +165,11 @@ impl Actor {
             return false;
         }
         let tasks = state.session.tasks.iter().map(|task| {
-            let kind = if task.agent_id.is_some() { "subagent" } else { "shell" };
+            let kind = match (&task.workflow, &task.agent_id) {
+                (Some(_), _) => "workflow",
+                (_, Some(_)) => "subagent",
+                _ => "shell",
+            };
             json!({ "id": task.task_id, "type": kind, "status": "running", "description": task.description })
         });
         let mut fields = json!({

@@ -3,7 +3,7 @@
 use clauded_proto::one_line;
 use serde_json::Value;
 
-use super::{Piece, pieces};
+use super::{Piece, pieces, workflow};
 use crate::{Frontmatter, FrontmatterError};
 
 const DESCRIPTION_CHARS: usize = 1536;
@@ -33,6 +33,8 @@ pub struct SkillFields {
     pub hooks: Option<Value>,
     pub paths: Vec<String>,
     pub shell: Option<String>,
+    /// Its file is a workflow's script.
+    pub is_workflow: bool,
     /// The starts of the commands in its body.
     commands: Vec<String>,
 }
@@ -50,6 +52,18 @@ impl SkillFields {
             return Err(format!("a skill may hold {COMMANDS} commands; join them in a script"));
         }
         Ok((fields, body))
+    }
+
+    pub(super) fn of_workflow(script: &str) -> Result<Self, String> {
+        let name = workflow::workflow_name(script)
+            .ok_or("it must open with `export const meta = { name, description }`")?;
+        Ok(Self {
+            name: Some(name),
+            description: one_line(&workflow::description(script), DESCRIPTION_CHARS),
+            argument_hint: "[args]".into(),
+            is_workflow: true,
+            ..Self::split("")?.0
+        })
     }
 
     /// What it does beyond giving text and restrictions.
@@ -97,6 +111,7 @@ impl SkillFields {
             hooks: fields.value("hooks").cloned(),
             paths: fields.list("paths")?.unwrap_or_default(),
             shell: text("shell").map(str::to_lowercase),
+            is_workflow: false,
             commands: commands.collect(),
         })
     }

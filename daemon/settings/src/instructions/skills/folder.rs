@@ -25,6 +25,8 @@ pub(super) enum Layout {
     PluginSkills,
     /// `**/NAME.md`, or one such file.
     Commands,
+    /// `**/*.js`, or one such file.
+    Workflows,
 }
 
 #[derive(Default)]
@@ -58,14 +60,16 @@ impl SkillFolders {
         self.0.get(key, |stamps| {
             stamps.watch(folder);
             let mut files = match layout {
-                Layout::Commands => commands_in(folder, stamps),
+                Layout::Commands => commands_in(folder, "md", stamps),
+                Layout::Workflows => commands_in(folder, "js", stamps),
                 Layout::Skills | Layout::PluginSkills => skills_in(folder, layout, stamps),
             };
             let is_crowded = files.len() > ENTRIES;
             files.sort();
-            let entries = files.into_iter().take(ENTRIES).filter_map(|(name, path)| {
-                Entry::read(name, path, layout != Layout::Commands).map(Arc::new)
-            });
+            let entries = files
+                .into_iter()
+                .take(ENTRIES)
+                .filter_map(|(name, path)| Entry::read(name, path, layout).map(Arc::new));
             Contents { entries: entries.collect(), is_crowded }
         })
     }
@@ -80,7 +84,7 @@ impl Entry {
     }
 
     /// `None` for a path that events can't hold, as it is not UTF-8.
-    fn read(name: String, path: PathBuf, has_folder: bool) -> Option<Self> {
+    fn read(name: String, path: PathBuf, layout: Layout) -> Option<Self> {
         let directory = path.parent()?.canonicalize().ok()?;
         let resolved = match path.is_symlink() {
             true => path.canonicalize().ok()?,
@@ -91,7 +95,13 @@ impl Entry {
             Problem::Unreadable(_, cause) => cause.to_string(),
             _ => "it is not text; save it as UTF-8".to_owned(),
         });
-        let fields = text.and_then(|text| Ok(Arc::new(SkillFields::split(&text)?.0)));
+        let fields = text.and_then(|text| match layout {
+            Layout::Workflows => SkillFields::of_workflow(&text).map(Arc::new),
+            _ => Ok(Arc::new(SkillFields::split(&text)?.0)),
+        });
+        let declared = fields.iter().filter(|it| it.is_workflow).find_map(|it| it.name.clone());
+        let has_folder = matches!(layout, Layout::Skills | Layout::PluginSkills);
+        let name = declared.unwrap_or(name);
         Some(Self { name, path, resolved, directory, has_folder, fields })
     }
 }
@@ -114,13 +124,13 @@ fn skills_in(folder: &Path, layout: Layout, stamps: &mut Stamps) -> Vec<(String,
 }
 
 /// `git/sync.md` is `git:sync`.
-fn commands_in(top: &Path, stamps: &mut Stamps) -> Vec<(String, PathBuf)> {
+fn commands_in(top: &Path, extension: &str, stamps: &mut Stamps) -> Vec<(String, PathBuf)> {
     let mut walk = ignore::WalkBuilder::new(top);
     walk.standard_filters(false).hidden(true).follow_links(true);
     let base = if top.is_dir() { top } else { top.parent().unwrap_or(top) };
     let files = walk.build().flatten().take(2 * ENTRIES).filter_map(|entry| {
         let (path, is_folder) = (entry.path(), entry.file_type()?.is_dir());
-        let is_command = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("md"));
+        let is_command = path.extension().is_some_and(|end| end.eq_ignore_ascii_case(extension));
         let exists = (is_folder || is_command) && stamps.watch(path);
         if is_folder || !exists {
             return None;

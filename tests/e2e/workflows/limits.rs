@@ -1,0 +1,148 @@
+//! What a script may not do, and how far a run may go.
+
+use super::*;
+
+#[tokio::test]
+async fn a_broken_script_is_refused_before_anyone_is_asked() {
+    let (world, stage) = Stage::with("[workflows]\nscript_seconds = 1").await;
+    let mut session = world.session().await;
+    for (script, expected) in [
+        (format!("{META}\nconst a = 1\nconst b: number = (2"), "line 3: SyntaxError"),
+        (format!("{META}\nimport fs from 'fs'"), "line 2: SyntaxError"),
+        ("return 1".into(), "must open with `export const meta"),
+        ("export const meta = { name: '../up' }".into(), "`meta.name`"),
+        ("export const meta = { name: agent('step:x') }".into(), "agent is not defined"),
+        ("export const meta = { get name() { for (;;); } }".into(), "endless loop"),
+        (format!("{META}\n//{}", "x".repeat(512 << 10)), "512 KiB"),
+    ] {
+        stage.call(json!({ "script": script }));
+        let turn = session.run("Go.").await;
+        assert!(turn.of_type("approval.requested").is_empty());
+        assert_says(&world.last_result(), true, &[expected]);
+        session.run("/clear").await;
+    }
+}
+
+#[tokio::test]
+async fn a_script_that_runs_away_fails_alone() {
+    let (world, stage) =
+        Stage::with("[workflows]\nscript_seconds = 1.5\nscript_memory_mb = 8").await;
+    let mut session = allowing(&world).await;
+    for (body, expected) in [
+        ("for (;;) try { for (;;); } catch {}", "endless loop"),
+        ("await agent('step:a'); for (;;) await 0", "endless loop"),
+        ("for (;;) new Promise(() => { for (;;); })", "endless loop"),
+        ("void /(a+)+b/.test('a'.repeat(60))", "endless loop"),
+        ("const all = []; for (;;) all.push('x'.repeat(1e5) + all.length)", "more than 8 MB"),
+        ("const down = () => down() + 1; down()", "stack"),
+        ("await new Promise(() => {})", "nothing will settle"),
+        ("\nnull.x", "line 3: TypeError"),
+        ("await parallel(Array(5000).fill(0))", "up to 4096 items"),
+    ] {
+        stage.script(body);
+        assert_has(&run_to_end(&world, &mut session).await, &["has failed", expected]);
+    }
+    let children = || procfs::children(world.endpoint().pid).len();
+    wait_until("only the reaper to be left", async || children() == 1).await;
+    assert_eq!(world.session().await.run("Still there?").await.answer(), "ok");
+}
+
+#[tokio::test]
+async fn a_script_that_computes_holds_up_nobody_and_ends_with_the_daemon() {
+    let (mut world, stage) = Stage::with("[workflows]\nscript_seconds = 600").await;
+    stage.script("await agent('step:a'); for (;;);");
+    let mut session = allowing(&world).await;
+    session.run("Go.").await;
+    wait_until("the step", async || {
+        latest_run(&mut session).await["run"]["workflow"]["completed"] == 1
+    })
+    .await;
+    assert_eq!(session.run("Still there?").await.answer(), "ok");
+    let children = procfs::children(world.endpoint().pid);
+    assert_eq!(children.len(), 2);
+    world.kill_daemon().await;
+    wait_until("the script's end", async || !children.iter().any(|pid| is_alive(*pid))).await;
+}
+
+#[tokio::test]
+async fn a_script_has_no_files_clock_or_chance() {
+    let (world, stage) = Stage::with("").await;
+    stage.script(
+        "const tries = [() => Date.now(), () => new Date(), () => Date(), () => Math.random(), \
+         () => new (new Date(0).constructor)(), () => performance.now(), () => new WeakRef({}), \
+         () => require('fs'), () => import('os'), () => fetch('x'), () => process.env, \
+         () => setTimeout(() => {}), () => std, () => os]\n\
+         const got = await parallel(tries.map(it => async () => { await it(); return 'ran' }))\n\
+         return `${got.filter(Boolean).length} ran, ${new Date(0).toISOString()} ${'😀'.slice(0, 1)}`",
+    );
+    let told = run_to_end(&world, &mut allowing(&world).await).await;
+    assert_has(&told, &["0 ran, 1970-01-01T00:00:00.000Z \u{fffd}"]);
+}
+
+#[tokio::test]
+async fn sixteen_agents_work_at_once_and_the_total_is_limited() {
+    let (world, stage) = Stage::with("[workflows]\nmax_agents = 20").await;
+    let gate = Gate::new();
+    stage.reply("", Reply::says("x").hold(&gate));
+    stage.script("return (await parallel([...Array(25).keys()].map(n => () => agent('step:' + n)))).filter(Boolean).length");
+    let mut session = allowing(&world).await;
+    session.prompt("Go.").await;
+    gate.reached_by(16).await;
+    let progress = latest_run(&mut session).await["run"]["workflow"].take();
+    assert_eq!((&progress["running"], &progress["asked"]), (&json!(16), &json!(20)));
+    gate.release();
+    session.until("task.completed").await;
+    let run = latest_run(&mut session).await;
+    assert_eq!((&run["result"], steps_asked(&world).len()), (&json!("20"), 20));
+    assert_has(&run["log"].to_string(), &["5 of the items became null", "may take 20 steps"]);
+}
+
+#[tokio::test]
+async fn repeated_failures_pause_a_run_and_say_why() {
+    let (world, stage) = Stage::with("").await;
+    stage.reply("", Reply::error(400, "the model is out of sorts"));
+    let body = "const got = []; for (let n = 0; n < 7; n++) got.push(await agent('step:' + n)); return got.join()";
+    stage.script(body);
+    let mut session = allowing(&world).await;
+    session.prompt("Go.").await;
+    let told = session.until("message.sent").await;
+    assert_has(
+        told["text"].as_str().unwrap(),
+        &["5 steps failed in a row", "out of sorts", "/workflows resume trial-"],
+    );
+    assert_eq!(steps_asked(&world).len(), 5);
+
+    stage.reply("", Reply::says("fine"));
+    session.prompt("/workflows resume").await;
+    session.until("task.completed").await;
+    assert_eq!(latest_run(&mut session).await["result"], ",,,,,fine,fine");
+
+    // With nobody there, a pause would never end.
+    stage.reply("", Reply::error(400, "the model is out of sorts"));
+    let mut other = allowing(&world).await;
+    session
+        .until_event("the wake's end", |it| {
+            it["promptId"].as_str().is_some_and(|id| id.starts_with("wake"))
+                && it["type"] == "turn.completed"
+        })
+        .await;
+    stage.script(body);
+    assert_has(&run_to_end(&world, &mut other).await, &["has failed", "5 steps failed in a row"]);
+}
+
+#[tokio::test]
+async fn a_run_pauses_each_time_that_it_has_used_its_budget() {
+    let (world, stage) = Stage::with("[workflows]\nbudget_usd = 1.5").await;
+    let usage = clauded_scripted_model::Usage { output: 100_000, ..Default::default() };
+    stage.reply("", Reply::says("x").usage(usage));
+    stage.script("for (let n = 0; n < 5; n++) await agent('step:' + n); return budget.spent()");
+    let mut session = allowing(&world).await;
+    session.prompt("Go.").await;
+    for steps in [2, 4] {
+        assert_has(&session.until("message.sent").await.to_string(), &["budget of $1.5"]);
+        assert_eq!(steps_asked(&world).len(), steps);
+        world.claudectl(&["workflow", "resume", "trial"]).await.success();
+    }
+    session.until("task.completed").await;
+    assert_eq!(latest_run(&mut session).await["result"], "500000");
+}
