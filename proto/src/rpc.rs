@@ -124,6 +124,10 @@ methods! {
     "daemon/check" => fn daemon_check(CheckParams) -> CheckResponse;
     /// Saves a key and its endpoint, for sessions whose environment has no key.
     "auth/login" => fn auth_login(LoginParams) -> LoginResponse;
+    /// Whether a new session would have a key, or an endpoint that needs none. Nobody is contacted.
+    "auth/status" => fn auth_status(CreateParams) -> AuthStatusResponse;
+    /// Tries a key and its endpoint, without having a model run. Nothing is saved.
+    "auth/test" => fn auth_test(AuthTestParams) -> AuthTestResponse;
     /// Removes the saved key.
     "auth/logout" => fn auth_logout(NoParams) -> LogoutResponse;
     /// Creates a session. No request is made until its first prompt.

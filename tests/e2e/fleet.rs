@@ -1,7 +1,11 @@
 //! Many sessions: what each needs, what the user has seen, and how they are told.
 
+mod background;
+mod first_run;
 mod notices;
+mod picker;
 mod rows;
+mod view;
 
 use std::path::Path;
 

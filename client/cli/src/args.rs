@@ -44,6 +44,10 @@ pub(crate) struct Args {
     /// Print the answer and exit. Calls that would ask are denied
     #[arg(short, long)]
     pub print: bool,
+    /// Start the turn, print the session's id, and return. Calls that would ask wait for you
+    #[arg(long = "bg", visible_alias = "background", conflicts_with_all = ["print", "output_format"])]
+    pub background: bool,
+
     /// What --print prints [default: text]
     #[arg(long, value_name = "FORMAT")]
     pub output_format: Option<OutputFormat>,
@@ -55,8 +59,8 @@ pub(crate) struct Args {
 #[derive(clap::Args, Default)]
 #[command(group = clap::ArgGroup::new("source").args(["resume", "latest"]))]
 pub(crate) struct SessionFlags {
-    /// Go on with this session
-    #[arg(short, long, value_name = "ID")]
+    /// Go on with this session. Without an id, or with words to look for, pick one from a list
+    #[arg(short, long, value_name = "ID", num_args = 0..=1, default_missing_value = fleet::NO_ID)]
     pub resume: Option<String>,
     /// Go on with the latest session in this directory
     #[arg(short = 'c', long = "continue")]
@@ -119,6 +123,12 @@ pub(crate) enum Manager {
 pub(crate) enum Command {
     /// Open a session in the chat [default: the latest in this directory]
     Attach { id: Option<String> },
+    /// Show all sessions by what they need, and answer, stop, start and attach from there
+    Agents {
+        /// Print a JSON array, the most pressing first
+        #[arg(long)]
+        json: bool,
+    },
     /// List sessions, the most recently active first
     Ls {
         /// List all, and not only the latest 50 that are not archived
@@ -324,6 +334,9 @@ pub(crate) enum Command {
         /// The only endpoint that the key is sent to. A local server may need no key
         #[arg(long, value_name = "URL")]
         base_url: Option<String>,
+        /// The model for sessions on that endpoint, unless --model or ANTHROPIC_MODEL names one
+        #[arg(long)]
+        model: Option<String>,
     },
     /// Remove the saved key
     Logout,

@@ -11,6 +11,9 @@ mod confirm;
 mod daemon;
 mod editor;
 mod error;
+mod first_run;
+mod fleet;
+mod fullscreen;
 mod output;
 mod piped_input;
 mod print;
@@ -40,16 +43,40 @@ pub fn run() -> ExitCode {
     }
 }
 
-fn dispatch(args: Args) -> Result<ExitCode> {
+fn dispatch(mut args: Args) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::io("start"))?;
     let result = runtime.block_on(async {
+        if !prepare(&mut args).await? {
+            return Ok(ExitCode::SUCCESS);
+        }
         match args.command {
             Some(command) => commands::run(command).await,
+            None if args.background => {
+                fleet::background::run(args).await.map(|()| ExitCode::SUCCESS)
+            }
             None if args.print || !std::io::stdout().is_terminal() => print::run(args).await,
             None => chat::run(args).await.map(|()| ExitCode::SUCCESS),
         }
     });
     runtime.shutdown_background();
     result
+}
+
+/// Shows the screen that may come before a session. Returns false if the user leaves from there.
+async fn prepare(args: &mut Args) -> Result<bool> {
+    let is_chat = args.command.is_none() && !args.print && !args.background;
+    match args.session.resume_query() {
+        Some(query) if is_chat && fullscreen::is_possible() => {
+            sessions::check_flags(&args.session)?;
+            let picked = fleet::picker::pick(&daemon::connect().await?, query).await?;
+            args.session.resume = picked.map(|id| id.to_string());
+            Ok(args.session.resume.is_some())
+        }
+        Some("") => {
+            Err(Error::usage("--resume needs a session's id here; `claudectl ls` lists them"))
+        }
+        _ if is_chat => first_run::ensure_model(&args.session).await,
+        _ => Ok(true),
+    }
 }

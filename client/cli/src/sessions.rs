@@ -167,6 +167,29 @@ pub(crate) fn with_permissions(params: CreateParams, flags: &PermissionFlags) ->
     }
 }
 
+/// For a session that outlives its first prompt, and so keeps all that the flags give.
+pub(crate) fn lasting_params(flags: &SessionFlags) -> Result<CreateParams> {
+    Ok(CreateParams {
+        fallback_model: flags.fallback_model.clone(),
+        max_budget_usd: flags.spending.max_budget_usd,
+        ..with_permissions(create_params(flags)?, &flags.permissions)
+    })
+}
+
+/// Adds the flags that hold for one turn, and leave its session as it is.
+pub(crate) fn for_one_turn(prompt: PromptParams, flags: &SessionFlags) -> PromptParams {
+    PromptParams {
+        max_budget_usd: flags.spending.max_budget_usd,
+        fallback_model: flags.fallback_model.clone(),
+        permission_mode: flags.permissions.mode(),
+        allowed_tools: flags.permissions.allowed_tools(),
+        disallowed_tools: flags.permissions.disallowed_tools(),
+        additional_directories: flags.permissions.directories.clone(),
+        sandbox: flags.permissions.sandbox,
+        ..prompt
+    }
+}
+
 /// Applies `changes` to a resumed session, and with them the flags that always stay with it.
 pub(crate) async fn update(
     connection: &Connection,

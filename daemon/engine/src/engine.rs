@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clauded_model::{BaseUrl, Catalog, Key, Provider};
+use clauded_model::{Catalog, Endpoint, Provider};
 use clauded_proto::{
     AnswerParams, CloseParams, ContinueParams, CreateParams, Env, ErrorCode, Home, HookEvent,
     InterruptParams, LoginParams, PromptId, PromptParams, RewindParams, RewindResponse, Session,
@@ -237,15 +237,10 @@ impl Engine {
 
     /// Returns the endpoint that the key is now bound to.
     pub fn login(&self, params: LoginParams) -> Result<String, EngineError> {
-        let base_url =
-            params.base_url.as_deref().map_or(Ok(BaseUrl::anthropic()), BaseUrl::parse)?;
-        let api_key = params.api_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
-        let key = Key::new(api_key, None)?;
-        if key.is_empty() && base_url.needs_key() {
-            return Err(EngineError::invalid(format!("{} needs a key", base_url.host())));
-        }
+        let Endpoint { base_url, key } =
+            crate::login::checked_endpoint(params.base_url.as_deref(), params.api_key)?;
         let base_url = base_url.as_str().to_owned();
-        let login = Login { base_url: base_url.clone(), api_key: key.api_key };
+        let login = Login { base_url: base_url.clone(), api_key: key.api_key, model: params.model };
         login.save(&self.home.credentials())?;
         Ok(base_url)
     }

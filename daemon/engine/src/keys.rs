@@ -57,7 +57,7 @@ pub(crate) struct Admitted {
     pub(crate) variables: Env,
     pub(crate) secrets: Env,
     pub(crate) has_key: bool,
-    /// The model that the variables name.
+    /// The model that the variables name, or else the saved login for this endpoint.
     pub(crate) model: Option<String>,
 }
 
@@ -171,6 +171,7 @@ impl Engine {
         };
 
         let named_model = env.plain.get("ANTHROPIC_MODEL").filter(|name| !name.is_empty()).cloned();
+        let named_model = named_model.or_else(|| self.logins_model(&access.base_url));
         let plain = Blob::new(serde_json::to_vec(&env.plain)?);
         let secret_names = env.secret.keys().cloned().collect();
         Ok(Admitted {
@@ -342,6 +343,11 @@ impl Engine {
         let Some(login) = Login::load(&self.home.credentials())? else { return Ok(None) };
         let key = Key::new(login.api_key, None)?;
         Ok(Some(Endpoint { base_url: BaseUrl::parse(&login.base_url)?, key }))
+    }
+
+    fn logins_model(&self, base_url: &BaseUrl) -> Option<String> {
+        let login = Login::load(&self.home.credentials()).ok()??;
+        login.model.filter(|_| login.base_url == base_url.as_str())
     }
 
     fn access_to(&self, endpoint: &Endpoint) -> ProviderAccess {

@@ -28,6 +28,7 @@ mod judge;
 mod keys;
 mod locks;
 mod log;
+mod login;
 mod lsp;
 mod mcp;
 mod memory;

@@ -6,6 +6,7 @@ mod catalog;
 mod endpoint;
 mod error;
 mod history;
+mod probe;
 mod provider;
 mod proxy;
 mod reply;

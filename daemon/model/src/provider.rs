@@ -16,7 +16,7 @@ use crate::error::{header, root_cause};
 use crate::scheduler::{Lane, Scheduler};
 use crate::{Endpoint, ErrorKind, ModelError, ModelReply, Progress, Proxy, Request};
 
-const API_VERSION: &str = "2023-06-01";
+pub(crate) const API_VERSION: &str = "2023-06-01";
 const FAST_BETA: &str = "fast-mode-2026-02-01";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Each holds a descriptor and its buffers, so a burst of requests must not leave all of them open.

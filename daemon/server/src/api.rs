@@ -230,6 +230,14 @@ impl ApiServer for Api {
         Ok(LoginResponse { base_url: self.engine.login(params)? })
     }
 
+    async fn auth_status(&self, params: CreateParams) -> Answer<AuthStatusResponse> {
+        Ok(self.engine.auth_status(params).await?)
+    }
+
+    async fn auth_test(&self, params: AuthTestParams) -> Answer<AuthTestResponse> {
+        Ok(self.engine.auth_test(params).await?)
+    }
+
     async fn auth_logout(&self, _: NoParams) -> Answer<LogoutResponse> {
         Ok(LogoutResponse { removed: self.engine.logout()? })
     }

@@ -93,7 +93,7 @@ fn widens(method: &str, params: &Value) -> bool {
         || params["sandbox"] == true;
     let mode = params["permissionMode"].as_str();
     match method {
-        "approval/answer" | "auth/login" | "trust/grant" => true,
+        "approval/answer" | "auth/login" | "auth/test" | "trust/grant" => true,
         "plugin/fetch" | "plugin/install" | "plugin/enable" | "plugin/remove" => true,
         "mcp/add" | "mcp/login" | "mcp/authorize" => true,
         // The one renews a budget, and the other writes where only the user may.

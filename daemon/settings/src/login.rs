@@ -13,6 +13,8 @@ use crate::text::{read_text, write_private};
 pub struct Login {
     pub base_url: String,
     pub api_key: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
 }
 
 impl Login {

@@ -46,6 +46,12 @@ impl Terminal {
         self.pty.write_all(keys.as_bytes()).await.unwrap();
     }
 
+    pub(crate) fn resize(&mut self, rows: u16, columns: u16) {
+        self.pty.resize(Size::new(rows, columns)).unwrap();
+        let [rows, columns] = [rows, columns].map(|cells| NonZeroU16::new(cells).unwrap());
+        self.emulator.screen_mut().set_size(rows, columns);
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
         let pid = Pid::from_raw(self.child.id().unwrap().try_into().unwrap()).unwrap();
         kill_process(pid, signal).unwrap();
@@ -89,7 +95,7 @@ impl Terminal {
     pub(crate) async fn exit(&mut self) -> ExitStatus {
         in_time("the terminal to close", async { while self.read().await {} }).await;
         let screen = self.emulator.screen();
-        assert!(!screen.hide_cursor() && !screen.bracketed_paste());
+        assert!(!screen.hide_cursor() && !screen.bracketed_paste() && !screen.alternate_screen());
         assert!(self.echoes());
         in_time("claudectl to exit", self.child.wait()).await.unwrap()
     }

@@ -8,7 +8,7 @@ use clauded_proto::{ApiClient, LoginParams, NoParams};
 use crate::error::{Error, Result};
 use crate::{daemon, output, piped_input};
 
-pub(super) async fn login(base_url: Option<String>) -> Result<()> {
+pub(super) async fn login(base_url: Option<String>, model: Option<String>) -> Result<()> {
     let typed = if std::io::stdin().is_terminal() {
         let prompt = if base_url.is_some() { "API key (Enter for none): " } else { "API key: " };
         rpassword::prompt_password(prompt).map_err(Error::io("read the key"))?
@@ -19,7 +19,7 @@ pub(super) async fn login(base_url: Option<String>) -> Result<()> {
     if api_key.is_none() && base_url.is_none() {
         return Err(Error::usage("no key was given; for a server that needs none, add --base-url"));
     }
-    save(&daemon::connect().await?, LoginParams { api_key, base_url }).await
+    save(&daemon::connect().await?, LoginParams { api_key, base_url, model }).await
 }
 
 pub(super) async fn save(connection: &Connection, login: LoginParams) -> Result<()> {

@@ -42,6 +42,7 @@ use crate::error::Result;
 pub(crate) async fn run(command: Command) -> Result<ExitCode> {
     let done = match command {
         Command::Attach { id } => chat::attach(id).await,
+        Command::Agents { json } => crate::fleet::command(json).await,
         Command::Ls { all, json } => list::run(all, json).await,
         Command::Tree { id, watch, json } => tree::run(&id, json, watch).await,
         Command::Panes { id } => panes::run(&id).await,
@@ -85,7 +86,7 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Archive { id } => control::set_archived(&id, true).await,
         Command::Unarchive { id } => control::set_archived(&id, false).await,
         Command::Kill { id, task } => control::stop_task(&id, task).await,
-        Command::Login { base_url } => login::login(base_url).await,
+        Command::Login { base_url, model } => login::login(base_url, model).await,
         Command::Logout => login::logout().await,
         Command::Backup { file } => backup::backup(&file).await,
         Command::Restore { file, yes } => backup::restore(&file, yes).await,

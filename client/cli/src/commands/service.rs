@@ -98,7 +98,7 @@ fn login_to_save(flags: &InstallFlags) -> Result<Option<LoginParams>> {
         }
         (_, save_key) => save_key,
     };
-    Ok(wanted.then_some(LoginParams { api_key, base_url }))
+    Ok(wanted.then_some(LoginParams { api_key, base_url, model: None }))
 }
 
 async fn save(connection: &Connection, login: Option<LoginParams>) -> Result<()> {

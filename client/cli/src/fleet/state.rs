@@ -1,0 +1,224 @@
+//! All that the fleet view knows, and how the daemon's news changes it.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clauded_connection::ConnectionState;
+use clauded_proto::{AnswerParams, ApprovalId, FleetEvent, FleetRow, Recap, SessionId};
+
+use super::answer::Answer;
+use super::board::Board;
+use super::requests::{Action, Done, Look, Outcome, Sight, Start};
+use crate::fullscreen::Field;
+use crate::text::Paragraph;
+use crate::text::theme::{ATTENTION, BAD};
+
+/// Rows keep their places for this long after a key.
+const STILL_TIME: Duration = Duration::from_secs(2);
+/// A session at work changes its transcript without changing its row.
+const TAIL_REFRESH: Duration = Duration::from_secs(1);
+
+pub(super) struct Fleet {
+    pub board: Board,
+    pub cwd: PathBuf,
+    /// The session whose chat the user came from.
+    pub current: Option<SessionId>,
+    pub mode: Mode,
+    pub field: Field,
+    /// For the session under the cursor.
+    pub answer: Option<Answer>,
+    pub peek: Peek,
+    /// Each with the end of the turn that it was asked for.
+    recaps: HashMap<SessionId, (u64, Option<Recap>)>,
+    /// The first line of the list that is shown, and the sessions from there.
+    pub top: usize,
+    pub visible: Vec<SessionId>,
+    /// Stands in for the hints until the next key.
+    pub message: Option<Paragraph>,
+    pub connection: ConnectionState,
+    pub last_key: Option<Instant>,
+    /// When a key came that could be part of a sentence.
+    pub last_text: Option<Instant>,
+    /// Enter was meant for a choice, which may be gone by now, and so must not attach.
+    pub swallows_enter: bool,
+    pub actions: Vec<Action>,
+    pub rings: bool,
+    pub leaving: Option<Option<SessionId>>,
+}
+
+/// What the keys go to.
+pub(super) enum Mode {
+    Browsing,
+    Help,
+    Finding,
+    Replying(SessionId),
+    /// A note, or an answer in the user's own words.
+    Noting(ApprovalId),
+    Starting(PathBuf),
+    /// The session with this title is at work where the new one would be.
+    Placing {
+        start: Start,
+        other: String,
+        has_repository: bool,
+    },
+    Stopping(SessionId),
+}
+
+/// The lower part of the screen, about the session under the cursor.
+#[derive(Default)]
+pub(super) struct Peek {
+    /// It takes the list's room too, and the arrows scroll it.
+    pub is_whole: bool,
+    /// The first row that is shown. `None` is the start of an approval, and the end of a transcript.
+    pub scroll: Option<usize>,
+    /// Where the last frame began, and how many rows it had.
+    pub shown: (usize, usize),
+    pub tail: Vec<Paragraph>,
+    session: Option<SessionId>,
+    /// The row for which the tail was last asked for, and when.
+    asked: Option<(FleetRow, Instant)>,
+    is_on_its_way: bool,
+}
+
+impl Fleet {
+    pub(super) fn new(cwd: PathBuf, current: Option<SessionId>) -> Self {
+        Self {
+            board: Board::default(),
+            cwd,
+            current,
+            mode: Mode::Browsing,
+            field: Field::default(),
+            answer: None,
+            peek: Peek::default(),
+            recaps: HashMap::new(),
+            top: 0,
+            visible: Vec::new(),
+            message: None,
+            connection: ConnectionState::Connected,
+            last_key: None,
+            last_text: None,
+            swallows_enter: false,
+            actions: Vec::new(),
+            rings: false,
+            leaving: None,
+        }
+    }
+
+    pub(super) fn on_event(&mut self, event: FleetEvent) {
+        self.rings |= self.board.apply(event);
+        self.recaps.retain(|id, _| self.board.row(id).is_some_and(|row| row.unread));
+    }
+
+    /// Before each frame: lets the rows move unless the user is at them, and follows the cursor.
+    pub(super) fn settle(&mut self) {
+        let is_free = matches!(self.mode, Mode::Browsing)
+            && !self.answer.as_ref().is_some_and(Answer::has_choice);
+        if is_free {
+            self.board.move_to_awaited();
+        }
+        if self.board.lines.is_empty()
+            || is_free && self.last_key.is_none_or(|key| key.elapsed() > STILL_TIME)
+        {
+            self.board.arrange();
+        }
+        let row = self.board.selected();
+        let (id, approval) =
+            (row.map(|row| &row.session_id), row.and_then(|row| row.approval.as_ref()));
+        if self.peek.session.as_ref() != id {
+            self.peek = Peek {
+                session: id.cloned(),
+                is_on_its_way: self.peek.is_on_its_way,
+                ..Peek::default()
+            };
+        }
+        if self.answer.as_ref().map(|it| &it.approval.approval_id)
+            != approval.map(|it| &it.approval_id)
+        {
+            let earlier = std::mem::replace(&mut self.answer, approval.cloned().map(Answer::new));
+            (self.peek.scroll, self.peek.is_whole) = (None, false);
+            if matches!(self.mode, Mode::Noting(_)) || earlier.is_some_and(|it| it.has_choice()) {
+                self.message =
+                    Some(Paragraph::new("That no longer waits for an answer.", ATTENTION));
+            }
+        }
+    }
+
+    /// What the last frame lacked.
+    pub(super) fn looks(&mut self) -> Vec<Look> {
+        let mut looks = Vec::new();
+        let shown = self.visible.iter().filter_map(|id| self.board.row(id));
+        for row in shown.filter(|row| row.unread && !row.state.is_at_work()) {
+            if self.recaps.get(&row.session_id).is_none_or(|(seq, _)| *seq != row.last_turn_seq) {
+                self.recaps.insert(row.session_id.clone(), (row.last_turn_seq, None));
+                looks.push(Look::Recap(row.session_id.clone()));
+            }
+        }
+        if let Some(row) = self.board.selected().filter(|row| row.approval.is_none()) {
+            let is_old = |(asked, at): &(FleetRow, Instant)| {
+                asked != row || row.state.is_at_work() && at.elapsed() > TAIL_REFRESH
+            };
+            if !self.peek.is_on_its_way && self.peek.asked.as_ref().is_none_or(is_old) {
+                (self.peek.asked, self.peek.is_on_its_way) =
+                    (Some((row.clone(), Instant::now())), true);
+                looks.push(Look::Tail(row.session_id.clone()));
+            }
+        }
+        looks
+    }
+
+    pub(super) fn recap(&self, row: &FleetRow) -> Option<&Recap> {
+        self.recaps.get(&row.session_id).filter(|_| !row.state.is_at_work())?.1.as_ref()
+    }
+
+    pub(super) fn on_sight(&mut self, sight: Sight) {
+        match sight {
+            Sight::Tail(id, tail) => {
+                self.peek.is_on_its_way = false;
+                if self.peek.session == Some(id) {
+                    self.peek.tail = tail;
+                }
+            }
+            Sight::Recap(id, recap) => {
+                drop(self.recaps.entry(id).and_modify(|known| known.1 = recap))
+            }
+        }
+    }
+
+    pub(super) fn on_outcome(&mut self, Outcome { action, result }: Outcome) {
+        match (result, action) {
+            (Ok(Done::Started(id, notices)), _) => {
+                self.board.await_row(id);
+                self.message = notices.first().map(|notice| Paragraph::new(notice, ATTENTION));
+            }
+            (Ok(Done::CheckoutInUse(other)), Action::Start(start)) => {
+                let has_repository = super::background::is_in_repository(&start.cwd);
+                self.mode = Mode::Placing { start, other, has_repository };
+            }
+            (Ok(_), _) => {}
+            (Err(error), action) => {
+                self.message = Some(Paragraph::new(error.to_string(), BAD));
+                self.offer_again(action);
+            }
+        }
+    }
+
+    /// What the user wrote is not lost with a refusal.
+    fn offer_again(&mut self, action: Action) {
+        let (mode, text) = match action {
+            Action::Answer(params) if self.is_answering(&params) => {
+                return self.answer.iter_mut().for_each(|answer| answer.is_sent = false);
+            }
+            Action::Reply(id, text) => (Mode::Replying(id), text),
+            Action::Start(start) => (Mode::Starting(start.cwd), start.prompt),
+            _ => return,
+        };
+        if matches!(self.mode, Mode::Browsing) {
+            (self.mode, self.field) = (mode, Field::with(&text));
+        }
+    }
+
+    fn is_answering(&self, params: &AnswerParams) -> bool {
+        self.answer.as_ref().is_some_and(|answer| answer.approval.approval_id == params.approval_id)
+    }
+}
