@@ -17,12 +17,14 @@ use wording::{Item, Notice};
 use crate::watchers::lock;
 use crate::{Engine, EngineError};
 
-/// Of each of the two lists. Whatever comes on top is only counted.
+/// Of each list. Whatever comes on top is only counted.
 const PENDING_ITEMS: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Notifier {
     pending: Mutex<Pending>,
+    /// Sessions that wait, and were not told of since a client was attached.
+    attended: Mutex<Vec<SessionId>>,
     filled: Notify,
 }
 
@@ -70,6 +72,14 @@ impl Engine {
         }
     }
 
+    /// A lost connection must not leave an approval waiting unheard of.
+    pub(crate) fn client_left(&self, session: &SessionId) {
+        let mut attended = lock(&self.notifier.attended);
+        if let Some(place) = attended.iter().position(|id| id == session) {
+            self.notifier.add(|pending| &mut pending.sessions, attended.remove(place));
+        }
+    }
+
     pub(crate) async fn send_notices(self: Arc<Self>) {
         let config = &self.config.notify;
         loop {
@@ -102,11 +112,17 @@ impl Engine {
                 items.extend(self.item_of(row).await?);
             }
         }
+        items.retain(|item| self.config.notify.on.contains(&item.occasion));
+        let mut attended = lock(&self.notifier.attended);
         items.retain(|item| {
-            let is_attached =
-                item.session.as_ref().is_some_and(|id| self.feeds.get(id).is_watched());
-            !is_attached && self.config.notify.on.contains(&item.occasion)
+            let watched = item.session.as_ref().filter(|id| self.feeds.get(id).is_watched());
+            let waits =
+                watched.filter(|id| item.occasion == Occasion::Approval && !attended.contains(id));
+            attended.extend(waits.cloned());
+            watched.is_none()
         });
+        let excess = attended.len().saturating_sub(PENDING_ITEMS);
+        attended.drain(..excess);
         Ok(Notice::of(items, left_out))
     }
 }

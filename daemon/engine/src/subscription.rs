@@ -136,6 +136,12 @@ impl Subscription {
     }
 }
 
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.engine.client_left(&self.sent.session_id);
+    }
+}
+
 impl Sent {
     fn catch_up_with(&mut self, live: &Live) {
         self.drop_blocks(|id| live.blocks.iter().any(|block| block.id == *id));

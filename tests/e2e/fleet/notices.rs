@@ -77,6 +77,8 @@ async fn each_occasion_is_told_once_and_only_with_nobody_attached() {
         expected.push(json!({ "kind": kind, "title": title, "body": body, "sessionIds": [id] }));
         assert_eq!(notices(&world, expected.len()).await, expected);
     }
+    drop(attached);
+    assert_eq!(notices(&world, 4).await[3]["title"], "“Attached” needs an approval");
 }
 
 #[tokio::test]
