@@ -164,6 +164,10 @@ methods! {
     "session/rewind" => fn session_rewind(RewindParams) -> RewindResponse;
     /// What the session's file tools changed.
     "session/diff" => fn session_diff(DiffParams) -> DiffResponse;
+    /// Brings one transcript of Claude Code in as a session, or up to date. The file is only read.
+    "import/transcript" => fn import_transcript(ImportParams) -> ImportResponse;
+    /// How far the running import has got.
+    "import/status" => fn import_status(NoParams) -> ImportStatusResponse;
     /// Searches prompts, replies and tool calls, but not their results.
     "session/search" => fn session_search(SearchParams) -> SearchResponse;
     /// Ends the turn, the queue and every process of the session. A later prompt opens it again.

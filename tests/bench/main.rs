@@ -6,7 +6,9 @@
 
 mod agents;
 mod crowd;
+mod fleet;
 mod hooks;
+mod import;
 mod long_session;
 mod mcp;
 mod recall;
@@ -42,6 +44,8 @@ async fn main() {
         ("agents", |report| Box::pin(agents::run(report))),
         ("workflow", |report| Box::pin(workflows::run(report))),
         ("stored", |report| Box::pin(stored::run(report))),
+        ("fleet", |report| Box::pin(fleet::run(report))),
+        ("import", |report| Box::pin(import::run(report))),
         ("recall", |report| Box::pin(recall::run(report))),
         ("skills", |report| Box::pin(skills::run(report))),
         ("mcp", |report| Box::pin(mcp::run(report))),

@@ -23,6 +23,7 @@ mod fleet;
 mod goals;
 mod history;
 mod hooks;
+mod import;
 mod instructions;
 mod invariants;
 mod limits;

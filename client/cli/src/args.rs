@@ -312,6 +312,14 @@ pub(crate) enum Command {
     Worktree(WorktreeCommand),
     /// Search the prompts, replies and tool calls of all sessions
     Search(SearchFlags),
+    /// Bring Claude Code's transcripts in, to search and resume. It can be run again
+    Import {
+        /// Transcripts, or folders of them [default: ~/.claude/projects]
+        paths: Vec<PathBuf>,
+        /// Print a JSON object for each file
+        #[arg(long)]
+        json: bool,
+    },
     /// Write a session as Markdown or as JSON lines
     Export {
         id: String,

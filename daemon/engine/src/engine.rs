@@ -97,6 +97,7 @@ impl Engine {
             feeds: Default::default(),
             delays: Default::default(),
             notifier: Default::default(),
+            imports: Default::default(),
             prefixes: Default::default(),
             trees: Default::default(),
             watchers: Default::default(),

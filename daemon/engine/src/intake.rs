@@ -79,7 +79,7 @@ pub(crate) fn new_session_id(wanted: Option<SessionId>) -> Result<SessionId, Eng
     Ok(uuid.to_string().into())
 }
 
-fn decode_media(base64: &str) -> Result<MediaFile, String> {
+pub(crate) fn decode_media(base64: &str) -> Result<MediaFile, String> {
     let bytes = BASE64_STANDARD.decode(base64).map_err(|error| format!("not base64: {error}"))?;
     clauded_tools::media::prepare(bytes.into()).map_err(|error| error.to_string())
 }

@@ -23,6 +23,7 @@ mod fork;
 mod goal;
 mod heap;
 mod hooks;
+mod import;
 mod intake;
 mod judge;
 mod keys;
@@ -109,6 +110,7 @@ pub struct Engine {
     feeds: feed::Feeds,
     delays: fleet::Delays,
     notifier: notify::Notifier,
+    imports: import::Imports,
     prefixes: prefixes::Prefixes,
     trees: agents::tree::Trees,
     watchers: watchers::Watchers,

@@ -19,7 +19,7 @@ pub(crate) mod workflow;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use clauded_proto::{BlobId, Event, Session, SessionId, SessionStatus, limits};
+use clauded_proto::{BlobId, Event, Session, SessionId, SessionStatus, TimeMs, limits};
 use clauded_store::{Blob, Commit, Cursor, FileChange, KnownPrompt, Rows, Store};
 pub(crate) use conversation::{Conversation, Lasting, UndoPoint};
 pub(crate) use gauge::CACHE_LIFETIME_MS;
@@ -44,6 +44,8 @@ pub(crate) struct Log {
     copy_of: Option<(SessionId, u64)>,
     /// The first events of the agents that the uncommitted ones start.
     born: Vec<Arc<Commit>>,
+    /// For records of what happened elsewhere. They cost nothing here, and reach no other session.
+    past_ms: Option<TimeMs>,
 }
 
 /// What a commit has put on disk.
@@ -62,8 +64,18 @@ impl Log {
         first: Record,
         variables: Blob,
     ) -> Result<Self, EngineError> {
+        Self::create_at(id, first, variables, None)
+    }
+
+    /// Likewise, and with a time as after [`Log::backdate`].
+    pub(crate) fn create_at(
+        id: SessionId,
+        first: Record,
+        variables: Blob,
+        past_ms: Option<TimeMs>,
+    ) -> Result<Self, EngineError> {
         let mut log = Self::with_state(initial_state(&id, &first)?);
-        log.listing = None;
+        (log.listing, log.past_ms) = (None, past_ms);
         log.attach(variables);
         log.append(first);
         Ok(log)
@@ -121,7 +133,7 @@ impl Log {
 
     /// Applies the record now. Nobody may learn of it, and nothing may act on it, before `commit`.
     pub(crate) fn append(&mut self, record: Record) -> u64 {
-        let (seq, time_ms) = (self.next_seq(), now_ms());
+        let (seq, time_ms) = (self.next_seq(), self.time_ms());
         match record.to_row(seq, time_ms) {
             Ok(row) => self.rows.events.push(row),
             Err(error) => self.spoilt = Some(error),
@@ -135,8 +147,11 @@ impl Log {
             before: write.before.clone(),
             after: write.after.clone(),
         }));
-        self.rows.spending.extend(record.spend().map(|spend| (day_of(time_ms), spend)));
-        if let Some((to, letter)) = self.state.echo(&record) {
+        let is_own = self.past_ms.is_none();
+        self.rows
+            .spending
+            .extend(record.spend().filter(|_| is_own).map(|spend| (day_of(time_ms), spend)));
+        if let Some((to, letter)) = self.state.echo(&record).filter(|_| is_own) {
             self.post(&to.clone(), &letter);
         }
         let view = record.view(self.id(), seq, time_ms);
@@ -197,6 +212,16 @@ impl Log {
         let id = blob.id().clone();
         self.rows.blobs.push((self.next_seq(), blob));
         id
+    }
+
+    /// The records that follow are imported, and happened at this time.
+    pub(crate) fn backdate(&mut self, time_ms: TimeMs) {
+        self.past_ms = Some(time_ms);
+    }
+
+    /// The next commit stores how far a transcript has been brought in.
+    pub(crate) fn mark_imported(&mut self, source: String, checkpoint: String) {
+        self.rows.import = Some((source, checkpoint));
     }
 
     /// The next commit stores that the user has seen all up to its end.
@@ -262,7 +287,12 @@ impl Log {
             spoilt: None,
             copy_of: None,
             born: Vec::new(),
+            past_ms: None,
         }
+    }
+
+    fn time_ms(&self) -> TimeMs {
+        self.past_ms.unwrap_or_else(now_ms)
     }
 
     fn next_seq(&self) -> u64 {

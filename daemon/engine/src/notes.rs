@@ -275,6 +275,10 @@ pub(crate) fn folder_moved(from: &Path, to: &Path) -> Note {
     Note::new(ContextKind::History, &text)
 }
 
+pub(crate) fn transcript_begins_late() -> Note {
+    Note::new(ContextKind::History, "This conversation was imported, and its start is missing.")
+}
+
 pub(crate) fn files_kept() -> Note {
     let text = "The user took the conversation back to this point, but some files keep edits that \
                 were made after it. Read a file again before you rely on it.";

@@ -15,11 +15,31 @@ use crate::{Engine, EngineError};
 const MAILBOX_COMMANDS: usize = 4096;
 /// An actor that panics this often leaves its session alone until the next command.
 const RESTARTS: u32 = 3;
+const LEAVING_POLL: std::time::Duration = std::time::Duration::from_millis(10);
+const LEAVING_POLLS: u32 = 500;
 
 #[derive(Default)]
 pub(crate) struct Registry {
     actors: DashMap<SessionId, mpsc::Sender<Box<Command>>>,
     left: Notify,
+}
+
+/// Keeps a session's actor from starting. Commands wait, and are passed on when this is dropped.
+pub(crate) struct Hold {
+    engine: Arc<Engine>,
+    id: SessionId,
+    mailbox: Mailbox,
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.engine.registry.actors.remove(&self.id);
+        while let Ok(command) = self.mailbox.try_recv() {
+            // If this fails, its caller hears that the call has ended.
+            let _ = self.engine.send(&self.id, *command);
+        }
+        self.engine.registry.left.notify_one();
+    }
 }
 
 impl Registry {
@@ -60,6 +80,22 @@ impl Engine {
                 )),
             })
         }
+    }
+
+    /// For writing to a session's log from outside. It waits a moment for an actor that is leaving.
+    pub(crate) async fn hold(self: &Arc<Self>, id: &SessionId) -> Result<Hold, EngineError> {
+        for _ in 0..LEAVING_POLLS {
+            if let Entry::Vacant(entry) = self.registry.actors.entry(id.clone()) {
+                let (sender, mailbox) = mpsc::channel(MAILBOX_COMMANDS);
+                entry.insert(sender);
+                return Ok(Hold { engine: Arc::clone(self), id: id.clone(), mailbox });
+            }
+            tokio::time::sleep(LEAVING_POLL).await;
+        }
+        Err(EngineError::new(
+            ErrorCode::Conflict,
+            format!("the session {id} is in use; try again later"),
+        ))
     }
 
     pub(crate) fn send(

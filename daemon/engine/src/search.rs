@@ -83,6 +83,7 @@ fn text_of(record: &Record) -> String {
     let mut text = String::new();
     match record {
         Record::Queued(prompt) => text = plain_text(&prompt.content),
+        Record::Aside { text: said } => text.clone_from(said),
         Record::Replied { reply, .. } => {
             for part in &reply.parts {
                 match part.view() {

@@ -248,7 +248,7 @@ impl<'a> Assembler<'a> {
             block.insert("input".into(), input.unwrap_or_else(|_| json!({})));
         }
         if is_call {
-            self.make_acceptable(&mut block);
+            make_acceptable(&mut block, self.history, &mut self.call_ids);
         }
         let part = ReplyPart { id, block: block.into(), malformed };
         if !part.is_blank() {
@@ -256,19 +256,24 @@ impl<'a> Assembler<'a> {
         }
         self.closed.insert(position, part);
     }
+}
 
-    /// Local models send empty, repeated or odd ids and names, which no later request could hold.
-    fn make_acceptable(&mut self, call: &mut Map<String, Value>) {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-        let id = text_of(call, "id");
-        let is_usable = !id.is_empty() && id.len() <= 2 * NAME_CHARS && id.chars().all(is_plain);
-        if !is_usable || self.history.has_call(id) || !self.call_ids.insert(id.to_owned()) {
-            call.insert("id".into(), format!("toolu_{:016x}", fastrand::u64(..)).into());
-        }
-        let characters = text_of(call, "name").chars().take(NAME_CHARS);
-        let name: String = characters.map(|c| if is_plain(c) { c } else { '_' }).collect();
-        call.insert("name".into(), if name.is_empty() { "unnamed".into() } else { name.into() });
+/// Local models send empty, repeated or odd ids and names, which no later request could hold.
+/// `call_ids` are those of the reply so far.
+pub fn make_acceptable(
+    call: &mut Map<String, Value>,
+    history: &History,
+    call_ids: &mut HashSet<String>,
+) {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    let id = text_of(call, "id");
+    let is_usable = !id.is_empty() && id.len() <= 2 * NAME_CHARS && id.chars().all(is_plain);
+    if !is_usable || history.has_call(id) || !call_ids.insert(id.to_owned()) {
+        call.insert("id".into(), format!("toolu_{:016x}", fastrand::u64(..)).into());
     }
+    let characters = text_of(call, "name").chars().take(NAME_CHARS);
+    let name: String = characters.map(|c| if is_plain(c) { c } else { '_' }).collect();
+    call.insert("name".into(), if name.is_empty() { "unnamed".into() } else { name.into() });
 }
 
 fn is_known_event(name: &str) -> bool {

@@ -13,6 +13,7 @@ mod reply;
 mod request;
 mod scheduler;
 
+pub use assembler::make_acceptable;
 pub use catalog::*;
 pub use endpoint::*;
 pub use error::*;

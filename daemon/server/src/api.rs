@@ -312,6 +312,14 @@ impl ApiServer for Api {
         Ok(self.engine.diff(params).await?)
     }
 
+    async fn import_transcript(&self, params: ImportParams) -> Answer<ImportResponse> {
+        Ok(self.engine.import(params).await?)
+    }
+
+    async fn import_status(&self, _: NoParams) -> Answer<ImportStatusResponse> {
+        Ok(self.engine.import_status())
+    }
+
     async fn session_search(&self, params: SearchParams) -> Answer<SearchResponse> {
         Ok(self.engine.search(params).await?)
     }

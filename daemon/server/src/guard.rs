@@ -94,6 +94,8 @@ fn widens(method: &str, params: &Value) -> bool {
     let mode = params["permissionMode"].as_str();
     match method {
         "approval/answer" | "auth/login" | "auth/test" | "trust/grant" => true,
+        // What it brings in counts as the user's word.
+        "import/transcript" => true,
         "plugin/fetch" | "plugin/install" | "plugin/enable" | "plugin/remove" => true,
         "mcp/add" | "mcp/login" | "mcp/authorize" => true,
         // The one renews a budget, and the other writes where only the user may.

@@ -29,6 +29,8 @@ pub struct Rows {
     pub approvals: Vec<ApprovalId>,
     /// The user has seen these events.
     pub is_seen: bool,
+    /// The transcript that these events come from, and the checkpoint after them.
+    pub import: Option<(String, String)>,
     pub file_changes: Vec<FileChange>,
     /// Each with its day.
     pub spending: Vec<(String, Spend)>,

@@ -6,6 +6,7 @@ mod checklists;
 mod commit;
 mod error;
 mod fleet;
+mod imports;
 mod maintenance;
 mod memory;
 mod open;

@@ -83,6 +83,7 @@ async fn write(connection: &mut SqliteConnection, group: &[Pending]) -> Result<(
     script.rows(group);
     script.spending(group);
     script.seen(group);
+    script.imports(group);
     script.letters(group);
     let events: usize = group.iter().map(|part| part.commit.rows.events.len()).sum();
     let query = script.0.push("COMMIT").build().persistent(events <= CACHED_SCRIPT_EVENTS);
@@ -241,6 +242,18 @@ impl Script {
                 row.push_bind(session.updated_at_ms);
             },
             crate::fleet::SEEN_MOVES_ON,
+        );
+    }
+
+    fn imports(&mut self, group: &[&Part]) {
+        let commits = group.iter().map(|part| &part.commit);
+        self.statement(
+            "INSERT OR REPLACE INTO imports",
+            commits.filter_map(|commit| Some((&commit.session, commit.rows.import.as_ref()?))),
+            |mut row, (session, (source, checkpoint))| {
+                row.push_bind(source).push_bind(session.session_id.as_str()).push_bind(checkpoint);
+            },
+            "",
         );
     }
 

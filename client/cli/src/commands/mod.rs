@@ -12,6 +12,7 @@ mod explain;
 mod export;
 mod goal;
 mod hooks;
+mod import;
 mod instructions;
 mod list;
 mod log;
@@ -60,6 +61,7 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Workflow(command) => return workflow::run(command).await,
         Command::Worktree(command) => worktree::run(command).await,
         Command::Search(flags) => search::run(flags).await,
+        Command::Import { paths, json } => import::run(paths, json).await,
         Command::Export { id, format, output } => export::run(&id, format, output.as_deref()).await,
         Command::Mcp(command) => return mcp::run(command).await,
         Command::Memory(flags) => memory::run(flags).await,

@@ -9,7 +9,7 @@ use clauded_proto::{
 use super::record::{Ending, Record};
 use super::turn::Stage;
 use super::{Log, PendingCall, Step};
-use crate::{notes, now_ms};
+use crate::notes;
 
 impl Log {
     pub(crate) fn pending_calls(&self) -> &[PendingCall] {
@@ -95,7 +95,7 @@ impl Log {
             denials: turn.denials.clone(),
             replies: turn.replies,
             usage: turn.usage,
-            duration_ms: (now_ms() - shown.started_at_ms).max(0) as u64,
+            duration_ms: (self.time_ms() - shown.started_at_ms).max(0) as u64,
             model_duration_ms: turn.model_duration_ms,
         }));
     }

@@ -27,6 +27,9 @@ pub(crate) struct Conversation {
     pub(crate) history: Arc<History>,
     /// Prompts that wait for the first epoch, so that they come after the project's context.
     held: Vec<ContentBlock>,
+    /// It began elsewhere, and has had no epoch here. Its prompts don't wait for one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_imported: bool,
     pub(crate) prompts: u32,
     pub(crate) gauge: Gauge,
     pub(crate) seen_files: Arc<BTreeMap<PathBuf, BlobId>>,
@@ -161,6 +164,10 @@ impl Conversation {
     }
 
     pub(crate) fn begin_epoch(&mut self, epoch: Epoch) {
+        // What was measured and cached was another program's request.
+        if std::mem::take(&mut self.is_imported) {
+            self.gauge = Gauge::default();
+        }
         self.history_mut().remove_thinking();
         if !self.loaded.names.is_empty() {
             self.history_mut().remove_references();
@@ -171,7 +178,7 @@ impl Conversation {
     }
 
     fn release_held(&mut self) {
-        if self.epoch.is_some() {
+        if self.epoch.is_some() || self.is_imported {
             for block in std::mem::take(&mut self.held) {
                 self.history_mut().push_user(block);
             }

@@ -59,6 +59,14 @@ pub(crate) enum Record {
         source_folder: PathBuf,
         folder: PathBuf,
     },
+    /// The conversation that follows comes from this transcript, and has no epoch yet.
+    Imported {
+        path: String,
+    },
+    /// What was said on a branch of that transcript that was left. It is only shown and searched.
+    Aside {
+        text: String,
+    },
     /// It drops all thinking. `snapshot` holds the state to which it applies, if more has changed.
     EpochStarted {
         reason: EpochReason,
@@ -391,7 +399,7 @@ impl Record {
     pub(crate) fn to_row(&self, seq: u64, time_ms: TimeMs) -> Result<EventRow, EngineError> {
         let mark = match self {
             _ if self.snapshot().is_some() => Mark::Snapshot,
-            Self::Queued(_) | Self::Replied { .. } => Mark::Searchable,
+            Self::Queued(_) | Self::Replied { .. } | Self::Aside { .. } => Mark::Searchable,
             _ => Mark::None,
         };
         let payload = serde_json::to_string(self)?;
@@ -464,6 +472,8 @@ impl Record {
                  without {}. The next prompt from a client that has them brings them back.",
                 names.join(", ")
             )),
+            Self::Imported { path } => notice(&format!("Imported from {path}.")),
+            Self::Aside { text } => notice(&format!("Outside this conversation: {text}")),
             Self::Forked { source, .. } => EventBody::SessionForked { source_session_id: source },
             Self::EpochStarted { reason, epoch, .. } => {
                 EventBody::EpochStarted { reason, model: epoch.model }

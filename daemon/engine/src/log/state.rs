@@ -150,6 +150,7 @@ impl State {
                 self.mcp_problems.insert(text);
             }
             Record::Created { .. }
+            | Record::Aside { .. }
             | Record::ConnectionDecided { .. }
             | Record::ToolsSummarized { .. }
             | Record::CommandCompleted { .. }
@@ -178,6 +179,7 @@ impl State {
                 self.notes.push(notes::variables_lost(&names));
                 self.lost_variables = names;
             }
+            Record::Imported { .. } => self.conversation.is_imported = true,
             Record::Forked { source_folder, folder, .. } => {
                 if !self.stored_results.is_empty() {
                     self.notes.push(notes::folder_moved(&source_folder, &folder));
