@@ -240,7 +240,7 @@ pub enum EpochReason {
     /// The session's first request.
     Start,
     ModelSwitch,
-    /// The model stayed overloaded, and the fallback model finishes the turn.
+    /// The model stayed overloaded, and the fallback model or the user's choice finishes the turn.
     Fallback,
     /// The provider refused images or documents, and placeholders stand for them now.
     MediaRemoved,
@@ -265,6 +265,8 @@ pub enum ContextKind {
     Instructions,
     /// A file or directory that a prompt named with `@`.
     Mention,
+    /// A command that the user ran, and its output.
+    Shell,
     /// What an MCP server offers, or one of its prompts.
     Mcp,
     /// Files are no longer as the model saw them.
@@ -463,6 +465,10 @@ pub struct Pause {
 pub enum PauseCause {
     /// A restart lost the key. Continue with `env`.
     KeyNeeded,
+    /// The provider refused the key. Only with `pausesOnFailure`.
+    KeyRefused,
+    /// Likewise, when the retries are used up.
+    RetriesUsedUp,
     /// The daemon died three times in this turn without storing a reply.
     RepeatedCrashes,
     /// It was running when a backup was made, and may have gone on after that.

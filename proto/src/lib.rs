@@ -3,6 +3,7 @@
 
 mod agent;
 mod approval;
+mod chat;
 mod checklist;
 mod content;
 mod context;
@@ -34,6 +35,7 @@ mod lsp;
 
 pub use agent::*;
 pub use approval::*;
+pub use chat::*;
 pub use checklist::*;
 pub use content::*;
 pub use context::*;

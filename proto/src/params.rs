@@ -116,6 +116,13 @@ params! {
         /// The content goes to the model even if it starts like a slash command.
         #[serde(default)]
         pub verbatim: bool,
+        /// The content is a command for the session's shell, which runs with no rule or sandbox.
+        /// Its turn makes no request, and the model is told of it before the next.
+        #[serde(default)]
+        pub shell: bool,
+        /// When the retries are used up or the key is refused, the turn pauses and does not end.
+        #[serde(default)]
+        pub pauses_on_failure: bool,
         /// Nobody answers during this turn: a call that would ask is denied, and a request that
         /// has used up its retries fails.
         #[serde(default)]
@@ -534,6 +541,8 @@ impl PromptParams {
             max_budget_usd: None,
             goal: None,
             verbatim: false,
+            shell: false,
+            pauses_on_failure: false,
             headless: false,
             permission_mode: None,
             allowed_tools: None,

@@ -156,6 +156,10 @@ methods! {
     "session/interrupt" => fn session_interrupt(InterruptParams) -> InterruptResponse;
     /// Lets a paused turn go on. A request that waits for a retry, or is silent, is sent again now.
     "session/continue" => fn session_continue(ContinueParams) -> EmptyResponse;
+    /// Like `session/continue`, with another model or key.
+    "session/retry" => fn session_retry(RetryParams) -> EmptyResponse;
+    /// Makes running commands into background tasks, so that the turn goes on without them.
+    "session/background" => fn session_background(BackgroundParams) -> BackgroundResponse;
     /// Changes the settings that are named, and returns the new state.
     "session/update" => fn session_update(UpdateParams) -> Session;
     /// Makes a new, idle session with a copy of this one's events.
@@ -238,6 +242,24 @@ methods! {
     "cost/report" => fn cost_report(CostParams) -> CostResponse;
     /// The slash commands that a prompt can be. With no session, only the built-in ones.
     "command/list" => fn command_list(SettingsParams) -> CommandListResponse;
+    /// What an interactive client needs for its first screen, and the user's preferences for it.
+    "chat/setup" => fn chat_setup(SettingsParams) -> ChatSetup;
+    /// Saves the preferences that are named in the user's settings.
+    "chat/configure" => fn chat_configure(ConfigureParams) -> EmptyResponse;
+    /// What was typed and not sent. It is empty if there is nothing.
+    "draft/get" => fn draft_get(DraftParams) -> Draft;
+    /// Replaces the draft.
+    "draft/save" => fn draft_save(DraftSaveParams) -> EmptyResponse;
+    /// Prompts that the user has typed.
+    "history/list" => fn history_list(HistoryParams) -> HistoryResponse;
+    /// Adds one, unless it is longer than 16 KiB.
+    "history/add" => fn history_add(HistoryAddParams) -> EmptyResponse;
+    /// The paths that best match what follows an `@`, without ignored ones and those that rules hide.
+    "file/complete" => fn file_complete(CompleteParams) -> CompleteResponse;
+    /// Runs the status line command of the settings.
+    "statusline/run" => fn statusline_run(StatusLineParams) -> StatusLineResponse;
+    /// Hatches the companion if need be, and mutes or unmutes it.
+    "buddy/hatch" => fn buddy_hatch(BuddyParams) -> Buddy;
     /// The skills and custom commands, and what is wrong with them.
     "skill/list" => fn skill_list(SettingsParams) -> SkillListResponse;
     /// The plugins, with all that each holds and runs.

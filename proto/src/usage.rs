@@ -85,6 +85,8 @@ pub enum Purpose {
     Hook,
     /// Picking the notes from memory that fit a prompt.
     Recall,
+    /// Naming the companion of `/buddy`.
+    Buddy,
     WebSearch,
     /// Answering a prompt about a fetched page.
     WebFetch,

@@ -9,6 +9,7 @@ mod calls;
 mod care;
 mod chaos;
 mod chat;
+mod chat_rpc;
 mod checklists;
 mod cli;
 mod compaction;

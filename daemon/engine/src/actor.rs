@@ -3,6 +3,7 @@
 
 mod answers;
 mod asides;
+mod attending;
 mod calls;
 mod commands;
 mod compacting;

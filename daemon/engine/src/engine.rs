@@ -85,6 +85,7 @@ impl Engine {
             catalog,
             provider: Provider::default(),
             file_hashes: Default::default(),
+            file_indexes: Default::default(),
             tools: with_own_tools(tools, engine),
             processes,
             keys: Keyring::new(parts.daemon_env, parts.lends_own_key, parts.handover),

@@ -9,6 +9,7 @@ mod agents;
 mod briefing;
 mod budget;
 mod care;
+mod chat;
 mod checklists;
 mod compaction;
 mod context;
@@ -103,6 +104,7 @@ pub struct Engine {
     checklists: checklists::Checklists,
     ledger: budget::Ledger,
     file_hashes: context::FileHashes,
+    file_indexes: chat::FileIndexes,
     skill_folders: Arc<clauded_settings::SkillFolders>,
     /// Held while the list of installed plugins changes.
     plugin_changes: tokio::sync::Mutex<()>,

@@ -10,9 +10,11 @@ pub(crate) mod hooks;
 mod loaded;
 pub(crate) mod progress;
 pub(crate) mod record;
+mod shell;
 pub(crate) mod skills;
 mod state;
 mod step;
+pub(crate) mod tally;
 mod turn;
 pub(crate) mod workflow;
 

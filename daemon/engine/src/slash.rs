@@ -15,6 +15,9 @@ macro_rules! commands {
         #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
         pub(crate) enum Name {
             $(#[serde(rename = $name)] $variant,)*
+            /// Not typed with a slash: its argument is a command for the shell.
+            #[serde(rename = "!")]
+            Shell,
         }
 
         const COMMANDS: &[(Name, &str, &str, &str)] = &[$((Name::$variant, $name, $hint, $description)),*];

@@ -124,6 +124,11 @@ impl Default for ModelTraits {
 }
 
 impl ModelTraits {
+    /// USD for a million tokens of input and of output.
+    pub fn list_price(&self) -> Option<(f64, f64)> {
+        self.price.map(|price| (price.input, price.output))
+    }
+
     pub fn is_priced(&self) -> bool {
         self.price.is_some()
     }

@@ -296,6 +296,15 @@ impl ApiServer for Api {
         DONE
     }
 
+    async fn session_retry(&self, params: RetryParams) -> Answer<EmptyResponse> {
+        self.engine.retry(params).await?;
+        DONE
+    }
+
+    async fn session_background(&self, params: BackgroundParams) -> Answer<BackgroundResponse> {
+        Ok(BackgroundResponse { call_ids: self.engine.move_to_background(params).await? })
+    }
+
     async fn session_update(&self, params: UpdateParams) -> Answer<Session> {
         Ok(self.engine.update(params).await?)
     }
@@ -469,6 +478,45 @@ impl ApiServer for Api {
 
     async fn command_list(&self, params: SettingsParams) -> Answer<CommandListResponse> {
         Ok(self.engine.command_list(params).await?)
+    }
+
+    async fn chat_setup(&self, params: SettingsParams) -> Answer<ChatSetup> {
+        Ok(self.engine.chat_setup(params).await?)
+    }
+
+    async fn chat_configure(&self, params: ConfigureParams) -> Answer<EmptyResponse> {
+        self.engine.configure_chat(params).await?;
+        DONE
+    }
+
+    async fn draft_get(&self, params: DraftParams) -> Answer<Draft> {
+        Ok(self.engine.saved_draft(&params.place).await?)
+    }
+
+    async fn draft_save(&self, params: DraftSaveParams) -> Answer<EmptyResponse> {
+        self.engine.save_draft(params).await?;
+        DONE
+    }
+
+    async fn history_list(&self, params: HistoryParams) -> Answer<HistoryResponse> {
+        Ok(HistoryResponse { prompts: self.engine.prompt_history(params).await? })
+    }
+
+    async fn history_add(&self, params: HistoryAddParams) -> Answer<EmptyResponse> {
+        self.engine.add_to_history(params).await?;
+        DONE
+    }
+
+    async fn file_complete(&self, params: CompleteParams) -> Answer<CompleteResponse> {
+        Ok(CompleteResponse { paths: self.engine.complete_file(params).await? })
+    }
+
+    async fn statusline_run(&self, params: StatusLineParams) -> Answer<StatusLineResponse> {
+        Ok(self.engine.status_line(params).await?)
+    }
+
+    async fn buddy_hatch(&self, params: BuddyParams) -> Answer<Buddy> {
+        Ok(self.engine.hatch_buddy(params).await?)
     }
 
     async fn plugin_list(&self, params: SettingsParams) -> Answer<PluginListResponse> {

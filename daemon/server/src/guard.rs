@@ -100,6 +100,10 @@ fn widens(method: &str, params: &Value) -> bool {
         "mcp/add" | "mcp/login" | "mcp/authorize" => true,
         // The one renews a budget, and the other writes where only the user may.
         "workflow/resume" | "workflow/save" => true,
+        // These run a program past the rules, or put words in the user's prompt box.
+        "statusline/run" | "draft/save" | "history/add" | "chat/configure" => true,
+        "session/prompt" if params["shell"] == true => true,
+        "session/retry" => has("apiKey"),
         // These start the servers of a session that is only described.
         "mcp/list" | "mcp/restart" => widens("session/create", &params["newSession"]),
         // A definition can bring a mode, hooks and servers.
@@ -127,4 +131,19 @@ fn is_local(headers: &HeaderMap) -> bool {
     });
     let own_origin = format!("http://{host}");
     is_loopback && headers.get_all(header::ORIGIN).iter().all(|origin| *origin == *own_origin)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::widens;
+
+    #[test]
+    fn a_sessions_own_command_may_not_act_as_the_user_at_the_prompt_box() {
+        assert!(widens("session/prompt", &json!({ "shell": true })));
+        assert!(widens("session/retry", &json!({ "apiKey": "k" })));
+        assert!(widens("statusline/run", &json!({})) && widens("draft/save", &json!({})));
+        assert!(!widens("session/prompt", &json!({ "shell": false })));
+    }
 }

@@ -2,6 +2,7 @@
 //! derived from them, and knows nothing of what they mean.
 
 mod agents;
+mod chat;
 mod checklists;
 mod commit;
 mod error;

@@ -86,6 +86,14 @@ enum Ending {
     Stopped,
 }
 
+/// Why watching a shell came to an end.
+enum Seen {
+    Exited,
+    Killed(Ending),
+    /// It still runs.
+    Detached,
+}
+
 struct Outcome {
     ending: Ending,
     last_directory: Option<PathBuf>,
@@ -164,10 +172,18 @@ impl Bash {
         directory: &Path,
         control: &Control,
     ) -> Result<(ToolOutput, Option<PathBuf>), ToolError> {
-        let shell = self.start_shell(directory, control).await?;
+        let mut shell = self.start_shell(directory, control).await?;
         let mut output = Output::in_memory(&self.context.session_folder);
-        let Outcome { ending, last_directory, mut notes } =
-            watch(shell, &mut output, self.timeout, &control.cancel, Some(&control.progress)).await;
+        let seen =
+            watch(&mut shell, &mut output, self.timeout, &control.cancel, Some(control)).await;
+        if let Seen::Detached = seen {
+            let (task, mut spooled) = self.new_task().await?;
+            spooled.push(output.into_text().await.as_bytes()).await;
+            let mut result = self.run_as_task(shell, task, spooled, None, control);
+            result.text.insert_str(0, "The user moved this command to the background. ");
+            return Ok((result, None));
+        }
+        let Outcome { ending, last_directory, mut notes } = finish(shell, &mut output, seen).await;
 
         let mut text = output.into_text().await;
         if !ending.is_success() {
@@ -206,13 +222,31 @@ impl Bash {
         directory: &Path,
         control: &Control,
     ) -> Result<ToolOutput, ToolError> {
+        let (task, output) = self.new_task().await?;
+        let shell = self.start_shell(directory, control).await?;
+        Ok(self.run_as_task(shell, task, output, self.timeout, control))
+    }
+
+    async fn new_task(&self) -> Result<(Task, Output), ToolError> {
         let task_id = format!("{:08x}", fastrand::u32(..));
         let output_file = self.context.session_folder.join(format!("task-{task_id}.log"));
-        let mut output = Output::in_file(output_file.clone()).await.map_err(|error| {
+        let output = Output::in_file(output_file.clone()).await.map_err(|error| {
             ToolError::Failed(format!("Could not create {}: {error}.", output_file.display()))
         })?;
-        let shell = self.start_shell(directory, control).await?;
+        let description =
+            one_line(self.description.as_ref().unwrap_or(&self.command), SUMMARY_CHARS);
+        Ok((Task { task_id: task_id.into(), description, output_file, agent_id: None, workflow: None }, output))
+    }
 
+    fn run_as_task(
+        &self,
+        mut shell: Shell,
+        task: Task,
+        mut output: Output,
+        timeout: Option<Duration>,
+        control: &Control,
+    ) -> ToolOutput {
+        let Task { task_id, output_file, .. } = &task;
         output.lines = self.lines.clone();
         let prints = if self.lines.is_some() { "what it prints, and " } else { "" };
         let text = format!(
@@ -222,11 +256,11 @@ impl Bash {
             output::SPOOL_BYTES >> 20,
         );
         let stop = CancellationToken::new();
-        let (stopped, timeout) = (stop.clone(), self.timeout);
+        let stopped = stop.clone();
         let restraint = blame::Kind::of(&control.restraint);
         let work = Box::pin(async move {
-            let Outcome { ending, mut notes, .. } =
-                watch(shell, &mut output, timeout, &stopped, None).await;
+            let seen = watch(&mut shell, &mut output, timeout, &stopped, None).await;
+            let Outcome { ending, mut notes, .. } = finish(shell, &mut output, seen).await;
             // The last line may lack its end.
             output.lines.iter().for_each(|lines| lines.push(b"\n"));
             let status = match ending {
@@ -241,17 +275,8 @@ impl Bash {
             notes.extend(output.loss());
             TaskEnd { status, summary: notes.join(" ") }
         });
-        let description =
-            one_line(self.description.as_ref().unwrap_or(&self.command), SUMMARY_CHARS);
-        let task = Task {
-            task_id: task_id.into(),
-            description,
-            output_file,
-            agent_id: None,
-            workflow: None,
-        };
         let background = Some(BackgroundTask { task, stop, work, lines: self.lines.clone() });
-        Ok(ToolOutput { text, background, ..ToolOutput::default() })
+        ToolOutput { text, background, ..ToolOutput::default() }
     }
 }
 
@@ -281,57 +306,65 @@ fn foreground_timeout_ms(asked: Option<u64>, env: &Env) -> u64 {
     asked.unwrap_or(default).min(most)
 }
 
-/// Collects output until the shell has ended.
+/// Collects output until the shell has ended. With `foreground`, it also reports and can be detached.
 async fn watch(
-    shell: Shell,
+    Shell { child, pipe, sandbox, .. }: &mut Shell,
     output: &mut Output,
     timeout: Option<Duration>,
     stop: &CancellationToken,
-    progress: Option<&(dyn Fn(String) + Send + Sync)>,
-) -> Outcome {
-    let Shell { child, mut pipe, mailbox, sandbox } = shell;
-    let interruption = {
-        let mut ended = pin!(async {
-            let time_is_up = async {
-                let Some(timeout) = timeout else { return pending().await };
-                match &sandbox {
-                    Some(sandbox) => sandbox.sleep(timeout).await,
-                    None => sleep(timeout).await,
-                }
-                Ending::TimedOut(timeout)
-            };
-            let interruption = tokio::select! {
-                biased;
-                () = child.exited() => return None,
-                () = stop.cancelled() => Ending::Stopped,
-                ending = time_is_up => ending,
-            };
-            child.terminate().await;
-            Some(interruption)
-        });
-        // Reading goes on during the grace, so a command that prints as it cleans up never blocks.
-        let mut report_at = None;
-        loop {
-            let mut chunk = Vec::new();
-            let report_is_due = async {
-                let Some((at, progress)) = report_at.zip(progress) else { return pending().await };
-                sleep_until(at).await;
-                progress
-            };
-            tokio::select! {
-                biased;
-                interruption = &mut ended => break interruption,
-                progress = report_is_due => {
-                    progress(output.latest_lines());
-                    report_at = None;
-                }
-                () = pipe.read(&mut chunk) => {
-                    output.push(&chunk).await;
-                    report_at.get_or_insert_with(|| Instant::now() + PROGRESS_INTERVAL);
-                }
+    foreground: Option<&Control>,
+) -> Seen {
+    let mut ended = pin!(async {
+        let time_is_up = async {
+            let Some(timeout) = timeout else { return pending().await };
+            match &sandbox {
+                Some(sandbox) => sandbox.sleep(timeout).await,
+                None => sleep(timeout).await,
+            }
+            Ending::TimedOut(timeout)
+        };
+        let detached = async {
+            let Some(control) = foreground else { return pending().await };
+            control.detach.cancelled().await;
+        };
+        let interruption = tokio::select! {
+            biased;
+            () = child.exited() => return Seen::Exited,
+            () = stop.cancelled() => Ending::Stopped,
+            () = detached => return Seen::Detached,
+            ending = time_is_up => ending,
+        };
+        child.terminate().await;
+        Seen::Killed(interruption)
+    });
+    // Reading goes on during the grace, so a command that prints as it cleans up never blocks.
+    let mut report_at = None;
+    loop {
+        let mut chunk = Vec::new();
+        let report_is_due = async {
+            let Some((at, control)) = report_at.zip(foreground) else { return pending().await };
+            sleep_until(at).await;
+            &control.progress
+        };
+        tokio::select! {
+            biased;
+            seen = &mut ended => return seen,
+            progress = report_is_due => {
+                progress(output.latest_lines());
+                report_at = None;
+            }
+            () = pipe.read(&mut chunk) => {
+                output.push(&chunk).await;
+                report_at.get_or_insert_with(|| Instant::now() + PROGRESS_INTERVAL);
             }
         }
-    };
+    }
+}
+
+/// For a shell that has ended.
+async fn finish(shell: Shell, output: &mut Output, seen: Seen) -> Outcome {
+    let Shell { child, pipe, mailbox, sandbox } = shell;
+    let interruption = if let Seen::Killed(ending) = seen { Some(ending) } else { None };
     let status = child.reap();
     let mut rest = Vec::new();
     let is_pipe_held = pipe.finish(&mut rest).await;

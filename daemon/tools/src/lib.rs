@@ -30,6 +30,7 @@ pub use disk::Disk;
 pub use files::{decode_text, diff_versions, load_file, replace_file};
 pub use git::{git_restraints, names_a_program};
 pub use read_only::can_confine;
+pub use search::list_tree;
 pub use tool::*;
 
 #[cfg(test)]

@@ -5,3 +5,5 @@ pub(crate) mod glob;
 pub(crate) mod grep;
 mod lines;
 mod walk;
+
+pub use walk::list_tree;

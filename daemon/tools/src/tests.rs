@@ -160,6 +160,7 @@ impl Session {
 fn control() -> Control {
     Control {
         cancel: CancellationToken::new(),
+        detach: Default::default(),
         progress: Box::new(drop),
         answers: Answers::new(),
         restraint: Restraint::None,

@@ -153,6 +153,8 @@ pub struct ToolContext {
 pub struct Control {
     /// Asks the call to stop. One that is about to finish a write does so first.
     pub cancel: CancellationToken,
+    /// Asks a command to go on as a background task. Other tools ignore it.
+    pub detach: CancellationToken,
     /// Takes the latest lines of output, for clients to show while the call runs.
     pub progress: Box<dyn Fn(String) + Send + Sync>,
     /// From the approval, if the call asked questions.

@@ -42,6 +42,8 @@ pub(super) struct RunningCall {
     job: u64,
     parallel_safe: bool,
     pub(super) cancel: CancellationToken,
+    /// Has a command go on as a background task.
+    pub(super) detach: CancellationToken,
     began: Instant,
     /// A call that started early keeps its output here until its reply is stored.
     pub(super) finished: Option<(ToolOutput, u64)>,
@@ -90,6 +92,9 @@ impl Actor {
                     Outcome::of(self.calls.get(&pending.id).is_some_and(|call| call.parallel_safe))
                 }
                 Stage::Asked { parallel_safe, .. } => Outcome::of(*parallel_safe),
+                Stage::Ready if self.log.state().users_command().is_some() => {
+                    self.start_users_command(&permissions, pending.clone())
+                }
                 Stage::Ready => {
                     self.take_up(&permissions, pending.clone(), active > 0 || has_agents).await
                 }
@@ -160,8 +165,11 @@ impl Actor {
         let hides_files = permissions.rules.hides_files();
         let is_hidden = move |path: &std::path::Path| permissions.rules.hides_file(path);
         let is_hidden = hides_files.then(|| Arc::new(is_hidden) as _);
-        let control = Control { cancel: cancel.clone(), progress, answers, restraint, is_hidden };
-        self.calls.insert(id, RunningCall { job, parallel_safe, cancel, began, finished: None });
+        let control =
+            Control { cancel, detach: Default::default(), progress, answers, restraint, is_hidden };
+        let (cancel, detach) = (control.cancel.clone(), control.detach.clone());
+        self.calls
+            .insert(id, RunningCall { job, parallel_safe, cancel, detach, began, finished: None });
         self.spawn_job(call.run(control), move |output| Done::Call { job, output: output.into() });
     }
 
@@ -192,7 +200,14 @@ impl Actor {
         let (began, finished) = (Instant::now(), Some((output, duration_ms)));
         self.calls.insert(
             id.clone(),
-            RunningCall { job: 0, parallel_safe: true, cancel, began, finished },
+            RunningCall {
+                job: 0,
+                parallel_safe: true,
+                cancel,
+                detach: Default::default(),
+                began,
+                finished,
+            },
         );
         self.collect_finished_calls().await;
     }
@@ -288,7 +303,7 @@ impl Actor {
     }
 
     async fn complete_call(&mut self, id: &CallId) {
-        if self.fire_on_result(id) {
+        if self.log.state().users_command().is_none() && self.fire_on_result(id) {
             return;
         }
         let pending = self.log.pending_calls().iter().find(|call| call.id == *id);
@@ -432,7 +447,12 @@ impl Actor {
     }
 
     fn tool(&self, name: &str) -> Option<&dyn Tool> {
-        self.all_tools().find(|tool| tool.spec().name == name)
+        let is_named = |tool: &&dyn Tool| tool.spec().name == name;
+        match self.log.state().users_command() {
+            // The user has a shell even where the model has none.
+            Some(_) => self.engine.tools.iter().map(AsRef::as_ref).find(is_named),
+            None => self.all_tools().find(is_named),
+        }
     }
 
     pub(super) fn all_tools(&self) -> impl Iterator<Item = &dyn Tool> {

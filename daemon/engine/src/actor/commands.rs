@@ -196,7 +196,9 @@ impl Actor {
             command: None,
             skills: Default::default(),
             mcp_prompt: match blocks.first() {
-                Some(clauded_proto::PromptBlock::Text { text }) if !params.verbatim => {
+                Some(clauded_proto::PromptBlock::Text { text })
+                    if !params.verbatim && !params.shell =>
+                {
                     text.starts_with("/mcp__").then(|| text.clone())
                 }
                 _ => None,
@@ -204,6 +206,7 @@ impl Actor {
             max_turns: params.max_turns,
             max_budget_usd: checked_budget(params.max_budget_usd)?,
             headless: params.headless,
+            pauses_on_failure: params.pauses_on_failure && !params.headless,
             is_delegated: false,
             spent_usd: 0.0,
             permission_mode: params.permission_mode,
@@ -229,13 +232,15 @@ impl Actor {
             );
             return Err(EngineError::new(ErrorCode::MissingDirectory, message));
         }
-        let is_plain = params.verbatim || options.mcp_prompt.is_some();
+        let is_plain = params.verbatim || params.shell || options.mcp_prompt.is_some();
         let typed = if is_plain { &[] } else { &content.blocks[..] };
         let skills = self.typed_skills(typed, &permissions).await?;
         let command = if skills.is_empty() { Invocation::read(typed)? } else { None };
+        let command =
+            if params.shell { Some(Invocation::of_shell(&content.blocks)?) } else { command };
         let goal = self.wanted_goal(params.goal, command.as_ref(), &content.blocks)?;
-        if goal.is_some() && !skills.is_empty() {
-            return Err(EngineError::invalid("a slash command can't be a goal"));
+        if goal.is_some() && (params.shell || !skills.is_empty()) {
+            return Err(EngineError::invalid("a slash or shell command can't be a goal"));
         }
         // A command can mend what would refuse a prompt, and most need no key.
         let admitted = match &command {
@@ -262,9 +267,10 @@ impl Actor {
         self.tell_paused_agents(&Letter::Retry);
         let state = self.log.state();
         if command.is_none() && state.conversation.prompts == 0 && state.queue.is_empty() {
-            content
-                .blocks
-                .splice(..0, state.setup.role.initial_prompt.iter().map(ContentBlock::text));
+            // A client with no prompt of its own sends this one.
+            let initial = state.setup.role.initial_prompt.as_ref().map(ContentBlock::text);
+            let initial = initial.filter(|block| content.blocks.first() != Some(block));
+            content.blocks.splice(..0, initial);
         }
         for blob in content.blobs {
             self.log.attach(blob);
@@ -275,6 +281,7 @@ impl Actor {
             return Ok(self.take_goal(prompt, hash, terms, command.is_some()));
         }
         Ok(match command {
+            Some(command) if params.shell => self.take_users_command(prompt, hash, command),
             Some(command) => self.take_command(prompt, hash, command, settings).await,
             None if !skills.is_empty() => self.take_typed_skills(prompt, hash, skills),
             None => self.log.append_prompt(prompt, hash),

@@ -64,6 +64,9 @@ impl Actor {
                 if kind == ErrorKind::KeyRefused {
                     self.engine.keys.forget_helper_key(&self.log.state().env.access);
                 }
+                if self.pause_on_failure(error, &host) {
+                    return;
+                }
                 self.hooks.failure = Some(kind);
                 let (reason, advice) = advice_on(kind, was_repaired);
                 return self

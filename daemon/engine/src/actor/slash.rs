@@ -78,6 +78,10 @@ impl Actor {
     /// For a command whose turn has come. Returns whether it has ended.
     pub(super) async fn run_in_turn(&mut self, command: Invocation) -> bool {
         let output = match (command.name, command.argument.as_str()) {
+            (Name::Shell, _) => {
+                self.log.complete_turn(Ending::COMPLETED);
+                return true;
+            }
             (Name::Compact, "undo") => {
                 self.undo_compaction().await.map_err(|error| error.to_string())
             }

@@ -144,6 +144,7 @@ impl Engine {
         }
         let control = Control {
             cancel: Default::default(),
+            detach: Default::default(),
             progress: Box::new(drop),
             answers: Default::default(),
             restraint: Default::default(),

@@ -167,6 +167,7 @@ impl Firing {
         let _ends_search = cancel.clone().drop_guard();
         let control = Control {
             cancel,
+            detach: Default::default(),
             progress: Box::new(drop),
             answers: Default::default(),
             restraint: Restraint::ReadOnly,

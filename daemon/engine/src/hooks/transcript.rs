@@ -40,7 +40,7 @@ impl Engine {
         self.home.session(id).join(format!("{id}.jsonl"))
     }
 
-    pub(super) async fn update_transcript(&self, id: &SessionId) -> Result<(), EngineError> {
+    pub(crate) async fn update_transcript(&self, id: &SessionId) -> Result<(), EngineError> {
         let (locks, mut hasher) = (&self.hooks.transcripts, DefaultHasher::new());
         id.hash(&mut hasher);
         let _writing = locks[hasher.finish() as usize % locks.len()].lock().await;

@@ -305,6 +305,8 @@ pub(crate) struct TurnOptions {
     #[serde(default)]
     pub(crate) spent_usd: f64,
     pub(crate) headless: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) pauses_on_failure: bool,
     /// It comes from another agent, and not from the user.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_delegated: bool,

@@ -39,6 +39,8 @@ pub(crate) struct State {
     pub(crate) shell_cwd: PathBuf,
     /// How many have run. A rewind can't undo them, and says so.
     pub(crate) commands: u32,
+    #[serde(default)]
+    pub(crate) tally: super::tally::Tally,
     /// What the model is to be told before its next request.
     pub(crate) notes: Vec<Note>,
     /// Results of which the model got only a part, and a path to the rest.
@@ -85,6 +87,7 @@ impl State {
             conversation: Conversation::default(),
             shell_cwd: cwd.clone(),
             commands: 0,
+            tally: Default::default(),
             notes: Vec::new(),
             stored_results: BTreeMap::new(),
             settings_problems: Vec::new(),
@@ -136,6 +139,7 @@ impl State {
     /// `view` is the record's own view.
     pub(super) fn apply(&mut self, record: Record, view: &Event) {
         self.follow_for_hooks(&record);
+        self.tally.count(&record);
         self.follow_family(&record, view.time_ms);
         self.apply_record(record, view.time_ms);
         self.session.apply(view);
@@ -377,6 +381,7 @@ impl State {
             self.tell_prompt(content, starts_turn);
         }
         self.begin_typed_skills(skills);
+        self.begin_users_command();
     }
 
     pub(super) fn tell_prompt(
@@ -442,7 +447,7 @@ impl State {
         if let Some(blob) = &result.full_result {
             self.stored_results.insert(result.call_id.clone(), blob.clone());
         }
-        let is_ours = is_the_goals || self.take_skills_result(&result);
+        let is_ours = is_the_goals || self.take_skills_result(&result) || self.take_users_result(&result);
         let Some(turn) = &mut self.turn else { return };
         for call in turn.take_result(result).into_iter().filter(|_| !is_ours) {
             if let Stage::Done { outcome, content, .. } = call.stage {

@@ -67,7 +67,7 @@ impl State {
         if turn.hooks.held.is_some() {
             return Step::CheckPrompt;
         }
-        if let Some(command) = &turn.options.command {
+        if let Some(command) = turn.options.command.as_ref().filter(|_| turn.calls.is_empty()) {
             return Step::Command(command.clone());
         }
         if !turn.calls.is_empty() {

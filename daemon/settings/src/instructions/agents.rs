@@ -12,12 +12,13 @@ use super::files::{Files, Owner, Problem, Surroundings};
 use super::styles::folders;
 use crate::{Frontmatter, FrontmatterError, Plugin, PluginFiles, agents_servers};
 
-const BUILT_IN: [&str; 5] = [
+const BUILT_IN: [&str; 6] = [
     include_str!("../../config/agents/general-purpose.md"),
     include_str!("../../config/agents/Explore.md"),
     include_str!("../../config/agents/Plan.md"),
     include_str!("../../config/agents/verification.md"),
     include_str!("../../config/agents/guide.md"),
+    include_str!("../../config/agents/statusline-setup.md"),
 ];
 const NAME_CHARS: usize = 100;
 const DESCRIPTION_CHARS: usize = 2000;

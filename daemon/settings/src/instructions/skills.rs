@@ -21,10 +21,11 @@ use super::patterns::Scope;
 use super::styles::folders;
 use crate::{Plugin, PluginFiles};
 
-const BUNDLED: [(&str, &str); 3] = [
+const BUNDLED: [(&str, &str); 4] = [
     ("commit", include_str!("../../config/skills/commit.md")),
     ("review", include_str!("../../config/skills/review.md")),
     ("simplify", include_str!("../../config/skills/simplify.md")),
+    ("statusline", include_str!("../../config/skills/statusline.md")),
 ];
 const DEEP_RESEARCH: &str = include_str!("../../config/workflows/deep-research.js");
 const NAME_CHARS: usize = 100;

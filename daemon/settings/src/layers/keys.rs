@@ -33,7 +33,7 @@ enum Power {
     Restricts,
     /// The same, when it has this value in JSON.
     RestrictsIf(&'static str),
-    /// It only chooses among texts for the model, which an untrusted project may do too.
+    /// It only chooses among texts for the model or looks for the chat, which an untrusted project may do too.
     ChoosesText,
     Widens,
     /// It widens, and the file that a repository shares may not set it even when trusted.
@@ -66,6 +66,7 @@ const KEYS: &[Key] = {
         key("autoCompactEnabled", Flag, Widens),
         key("autoCompactWindow", Count, Widens),
         key("availableModels", List, Widens),
+        key("axScreenReader", Flag, ChoosesText),
         key("channelsEnabled", Flag, RestrictsIf("false")),
         key("claudeMdExcludes", List, ChoosesText),
         // It would switch off the user's own guards.
@@ -76,6 +77,7 @@ const KEYS: &[Key] = {
         key("disableSkillShellExecution", Flag, RestrictsIf("true")),
         key("disableWorkflows", Flag, RestrictsIf("true")),
         key("disabledMcpjsonServers", List, Restricts),
+        key("editorMode", Text, ChoosesText),
         key("effortLevel", Effort, Widens),
         key("enableAllProjectMcpServers", Flag, RestrictsIf("false")),
         key("enabledMcpjsonServers", List, Widens),
@@ -99,6 +101,8 @@ const KEYS: &[Key] = {
         key("permissions.disableAutoMode", List, Restricts),
         key("permissions.disableBypassPermissionsMode", List, Restricts),
         key("pluginConfigs.", Chain, Personal),
+        key("preferredNotifChannel", Text, Widens),
+        key("prefersReducedMotion", Flag, ChoosesText),
         key("sandbox.allowUnsandboxedCommands", Flag, RestrictsIf("false")),
         key("sandbox.autoAllowBashIfSandboxed", Flag, RestrictsIf("false")),
         key("sandbox.enabled", Flag, RestrictsIf("true")),
@@ -114,6 +118,12 @@ const KEYS: &[Key] = {
         key("sessionNotes", Flag, Widens),
         key("skillListingBudgetFraction", Text, Widens),
         key("skillOverrides.", Text, RestrictsIf("\"off\"")),
+        key("statusLine.command", Text, Widens),
+        key("statusLine.padding", Count, ChoosesText),
+        key("statusLine.refreshInterval", Count, Widens),
+        key("statusLine.type", Text, ChoosesText),
+        key("syntaxHighlightingDisabled", Flag, ChoosesText),
+        key("theme", Text, ChoosesText),
         key("toolSummaries", Flag, Widens),
         key("worktree.baseRef", Text, ChoosesText),
         key("webFetchAnswers", Flag, Widens),

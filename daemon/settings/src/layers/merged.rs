@@ -16,7 +16,7 @@ use crate::plugins::Plugins;
 use crate::text::read_text;
 
 /// Keys of features to come that run programs. Trust is granted for them too.
-const FUTURE_POWERS: &[&str] = &["enable", "extraKnownMarketplaces", "statusLine.command"];
+const FUTURE_POWERS: &[&str] = &["enable", "extraKnownMarketplaces"];
 const EFFECT_CHARS: usize = 400;
 
 pub struct Settings {

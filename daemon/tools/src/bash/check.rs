@@ -34,6 +34,7 @@ pub async fn check_sandbox(processes: &Arc<Processes>, env: &Env) -> Result<(), 
     };
     let control = Control {
         cancel: CancellationToken::new(),
+        detach: Default::default(),
         progress: Box::new(drop),
         answers: Default::default(),
         restraint: Restraint::Sandbox(Box::new(sandbox)),

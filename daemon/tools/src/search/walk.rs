@@ -1,8 +1,8 @@
 //! Visits the files of a tree that a search should see, until it is done or out of time.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use clauded_proto::Home;
@@ -22,6 +22,8 @@ const STUCK_TIME: Duration = Duration::from_secs(5);
 const VERSION_CONTROL: &[&str] = &[".bzr", ".git", ".hg", ".jj", ".sl", ".svn"];
 /// Up to this many entries, starting threads takes longer than the search.
 const SMALL_TREE: usize = 200;
+const LISTING_TIME: Duration = Duration::from_secs(3);
+const LISTING_BYTES: usize = 32 << 20;
 
 /// Further searches use one thread each, so many sessions can't multiply the daemon's threads.
 static PARALLEL_WALKS: Semaphore = Semaphore::const_new(4);
@@ -47,6 +49,28 @@ pub(super) struct Filter {
     pub(super) types: Option<Types>,
 }
 
+/// What a search would see under `root`, as far as time and size allow: a relative path a line,
+/// and a `/` after each directory. It blocks.
+pub fn list_tree(root: PathBuf, daemon_home: PathBuf) -> String {
+    let walk = Walk::new(root, daemon_home, LISTING_TIME, CancellationToken::new(), None);
+    let listing = Mutex::new(String::new());
+    walk.visit(&Filter::default(), || {
+        |entry: &DirEntry| {
+            let path = entry.path().strip_prefix(&walk.root).ok().and_then(Path::to_str);
+            let Some(path) = path.filter(|path| !path.is_empty() && !path.contains('\n')) else {
+                return;
+            };
+            let is_directory = entry.file_type().is_some_and(|kind| kind.is_dir());
+            let mut listing = listing.lock().unwrap_or_else(PoisonError::into_inner);
+            listing.extend([path, if is_directory { "/\n" } else { "\n" }]);
+            if listing.len() > LISTING_BYTES {
+                walk.cancel.cancel();
+            }
+        }
+    });
+    listing.into_inner().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Walk {
     /// Runs `search` away from the runtime, and adds to its text what the walk had to leave out.
     pub(super) async fn run(
@@ -64,17 +88,8 @@ impl Walk {
         let setting = context.env.get("CLAUDE_CODE_GLOB_TIMEOUT_SECONDS");
         let time = setting.and_then(|text| Duration::try_from_secs_f64(text.parse().ok()?).ok());
         let time = time.unwrap_or(DEFAULT_TIME).min(LONGEST_TIME);
-        let walk = Self {
-            root,
-            daemon_home: context.daemon_home.clone(),
-            time,
-            deadline: Instant::now() + time,
-            cancel: cancel.child_token(),
-            is_cut_short: AtomicBool::new(false),
-            unreadable: AtomicU64::new(0),
-            is_hidden,
-            hidden: AtomicU64::new(0),
-        };
+        let walk =
+            Self::new(root, context.daemon_home.clone(), time, cancel.child_token(), is_hidden);
         let _stop_when_dropped = walk.cancel.clone().drop_guard();
         let work = blocking(move || {
             paths::check_still_resolved(&walk.root)?;
@@ -148,6 +163,26 @@ impl Walk {
 
     pub(super) fn is_cut_short(&self) -> bool {
         self.is_cut_short.load(Ordering::Relaxed)
+    }
+
+    fn new(
+        root: PathBuf,
+        daemon_home: PathBuf,
+        time: Duration,
+        cancel: CancellationToken,
+        is_hidden: Option<Arc<IsHidden>>,
+    ) -> Self {
+        Self {
+            root,
+            daemon_home,
+            time,
+            deadline: Instant::now() + time,
+            cancel,
+            is_cut_short: AtomicBool::new(false),
+            unreadable: AtomicU64::new(0),
+            is_hidden,
+            hidden: AtomicU64::new(0),
+        }
     }
 
     fn builder(&self, filter: &Filter) -> WalkBuilder {

@@ -1,0 +1,174 @@
+//! What interactive clients ask for beside a session's work: their set-up, drafts and history.
+
+mod buddy;
+mod files;
+mod status_line;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clauded_proto::{
+    ChatSetup, ConfigureParams, Draft, DraftPlace, DraftSaveParams, EditorMode, Effort, Env,
+    ErrorCode, HistoryAddParams, HistoryParams, Layer, ModelChoice, Session, SettingsParams,
+    limits, one_line,
+};
+use clauded_settings::{OnBroken, Settings, save_text};
+pub(crate) use files::FileIndexes;
+
+use crate::log::record::Setup;
+use crate::log::tally::Tally;
+use crate::permissions::Permissions;
+use crate::queries::page_size;
+use crate::tuning::OPUS_PLAN;
+use crate::{Engine, EngineError, blocking};
+
+/// A longer prompt was pasted, and is not worth a place in the history.
+const HISTORY_ENTRY_BYTES: usize = 16 << 10;
+const ATTACHMENTS: usize = 100;
+const THEME_CHARS: usize = 60;
+const ALIASES: [&str; 4] = ["fable", "opus", "sonnet", "haiku"];
+const EFFORTS: [Effort; 5] =
+    [Effort::Low, Effort::Medium, Effort::High, Effort::Xhigh, Effort::Max];
+
+/// A session as it is now, or as it would start.
+pub(crate) struct Viewpoint {
+    pub(crate) session: Session,
+    pub(crate) setup: Setup,
+    /// As commands get it.
+    pub(crate) env: Arc<Env>,
+    pub(crate) permissions: Arc<Permissions>,
+    pub(crate) shell_cwd: PathBuf,
+    pub(crate) tally: Tally,
+}
+
+impl Engine {
+    pub async fn chat_setup(
+        self: &Arc<Self>,
+        subject: SettingsParams,
+    ) -> Result<ChatSetup, EngineError> {
+        let Viewpoint { session, setup, permissions, .. } = self.viewpoint(subject).await?;
+        let settings = &permissions.settings;
+        let is_on = |key| settings.flag(key) == Some(true);
+        let is_vim = settings.text("editorMode").is_some_and(|it| it.eq_ignore_ascii_case("vim"));
+        Ok(ChatSetup {
+            permission_mode: session.permission_mode,
+            models: self.model_choices(&session.model, settings),
+            model: session.model,
+            initial_prompt: setup.role.initial_prompt.filter(|_| session.last_seq == 0),
+            theme: settings.text("theme").map(str::to_owned),
+            editor_mode: if is_vim { EditorMode::Vim } else { EditorMode::Normal },
+            screen_reader: is_on("axScreenReader"),
+            reduced_motion: is_on("prefersReducedMotion"),
+            highlights_syntax: !is_on("syntaxHighlightingDisabled"),
+            rings_bell: settings.text("preferredNotifChannel") != Some("notifications_disabled"),
+            status_line: status_line::setup(settings),
+            buddy: self.known_buddy().await?,
+        })
+    }
+
+    /// Saves in the user's own settings.
+    pub async fn configure_chat(
+        self: &Arc<Self>,
+        params: ConfigureParams,
+    ) -> Result<(), EngineError> {
+        let Viewpoint { session, setup, .. } = self.viewpoint(params.subject).await?;
+        let file = setup.sources.file_of(Layer::User, &session.cwd);
+        let file =
+            file.ok_or_else(|| EngineError::invalid("there is no home to save it in; set HOME"))?;
+        let theme = params.theme.map(|name| ("theme", one_line(&name, THEME_CHARS)));
+        let mode =
+            params.editor_mode.map(|mode| if mode == EditorMode::Vim { "vim" } else { "normal" });
+        let mut changes = theme.into_iter().chain(mode.map(|mode| ("editorMode", mode.to_owned())));
+        let save = move || changes.try_for_each(|(key, value)| save_text(&file, key, &value, None));
+        Ok(blocking(save).await?)
+    }
+
+    pub async fn saved_draft(&self, place: &DraftPlace) -> Result<Draft, EngineError> {
+        Ok(self.store.draft(place).await?)
+    }
+
+    pub async fn save_draft(&self, params: DraftSaveParams) -> Result<(), EngineError> {
+        let DraftSaveParams { place, text, attachments } = params;
+        if text.len() > limits::PROMPT_TEXT_BYTES
+            || attachments.as_ref().is_some_and(|all| all.len() > ATTACHMENTS)
+        {
+            let mebibytes = limits::PROMPT_TEXT_BYTES >> 20;
+            let message =
+                format!("a draft may hold {mebibytes} MiB of text and {ATTACHMENTS} attachments");
+            return Err(EngineError::new(ErrorCode::LimitExceeded, message));
+        }
+        if let DraftPlace::Session(id) = &place {
+            self.session(id).await?;
+        }
+        Ok(self.store.save_draft(&place, &text, attachments.as_deref()).await?)
+    }
+
+    pub async fn prompt_history(&self, params: HistoryParams) -> Result<Vec<String>, EngineError> {
+        let cwd = params.cwd.canonicalize().unwrap_or(params.cwd);
+        let limit = page_size(params.limit)?;
+        Ok(self.store.prompt_history(&cwd, params.query.as_deref(), limit).await?)
+    }
+
+    pub async fn add_to_history(&self, params: HistoryAddParams) -> Result<(), EngineError> {
+        let (session, text) = (self.session(&params.session_id).await?, params.text);
+        if text.len() <= HISTORY_ENTRY_BYTES && !text.trim().is_empty() {
+            self.store
+                .add_to_prompt_history(&session.session_id, session.first_cwd(), &text)
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn viewpoint(
+        self: &Arc<Self>,
+        subject: SettingsParams,
+    ) -> Result<Viewpoint, EngineError> {
+        if let SettingsParams { session_id: Some(id), new_session: None } = &subject {
+            return self.with_actor(id, |actor| actor.viewpoint()).await;
+        }
+        let (id, draft) =
+            self.subject(subject.session_id, subject.new_session, OnBroken::Skip).await?;
+        let settings = &draft.permissions.settings;
+        // What would refuse the session is for its first prompt to report.
+        let (env, named) = match self.admit_env(draft.env, None, settings) {
+            Ok(admitted) => {
+                (admitted.variables.into_iter().chain(admitted.secrets).collect(), admitted.model)
+            }
+            Err(_) => Default::default(),
+        };
+        let model = draft.model.or(named).unwrap_or_else(|| "default".into());
+        let session = Session {
+            cwd: draft.cwd.clone(),
+            model: self.checked_model(&model, settings).unwrap_or(model),
+            permission_mode: draft.mode,
+            effort: draft.effort,
+            ..Session::new(id)
+        };
+        Ok(Viewpoint {
+            session,
+            setup: draft.setup,
+            env: Arc::new(env),
+            permissions: draft.permissions,
+            shell_cwd: draft.cwd,
+            tally: Tally::default(),
+        })
+    }
+
+    fn model_choices(&self, current: &str, settings: &Settings) -> Vec<ModelChoice> {
+        let own = self.config.models.keys().map(String::as_str);
+        let names = ALIASES.into_iter().chain([OPUS_PLAN]).chain(own);
+        let mut choices: Vec<ModelChoice> = Vec::new();
+        for name in names.chain(settings.texts("availableModels")).chain([current]) {
+            let id = self.catalog.model_id(name);
+            if self.is_available(&id, settings) && choices.iter().all(|known| known.id != id) {
+                let usual = self.catalog.model_id(if id == OPUS_PLAN { "sonnet" } else { &id });
+                let traits = self.catalog.traits(&usual);
+                let efforts = EFFORTS.into_iter().filter(|it| traits.effort(*it) == Some(*it));
+                let (window, price, efforts) =
+                    (traits.window, traits.list_price(), efforts.collect());
+                choices.push(ModelChoice { name: name.to_owned(), id, window, price, efforts });
+            }
+        }
+        choices
+    }
+}
