@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::params::{params, responses};
 use crate::{CallId, Effort, Env, PermissionMode, PromptBlock, SessionId, SettingsParams};
 
+/// The reason in the ruling on a command that came with `shell`.
+pub const TYPED_BY_USER: &str = "the user typed it";
+
 /// Whose prompt box it is.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

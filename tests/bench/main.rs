@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod agents;
+mod chat;
 mod crowd;
 mod fleet;
 mod hooks;
@@ -50,6 +51,7 @@ async fn main() {
         ("skills", |report| Box::pin(skills::run(report))),
         ("mcp", |report| Box::pin(mcp::run(report))),
         ("attach", |report| Box::pin(long_session::attach(report))),
+        ("chat", |report| Box::pin(chat::run(report))),
         ("steps", |report| Box::pin(long_session::steps(report))),
         ("hooks", |report| Box::pin(hooks::run(report))),
         ("sandbox", |report| Box::pin(sandbox::run(report))),

@@ -1,5 +1,8 @@
 //! The chat, as a user at a terminal sees it.
 
+mod composing;
+mod drawing;
+mod steering;
 pub(crate) mod terminal;
 
 use std::time::Duration;
@@ -8,6 +11,7 @@ use self::terminal::Terminal;
 use crate::support::*;
 
 const UP: &str = "\x1b[A";
+const DOWN: &str = "\x1b[B";
 const ESC: &str = "\x1b";
 pub(crate) const SHIFT_TAB: &str = "\x1b[Z";
 const CTRL_C: &str = "\x03";
@@ -243,19 +247,12 @@ async fn closing_the_terminal_leaves_the_turn_running() {
     terminal.hang_up().await;
     gate.release();
     let mut terminal = Terminal::chat(&world, &["-c"], 80).await;
-    terminal.until_shown("> go\n\nBegun and ended.").await;
+    terminal
+        .until("the end", |text| text.contains("Begun and ended.") && text.contains("? for keys"))
+        .await;
     terminal.press(&CTRL_C.repeat(2)).await;
     assert!(terminal.exit().await.success());
     assert_eq!(world.model.requests().len(), 1);
-}
-
-#[tokio::test]
-async fn a_signal_restores_the_terminal() {
-    let world = World::start().await;
-    let mut terminal = Terminal::chat(&world, &[], 80).await;
-    assert!(!terminal.echoes());
-    terminal.signal(Signal::TERM);
-    terminal.exit().await;
 }
 
 #[tokio::test]

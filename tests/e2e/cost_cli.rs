@@ -198,7 +198,7 @@ async fn the_chat_lists_completes_and_runs_commands() {
     terminal.until_shown("> /effort huge\n\n  the levels are").await;
     terminal.press("/cots\r").await;
     let shown = terminal.until_shown("no command /cots").await;
-    assert_in_order(&shown, &["no command /cots", "\n> /cots\n  plan · "]);
+    assert_in_order(&shown, &["no command /cots", "\n> /cots\n─"]);
     assert!(world.model.requests().is_empty());
 }
 
@@ -214,8 +214,8 @@ async fn the_chat_shows_a_compaction_and_runs_a_command_beside_it() {
     ]);
     let mut terminal = Terminal::chat(&world, &["go"], 120).await;
     terminal.until_shown("• compacting").await;
-    terminal.press("/model\r").await;
-    terminal.until_shown("> /model\nModel: ").await;
+    terminal.press("/effort\r").await;
+    terminal.until_shown("> /effort\nModel: ").await;
     gate.release();
     let shown = terminal.until_shown("Arrived.").await;
     assert_in_order(&shown, &["Compacted to a summary: ", "k → ", "Arrived."]);

@@ -148,6 +148,14 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// List the chat's keys, and what is wrong with keybindings.json
+    Keys {
+        /// Read this file in place of your own
+        file: Option<PathBuf>,
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+    },
     /// Open a tmux pane for a session and for each of its teammates
     Panes { id: String },
     /// List the types of agent, and what is wrong with their definitions

@@ -235,7 +235,16 @@ impl Bash {
         })?;
         let description =
             one_line(self.description.as_ref().unwrap_or(&self.command), SUMMARY_CHARS);
-        Ok((Task { task_id: task_id.into(), description, output_file, agent_id: None, workflow: None }, output))
+        Ok((
+            Task {
+                task_id: task_id.into(),
+                description,
+                output_file,
+                agent_id: None,
+                workflow: None,
+            },
+            output,
+        ))
     }
 
     fn run_as_task(

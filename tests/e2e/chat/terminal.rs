@@ -74,6 +74,25 @@ impl Terminal {
         self.until(wanted, |text| text.contains(wanted)).await
     }
 
+    /// Looks only at the bytes that come from now on, which is quick enough to time a key by.
+    pub(crate) async fn until_written(&mut self, wanted: &str) {
+        let mut from = self.written.len();
+        while !self.written[from..].windows(wanted.len()).any(|bytes| bytes == wanted.as_bytes()) {
+            from = from.max(self.written.len().saturating_sub(wanted.len()));
+            assert!(in_time(wanted, self.read()).await);
+        }
+    }
+
+    #[allow(dead_code, reason = "the benchmarks use it")]
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
+    #[allow(dead_code, reason = "the manual's picture uses it")]
+    pub(crate) fn screen(&self) -> &vt100::Screen {
+        self.emulator.screen()
+    }
+
     pub(crate) async fn until_gone(&mut self, unwanted: &str) -> String {
         self.until(&format!("no {unwanted}"), |text| !text.contains(unwanted)).await
     }

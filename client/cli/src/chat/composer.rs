@@ -1,158 +1,313 @@
-//! The box that text is typed into, with its history.
+//! The box that text is typed into: its editing keys, its attachments and its rows.
 
+use std::cell::Cell;
+use std::ops::Range;
+
+use clauded_proto::{Attachment, Base64Source, Draft, PromptBlock, PromptContent};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use ratatui_textarea::{CursorMove, DataCursor, TextArea};
+use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
+use super::buffer::Buffer;
 use crate::text::theme::{ACCENT, PLAIN};
-use crate::text::{Paragraph, Row};
+use crate::text::units::count;
+use crate::text::{Paragraph, Row, printable};
 
-const HISTORY_ENTRIES: usize = 200;
+/// A paste that is longer than either is folded.
+const PASTE_LINES: usize = 8;
+const PASTE_CHARS: usize = 1000;
 
 #[derive(Default)]
-pub(super) struct Composer {
-    area: TextArea<'static>,
-    /// The oldest first.
-    history: Vec<String>,
-    /// The entry that is shown, and the draft that it stands in for.
-    browsing: Option<(usize, String)>,
+pub(crate) struct Composer {
+    pub(super) buffer: Buffer,
+    /// Also those whose label was deleted, which undo may bring back.
+    attachments: Vec<Attachment>,
+    /// The columns that the text had when it was last laid out.
+    room: Cell<usize>,
 }
 
 /// Rows, and the cursor's place in them.
 #[derive(Default, PartialEq)]
-pub(super) struct Laid {
+pub(crate) struct Laid {
     pub rows: Vec<Row>,
     pub cursor_row: usize,
     pub cursor_column: usize,
 }
 
 impl Composer {
-    pub(super) fn is_empty(&self) -> bool {
-        self.area.is_empty()
+    pub(crate) fn is_empty(&self) -> bool {
+        self.buffer.text().is_empty()
     }
 
-    pub(super) fn text(&self) -> String {
-        self.area.lines().join("\n")
+    pub(crate) fn text(&self) -> String {
+        self.buffer.text().to_owned()
     }
 
-    pub(super) fn take(&mut self) -> String {
-        self.browsing = None;
-        self.replace("")
+    pub(super) fn line_count(&self) -> usize {
+        self.buffer.text().split('\n').count()
     }
 
-    pub(super) fn insert(&mut self, text: &str) {
-        // Terminals paste a line end as a carriage return.
-        self.area.insert_str(text.replace("\r\n", "\n").replace('\r', "\n"));
+    /// Those that the text still names.
+    pub(super) fn attachments(&self) -> impl Iterator<Item = &Attachment> {
+        self.attachments.iter().filter(|it| self.buffer.text().contains(&it.label))
     }
 
-    /// Puts `text` before whatever has been typed since.
-    pub(super) fn put_back(&mut self, text: &str) {
-        match self.take() {
-            draft if draft.is_empty() => self.insert(text),
-            draft => self.insert(&format!("{text}\n{draft}")),
+    pub(crate) fn take(&mut self) -> String {
+        expanded(&self.take_draft())
+    }
+
+    pub(super) fn take_draft(&mut self) -> Draft {
+        let (text, mut attachments) = (self.text(), std::mem::take(&mut self.attachments));
+        attachments.retain(|attachment| text.contains(&attachment.label));
+        let (killed, revision) =
+            (std::mem::take(&mut self.buffer.killed), self.buffer.revision + 1);
+        self.buffer = Buffer::default();
+        (self.buffer.killed, self.buffer.revision) = (killed, revision);
+        Draft { text, attachments }
+    }
+
+    pub(crate) fn insert(&mut self, text: &str) {
+        self.buffer.insert(&with_line_feeds(text));
+    }
+
+    /// Undo brings the old text back.
+    pub(super) fn set_text(&mut self, text: &str) {
+        self.buffer.checkpoint();
+        self.buffer.replace(0..self.buffer.text().len(), &with_line_feeds(text));
+    }
+
+    /// Puts `draft` before whatever has been typed since.
+    pub(super) fn put_back(&mut self, Draft { mut text, attachments }: Draft) {
+        // From the last, so that no new label is one that is yet to be replaced.
+        let is_taken = |label: &str| self.attachments.iter().any(|known| known.label == label);
+        let has_clash = attachments.iter().any(|attachment| is_taken(&attachment.label));
+        let offset = if has_clash { self.next_number() } else { 0 };
+        for Attachment { label, block } in attachments.into_iter().rev() {
+            let renamed = label_for(&block, number_in(&label) + offset);
+            let label = if has_clash {
+                text = text.replace(&label, &renamed);
+                renamed
+            } else {
+                label
+            };
+            self.attachments.push(Attachment { label, block });
         }
+        self.attachments.sort_by_key(|attachment| number_in(&attachment.label));
+        let typed = self.text();
+        self.set_text(&if typed.is_empty() { text } else { format!("{text}\n{typed}") });
     }
 
-    pub(super) fn remember(&mut self, text: String) {
-        if !text.trim().is_empty() && self.history.last() != Some(&text) {
-            self.history.push(text);
-            self.history.drain(..self.history.len().saturating_sub(HISTORY_ENTRIES));
+    pub(super) fn paste(&mut self, text: &str) {
+        let text = with_line_feeds(text);
+        if text.lines().count() > PASTE_LINES || text.chars().count() > PASTE_CHARS {
+            return self.attach(PromptBlock::Text { text });
         }
+        self.buffer.checkpoint();
+        self.buffer.insert(&text);
+    }
+
+    pub(super) fn attach_image(&mut self, base64: String) {
+        self.attach(PromptBlock::Image { source: Base64Source { data: base64 } });
     }
 
     /// Turns a backslash before the cursor into a line break, and says whether there was one.
     pub(super) fn continue_line(&mut self) -> bool {
-        let has_backslash = self.before_cursor().ends_with('\\');
+        let has_backslash = self.buffer.before_cursor().ends_with('\\');
         if has_backslash {
-            self.area.delete_char();
-            self.area.insert_newline();
+            self.buffer.replace(self.buffer.cursor - 1..self.buffer.cursor, "\n");
         }
         has_backslash
     }
 
-    pub(super) fn on_key(&mut self, key: KeyEvent) {
-        let DataCursor(row, _) = self.area.cursor();
-        match (key.code, key.modifiers) {
-            (KeyCode::Up, KeyModifiers::NONE) if row == 0 => self.show_older(),
-            (KeyCode::Down, KeyModifiers::NONE) if row + 1 == self.area.lines().len() => {
-                self.show_newer();
+    /// The keys of a shell's line editor.
+    pub(crate) fn on_key(&mut self, key: KeyEvent) {
+        use KeyCode::{Backspace, Char, Delete, Down, End, Enter, Home, Left, Right, Up};
+        const NONE: KeyModifiers = KeyModifiers::NONE;
+        const CONTROL: KeyModifiers = KeyModifiers::CONTROL;
+        const ALT: KeyModifiers = KeyModifiers::ALT;
+        let before = self.buffer.before_cursor();
+        let label =
+            self.attachments.iter().find(|it| before.ends_with(&it.label)).map(|it| it.label.len());
+        let buffer = &mut self.buffer;
+        let (at, line) = (buffer.cursor, buffer.line(buffer.cursor));
+        let left = label.map_or_else(|| buffer.left(at), |length| at - length);
+        match (key.code, key.modifiers - KeyModifiers::SHIFT) {
+            (Char(character), NONE) => {
+                if character == ' ' || at == 0 {
+                    buffer.checkpoint();
+                }
+                buffer.insert(character.encode_utf8(&mut [0; 4]));
             }
-            (KeyCode::Char('j'), KeyModifiers::CONTROL) => self.area.insert_newline(),
-            (KeyCode::Char('u'), KeyModifiers::CONTROL) => drop(self.area.delete_line_by_head()),
-            (KeyCode::Char('z'), KeyModifiers::CONTROL) => drop(self.area.undo()),
-            // Shift would start a selection, which is not drawn.
-            (code, modifiers) => {
-                self.area.input(KeyEvent::new(code, modifiers - KeyModifiers::SHIFT));
+            (Enter, _) | (Char('j'), CONTROL) => buffer.insert("\n"),
+            (Backspace, NONE) if label.is_some() => buffer.kill(left..at),
+            (Backspace, NONE) | (Char('h'), CONTROL) => buffer.replace(left..at, ""),
+            (Delete, NONE) | (Char('d'), CONTROL) => buffer.replace(at..buffer.right(at), ""),
+            (Left, NONE) | (Char('b'), CONTROL) => buffer.cursor = left,
+            (Right, NONE) | (Char('f'), CONTROL) => buffer.cursor = buffer.right(at),
+            (Left, _) | (Char('b'), ALT) => buffer.cursor = buffer.word_start(at),
+            (Right, _) | (Char('f'), ALT) => buffer.cursor = buffer.word_end(at),
+            (Home, _) | (Char('a'), CONTROL) => buffer.cursor = line.start,
+            (End, _) | (Char('e'), CONTROL) => buffer.cursor = line.end,
+            (Backspace, _) => buffer.kill(buffer.word_start(at)..at),
+            (Delete, _) | (Char('d'), ALT) => buffer.kill(at..buffer.word_end(at)),
+            (Char('w'), CONTROL) => {
+                let end_of_word = buffer.back_over(at, char::is_whitespace);
+                buffer.kill(buffer.back_over(end_of_word, |c| !c.is_whitespace())..at);
             }
+            (Char('u'), CONTROL) => buffer.kill(line.start.min(buffer.left(at))..at),
+            (Char('k'), CONTROL) => buffer.kill(at..line.end.max(buffer.right(at))),
+            (Char('y'), CONTROL) => buffer.insert(&buffer.killed.clone()),
+            (Up, _) => drop(self.move_by_row(false)),
+            (Down, _) => drop(self.move_by_row(true)),
+            _ => {}
         }
+    }
+
+    /// Returns whether there is such a row.
+    pub(super) fn move_by_row(&mut self, is_down: bool) -> bool {
+        let (text, room) = (self.buffer.text(), self.room.get());
+        let (rows, current) = self.rows_near_cursor(if room == 0 { usize::MAX } else { room }, 1);
+        let wanted = if is_down { Some(current + 1) } else { current.checked_sub(1) };
+        let Some(row) = wanted.and_then(|index| rows.get(index)) else { return false };
+        let column = columns(&text[rows[current].start..self.buffer.cursor]);
+        let starts = text[row.clone()].grapheme_indices(true).map(|(offset, _)| row.start + offset);
+        // The end of a row that goes on is the start of the next.
+        let end = (self.buffer.line(row.end).end == row.end).then_some(row.end);
+        let within = starts.chain(end).take_while(|at| columns(&text[row.start..*at]) <= column);
+        self.buffer.cursor = within.last().unwrap_or(row.start);
+        true
     }
 
     /// The `height` rows or fewer that hold the cursor, with `lead` before the first line.
-    pub(super) fn lay_out(&self, lead: &str, width: usize, height: usize) -> Laid {
-        let DataCursor(cursor_line, _) = self.area.cursor();
-        let indent = " ".repeat(lead.width());
-        let rows_of = |index: usize, text: &str| {
-            let lead = if index == 0 { lead } else { &indent };
-            // The last column is kept free for the cursor.
-            Paragraph::new(text, PLAIN).exact().lead(lead, ACCENT).rows(width.saturating_sub(1))
-        };
-        let mut laid = Laid::default();
-        let nearby = self.area.lines().iter().enumerate().take(cursor_line + height);
-        for (index, line) in nearby.skip(cursor_line.saturating_sub(height)) {
-            if index == cursor_line {
-                let before = rows_of(index, self.before_cursor());
-                laid.cursor_row = laid.rows.len() + before.len() - 1;
-                laid.cursor_column = before.last().map_or(0, Row::width);
-            }
-            laid.rows.extend(rows_of(index, line));
-        }
-        let first = (laid.cursor_row + 1).saturating_sub(height);
-        laid.rows.drain(..first);
-        laid.rows.truncate(height);
-        laid.cursor_row -= first;
-        laid
-    }
-
-    pub(super) fn line_count(&self) -> usize {
-        self.area.lines().len()
-    }
-
-    fn before_cursor(&self) -> &str {
-        let DataCursor(row, column) = self.area.cursor();
-        let line = &self.area.lines()[row];
-        &line[..line.char_indices().nth(column).map_or(line.len(), |(index, _)| index)]
-    }
-
-    fn show_older(&mut self) {
-        let shown = self.browsing.as_ref().map_or(self.history.len(), |(index, _)| *index);
-        let Some(index) = shown.checked_sub(1) else { return };
-        let replaced = self.replace(&self.history[index].clone());
-        self.browsing = Some((index, self.browsing.take().map_or(replaced, |(_, draft)| draft)));
-        self.area.move_cursor(CursorMove::Top);
-        self.area.move_cursor(CursorMove::End);
-    }
-
-    fn show_newer(&mut self) {
-        let Some((index, draft)) = self.browsing.take() else { return };
-        match self.history.get(index + 1).cloned() {
-            Some(entry) => {
-                self.replace(&entry);
-                self.browsing = Some((index + 1, draft));
-            }
-            None => drop(self.replace(&draft)),
+    pub(crate) fn lay_out(&self, lead: &str, width: usize, height: usize) -> Laid {
+        // The last column is kept free for the cursor.
+        self.room.set(width.saturating_sub(lead.width() + 1).max(2));
+        let (text, indent) = (self.buffer.text(), " ".repeat(lead.width()));
+        let (rows, current) = self.rows_near_cursor(self.room.get(), height);
+        let first = (current + 1).saturating_sub(height);
+        let shown = rows.iter().skip(first).take(height).flat_map(|row| {
+            let lead = if row.start == 0 { lead } else { &indent };
+            self.styled(row.clone()).exact().lead(lead, ACCENT).rows(usize::MAX)
+        });
+        Laid {
+            rows: shown.collect(),
+            cursor_row: current - first,
+            cursor_column: lead.width() + columns(&text[rows[current].start..self.buffer.cursor]),
         }
     }
 
-    fn replace(&mut self, text: &str) -> String {
-        let old = std::mem::take(&mut self.area).into_lines().join("\n");
-        self.insert(text);
-        old
+    /// The rows of the cursor's line and of `lines` more on either side, and which has the cursor.
+    fn rows_near_cursor(&self, room: usize, lines: usize) -> (Vec<Range<usize>>, usize) {
+        let (buffer, text) = (&self.buffer, self.buffer.text());
+        let Range { mut start, mut end } = buffer.line(buffer.cursor);
+        for _ in 0..lines {
+            start = buffer.line(buffer.left(start)).start;
+            end = buffer.line(buffer.right(end)).end;
+        }
+        let mut rows = Vec::new();
+        for line in text[start..end].split('\n') {
+            let (line_start, mut used, mut after_space) = (start, 0, None);
+            for (offset, grapheme) in line.grapheme_indices(true) {
+                let at = line_start + offset;
+                // A space may hang into the cursor's column.
+                while used > 0
+                    && used + columns(grapheme) > room.saturating_add(usize::from(grapheme == " "))
+                {
+                    let end = after_space.take().unwrap_or(at);
+                    rows.push(start..end);
+                    (start, used) = (end, columns(&text[end..at]));
+                }
+                used += columns(grapheme);
+                if grapheme == " " || grapheme.width() > 1 {
+                    after_space = Some(at + grapheme.len());
+                }
+            }
+            rows.push(start..line_start + line.len());
+            start = line_start + line.len() + 1;
+        }
+        let current = rows.iter().rposition(|row| row.start <= buffer.cursor).unwrap_or(0);
+        (rows, current)
     }
+
+    fn styled(&self, row: Range<usize>) -> Paragraph {
+        let (mut paragraph, mut rest) = (Paragraph::default(), &self.buffer.text()[row]);
+        while let Some((at, found)) = first_label(rest, &self.attachments) {
+            paragraph = paragraph.then(&rest[..at], PLAIN).then(&found.label, ACCENT);
+            rest = &rest[at + found.label.len()..];
+        }
+        paragraph.then(rest, PLAIN)
+    }
+
+    fn attach(&mut self, block: PromptBlock) {
+        let label = label_for(&block, self.next_number());
+        self.buffer.checkpoint();
+        self.buffer.insert(&label);
+        self.attachments.push(Attachment { label, block });
+    }
+
+    fn next_number(&self) -> usize {
+        self.attachments.iter().map(|it| number_in(&it.label)).max().unwrap_or(0) + 1
+    }
+}
+
+pub(super) fn plain_draft(text: impl Into<String>) -> Draft {
+    Draft { text: text.into(), attachments: Vec::new() }
+}
+
+/// The text with each paste in place of its label.
+pub(super) fn expanded(draft: &Draft) -> String {
+    let (mut text, mut rest) = (String::new(), draft.text.as_str());
+    while let Some((at, Attachment { label, block })) = first_label(rest, &draft.attachments) {
+        text += &rest[..at];
+        text += if let PromptBlock::Text { text } = block { text } else { label };
+        rest = &rest[at + label.len()..];
+    }
+    text + rest
+}
+
+/// Images follow the text, which keeps their labels to refer to them by.
+pub(super) fn content(draft: &Draft) -> PromptContent {
+    let blocks = draft.attachments.iter().map(|attachment| &attachment.block);
+    let images = blocks.filter(|block| !matches!(block, PromptBlock::Text { .. })).cloned();
+    PromptContent::Blocks(
+        [PromptBlock::Text { text: expanded(draft) }].into_iter().chain(images).collect(),
+    )
+}
+
+fn first_label<'a>(text: &str, attachments: &'a [Attachment]) -> Option<(usize, &'a Attachment)> {
+    let named = attachments.iter().filter(|it| !it.label.is_empty());
+    named.filter_map(|it| Some((text.find(&it.label)?, it))).min_by_key(|(at, _)| *at)
+}
+
+fn label_for(block: &PromptBlock, number: usize) -> String {
+    match block {
+        PromptBlock::Text { text } => {
+            format!("[Pasted #{number}, {}]", count(text.lines().count(), "line"))
+        }
+        _ => format!("[Image #{number}]"),
+    }
+}
+
+fn number_in(label: &str) -> usize {
+    label.split(['#', ',', ']']).nth(1).and_then(|number| number.parse().ok()).unwrap_or(0)
+}
+
+/// Terminals paste a line end as a carriage return.
+fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
+fn columns(text: &str) -> usize {
+    printable(text).width()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn rows(laid: &Laid) -> Vec<String> {
+        laid.rows.iter().map(Row::to_string).collect()
+    }
 
     #[test]
     fn the_cursor_follows_wide_characters_across_rows() {
@@ -160,22 +315,28 @@ mod tests {
         composer.insert("one\r日本語です");
         composer.on_key(KeyCode::Left.into());
         let laid = composer.lay_out("> ", 10, 2);
-        let rows: Vec<_> = laid.rows.iter().map(Row::to_string).collect();
-        assert_eq!(rows, ["  日本語", "  です"]);
+        assert_eq!(rows(&laid), ["  日本語", "  です"]);
         assert_eq!((laid.cursor_row, laid.cursor_column), (1, 4));
     }
 
     #[test]
-    fn browsing_the_history_keeps_the_draft() {
+    fn words_wrap_whole_and_up_goes_by_rows() {
         let mut composer = Composer::default();
-        composer.remember("first".to_owned());
-        composer.remember("second".to_owned());
-        composer.insert("draft");
-        let shown =
-            [KeyCode::Up, KeyCode::Up, KeyCode::Up, KeyCode::Down, KeyCode::Down].map(|key| {
-                composer.on_key(key.into());
-                composer.area.lines().concat()
-            });
-        assert_eq!(shown, ["second", "first", "first", "second", "draft"]);
+        composer.insert("one two three");
+        assert_eq!(rows(&composer.lay_out("> ", 10, 5)), ["> one two ", "  three"]);
+        assert!(composer.move_by_row(false));
+        assert_eq!(composer.buffer.before_cursor(), "one t");
+        assert!(!composer.move_by_row(false));
+    }
+
+    #[test]
+    fn a_draft_that_comes_back_keeps_its_pastes_apart_from_newer_ones() {
+        let mut composer = Composer::default();
+        let [old, new] = ["old [Pasted #2, 9 lines]\n", "new\n"].map(|line| line.repeat(9));
+        composer.paste(&old);
+        let sent = composer.take_draft();
+        composer.paste(&new);
+        composer.put_back(sent);
+        assert_eq!(composer.take(), format!("{old}\n{new}"));
     }
 }

@@ -162,12 +162,22 @@ impl Dialog {
         Reaction::Taken
     }
 
-    pub(super) fn on_paste(&mut self, text: &str, draft: &mut Composer) {
-        if self.step.is_writing {
-            return self.step.text.insert(text);
+    /// If it does not, the text is for the prompt box.
+    pub(super) fn takes_paste(&mut self, text: &str, draft: &mut Composer) -> bool {
+        match self.step.is_writing {
+            true => self.step.text.insert(text),
+            false => self.leave_for(draft),
         }
-        self.leave_for(draft);
-        draft.insert(text);
+        self.step.is_writing
+    }
+
+    pub(super) fn has_choice(&self) -> bool {
+        self.step.chosen.is_some()
+    }
+
+    /// It takes no keys until it has been in view again.
+    pub(super) fn hide(&mut self) {
+        self.shown_at_ms = None;
     }
 
     pub(super) fn has_keys(&self, draft: &Composer) -> bool {
@@ -209,6 +219,8 @@ impl Dialog {
                     true => "[ ] ",
                     false => "",
                 };
+                let choice =
+                    if self.step.chosen == Some(index) { choice.under(ACCENT) } else { choice };
                 choice.lead(&format!("{pointer} {} {tick}", index + 1), ACCENT)
             });
         numbered.collect()

@@ -1,59 +1,259 @@
 //! What each key does in the chat.
 
-use clauded_proto::{PromptMode, TimeMs};
+use clauded_proto::{PauseCause, PromptMode, TimeMs};
 use crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
+use super::composer::plain_draft;
 use super::dialog::Reaction;
-use super::requests::Request;
-use super::state::Chat;
-
-const NONE: KeyModifiers = KeyModifiers::NONE;
-const CONTROL: KeyModifiers = KeyModifiers::CONTROL;
+use super::keymap::{Action, Context, Meaning};
+use super::lookups::Lookup;
+use super::pager::Pager;
+use super::picker::Picker;
+use super::requests::{Reading, Request};
+use super::state::{Chat, Effect, Leaving};
 
 impl Chat {
     pub(super) fn on_key(&mut self, key: KeyEvent, now_ms: TimeMs) {
         if key.kind == KeyEventKind::Release {
             return;
         }
-        let was_about_to_leave = std::mem::take(&mut self.is_about_to_leave);
-        match (key.code, key.modifiers) {
-            (KeyCode::Char('c'), CONTROL) if was_about_to_leave => self.is_leaving = true,
-            (KeyCode::Char('c'), CONTROL) => {
-                let draft = self.composer.take();
-                self.composer.remember(draft);
-                self.is_about_to_leave = true;
+        self.attention.on_key(now_ms);
+        self.flash = None;
+        let vim_mode = self.vim.as_ref().map(|vim| vim.is_normal);
+        if self.pager.is_some() || self.picker.is_some() {
+            self.press_in_overlay(key);
+        } else {
+            self.press(key, now_ms);
+        }
+        if vim_mode != self.vim.as_ref().map(|vim| vim.is_normal) {
+            self.chores.want_status_line(now_ms);
+        }
+        self.follow_draft(now_ms);
+    }
+
+    /// `image` is the file that the text names, in base64.
+    pub(super) fn on_paste(&mut self, text: &str, image: Option<String>, now_ms: TimeMs) {
+        if let Some(pager) = &mut self.pager {
+            pager.on_paste(text);
+        } else if self.picker.is_some() {
+            self.paste_in_picker(text);
+        } else if !self.dialog.as_mut().is_some_and(|it| it.takes_paste(text, &mut self.composer)) {
+            match image.filter(|_| !self.composer.buffer.text().starts_with('!')) {
+                Some(image) => self.composer.attach_image(image),
+                None => self.composer.paste(text),
             }
-            (KeyCode::Char('d'), CONTROL) if self.composer.is_empty() => self.is_leaving = true,
-            (KeyCode::BackTab, _) => self.requests.push(Request::CycleMode),
-            _ if self.dialog_takes(key, now_ms) => {}
-            (KeyCode::Esc, _) => self.interrupt(),
-            (KeyCode::Enter, NONE) if self.composer.continue_line() => {}
-            (KeyCode::Enter, NONE) if self.composer.is_empty() && self.pause().is_some() => {
-                self.requests.push(Request::Continue);
+        }
+        self.follow_draft(now_ms);
+    }
+
+    /// Without a `mode`, it steers a turn that runs.
+    pub(super) fn submit(&mut self, mode: Option<PromptMode>, now_ms: TimeMs) {
+        let draft = self.composer.take_draft();
+        self.vim.iter_mut().for_each(|vim| vim.is_normal = false);
+        self.stash.take().into_iter().for_each(|stashed| self.composer.put_back(stashed));
+        if matches!(draft.text.trim(), "" | "!") {
+            return;
+        }
+        if self.run_local(&draft.text, now_ms) {
+            return self.history.remember(draft.text);
+        }
+        // Only what was typed decides, and not what a folded paste begins with.
+        let reading = match draft.text.chars().next() {
+            Some('!') => Reading::Shell,
+            Some('/') => Reading::Usual,
+            _ if draft.attachments.is_empty() => Reading::Usual,
+            _ => Reading::Verbatim,
+        };
+        let is_for_model = !draft.text.starts_with(['!', '/']);
+        let usual = if self.session.turn.is_some() { PromptMode::Steer } else { PromptMode::Queue };
+        self.send(draft, mode.unwrap_or(usual), reading);
+        self.requests
+            .extend((self.is_out_of_retries() && is_for_model).then_some(Request::Continue));
+    }
+
+    fn press_in_overlay(&mut self, key: KeyEvent) {
+        if self.pager.as_mut().is_some_and(|pager| pager.searches_with(key)) {
+            return;
+        }
+        let of_pager: &[_] = &[Context::Transcript, Context::Scroll];
+        let contexts = self
+            .picker
+            .as_ref()
+            .filter(|_| self.pager.is_none())
+            .map_or(of_pager, Picker::contexts);
+        let Meaning::Actions(actions) = self.keymap.press(key.into(), contexts) else { return };
+        match (&mut self.pager, actions.into_iter().next()) {
+            (Some(_), Some(Action::Dismiss)) => self.pager = None,
+            (Some(pager), Some(action)) => pager.scroll(&action),
+            (Some(_), None) => {}
+            (None, action) => self.press_in_picker(key, action),
+        }
+        // A dialog that was covered has yet to be read.
+        self.dialog.iter_mut().for_each(|dialog| dialog.hide());
+    }
+
+    fn press(&mut self, key: KeyEvent, now_ms: TimeMs) {
+        let (armed, showed_keys) = (self.armed.take(), std::mem::take(&mut self.shows_keys));
+        let is_plain = (key.modifiers - KeyModifiers::SHIFT).is_empty();
+        let contexts = [
+            (self.menu.is_open(), Context::Autocomplete),
+            (self.runs_a_command(), Context::Task),
+            (true, Context::Chat),
+            (true, Context::Global),
+        ];
+        let contexts: Vec<_> =
+            contexts.into_iter().filter_map(|(is_on, it)| is_on.then_some(it)).collect();
+        let Meaning::Actions(actions) = self.keymap.press(key.into(), &contexts) else { return };
+        let is_for_chat =
+            matches!(actions.first(), Some(Action::Interrupt | Action::Exit | Action::CycleMode));
+        if !is_for_chat && self.dialog_takes(key, now_ms) || showed_keys && key.code == KeyCode::Esc
+        {
+            return;
+        }
+        if let (Some(vim), KeyCode::Esc) = (&mut self.vim, key.code)
+            && vim.escape(&mut self.composer.buffer)
+        {
+            self.menu.is_dismissed = true;
+            return;
+        }
+        if actions.into_iter().any(|action| self.act(action, armed.as_ref(), now_ms)) {
+            return;
+        }
+        let is_empty = self.composer.is_empty();
+        match (&mut self.vim, key.code) {
+            (_, KeyCode::Char('?')) if is_plain && is_empty && !showed_keys => {
+                self.shows_keys = true
             }
-            (KeyCode::Enter, NONE) if self.session.turn.is_some() => self.submit(PromptMode::Steer),
-            (KeyCode::Enter, NONE) => self.submit(PromptMode::Queue),
-            (KeyCode::Tab, _) if self.complete_command() => {}
-            (KeyCode::Tab, _) if self.session.turn.is_some() => self.submit(PromptMode::Queue),
-            (KeyCode::Tab, _) => {}
-            (KeyCode::Up, NONE) if self.composer.is_empty() && self.take_back() => {}
-            (KeyCode::Char('/'), _) if self.composer.is_empty() => {
-                self.requests.push(Request::Commands);
-                self.composer.on_key(key);
+            // A key that follows Esc closely arrives as Alt and that key.
+            (Some(vim), KeyCode::Char(letter)) if key.modifiers.contains(KeyModifiers::ALT) => {
+                vim.escape(&mut self.composer.buffer);
+                vim.on_char(letter, &mut self.composer.buffer);
             }
+            (Some(vim), KeyCode::Char(letter)) if vim.is_normal && is_plain => match letter {
+                'k' if !vim.is_in_command()
+                    && !self.composer.buffer.before_cursor().contains('\n') =>
+                {
+                    self.history.show_older(&mut self.composer);
+                }
+                'j' if !vim.is_in_command()
+                    && self.history.is_shown_in(&self.composer)
+                    && self.composer.line_count() == 1 =>
+                {
+                    self.history.show_newer(&mut self.composer);
+                }
+                _ => vim.on_char(letter, &mut self.composer.buffer),
+            },
             _ => self.composer.on_key(key),
+        }
+        if is_empty && self.composer.buffer.text() == "/" {
+            self.look(Lookup::Commands);
         }
     }
 
-    pub(super) fn on_paste(&mut self, text: &str) {
-        match &mut self.dialog {
-            Some(dialog) => dialog.on_paste(text, &mut self.composer),
-            None => self.composer.insert(text),
+    /// Returns whether the action applies just now.
+    fn act(&mut self, action: Action, armed: Option<&Action>, now_ms: TimeMs) -> bool {
+        let (is_empty, is_second) = (self.composer.is_empty(), armed == Some(&action));
+        let turn = self.session.turn.as_ref().map(|turn| turn.prompt_id.clone());
+        match (&action, turn) {
+            (Action::Accept, _) => self.menu.accept(&mut self.composer.buffer),
+            (Action::Dismiss, _) => self.menu.is_dismissed = true,
+            (Action::Next | Action::Previous, _) => self.menu.step(action == Action::Next),
+
+            (Action::Submit, _) if self.composer.continue_line() => {}
+            (Action::Submit, _) if is_empty => self.go_on(),
+            (Action::Submit, _) => {
+                if self.menu.on_enter(&mut self.composer.buffer) {
+                    self.submit(None, now_ms);
+                }
+            }
+            (Action::Queue, Some(_)) if !is_empty => self.submit(Some(PromptMode::Queue), now_ms),
+            (Action::Newline, _) => self.composer.insert("\n"),
+            (Action::Older, _) => {
+                if !(self.composer.move_by_row(false) || is_empty && self.take_back()) {
+                    self.history.show_older(&mut self.composer);
+                }
+            }
+            (Action::Newer, _) => {
+                if !self.composer.move_by_row(true) {
+                    self.history.show_newer(&mut self.composer);
+                }
+            }
+            (Action::Undo, _) => self.composer.buffer.undo(),
+            (Action::ClearInput, _) => self.clear(),
+            (Action::Stash, _) => {
+                let draft = Some(self.composer.take_draft()).filter(|_| !is_empty);
+                std::mem::replace(&mut self.stash, draft)
+                    .into_iter()
+                    .for_each(|it| self.composer.put_back(it));
+            }
+            (Action::Editor, _) => self.effect = Some(Effect::EditDraft),
+            (Action::PasteImage, _) => self.look(Lookup::ClipboardImage),
+
+            // It names the turn, so that a key that arrives late can't stop the one after it.
+            (Action::Cancel, Some(prompt_id)) => {
+                self.requests.push(Request::Interrupt { prompt_id })
+            }
+            (Action::Cancel, None) if is_second && is_empty => self.open_rewind(),
+            (Action::Cancel, None) if is_second => self.clear(),
+            (Action::Interrupt, _) if is_second => self.leaving = Some(Leaving::Detach),
+            (Action::Interrupt, turn) => {
+                let stopped = turn.filter(|_| is_empty);
+                self.requests.extend(stopped.map(|prompt_id| Request::Interrupt { prompt_id }));
+                self.clear();
+                self.armed = Some(action);
+            }
+            (Action::StopAgents, _) if is_second => {
+                let agents = self.session.tasks.iter().filter(|task| task.agent_id.is_some());
+                self.requests.extend(agents.map(|task| Request::StopTask(task.task_id.clone())));
+            }
+            (Action::Cancel | Action::StopAgents, _) => self.armed = Some(action),
+            (Action::Exit, _) if is_empty => self.leaving = Some(Leaving::Detach),
+            (Action::Background, _) => self.requests.push(Request::Background),
+            (Action::CycleMode, _) => self.requests.push(Request::CycleMode),
+            (Action::FastMode, _) => {
+                let fast = Some(self.session.fast != Some(true));
+                self.requests.push(Request::Tune { model: None, effort: None, fast });
+            }
+            (Action::Command(name), _) => {
+                let text = format!("/{name}");
+                if !self.run_local(&text, now_ms) {
+                    self.send(plain_draft(text), PromptMode::Queue, Reading::Usual);
+                }
+            }
+
+            (Action::SearchHistory, _) => self.open_history(),
+            (Action::ModelPicker, _) => self.picker = Some(Picker::of_models(self)),
+            (Action::Agents, _) => self.open_agents(),
+            (Action::Pager, _) if self.session_id().is_some() => {
+                self.pager = Some(Pager::default());
+                self.look(Lookup::Transcript);
+            }
+            (Action::ToggleTodos, _) => {
+                self.shows_checklist = !self.shows_checklist;
+                self.look(Lookup::Checklist);
+            }
+            (Action::Redraw, _) => self.effect = Some(Effect::Clear),
+            (Action::Suspend, _) => self.effect = Some(Effect::Suspend),
+            #[cfg(debug_assertions)]
+            (Action::Panic, _) => panic!("a key asked for it"),
+            _ => return false,
         }
+        true
     }
 
     fn dialog_takes(&mut self, key: KeyEvent, now_ms: TimeMs) -> bool {
         let Some(dialog) = &mut self.dialog else { return false };
+        let bound =
+            self.keymap.action(key.into(), Context::Confirmation).filter(|_| !dialog.is_writing());
+        let key = match bound {
+            Some(Action::Next) => KeyCode::Down.into(),
+            Some(Action::Previous) => KeyCode::Up.into(),
+            Some(Action::Accept) if dialog.has_choice() => KeyCode::Enter.into(),
+            Some(Action::Dismiss) => KeyCode::Esc.into(),
+            Some(Action::Note) => KeyCode::Tab.into(),
+            Some(Action::Toggle) => KeyCode::Char(' ').into(),
+            _ => key,
+        };
         match dialog.on_key(key, now_ms, &mut self.composer) {
             Reaction::Ignored => return false,
             Reaction::Taken => {}
@@ -63,38 +263,36 @@ impl Chat {
                 self.follow_session();
             }
             Reaction::Trusted(is_trusted) => self.settle_trust(is_trusted),
-            Reaction::Edit(plan) => self.plan_to_edit = Some(plan),
+            Reaction::Edit(plan) => self.effect = Some(Effect::EditPlan(plan)),
         }
         true
     }
 
-    fn submit(&mut self, mode: PromptMode) {
-        let text = self.composer.take();
-        if !text.trim().is_empty() {
-            self.send(text, mode, false);
-        }
+    /// Up brings the text back.
+    fn clear(&mut self) {
+        self.history.remember(self.composer.take());
     }
 
-    /// Returns whether the draft was the start of a command's name.
-    fn complete_command(&mut self) -> bool {
-        let Some(completed) = self.menu.complete(&self.composer.text()) else { return false };
-        self.composer.take();
-        self.composer.insert(&completed);
-        true
-    }
-
-    /// Names the turn, so that a key that arrives late can't stop the one after it.
-    fn interrupt(&mut self) {
-        if let Some(turn) = &self.session.turn {
-            self.requests.push(Request::Interrupt { prompt_id: turn.prompt_id.clone() });
+    /// For Enter in an empty box.
+    fn go_on(&mut self) {
+        match self.pause().map(|pause| pause.cause) {
+            Some(PauseCause::KeyRefused) => self.picker = Some(Picker::for_key()),
+            None if !self.is_held_up() => {}
+            _ => self.requests.push(Request::Continue),
         }
     }
 
     /// Returns whether a prompt waits that can be taken back.
     fn take_back(&mut self) -> bool {
         let request = self.session.queue.last().and_then(|last| {
-            let text = self.transcript.queued_text(&last.prompt_id)?.to_owned();
-            Some(Request::TakeBack { prompt_id: last.prompt_id.clone(), text })
+            let own = self
+                .sent
+                .iter()
+                .find(|(id, _)| *id == last.prompt_id)
+                .map(|(_, draft)| draft.clone());
+            let draft =
+                own.or_else(|| self.transcript.queued_text(&last.prompt_id).map(plain_draft))?;
+            Some(Request::TakeBack { prompt_id: last.prompt_id.clone(), draft })
         });
         request.map(|request| self.requests.push(request)).is_some()
     }
@@ -106,7 +304,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::args::SessionFlags;
     use crate::chat::screen::Size;
     use crate::chat::view;
 
@@ -114,14 +311,14 @@ mod tests {
     const LATER: TimeMs = 5000;
 
     fn asking(draft: &str) -> Chat {
-        let mut chat = Chat::fresh("/".into(), &SessionFlags::default(), Default::default());
+        let mut chat = Chat::fresh(&Default::default(), Default::default());
         chat.composer.insert(draft);
         let event = json!({
             "type": "approval.requested", "sessionId": "s", "seq": 1, "timeMs": 0, "approvalId": "a",
             "callId": "c", "toolName": "Bash", "input": {}, "summary": "", "reason": "",
             "suggestions": ["Bash(make *)"],
         });
-        chat.on_event(&serde_json::from_value::<Event>(event).unwrap());
+        chat.on_event(&serde_json::from_value::<Event>(event).unwrap(), 0);
         view::draw(&mut chat, Size { width: 80, height: 24 }, SHOWN_AT);
         chat
     }
@@ -131,7 +328,7 @@ mod tests {
             let key = match character {
                 '\r' => KeyCode::Enter.into(),
                 '\t' => KeyCode::Tab.into(),
-                '\x19' => KeyEvent::new(KeyCode::Char('y'), CONTROL),
+                '\x19' => KeyEvent::new(KeyCode::Char('y'), KeyModifiers::CONTROL),
                 other => KeyCode::Char(other).into(),
             };
             chat.on_key(key, now_ms);
@@ -143,7 +340,7 @@ mod tests {
         let mut chat = asking(draft);
         press(&mut chat, keys, now_ms);
         let requests = chat.requests.iter().map(|request| match request {
-            Request::Prompt { text, .. } => format!("prompt {text}"),
+            Request::Prompt { draft, .. } => format!("prompt {}", draft.text),
             Request::Answer(answer) => {
                 let verb = if answer.decision == Decision::Allow { "allow" } else { "deny" };
                 let details =
@@ -176,6 +373,16 @@ mod tests {
     #[test]
     fn keys_that_follow_its_appearance_closely_are_typing() {
         check("", "1\r", SHOWN_AT + 100, &["prompt 1"]);
+    }
+
+    #[test]
+    fn keys_that_follow_the_pager_closely_are_typing_too() {
+        let mut chat = asking("");
+        chat.pager = Some(Pager::default());
+        press(&mut chat, "1\rq", LATER);
+        view::draw(&mut chat, Size { width: 80, height: 24 }, LATER);
+        press(&mut chat, "1\r", LATER + 100);
+        assert!(matches!(chat.requests[..], [Request::Prompt { .. }]));
     }
 
     #[test]

@@ -1,55 +1,62 @@
 //! The interactive chat. It stays inline, so finished output belongs to the terminal's scrollback.
 //!
 //! [`Chat`] holds the state and does no I/O. This module's loop feeds it keys and events, hands its
-//! requests to a task that talks to the daemon, and puts its frames on the [`Screen`].
+//! requests to a task that talks to the daemon, and puts its frames on the [`Console`].
 
+mod attention;
+mod buddy;
+mod buffer;
+mod chores;
 mod composer;
+mod console;
 mod dialog;
+mod history;
+mod images;
+pub(crate) mod keymap;
 mod keys;
+mod local;
+mod lookups;
 mod menu;
+mod news;
+mod opening;
+mod pager;
+mod picker;
 mod requests;
 mod screen;
 mod state;
 mod view;
+mod vim;
 
 use std::time::Duration;
 
 use clauded_connection::{Connection, ConnectionState, Options, SessionEvents};
-use clauded_proto::{
-    ApiClient, Event, EventsParams, Layer, PromptMode, Session, TrustResponse, UpdateParams,
-};
+use clauded_proto::{ApiClient, Event, FleetEvent, FleetParams, SessionParams};
 use crossterm::event::Event as TerminalEvent;
 use futures_util::StreamExt;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use self::requests::{Outcome, Requests};
-use self::screen::Screen;
-use self::state::Chat;
+use self::console::{Console, ReadingHeld};
+use self::requests::{Outcome, Request, Requests};
+use self::screen::Size;
+use self::state::{Chat, Leaving};
 use crate::args::{Args, SessionFlags};
 use crate::error::{Error, Result};
 use crate::piped_input::Prompt;
-use crate::text::theme::BAD;
+use crate::text::theme::FAINT;
 use crate::text::units::now_ms;
-use crate::{daemon, output, piped_input, sessions, trust};
+use crate::{daemon, output, piped_input, sessions};
 
-/// Events that are shown on attaching.
-const PAGE_EVENTS: u32 = 200;
 /// Events are drawn this often at most. Keys are drawn at once.
 const FRAME: Duration = Duration::from_millis(16);
-const CLOCK_TICK: Duration = Duration::from_millis(500);
 /// How long a prompt that is still on its way may hold up the exit.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
-
-/// The terminal is not read again until this is dropped, so that a key can start an editor.
-type ReadingHeld = oneshot::Sender<()>;
 
 enum Input {
     Terminal(TerminalEvent, ReadingHeld),
     Session(Box<Event>),
-    Outcome(Outcome),
+    Outcome(Box<Outcome>),
     Connection(ConnectionState),
+    Fleet(FleetEvent),
     /// A frame is due.
     Tick,
     Quit,
@@ -70,185 +77,108 @@ pub(crate) async fn attach(id: Option<String>) -> Result<()> {
     open(SessionFlags::resuming(id), None).await
 }
 
-async fn open(flags: SessionFlags, first_prompt: Option<Prompt>) -> Result<()> {
+async fn open(mut flags: SessionFlags, first_prompt: Option<Prompt>) -> Result<()> {
     let connection = daemon::connect_with(Options { patience: None, ..Options::default() }).await?;
-    let resumed = match sessions::resumed(&connection, &flags).await? {
-        Some(session) => Some(apply_flags(&connection, session, &flags).await?),
-        // A channel's message may come before any prompt, and needs a session to come to.
-        None if flags.permissions.mcp().is_some_and(|mcp| !mcp.channels.is_empty()) => {
-            let session_id = connection.create_session(requests::create_params(&flags)?).await?;
-            Some(connection.session_get(clauded_proto::SessionParams { session_id }).await?)
+    let session = opening::named(&connection, &flags).await?;
+    let (mut chat, mut requests) =
+        opening::open(&connection, &flags, session, first_prompt).await?;
+    let mut console = Console::enter()?;
+    loop {
+        let result = converse(connection.clone(), &mut chat, &mut requests, &mut console).await;
+        wind_up(&mut chat, requests).await;
+        let goes_on = matches!(chat.leaving, Some(Leaving::For(_) | Leaving::ForNew));
+        if goes_on {
+            chat.transcript.note(&chat.farewell().join("\n"), FAINT);
         }
-        None => None,
-    };
-    let session_id = resumed.as_ref().map(|session| session.session_id.clone());
-    let mut chat = match resumed {
-        Some(session) => {
-            let page = EventsParams {
-                session_id: session.session_id.clone(),
-                after_seq: None,
-                before_seq: Some(session.last_seq + 1),
-                limit: Some(PAGE_EVENTS),
-            };
-            Chat::attached(session, &connection.session_events(page).await?.events)
-        }
-        None => {
-            let mode = requests::first_mode(&connection, requests::create_params(&flags)?).await?;
-            Chat::fresh(daemon::working_directory()?, &flags, mode)
-        }
-    };
-    match trust_to_ask_for(&connection, &chat, &flags).await {
-        Ok(trust) => trust.into_iter().for_each(|trust| chat.ask_for_trust(trust)),
-        // The file may be mended while the chat is open.
-        Err(error) => chat.transcript.note(&error.to_string(), BAD),
+        // The terminal may be gone, which is one of the ways to leave.
+        let _ = console.screen.finish(chat.transcript.take_finished());
+        result?;
+        let session = match chat.leaving.clone() {
+            Some(Leaving::For(session_id)) => {
+                Some(connection.session_get(SessionParams { session_id }).await?)
+            }
+            Some(Leaving::ForNew) => None,
+            _ => break,
+        };
+        // That id is taken now.
+        flags.session_id = None;
+        (chat, requests) = opening::open(&connection, &flags, session, None).await?;
     }
-    if let Some(Prompt { text, verbatim }) = first_prompt {
-        chat.send(text, PromptMode::Queue, verbatim);
-    }
-    // The daemon loads the session to list its commands, which must not hold up the first screen.
-    chat.requests.push(requests::Request::Commands);
-    let mode = chat.session.permission_mode;
-    let mut requests = Requests::start(connection.clone(), &flags, session_id, mode)?;
-
-    let mut screen = Screen::enter().map_err(Error::io("set up the terminal"))?;
-    let result = converse(connection, &mut chat, &mut requests, &mut screen).await;
-    let _ = timeout(EXIT_WAIT, async {
-        while let Some(outcome) = requests.finish().await {
-            chat.on_outcome(outcome);
-        }
-    })
-    .await;
-    chat.transcript.flush();
-    // The terminal may be gone, which is one of the ways to leave.
-    let _ = screen.leave(chat.transcript.take_finished());
-    result?;
+    drop(console);
     chat.farewell().iter().try_for_each(output::line).or(Ok(()))
-}
-
-/// Flags that come with `--resume` change the session, as keys in the chat would.
-async fn apply_flags(
-    connection: &Connection,
-    session: Session,
-    flags: &SessionFlags,
-) -> Result<Session> {
-    let allowed_tools = flags.permissions.allowed_tools().map(|mut tools| {
-        tools.retain(|tool| !session.allowed_tools.contains(tool));
-        [session.allowed_tools.clone(), tools].concat()
-    });
-    let changes = UpdateParams {
-        permission_mode: flags.permissions.mode(),
-        allowed_tools,
-        max_budget_usd: flags.spending.max_budget_usd,
-        additional_directories: flags.permissions.directories.clone(),
-        sandbox: flags.permissions.sandbox.then_some(true),
-        ..UpdateParams::new(session.session_id.clone())
-    };
-    sessions::update(connection, session, flags, changes).await
-}
-
-async fn trust_to_ask_for(
-    connection: &Connection,
-    chat: &Chat,
-    flags: &SessionFlags,
-) -> Result<Option<TrustResponse>> {
-    // Naming `project` trusts it, and without `local` either, none of its settings are read.
-    let is_settled =
-        |named: Vec<_>| named.contains(&Layer::Project) || !named.contains(&Layer::Local);
-    if flags.permissions.setting_sources().is_some_and(is_settled) {
-        return Ok(None);
-    }
-    match (trust::wanting(connection, &chat.session).await?, chat.session_id()) {
-        // The session may have been trusted by the flags that it was created with.
-        (Some(_), Some(id)) if trust::settings_of(connection, id.clone()).await?.trusted => {
-            Ok(None)
-        }
-        (wanting, _) => Ok(wanting),
-    }
 }
 
 async fn converse(
     mut connection: Connection,
     chat: &mut Chat,
     requests: &mut Requests,
-    screen: &mut Screen,
+    console: &mut Console,
 ) -> Result<()> {
-    let listen = |kind| signal(kind).map_err(Error::io("listen for signals"));
-    let mut hangup = listen(SignalKind::hangup())?;
-    let mut interrupt = listen(SignalKind::interrupt())?;
-    let mut terminate = listen(SignalKind::terminate())?;
-    let mut quit = listen(SignalKind::quit())?;
-    let mut terminal = read_terminal();
     let mut events: Option<SessionEvents> = None;
+    let mut fleet = connection.fleet_events(FleetParams { limit: Some(1) }).fuse();
     let mut next_frame = Some(Instant::now());
+    console.give_keymap(chat);
 
-    while !chat.is_leaving {
+    while chat.leaving.is_none() {
         if let (None, Some(session_id)) = (&events, chat.session_id()) {
             events = Some(connection.session_events_after(session_id, chat.session.last_seq));
         }
-        chat.requests.drain(..).for_each(|request| requests.send(request));
         if next_frame.is_some_and(|due| due <= Instant::now()) {
-            if screen.draw(|size| view::draw(chat, size, now_ms())).is_err() {
+            chat.do_chores(now_ms(), Size::now().width);
+            if console.screen.draw(|size| view::draw(chat, size, now_ms())).is_err() {
                 break;
             }
-            next_frame = chat.shows_a_clock().then(|| Instant::now() + CLOCK_TICK);
+            let wait =
+                chat.next_chore(now_ms()).map(|due| (due - now_ms()).try_into().unwrap_or(0));
+            next_frame = wait.map(|ms| Instant::now() + Duration::from_millis(ms));
         }
+        chat.requests.drain(..).for_each(|request| requests.send(request));
 
         let input = tokio::select! {
             biased;
-            _ = hangup.recv() => Input::Quit,
-            _ = interrupt.recv() => Input::Quit,
-            _ = terminate.recv() => Input::Quit,
-            _ = quit.recv() => Input::Quit,
-            event = terminal.recv() => {
+            event = console.next() => {
                 event.map_or(Input::Quit, |(event, held)| Input::Terminal(event, held))
             }
-            Some(outcome) = requests.outcome() => Input::Outcome(outcome),
+            Some(outcome) = requests.outcome() => Input::Outcome(outcome.into()),
             state = connection.state_changed() => Input::Connection(state),
+            Some(Ok(event)) = fleet.next() => Input::Fleet(event),
             Some(event) = async { Some(events.as_mut()?.next().await) } => {
                 Input::Session(Box::new(event.ok_or(Error::SessionDeleted)??))
             }
             Some(()) = async { sleep_until(next_frame?).await; Some(()) } => Input::Tick,
         };
-        let due =
-            Instant::now() + if let Input::Session(_) = input { FRAME } else { Duration::ZERO };
+        let is_streamed = matches!(input, Input::Session(_) | Input::Fleet(_));
+        let due = Instant::now() + if is_streamed { FRAME } else { Duration::ZERO };
         next_frame = Some(next_frame.map_or(due, |earlier| earlier.min(due)));
         match input {
-            Input::Terminal(TerminalEvent::Key(key), _held) => {
-                chat.on_key(key, now_ms());
-                if let Some(plan) = chat.plan_to_edit.take() {
-                    let Ok(edited) = screen.lend(crate::editor::edit("plan", &plan)).await else {
-                        break;
-                    };
-                    chat.on_edited(edited);
-                    // A Ctrl+C or Ctrl+\ in the meantime was meant for the editor.
-                    interrupt = listen(SignalKind::interrupt())?;
-                    quit = listen(SignalKind::quit())?;
+            Input::Terminal(event, _held) => {
+                if console.pass_on(event, chat, &connection).await.is_err() {
+                    break;
                 }
             }
-            Input::Terminal(TerminalEvent::Paste(text), _) => chat.on_paste(&text),
-            Input::Session(event) => chat.on_event(&event),
-            Input::Outcome(outcome) => chat.on_outcome(outcome),
+            Input::Session(event) => chat.on_event(&event, now_ms()),
+            Input::Outcome(outcome) => chat.on_outcome(*outcome, now_ms()),
             Input::Connection(state) => chat.on_connection(state),
-            Input::Terminal(..) | Input::Tick => {}
+            Input::Fleet(event) => chat.on_fleet(event),
+            Input::Tick => {}
             Input::Quit => break,
         }
     }
     Ok(())
 }
 
-/// crossterm reads a closed terminal for ever. Its own event stream also reads on the caller's
-/// thread, which would then never see the hang-up.
-fn read_terminal() -> mpsc::Receiver<(TerminalEvent, ReadingHeld)> {
-    let (sender, events) = mpsc::channel(1);
-    std::thread::spawn(move || {
-        while let Ok(event) = crossterm::event::read() {
-            let (held, released) = oneshot::channel();
-            if sender.blocking_send((event, held)).is_err() {
-                break;
-            }
-            // Nothing is ever sent: the error says that it was dropped.
-            let _ = released.blocking_recv();
+/// Stores the draft and how far the user has read, and lets what is on its way arrive.
+async fn wind_up(chat: &mut Chat, mut requests: Requests) {
+    chat.stash.take().into_iter().for_each(|stashed| chat.composer.put_back(stashed));
+    chat.follow_draft(now_ms());
+    chat.save_draft();
+    chat.requests.push(Request::Seen(chat.session.last_seq));
+    chat.requests.drain(..).for_each(|request| requests.send(request));
+    let _ = timeout(EXIT_WAIT, async {
+        while let Some(outcome) = requests.finish().await {
+            chat.on_outcome(outcome, now_ms());
         }
-    });
-    events
+    })
+    .await;
+    chat.transcript.flush();
 }

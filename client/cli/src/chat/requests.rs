@@ -1,55 +1,113 @@
 //! The chat's calls to the daemon. One task makes them in order, so that the screen never waits.
 
+use std::collections::HashMap;
+use std::mem::{Discriminant, discriminant};
 use std::path::PathBuf;
 
 use clauded_connection::{Connection, Error};
 use clauded_proto::{
-    AnswerParams, ApiClient, CommandInfo, ContinueParams, CreateParams, ErrorCode, InterruptParams,
-    PermissionMode, PromptId, PromptMode, PromptParams, Remember, SessionId, SessionParams,
-    SettingsParams, TrustParams, UpdateParams,
+    AnswerParams, ApiClient, Attachment, BackgroundParams, Buddy, BuddyParams, CloseParams,
+    ConfigureParams, ContinueParams, CreateParams, Draft, DraftPlace, DraftSaveParams, EditorMode,
+    Effort, Env, ErrorCode, HistoryAddParams, InterruptParams, PermissionMode, PromptContent,
+    PromptId, PromptMode, PromptParams, Remember, RetryParams, RewindParams, RewindResponse,
+    RewindScope, SeenParams, SessionId, SessionParams, SettingsParams, TaskId, TaskStopParams,
+    TrustParams, UpdateParams,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::AbortHandle;
 
+use super::composer::{content, expanded};
+use super::lookups::{Found, Lookup};
 use crate::args::SessionFlags;
 use crate::{daemon, sessions};
+
+const KEY_VARIABLES: [&str; 2] = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"];
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Request {
     Prompt {
-        text: String,
+        draft: Draft,
         mode: PromptMode,
-        verbatim: bool,
+        reading: Reading,
     },
     TakeBack {
         prompt_id: PromptId,
-        text: String,
+        draft: Draft,
     },
     Interrupt {
         prompt_id: PromptId,
     },
+    /// Lets a paused turn go on, or sends a request that is held up now.
     Continue,
+    /// In place of one that was refused.
+    UseKey(String),
     CycleMode,
-    /// The slash commands as they are now.
-    Commands,
+    Tune {
+        model: Option<String>,
+        effort: Option<Effort>,
+        fast: Option<bool>,
+    },
+    /// Gives a request that is held up, or has failed, to this model.
+    RetryWith(String),
+    Rename(String),
+    Background,
+    StopTask(TaskId),
+    /// `prompt` goes back to the box.
+    Rewind {
+        to_seq: u64,
+        scope: RewindScope,
+        prompt: Option<String>,
+    },
     /// The project that this directory is in.
     Trust(PathBuf),
     Answer(AnswerParams),
+    SaveDraft {
+        text: String,
+        attachments: Option<Vec<Attachment>>,
+    },
+    Configure {
+        theme: Option<String>,
+        editor_mode: Option<EditorMode>,
+    },
+    Buddy {
+        muted: bool,
+    },
+    Seen(u64),
+    Close,
+    Look(Lookup),
+}
+
+/// What the daemon is to take a prompt for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Reading {
+    /// It may be a slash command.
+    Usual,
+    Verbatim,
+    /// What follows its `!` is for the shell.
+    Shell,
 }
 
 pub(super) enum Outcome {
-    /// The oldest unsent prompt is stored in this session.
-    Sent(SessionId),
-    TakenBack(String),
-    /// The mode that the session will be created with.
-    FirstMode(PermissionMode),
+    Created(SessionId),
+    /// The oldest unsent prompt is stored under this id.
+    Sent(PromptId),
+    TakenBack(Draft),
+    /// What the session will be created with has changed.
+    Planned(Box<CreateParams>),
     /// With the mode of a session that is yet to be created, which the project may have set.
     Trusted(Option<PermissionMode>),
     Saved(Remember),
-    Commands(Vec<CommandInfo>),
+    Rewound(RewindResponse, Option<String>),
+    Hatched(Buddy),
+    Closed,
+    Said(&'static str),
+    Found(Found),
     Failed(Request, Error),
+    NotFound(Lookup, crate::Error),
 }
 
-/// The queues need no bound: each item in them stands for a key that was pressed.
+/// The queues need no bound: each item in them stands for a key that was pressed, or for a
+/// lookup, of which one of a kind is under way.
 pub(super) struct Requests {
     /// `None` once the chat is leaving.
     sender: Option<UnboundedSender<Request>>,
@@ -58,50 +116,49 @@ pub(super) struct Requests {
 
 struct Caller {
     connection: Connection,
+    reporter: UnboundedSender<Outcome>,
     /// `None` until a first prompt is accepted.
     session_id: Option<SessionId>,
     create: CreateParams,
     /// The mode that the chat opened in.
     launch_mode: PermissionMode,
-    max_turns: Option<u32>,
-    disallowed_tools: Option<Vec<String>>,
-    fallback_model: Option<String>,
+    /// What goes with every prompt.
+    template: PromptParams,
+    lookups: HashMap<Discriminant<Lookup>, AbortHandle>,
 }
 
 impl Requests {
     pub(super) fn start(
         connection: Connection,
         flags: &SessionFlags,
+        create: CreateParams,
         session_id: Option<SessionId>,
         launch_mode: PermissionMode,
-    ) -> crate::Result<Self> {
-        let create = create_params(flags)?;
-        // A session that exists can only be told with each prompt.
-        let disallowed_tools =
-            flags.permissions.disallowed_tools().filter(|_| session_id.is_some());
-        let fallback_model = flags.fallback_model.clone().filter(|_| session_id.is_some());
-        let max_turns = flags.max_turns;
-        let mut caller = Caller {
-            connection,
-            session_id,
-            create,
-            launch_mode,
-            max_turns,
-            disallowed_tools,
-            fallback_model,
+    ) -> Self {
+        let template = PromptParams {
+            max_turns: flags.max_turns,
+            pauses_on_failure: true,
+            // A session that exists can only be told these with each prompt.
+            disallowed_tools: flags.permissions.disallowed_tools().filter(|_| session_id.is_some()),
+            fallback_model: flags.fallback_model.clone().filter(|_| session_id.is_some()),
+            ..sessions::prompt_params("".into(), String::new())
         };
         let (sender, mut requests) = unbounded_channel();
         let (reporter, outcomes) = unbounded_channel();
+        let lookups = HashMap::new();
+        let mut caller =
+            Caller { connection, reporter, session_id, create, launch_mode, template, lookups };
         tokio::spawn(async move {
             while let Some(request) = requests.recv().await {
                 let outcome = caller.perform(Request::clone(&request)).await;
                 let outcome = outcome.unwrap_or_else(|error| Some(Outcome::Failed(request, error)));
-                if outcome.is_some_and(|outcome| reporter.send(outcome).is_err()) {
+                if outcome.is_some_and(|outcome| caller.reporter.send(outcome).is_err()) {
                     break;
                 }
             }
+            caller.lookups.values().for_each(AbortHandle::abort);
         });
-        Ok(Self { sender: Some(sender), outcomes })
+        Self { sender: Some(sender), outcomes }
     }
 
     pub(super) fn send(&self, request: Request) {
@@ -124,110 +181,258 @@ impl Requests {
 
 impl Caller {
     async fn perform(&mut self, request: Request) -> Result<Option<Outcome>, Error> {
-        let connection = &self.connection;
-        match (request, self.session_id.clone()) {
-            (Request::Prompt { text, mode, verbatim }, Some(session_id)) => {
-                self.prompt(session_id, text, mode, verbatim).await.map(Some)
+        let connection = &self.connection.clone();
+        Ok(match (request, self.session_id.clone()) {
+            (Request::Look(lookup), _) => {
+                self.look(lookup);
+                None
             }
-            (Request::Prompt { text, verbatim, .. }, None) => {
-                self.first_prompt(text, verbatim).await.map(Some)
+            (Request::Prompt { draft, mode, reading }, _) => {
+                self.prompt(&draft, mode, reading).await.map(|()| None)?
             }
-            (Request::CycleMode, session_id) => {
-                let mode = match session_id {
-                    Some(session_id) => {
-                        connection.session_get(SessionParams { session_id }).await?.permission_mode
-                    }
-                    None => self.create.permission_mode.unwrap_or(self.launch_mode),
-                };
-                match self.set_mode(next_mode(mode, self.launch_mode)).await {
-                    // The settings have switched the launch mode off since.
-                    Err(error) if error.code() == Some(ErrorCode::Forbidden) => {
-                        self.set_mode(PermissionMode::Default).await
-                    }
-                    result => result,
-                }
+            (Request::SaveDraft { text, attachments }, session_id) => {
+                let place = session_id.map_or_else(|| self.first_place(), DraftPlace::Session);
+                connection.draft_save(DraftSaveParams { place, text, attachments }).await?;
+                None
             }
-            (Request::Commands, session_id) => {
-                Ok(Some(Outcome::Commands(commands(connection, session_id, &self.create).await)))
+            (Request::Configure { theme, editor_mode }, _) => {
+                let subject =
+                    SettingsParams { session_id: None, new_session: Some(self.create.clone()) };
+                connection.chat_configure(ConfigureParams { subject, theme, editor_mode }).await?;
+                None
+            }
+            (Request::Buddy { muted }, _) => {
+                let session_id = self.session().await?;
+                self.adopt(&session_id).await;
+                Some(Outcome::Hatched(
+                    connection.buddy_hatch(BuddyParams { session_id, muted }).await?,
+                ))
+            }
+            (Request::CycleMode, _) => self.cycle_mode().await?,
+            (Request::Tune { model, effort, fast }, None) => {
+                let create = &mut self.create;
+                create.model = model.or(create.model.take());
+                (create.effort, create.fast) = (effort.or(create.effort), fast.or(create.fast));
+                Some(Outcome::Planned(create.clone().into()))
             }
             (Request::Trust(cwd), session_id) => {
                 connection.trust_grant(TrustParams { cwd }).await?;
                 if session_id.is_some() {
                     return Ok(Some(Outcome::Trusted(None)));
                 }
-                let mode = first_mode(connection, self.create.clone()).await?;
+                let mode = connection.chat_setup(self.subject()).await?.permission_mode;
                 if self.create.permission_mode.is_none() {
                     self.launch_mode = mode;
                 }
-                Ok(Some(Outcome::Trusted(Some(mode))))
+                Some(Outcome::Trusted(Some(mode)))
             }
-            (Request::TakeBack { prompt_id, text }, Some(session_id)) => {
-                let prompt_id = Some(prompt_id);
-                let params = InterruptParams { session_id, prompt_id, only_if_queued: true };
+            (request, Some(session_id)) => self.perform_in(session_id, request).await?,
+            (_, None) => None,
+        })
+    }
+
+    async fn perform_in(
+        &mut self,
+        session_id: SessionId,
+        request: Request,
+    ) -> Result<Option<Outcome>, Error> {
+        let (connection, env) = (&self.connection.clone(), self.template.env.clone());
+        let update = UpdateParams::new(session_id.clone());
+        match request {
+            Request::TakeBack { prompt_id, draft } => {
+                let params = InterruptParams {
+                    session_id,
+                    prompt_id: Some(prompt_id),
+                    only_if_queued: true,
+                };
                 let withdrawn = connection.session_interrupt(params).await?.prompt_id;
-                Ok(withdrawn.map(|_| Outcome::TakenBack(text)))
+                return Ok(withdrawn.map(|_| Outcome::TakenBack(draft)));
             }
-            (Request::Interrupt { prompt_id }, Some(session_id)) => {
-                let prompt_id = Some(prompt_id);
-                let params = InterruptParams { session_id, prompt_id, only_if_queued: false };
-                connection.session_interrupt(params).await.map(|_| None)
+            Request::Interrupt { prompt_id } => {
+                let params = InterruptParams {
+                    session_id,
+                    prompt_id: Some(prompt_id),
+                    only_if_queued: false,
+                };
+                connection.session_interrupt(params).await?;
             }
-            (Request::Continue, Some(session_id)) => {
-                let params = ContinueParams { session_id, env: Some(daemon::environment()) };
-                match connection.session_continue(params).await {
+            Request::Continue => {
+                match connection.session_continue(ContinueParams { session_id, env }).await {
                     // Another client was quicker.
-                    Err(error) if error.code() == Some(ErrorCode::Conflict) => Ok(None),
-                    result => result.map(|_| None),
+                    Err(error) if error.code() == Some(ErrorCode::Conflict) => {}
+                    result => drop(result?),
                 }
             }
-            (Request::Answer(answer), Some(_)) => self.answer(answer).await,
-            (_, None) => Ok(None),
+            Request::UseKey(key) => return self.use_key(session_id, key).await.map(Some),
+            Request::Tune { model, effort, fast } => {
+                connection.session_update(UpdateParams { model, effort, fast, ..update }).await?;
+            }
+            Request::RetryWith(model) => {
+                connection
+                    .session_retry(RetryParams {
+                        session_id,
+                        model: Some(model),
+                        api_key: None,
+                        env,
+                    })
+                    .await?;
+            }
+            Request::Rename(title) => drop(
+                connection.session_update(UpdateParams { title: Some(title), ..update }).await?,
+            ),
+            Request::Background => drop(
+                connection
+                    .session_background(BackgroundParams { session_id, call_id: None })
+                    .await?,
+            ),
+            Request::StopTask(task_id) => {
+                drop(connection.task_stop(TaskStopParams { session_id, task_id }).await?)
+            }
+            Request::Rewind { to_seq, scope, prompt } => {
+                let params = RewindParams { session_id, to_seq, scope, preview: false };
+                return Ok(Some(Outcome::Rewound(
+                    connection.session_rewind(params).await?,
+                    prompt,
+                )));
+            }
+            Request::Answer(answer) => {
+                let saved = answer.remember.clone().map(Outcome::Saved);
+                return connection.approval_answer(answer).await.map(|_| saved);
+            }
+            Request::Seen(seq) => {
+                drop(connection.session_seen(SeenParams { session_id, seq: Some(seq) }).await)
+            }
+            Request::Close => {
+                connection.session_close(CloseParams { session_id, only_if_idle: false }).await?;
+                return Ok(Some(Outcome::Closed));
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// It runs beside the other requests, and takes the place of an earlier one of its kind.
+    fn look(&mut self, lookup: Lookup) {
+        let (connection, reporter, subject) =
+            (self.connection.clone(), self.reporter.clone(), self.subject());
+        let kind = discriminant(&lookup);
+        let task = tokio::spawn(async move {
+            let _ = reporter.send(match lookup.clone().perform(&connection, subject).await {
+                Ok(found) => Outcome::Found(found),
+                Err(error) => Outcome::NotFound(lookup, error),
+            });
+        });
+        self.lookups.insert(kind, task.abort_handle()).inspect(AbortHandle::abort);
+    }
+
+    fn subject(&self) -> SettingsParams {
+        let new_session = self.session_id.is_none().then(|| self.create.clone());
+        SettingsParams { session_id: self.session_id.clone(), new_session }
+    }
+
+    fn first_place(&self) -> DraftPlace {
+        DraftPlace::Directory(self.create.cwd.clone())
+    }
+
+    /// The chat's own, or else a new one that it has yet to adopt.
+    async fn session(&self) -> Result<SessionId, Error> {
+        match &self.session_id {
+            Some(id) => Ok(id.clone()),
+            None => self.connection.create_session(self.create.clone()).await,
         }
     }
 
-    async fn first_prompt(&mut self, text: String, verbatim: bool) -> Result<Outcome, Error> {
-        let session_id = self.connection.create_session(self.create.clone()).await?;
-        let sent = self.prompt(session_id.clone(), text, PromptMode::Queue, verbatim).await;
-        match &sent {
-            Ok(_) => self.session_id = Some(session_id),
-            // The refusal is what the user needs to see, whether or not this works.
-            Err(_) => drop(self.connection.session_delete(SessionParams { session_id }).await),
+    async fn adopt(&mut self, id: &SessionId) {
+        if self.session_id.replace(id.clone()).is_none() {
+            let _ = self.reporter.send(Outcome::Created(id.clone()));
+            // At worst the next chat here opens with text that was sent already.
+            let params = DraftSaveParams {
+                place: self.first_place(),
+                text: String::new(),
+                attachments: None,
+            };
+            let _ = self.connection.draft_save(params).await;
         }
-        sent
     }
 
     async fn prompt(
-        &self,
-        session_id: SessionId,
-        text: String,
+        &mut self,
+        draft: &Draft,
         mode: PromptMode,
-        verbatim: bool,
-    ) -> Result<Outcome, Error> {
+        reading: Reading,
+    ) -> Result<(), Error> {
+        let (session_id, text) = (self.session().await?, expanded(draft));
+        let command = text.strip_prefix('!').filter(|_| reading == Reading::Shell);
+        let prompt_id = PromptId::from(uuid::Uuid::new_v4().to_string());
         let params = PromptParams {
+            session_id: session_id.clone(),
+            prompt_id: prompt_id.clone(),
+            content: command
+                .map_or_else(|| content(draft), |it| PromptContent::Text(it.to_owned())),
             mode,
-            verbatim,
-            max_turns: self.max_turns,
-            disallowed_tools: self.disallowed_tools.clone(),
-            fallback_model: self.fallback_model.clone(),
-            ..sessions::prompt_params(session_id.clone(), text)
+            verbatim: reading == Reading::Verbatim,
+            shell: command.is_some(),
+            ..self.template.clone()
         };
-        self.connection.session_prompt(params).await?;
-        Ok(Outcome::Sent(session_id))
+        if let Err(refusal) = self.connection.session_prompt(params).await {
+            if self.session_id.is_none() {
+                // The refusal is what the user needs to see, whether or not this works.
+                let _ = self.connection.session_delete(SessionParams { session_id }).await;
+            }
+            return Err(refusal);
+        }
+        let _ = self.reporter.send(Outcome::Sent(prompt_id));
+        self.adopt(&session_id).await;
+        // The prompt is on its way, so it must not be reported as failed.
+        let _ = self.connection.history_add(HistoryAddParams { session_id, text }).await;
+        Ok(())
     }
 
-    async fn set_mode(&mut self, mode: PermissionMode) -> Result<Option<Outcome>, Error> {
-        let permission_mode = Some(mode);
+    /// A key in the environment wins over a login, so it is that one which must be replaced.
+    async fn use_key(&mut self, session_id: SessionId, key: String) -> Result<Outcome, Error> {
+        let env = self.template.env.get_or_insert_with(daemon::environment);
+        let holds_key = |env: &Env, name: &str| env.get(name).is_some_and(|key| !key.is_empty());
+        let (api_key, said) = match KEY_VARIABLES.into_iter().find(|name| holds_key(env, name)) {
+            Some(name) => {
+                env.retain(|known, _| !KEY_VARIABLES.contains(&known.as_str()));
+                env.insert(name.to_owned(), key);
+                (
+                    None,
+                    "This chat uses the new key. Your shell's environment still has the old one.",
+                )
+            }
+            None => (Some(key), "Saved the key. `claudectl logout` removes it."),
+        };
+        let env = Some(env.clone());
+        self.connection
+            .session_retry(RetryParams { session_id, model: None, api_key, env })
+            .await?;
+        Ok(Outcome::Said(said))
+    }
+
+    async fn cycle_mode(&mut self) -> Result<Option<Outcome>, Error> {
         let Some(session_id) = self.session_id.clone() else {
-            self.create.permission_mode = permission_mode;
-            return Ok(Some(Outcome::FirstMode(mode)));
+            let mode = self.create.permission_mode.unwrap_or(self.launch_mode);
+            self.create.permission_mode = Some(next_mode(mode, self.launch_mode));
+            return Ok(Some(Outcome::Planned(self.create.clone().into())));
         };
-        let update = UpdateParams { permission_mode, ..UpdateParams::new(session_id) };
-        self.connection.session_update(update).await.map(|_| None)
-    }
-
-    async fn answer(&self, params: AnswerParams) -> Result<Option<Outcome>, Error> {
-        let saved = params.remember.clone().map(Outcome::Saved);
-        self.connection.approval_answer(params).await.map(|_| saved)
+        let session =
+            self.connection.session_get(SessionParams { session_id: session_id.clone() }).await?;
+        let set = |mode| {
+            let update = UpdateParams {
+                permission_mode: Some(mode),
+                ..UpdateParams::new(session_id.clone())
+            };
+            self.connection.session_update(update)
+        };
+        match set(next_mode(session.permission_mode, self.launch_mode)).await {
+            // The settings have switched the launch mode off since.
+            Err(error) if error.code() == Some(ErrorCode::Forbidden) => {
+                set(PermissionMode::Default).await
+            }
+            result => result,
+        }
+        .map(|_| None)
     }
 }
 
@@ -239,26 +444,6 @@ pub(super) fn create_params(flags: &SessionFlags) -> crate::Result<CreateParams>
         max_budget_usd: flags.spending.max_budget_usd,
         ..params
     })
-}
-
-/// Those of the session, or of the one to come. The chat can do without them.
-async fn commands(
-    connection: &Connection,
-    session_id: Option<SessionId>,
-    create: &CreateParams,
-) -> Vec<CommandInfo> {
-    let new_session = session_id.is_none().then(|| create.clone());
-    let list = connection.command_list(SettingsParams { session_id, new_session }).await;
-    list.map(|list| list.commands).unwrap_or_default()
-}
-
-/// The mode that such a session would start in. Flags that the daemon would refuse are an error.
-pub(super) async fn first_mode(
-    connection: &Connection,
-    create: CreateParams,
-) -> Result<PermissionMode, Error> {
-    let params = SettingsParams { session_id: None, new_session: Some(create) };
-    Ok(connection.settings_get(params).await?.permission_mode)
 }
 
 /// Keys reach the last three modes only in a chat that opened in one of them.

@@ -1,96 +1,170 @@
-//! All that the chat knows, and how news from the daemon changes it.
+//! All that the chat knows. It does no I/O: what it wants done, it leaves for the loop to take.
 
-use std::collections::{HashMap, VecDeque};
-use std::path::PathBuf;
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use clauded_connection::ConnectionState;
 use clauded_proto::{
-    ApprovalId, CallId, ErrorCode, Event, EventBody, Pause, PauseCause, PermissionMode, PromptMode,
-    RequestStatus, Session, SessionId, TrustResponse,
+    CallId, ChatSetup, Checklist, CreateParams, Draft, EditorMode, Event, EventBody, Pause,
+    PauseCause, PermissionMode, PromptId, PromptMode, Recap, RequestStatus, Session, SessionId,
+    TimeMs, TrustResponse, one_line,
 };
 
-use super::composer::Composer;
+use super::attention::Attention;
+use super::chores::Chores;
+use super::composer::{Composer, expanded};
 use super::dialog::Dialog;
+use super::history::History;
+use super::keymap::{Action, Keymap};
+use super::lookups::Lookup;
 use super::menu::Menu;
-use super::requests::{Outcome, Request};
-use crate::args::SessionFlags;
+use super::pager::Pager;
+use super::picker::Picker;
+use super::requests::{Reading, Request};
+use super::vim::Vim;
+use crate::commands::tree::Tree;
 use crate::sessions::short_id;
-use crate::text::theme::{BAD, FAINT, STRONG};
-use crate::text::{Paragraph, units};
-use crate::transcript::{Detail, Transcript, approval, as_typed};
+use crate::text::theme::{ACCENT, ATTENTION, FAINT, STRONG, Theme};
+use crate::text::{Paragraph, highlight, units};
+use crate::transcript::{Detail, Transcript, status};
+
+const FLASH_MS: TimeMs = 4000;
+const PROBLEM_CHARS: usize = 200;
+/// On attaching. Older code has scrolled away, and is not worth holding up the first screen.
+const HIGHLIGHTED_EVENTS: usize = 20;
 
 pub(super) struct Chat {
     /// Its id is empty until the first prompt has created it.
     pub session: Session,
+    pub setup: ChatSetup,
     pub transcript: Transcript,
-    pub composer: Composer,
-    pub menu: Menu,
-    pub dialog: Option<Dialog>,
     pub connection: ConnectionState,
     pub request_status: Option<RequestStatus>,
+    pub is_thinking: bool,
     /// The latest output of each running call.
     pub tails: HashMap<CallId, String>,
+    pub checklist: Option<Checklist>,
+    pub tree: Option<Tree>,
+    /// The other sessions that need the user.
+    pub others_waiting: HashSet<SessionId>,
+    pub last_reply: String,
+    /// What the running turn was doing when it was interrupted.
+    pub stopped: String,
+
+    pub composer: Composer,
+    pub history: History,
+    pub menu: Menu,
+    pub vim: Option<Vim>,
+    pub keymap: Keymap,
+    pub stash: Option<Draft>,
+    /// The last key's action, if doing it twice means more.
+    pub armed: Option<Action>,
     /// Prompts that the daemon has not acknowledged, the oldest first.
-    pub unsent: VecDeque<String>,
-    /// For the loop to take.
-    pub requests: Vec<Request>,
-    /// For the loop to open in the user's editor.
-    pub plan_to_edit: Option<String>,
+    pub unsent: VecDeque<Draft>,
+    /// The latest ones with attachments, in case they are taken back.
+    pub sent: VecDeque<(PromptId, Draft)>,
+
+    pub dialog: Option<Dialog>,
     /// Dialogs that we have answered, and the daemon has not yet reported as resolved.
     pub answered: Vec<Dialog>,
-    /// The last key was Ctrl+C, so another one leaves.
-    pub is_about_to_leave: bool,
-    pub is_leaving: bool,
-    /// Keeps a key that does not help from being sent again and again.
-    has_offered_key: bool,
+    pub picker: Option<Picker>,
+    pub pager: Option<Pager>,
+    pub shows_checklist: bool,
+    pub shows_keys: bool,
+    pub status_line: Vec<Paragraph>,
+    /// A passing word in the footer, and until when.
+    pub flash: Option<(String, TimeMs)>,
+    /// The companion's.
+    pub remark: &'static str,
+    /// In plain mode, what was last said about each part of the screen.
+    pub announced: Vec<Vec<String>>,
+    pub attention: Attention,
+    pub chores: Chores,
+
+    pub requests: Vec<Request>,
+    pub effect: Option<Effect>,
+    pub leaving: Option<Leaving>,
+    /// The session is being closed, and the chat leaves once it is.
+    pub is_ending: bool,
+    /// Keeps a key that does not help from being sent, or asked for, again and again.
+    pub has_offered_key: bool,
     /// Prompts that wait for the question of trust, since its answer decides how they run.
     held: Vec<Request>,
     /// The last mode other than plan mode, if we have seen it.
     earlier_mode: Option<PermissionMode>,
 }
 
+/// What a key wants of the terminal itself.
+pub(super) enum Effect {
+    EditPlan(String),
+    EditDraft,
+    EditKeys,
+    Copy(String),
+    Clear,
+    Suspend,
+    /// With the start of an id.
+    Resume(String),
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Leaving {
+    Detach,
+    Ended,
+    For(SessionId),
+    ForNew,
+}
+
 impl Chat {
-    pub(super) fn fresh(
-        cwd: PathBuf,
-        flags: &SessionFlags,
-        permission_mode: PermissionMode,
-    ) -> Self {
-        let mut chat = Self::new(Session {
-            cwd,
-            model: flags.model.clone().unwrap_or_default(),
-            permission_mode,
-            effort: flags.spending.effort,
-            fast: flags.spending.fast(),
+    pub(super) fn fresh(create: &CreateParams, setup: ChatSetup) -> Self {
+        let session = Session {
+            cwd: create.cwd.clone(),
+            model: setup.model.clone(),
+            permission_mode: setup.permission_mode,
+            effort: create.effort,
+            fast: create.fast,
             ..Session::new("".into())
-        });
+        };
+        let mut chat = Self::new(session, setup);
         chat.earlier_mode = Some(PermissionMode::Default);
-        chat.note_mode(permission_mode);
+        chat.note_mode(chat.session.permission_mode);
         chat.introduce(concat!("claudectl ", env!("CARGO_PKG_VERSION")).to_owned());
         chat
     }
 
     /// `page` holds the last events that `session` includes.
-    pub(super) fn attached(session: Session, page: &[Event]) -> Self {
+    pub(super) fn attached(
+        session: Session,
+        setup: ChatSetup,
+        page: &[Event],
+        recap: &Recap,
+    ) -> Self {
         let id = short_id(&session.session_id);
-        let mut chat = Self::new(session);
+        let mut chat = Self::new(session, setup);
         chat.introduce(format!("{id} {}", chat.session.title));
         if page.first().is_some_and(|event| event.seq > Some(1)) {
             chat.transcript.note(&format!("… `claudectl log {id}` has what came before"), FAINT);
         }
-        for event in page {
+        let has_news = recap.turns > 0 || recap.file_count > 0 || recap.failures > 0;
+        let highlights = highlight::switch(false);
+        for (index, event) in page.iter().enumerate() {
+            highlight::switch(highlights && index + HIGHLIGHTED_EVENTS >= page.len());
+            if has_news && recap.seen_seq > 0 && event.seq == Some(recap.seen_seq + 1) {
+                chat.transcript.insert([Paragraph::new("you left here", FAINT).lead("── ", FAINT)]);
+            }
             chat.transcript.apply(event);
             match &event.body {
-                EventBody::PromptQueued { content, command, .. } => {
-                    chat.composer.remember(as_typed(content, command.as_deref()));
-                }
                 EventBody::SessionCreated { permission_mode, .. } => {
                     chat.note_mode(*permission_mode)
                 }
                 EventBody::SessionUpdated(changes) => {
                     changes.permission_mode.into_iter().for_each(|mode| chat.note_mode(mode));
                 }
+                EventBody::ReplyCompleted(reply) => chat.note_reply(reply.text()),
                 _ => {}
             }
+        }
+        highlight::switch(highlights);
+        if has_news {
+            chat.transcript.insert([Paragraph::new(summary(recap), ACCENT).lead("── ", FAINT)]);
         }
         chat.follow_session();
         chat
@@ -104,6 +178,23 @@ impl Chat {
         self.session.turn.as_ref()?.pause.as_ref()
     }
 
+    /// Whether the request waits for something that trying now, or another model, may get past.
+    pub(super) fn is_held_up(&self) -> bool {
+        let is_delay = |request| {
+            status::delay(request, 0).is_some()
+                && !matches!(request, &RequestStatus::Consulting { .. })
+        };
+        self.session.turn.is_some() && self.request_status.as_ref().is_some_and(is_delay)
+    }
+
+    pub(super) fn is_out_of_retries(&self) -> bool {
+        self.pause().is_some_and(|pause| pause.cause == PauseCause::RetriesUsedUp)
+    }
+
+    pub(super) fn runs_a_command(&self) -> bool {
+        self.session.turn.iter().flat_map(|turn| &turn.calls).any(|call| call.name == "Bash")
+    }
+
     /// Whether the screen changes with time alone.
     pub(super) fn shows_a_clock(&self) -> bool {
         self.session.turn.is_some()
@@ -112,11 +203,48 @@ impl Chat {
             && self.connection == ConnectionState::Connected
     }
 
-    pub(super) fn send(&mut self, text: String, mode: PromptMode, verbatim: bool) {
-        self.composer.remember(text.clone());
-        self.unsent.push_back(text.clone());
+    pub(super) fn look(&mut self, lookup: Lookup) {
+        self.requests.push(Request::Look(lookup));
+    }
+
+    pub(super) fn flash(&mut self, text: &str, now_ms: TimeMs) {
+        self.flash = Some((text.to_owned(), now_ms + FLASH_MS));
+    }
+
+    pub(super) fn send(&mut self, draft: Draft, mode: PromptMode, reading: Reading) {
+        self.history.remember(expanded(&draft));
+        self.unsent.push_back(draft.clone());
         let queue = if self.asks_for_trust() { &mut self.held } else { &mut self.requests };
-        queue.push(Request::Prompt { text, mode, verbatim });
+        queue.push(Request::Prompt { draft, mode, reading });
+    }
+
+    /// What the settings say now. Only a change there undoes what was chosen here.
+    pub(super) fn take_setup(&mut self, setup: ChatSetup) {
+        if setup.editor_mode != self.setup.editor_mode {
+            self.vim =
+                (setup.editor_mode == EditorMode::Vim).then(|| self.vim.take().unwrap_or_default());
+        }
+        if self.picker.is_none() {
+            Theme::named(setup.theme.as_deref().unwrap_or_default()).apply();
+        }
+        let is_asked_for =
+            std::env::var("CLAUDE_AX_SCREEN_READER").is_ok_and(|it| it == "1" || it == "true");
+        self.setup = ChatSetup { screen_reader: setup.screen_reader || is_asked_for, ..setup };
+        highlight::switch(self.setup.highlights_syntax && !self.setup.screen_reader);
+        self.status_line.retain(|_| self.setup.status_line.is_some());
+        self.chores.want_status_line(0);
+    }
+
+    pub(super) fn take_keymap(&mut self, keymap: Keymap) {
+        if let Some(first) = keymap.problems.first() {
+            let more =
+                if keymap.problems.len() > 1 { "; `claudectl keys` names the rest" } else { "" };
+            self.transcript.note(
+                &format!("keybindings.json: {}{more}", one_line(first, PROBLEM_CHARS)),
+                ATTENTION,
+            );
+        }
+        self.keymap = keymap;
     }
 
     /// Comes before any approval that waits.
@@ -139,80 +267,7 @@ impl Chat {
         self.follow_session();
     }
 
-    pub(super) fn on_edited(&mut self, plan: crate::Result<String>) {
-        let Some(dialog) = &mut self.dialog else { return };
-        match plan {
-            Ok(plan) => dialog.take_edited_plan(plan),
-            Err(error) => dialog.reopen(Some(error.to_string())),
-        }
-    }
-
-    pub(super) fn on_event(&mut self, event: &Event) {
-        // A prompt may have been queued before the page that we attached with.
-        if let EventBody::TurnStarted { prompt_id } | EventBody::PromptSteered { prompt_id } =
-            &event.body
-            && let Some(queued) =
-                self.session.queue.iter().find(|next| next.prompt_id == *prompt_id)
-        {
-            self.transcript.assume_queued(prompt_id.clone(), queued.preview.clone());
-        }
-        self.session.apply(event);
-        self.transcript.apply(event);
-        match &event.body {
-            EventBody::RequestStatus { status } => self.request_status.clone_from(status),
-            EventBody::ToolOutput { call_id, tail } => {
-                self.tails.insert(call_id.clone(), tail.clone());
-            }
-            EventBody::ToolCompleted(result) => drop(self.tails.remove(&result.call_id)),
-            EventBody::ReplyCompleted(_) | EventBody::TurnStarted { .. } => {
-                self.request_status = None;
-                self.has_offered_key = false;
-            }
-            _ => {}
-        }
-        self.follow_session();
-    }
-
-    pub(super) fn on_outcome(&mut self, outcome: Outcome) {
-        match outcome {
-            Outcome::Sent(session_id) => {
-                self.session.session_id = session_id;
-                self.unsent.pop_front();
-            }
-            Outcome::TakenBack(text) => self.composer.put_back(&text),
-            Outcome::Commands(commands) => self.menu.0 = commands,
-            Outcome::FirstMode(mode) => self.session.permission_mode = mode,
-            Outcome::Trusted(first_mode) => {
-                self.transcript.note("Trusted. `claudectl trust --revoke` takes it back.", FAINT);
-                self.session.permission_mode = first_mode.unwrap_or(self.session.permission_mode);
-            }
-            Outcome::Saved(remember) => self.transcript.note(&approval::saved(&remember), FAINT),
-            Outcome::Failed(Request::Answer(answer), error)
-                if error.code() != Some(ErrorCode::AlreadyAnswered) =>
-            {
-                self.ask_again(&answer.approval_id, error.to_string());
-            }
-            Outcome::Failed(request, error) => {
-                self.transcript.note(&error.to_string(), BAD);
-                if let Request::Prompt { text, .. } = request {
-                    self.unsent.pop_front();
-                    self.composer.put_back(&text);
-                }
-            }
-        }
-        self.follow_session();
-    }
-
-    pub(super) fn on_connection(&mut self, state: ConnectionState) {
-        // A new subscription says again what still holds.
-        if state != ConnectionState::Connected {
-            self.request_status = None;
-            self.has_offered_key = false;
-        }
-        self.connection = state;
-    }
-
-    /// Keeps the dialog on the oldest approval that waits, and brings a key that was lost.
+    /// Keeps the dialog on the oldest approval that waits, and sees to a key that is missing.
     pub(super) fn follow_session(&mut self) {
         self.note_mode(self.session.permission_mode);
         let approvals = &self.session.approvals;
@@ -223,52 +278,100 @@ impl Chat {
         let shown = self.dialog.as_ref().and_then(Dialog::id);
         if !self.asks_for_trust() && shown != waiting.map(|approval| &approval.approval_id) {
             // Words that were meant for an approval that has gone are not thrown away.
-            if let Some(gone) = self.dialog.take() {
-                self.composer.insert(&gone.words());
+            if let Some(words) =
+                self.dialog.take().map(|gone| gone.words()).filter(|it| !it.is_empty())
+            {
+                self.composer.insert(&words);
             }
             self.dialog =
                 waiting.map(|next| Dialog::new(next.clone(), &self.session, self.earlier_mode));
         }
-        let needs_key = self.pause().is_some_and(|pause| pause.cause == PauseCause::KeyNeeded);
-        if needs_key && !std::mem::replace(&mut self.has_offered_key, true) {
+        let cause = self.pause().map(|pause| pause.cause);
+        if cause == Some(PauseCause::KeyNeeded)
+            && !std::mem::replace(&mut self.has_offered_key, true)
+        {
             self.requests.push(Request::Continue);
+        }
+        self.picker.take_if(|picker| picker.is_for_key() && cause != Some(PauseCause::KeyRefused));
+    }
+
+    pub(super) fn note_reply(&mut self, text: String) {
+        if !text.is_empty() {
+            self.last_reply = text;
         }
     }
 
     /// What to print after leaving.
     pub(super) fn farewell(&self) -> Vec<String> {
-        let mut lines: Vec<_> =
-            self.unsent.iter().map(|text| format!("This may not have been sent: {text}")).collect();
-        if let Some(id) = self.session_id().as_ref().map(short_id) {
-            if self.session.turn.is_some() {
-                lines.push("The turn goes on.".to_owned());
-                lines.push(format!("Stop it:   claudectl interrupt {id}"));
+        let unsent = self
+            .unsent
+            .iter()
+            .map(|draft| format!("This may not have been sent: {}", expanded(draft)));
+        let mut lines: Vec<_> = unsent.collect();
+        let Some(id) = self.session_id().as_ref().map(short_id) else { return lines };
+        match (&self.leaving, &self.session.turn, self.session.tasks.len()) {
+            (Some(Leaving::Ended), ..) => {
+                lines.push("The session has ended. A prompt opens it again.".to_owned())
             }
-            lines.push(format!("Come back: claudectl attach {id}"));
+            (_, Some(_), _) => lines.extend([
+                "The turn goes on.".to_owned(),
+                format!("Stop it:   claudectl interrupt {id}"),
+            ]),
+            (_, None, 0) => {}
+            (_, None, tasks) => lines.extend([
+                format!("In the background: {}.", units::count(tasks, "task")),
+                format!("End all:   claudectl close {id}"),
+            ]),
         }
+        lines.push(format!("Come back: claudectl attach {id}"));
         lines
     }
 
-    fn new(session: Session) -> Self {
-        Self {
+    fn new(session: Session, setup: ChatSetup) -> Self {
+        let mut chat = Self {
             session,
+            setup: ChatSetup::default(),
             transcript: Transcript::new(Detail::Folded),
-            composer: Composer::default(),
-            menu: Menu::default(),
-            dialog: None,
             connection: ConnectionState::Connected,
             request_status: None,
+            is_thinking: false,
             tails: HashMap::new(),
+            checklist: None,
+            tree: None,
+            others_waiting: HashSet::new(),
+            last_reply: String::new(),
+            stopped: String::new(),
+            composer: Composer::default(),
+            history: History::default(),
+            menu: Menu::default(),
+            vim: None,
+            keymap: Keymap::default(),
+            stash: None,
+            armed: None,
             unsent: VecDeque::new(),
-            requests: Vec::new(),
-            plan_to_edit: None,
+            sent: VecDeque::new(),
+            dialog: None,
             answered: Vec::new(),
-            is_about_to_leave: false,
-            is_leaving: false,
+            picker: None,
+            pager: None,
+            shows_checklist: false,
+            shows_keys: false,
+            status_line: Vec::new(),
+            flash: None,
+            remark: "",
+            announced: Vec::new(),
+            attention: Attention::default(),
+            chores: Chores::default(),
+            requests: Vec::new(),
+            effect: None,
+            leaving: None,
+            is_ending: false,
             has_offered_key: false,
             held: Vec::new(),
             earlier_mode: None,
-        }
+        };
+        chat.take_setup(setup);
+        chat
     }
 
     fn note_mode(&mut self, mode: PermissionMode) {
@@ -277,21 +380,23 @@ impl Chat {
         }
     }
 
-    /// Brings back the dialog whose answer was refused, with all that was written in it.
-    fn ask_again(&mut self, id: &ApprovalId, error: String) {
-        let refused = self.answered.extract_if(.., |dialog| dialog.is_for(id)).next();
-        self.follow_session();
-        match (refused, &mut self.dialog) {
-            (Some(refused), Some(shown)) if shown.is_for(id) => {
-                *shown = refused;
-                shown.reopen(Some(error));
-            }
-            _ => self.transcript.note(&error, BAD),
-        }
-    }
-
     fn introduce(&mut self, name: String) {
         let place = format!(" in {}", units::directory(&self.session.cwd));
         self.transcript.insert([Paragraph::new(name, STRONG).then(place, FAINT)]);
     }
+}
+
+fn summary(recap: &Recap) -> String {
+    let counts = [
+        (recap.turns as usize, "turn"),
+        (recap.file_count, "file"),
+        (recap.failures as usize, "failure"),
+    ];
+    let counts = counts
+        .into_iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, noun)| units::count(count, noun));
+    let facts: Vec<_> = counts.chain([units::cost(recap.cost_usd)]).collect();
+    let since = if recap.seen_seq > 0 { "since you left" } else { "so far" };
+    format!("{since}, {}: {}", units::duration(recap.away_ms), facts.join(", "))
 }

@@ -107,7 +107,7 @@ fn check(name: &str, finding: Finding) -> Check {
     }
 }
 
-fn describe(check: &Check) -> impl Iterator<Item = Paragraph> {
+pub(crate) fn describe(check: &Check) -> impl Iterator<Item = Paragraph> {
     let (label, style) = if check.ok { ("ok", GOOD) } else { ("FAIL", BAD) };
     check.detail.lines().enumerate().map(move |(index, line)| {
         let (label, name) = if index == 0 { (label, check.name.as_str()) } else { ("", "") };

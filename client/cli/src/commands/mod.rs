@@ -7,13 +7,14 @@ mod control;
 mod cost;
 mod daemon;
 mod diff;
-mod doctor;
+pub(crate) mod doctor;
 mod explain;
 mod export;
 mod goal;
 mod hooks;
 mod import;
 mod instructions;
+mod keys;
 mod list;
 mod log;
 mod login;
@@ -23,12 +24,12 @@ mod memory;
 mod notify;
 mod panes;
 mod plugin;
-mod rewind;
+pub(crate) mod rewind;
 mod search;
 mod service;
 mod skills;
 mod tasks;
-mod tree;
+pub(crate) mod tree;
 mod trust;
 mod watch;
 mod workflow;
@@ -71,6 +72,7 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Config { key, json, subject } => explain::config(key, json, &subject).await,
         Command::Hooks { json, subject } => hooks::run(json, &subject).await,
         Command::Instructions { json, subject } => instructions::run(json, &subject).await,
+        Command::Keys { file, json } => keys::run(file, json),
         Command::Skills { json, subject } => skills::run(json, &subject).await,
         Command::Lsp(flags) => lsp::run(flags).await,
         Command::Plugin(command) => plugin::run(command).await,

@@ -22,7 +22,11 @@ use crate::{confirm, output, sessions};
 const PROMPT_CHARS: usize = 60;
 
 /// The prompts that the model was given and the rewinds between them, each with its `seq`.
-struct Timeline(Vec<(u64, Mark)>);
+pub(crate) struct Timeline {
+    marks: Vec<(u64, Mark)>,
+    /// Rewinding to this undoes the last rewind, if no prompt has come since.
+    pub redo_seq: Option<u64>,
+}
 
 enum Mark {
     Prompt(Prompt),
@@ -30,10 +34,10 @@ enum Mark {
 }
 
 #[derive(PartialEq)]
-struct Prompt {
-    seq: u64,
-    time_ms: TimeMs,
-    text: String,
+pub(crate) struct Prompt {
+    pub seq: u64,
+    pub time_ms: TimeMs,
+    pub text: String,
 }
 
 pub(super) async fn run(flags: RewindFlags) -> Result<()> {
@@ -61,7 +65,10 @@ pub(super) async fn run(flags: RewindFlags) -> Result<()> {
         RewindScope::Files => Vec::new(),
         _ => timeline.changes(session.last_seq, to_seq),
     };
-    output::paragraphs(&[prompts, effects(&preview, scope, &session.cwd)].concat())?;
+    let (cwd, shown) = (&session.cwd, &preview);
+    output::paragraphs(
+        &[prompts, put_back(shown, cwd, true), not_put_back(shown, scope, cwd)].concat(),
+    )?;
     if scope == RewindScope::Files && restorable(&preview.files) == 0 {
         return output::line("There is no file to put back.");
     }
@@ -92,34 +99,42 @@ pub(super) async fn run(flags: RewindFlags) -> Result<()> {
 }
 
 impl Timeline {
-    async fn read(connection: &Connection, session: &Session) -> Result<Self> {
+    pub(crate) async fn read(connection: &Connection, session: &Session) -> Result<Self> {
         let (mut queued, mut marks) = (HashMap::new(), Vec::new());
+        let (mut redo_seq, mut last_rewind) = (None, None);
         sessions::for_each_event(connection, session, |event| {
             let (seq, time_ms) = (event.seq.unwrap_or_default(), event.time_ms);
             match &event.body {
                 EventBody::PromptQueued { prompt_id, content, command, .. } => {
-                    let text = as_typed(content, command.as_deref());
-                    queued.insert(prompt_id.clone(), one_line(&text, PROMPT_CHARS));
+                    queued.insert(prompt_id.clone(), as_typed(content, command.as_deref()));
                 }
                 EventBody::TurnStarted { prompt_id } | EventBody::PromptSteered { prompt_id } => {
                     let text = queued.remove(prompt_id).unwrap_or_default();
                     marks.push((seq, Mark::Prompt(Prompt { seq, time_ms, text })));
+                    redo_seq = None;
                 }
-                &EventBody::ConversationRewound { to_seq } => {
-                    marks.push((seq, Mark::Rewind { to_seq }));
+                &EventBody::ConversationRewound { to_seq }
+                | &EventBody::FilesRewound { to_seq, .. } => {
+                    if let EventBody::ConversationRewound { .. } = event.body {
+                        marks.push((seq, Mark::Rewind { to_seq }));
+                    }
+                    // One rewind of both makes two events.
+                    if last_rewind.replace((seq, to_seq)) != Some((seq - 1, to_seq)) {
+                        redo_seq = Some(seq - 1);
+                    }
                 }
                 _ => {}
             }
             Ok(())
         })
         .await?;
-        Ok(Self(marks))
+        Ok(Self { marks, redo_seq })
     }
 
     /// The prompts that were in the conversation after `last_seq`, the oldest first.
-    fn prompts_at(&self, mut last_seq: u64) -> Vec<&Prompt> {
+    pub(crate) fn prompts_at(&self, mut last_seq: u64) -> Vec<&Prompt> {
         let mut prompts = Vec::new();
-        for (seq, mark) in self.0.iter().rev() {
+        for (seq, mark) in self.marks.iter().rev() {
             match mark {
                 _ if *seq > last_seq => {}
                 Mark::Prompt(prompt) => prompts.push(prompt),
@@ -151,7 +166,7 @@ impl Prompt {
         let age = units::duration(units::now_ms() - self.time_ms);
         Paragraph::new(format!("{:>6}", format!("#{}", self.seq)), ACCENT)
             .then(format!("  {age:>7} ago  "), FAINT)
-            .then(&self.text, PLAIN)
+            .then(one_line(&self.text, PROMPT_CHARS), PLAIN)
     }
 }
 
@@ -167,14 +182,24 @@ fn list(prompts: &[&Prompt], id: &str) -> Result<()> {
     Ok(())
 }
 
-fn effects(preview: &RewindResponse, scope: RewindScope, cwd: &Path) -> Vec<Paragraph> {
+pub(crate) fn put_back(preview: &RewindResponse, cwd: &Path, with_diffs: bool) -> Vec<Paragraph> {
     let mut paragraphs = Vec::new();
     if let files @ 1.. = restorable(&preview.files) {
         paragraphs.push(Paragraph::new(format!("Puts back {}:", count(files, "file")), STRONG));
     }
+    let lines = if with_diffs { usize::MAX } else { 1 };
     let files = preview.files.iter().filter(|file| file.conflict.is_none());
-    paragraphs.extend(files.flat_map(|file| changed_file(file, cwd)));
-    paragraphs.extend(preview.files.iter().filter_map(|file| left_alone(file, cwd)));
+    paragraphs.extend(files.flat_map(|file| changed_file(file, cwd).into_iter().take(lines)));
+    paragraphs
+}
+
+pub(crate) fn not_put_back(
+    preview: &RewindResponse,
+    scope: RewindScope,
+    cwd: &Path,
+) -> Vec<Paragraph> {
+    let mut paragraphs: Vec<_> =
+        preview.files.iter().filter_map(|file| left_alone(file, cwd)).collect();
     if scope == RewindScope::Conversation {
         paragraphs.push(Paragraph::new("Leaves all files as they are.", PLAIN));
     }
@@ -186,12 +211,12 @@ fn effects(preview: &RewindResponse, scope: RewindScope, cwd: &Path) -> Vec<Para
     paragraphs
 }
 
-fn left_alone(file: &FileDiff, cwd: &Path) -> Option<Paragraph> {
+pub(crate) fn left_alone(file: &FileDiff, cwd: &Path) -> Option<Paragraph> {
     let text =
         format!("Leaves {} alone: {}", units::path_from(cwd, &file.path), file.conflict.as_ref()?);
     Some(Paragraph::new(text, ATTENTION))
 }
 
-fn restorable(files: &[FileDiff]) -> usize {
+pub(crate) fn restorable(files: &[FileDiff]) -> usize {
     files.iter().filter(|file| file.conflict.is_none()).count()
 }

@@ -24,10 +24,10 @@ const HEADINGS: [&str; 6] = ["AGENT", "ID", "STATE", "TOKENS", "COST", "NOW"];
 const REDRAW: Duration = Duration::from_millis(100);
 
 #[derive(serde::Serialize)]
-pub(super) struct Tree {
-    pub(super) root: Session,
+pub(crate) struct Tree {
+    pub(crate) root: Session,
     /// Each after its parent.
-    pub(super) agents: Vec<Session>,
+    pub(crate) agents: Vec<Session>,
 }
 
 pub(super) async fn run(id: &str, json: bool, watches: bool) -> Result<()> {
@@ -81,7 +81,7 @@ fn erasure(shown: &str, redraws: bool, json: bool) -> String {
 }
 
 impl Tree {
-    pub(super) async fn fetch(connection: &Connection, id: &SessionId) -> Result<Self> {
+    pub(crate) async fn fetch(connection: &Connection, id: &SessionId) -> Result<Self> {
         let limit = Some(limits::PAGE_ITEMS);
         let mut params = TreeParams { session_id: id.clone(), cursor: None, limit };
         let mut agents = Vec::new();
@@ -132,10 +132,8 @@ impl Tree {
         })
     }
 
-    /// Where the terminal is too low, the agents that have ended give way first.
-    fn table(&self, height: Option<usize>) -> String {
-        let room = height.map_or(usize::MAX, |height| height - 3);
-        let hides_ended = self.agents.len() >= room;
+    /// The root first, each as [`HEADINGS`] names its cells.
+    pub(crate) fn rows(&self, hides_ended: bool) -> Vec<[String; 6]> {
         let mut children: HashMap<&SessionId, Vec<&Session>> = HashMap::new();
         for session in &self.agents {
             let is_hidden = hides_ended && session.status == SessionStatus::Closed;
@@ -145,6 +143,13 @@ impl Tree {
         }
         let mut rows = vec![row("(session)".into(), &self.root, self.roots_own_usage())];
         add_rows(&mut rows, &children, &self.root.session_id, "");
+        rows
+    }
+
+    /// Where the terminal is too low, the agents that have ended give way first.
+    fn table(&self, height: Option<usize>) -> String {
+        let room = height.map_or(usize::MAX, |height| height - 3);
+        let mut rows = self.rows(self.agents.len() >= room);
         rows.truncate(room);
         let hidden = self.agents.len() + 1 - rows.len();
         let hidden = if hidden > 0 { format!(", {hidden} not shown") } else { String::new() };

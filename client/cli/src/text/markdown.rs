@@ -1,59 +1,94 @@
 //! Light Markdown, a line at a time, so that a finished line never has to be drawn again.
 
-use pulldown_cmark::{Event, Parser, Tag};
-use ratatui::style::Style;
+use pulldown_cmark::{Event, LinkType, Options, Parser, Tag};
+use ratatui::style::{Modifier, Style};
 
 use super::Paragraph;
+use super::highlight::Highlighter;
 use super::theme::{ACCENT, EMPHASIS, FAINT, PLAIN, STRONG};
+
+const RULE_COLUMNS: usize = 24;
 
 /// What the lines so far mean for the next one.
 #[derive(Clone, Default)]
 pub(crate) struct Markdown {
-    /// The backticks that opened the current code block.
-    fence: Option<usize>,
+    /// The marks that opened the current code block.
+    fence: Option<(String, Highlighter)>,
 }
 
 impl Markdown {
+    pub(crate) fn is_in_code(&self) -> bool {
+        self.fence.is_some()
+    }
+
+    /// Code has nothing before it, so that what is selected in the terminal can be pasted.
     pub(crate) fn line(&mut self, line: &str) -> Paragraph {
         let text = line.trim_start();
-        let backticks = text.bytes().take_while(|byte| *byte == b'`').count();
-        match self.fence {
-            Some(opening) if backticks >= opening && backticks == text.trim_end().len() => {
+        let indent = &line[..line.len() - text.len()];
+        let after_marks = text.trim_start_matches(if text.starts_with('~') { '~' } else { '`' });
+        let marks = &text[..text.len() - after_marks.len()];
+        match &mut self.fence {
+            Some((opening, _))
+                if marks.starts_with(&**opening) && after_marks.trim().is_empty() =>
+            {
                 self.fence = None;
-                Paragraph::new(line, FAINT)
+                Paragraph::default().lead(&format!("{indent}╰─"), FAINT)
             }
-            Some(_) => Paragraph::new(line, ACCENT).exact(),
-            None if backticks >= 3 && !text[backticks..].contains('`') => {
-                self.fence = Some(backticks);
-                Paragraph::new(line, FAINT)
+            Some((_, highlighter)) => highlighter.line(Paragraph::default(), line, PLAIN).exact(),
+            None if marks.len() >= 3 && !after_marks.contains('`') => {
+                let language =
+                    after_marks.trim().split([' ', ',', ':', '{']).next().unwrap_or_default();
+                self.fence = Some((marks.to_owned(), Highlighter::new(language)));
+                Paragraph::new(after_marks.trim(), FAINT).lead(&format!("{indent}╭─ "), FAINT)
             }
-            None => prose(&line[..line.len() - text.len()], text),
+            None => prose(indent, text),
         }
     }
 }
 
 fn prose(indent: &str, text: &str) -> Paragraph {
-    let (marker, rest) = text.split_once(' ').unwrap_or_default();
+    let (marker, rest) = text.split_once(' ').unwrap_or((text, ""));
     let is_number = marker.strip_suffix(['.', ')']).is_some_and(|n| n.parse::<u16>().is_ok());
     match marker {
-        "#" | "##" | "###" | "####" | "#####" | "######" => inline(rest, STRONG),
-        "-" | "*" | "+" => inline(rest, PLAIN).lead(&format!("{indent}• "), PLAIN),
+        "---" | "***" | "___" if rest.is_empty() => {
+            Paragraph::default().lead(&"─".repeat(RULE_COLUMNS), FAINT)
+        }
         ">" => inline(rest, PLAIN).bar(&format!("{indent}│ "), FAINT),
+        _ if rest.is_empty() => inline(&format!("{indent}{text}"), PLAIN),
+        "#" | "##" => inline(rest, STRONG.patch(ACCENT)),
+        "###" | "####" | "#####" | "######" => inline(rest, STRONG),
+        "-" | "*" | "+" => inline(rest, PLAIN).lead(&format!("{indent}• "), PLAIN),
         _ if is_number => inline(rest, PLAIN).lead(&format!("{indent}{marker} "), PLAIN),
         _ => inline(&format!("{indent}{text}"), PLAIN),
     }
 }
 
-/// Styles code and emphasis and takes their marks out. All else stays as it was written.
-fn inline(text: &str, base: Style) -> Paragraph {
+/// Styles code, emphasis and links, and takes their marks out. All else stays as it was written.
+pub(super) fn inline(text: &str, base: Style) -> Paragraph {
     let mut styles = vec![Some(base); text.len()];
-    for (event, range) in Parser::new(text).into_offset_iter() {
+    let mut link_ends = Vec::new();
+    for (event, range) in Parser::new_ext(text, Options::ENABLE_STRIKETHROUGH).into_offset_iter() {
         let source = &text[range.clone()];
         let (style, marks) = match event {
             Event::Code(_) => (ACCENT, source.bytes().take_while(|byte| *byte == b'`').count()),
             // Underscores are more often part of a name, such as __init__.
             Event::Start(Tag::Strong) if source.starts_with('*') => (STRONG, 2),
             Event::Start(Tag::Emphasis) if source.starts_with('*') => (EMPHASIS, 1),
+            Event::Start(Tag::Strikethrough) if source.starts_with("~~") => {
+                (PLAIN.add_modifier(Modifier::CROSSED_OUT), 2)
+            }
+            // The address stays in view, so that a label can't pass for another.
+            Event::Start(Tag::Link { link_type: LinkType::Inline, .. }) => {
+                let Some(end) = source.rfind("](").map(|end| range.start + end) else { continue };
+                styles[range.start] = None;
+                styles[range.start + 1..end]
+                    .iter_mut()
+                    .flatten()
+                    .for_each(|it| *it = it.add_modifier(Modifier::UNDERLINED));
+                styles[end..range.end].fill(Some(FAINT));
+                link_ends.push(end);
+                continue;
+            }
             _ => continue,
         };
         let inner = range.start + marks..range.end - marks;
@@ -62,6 +97,8 @@ fn inline(text: &str, base: Style) -> Paragraph {
                 styles[index].filter(|_| inner.contains(&index)).map(|outer| outer.patch(style));
         }
     }
+    let mut text = text.to_owned();
+    link_ends.into_iter().for_each(|end| text.replace_range(end..=end, " "));
     let mut paragraph = Paragraph::default();
     let mut start = 0;
     for run in styles.chunk_by(PartialEq::eq) {
@@ -91,7 +128,11 @@ mod tests {
 
     #[test]
     fn code_and_names_stay_as_written() {
-        check("```sh\n# **x**\n```\n**y**", "```sh\n# **x**\n```\ny");
+        check("```sh\n# **x**\n```\n**y**", "╭─ sh\n# **x**\n╰─\ny");
+        check(
+            "~~~\n```\n~~~\n~~old~~ [文](https://a.example)",
+            "╭─ \n```\n╰─\nold 文 (https://a.example)",
+        );
         check("__init__ Vec<T> 2 * 3 * 4 **open", "__init__ Vec<T> 2 * 3 * 4 **open");
     }
 }

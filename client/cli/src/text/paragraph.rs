@@ -1,12 +1,11 @@
 //! Styled text, and how it is fitted to a width.
 
-use ratatui::backend::IntoCrossterm;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use super::printable;
+use super::{printable, theme};
 
 /// One logical line. It may hold any text: every way out of it makes the text printable.
 #[derive(Debug, Clone, Default)]
@@ -81,6 +80,68 @@ impl Paragraph {
         Self { fit: Fit::Clip, ..self }
     }
 
+    /// Gives `style` to all that has no other.
+    pub(crate) fn under(mut self, style: Style) -> Self {
+        self.spans.iter_mut().for_each(|span| span.style = style.patch(span.style));
+        self
+    }
+
+    pub(crate) fn brightened(mut self) -> Self {
+        self.spans.iter_mut().for_each(|span| span.style = Style::new());
+        self
+    }
+
+    /// On one row, without its lead.
+    pub(crate) fn width(&self) -> usize {
+        self.spans.iter().map(|span| printable(&span.content).width()).sum()
+    }
+
+    pub(crate) fn holds(&self, query: &str) -> bool {
+        !self.places_of(query).is_empty()
+    }
+
+    /// With `style` on each place that holds `query`.
+    pub(crate) fn marking(&self, query: &str, style: Style) -> Self {
+        let (places, mut start) = (self.places_of(query), 0);
+        let mut marked = Self {
+            spans: Vec::new(),
+            lead: self.lead.clone(),
+            hang: self.hang.clone(),
+            fit: self.fit,
+        };
+        for span in &self.spans {
+            let (end, mut done) = (start + span.content.len(), 0);
+            for place in places.iter().filter(|place| **place < end && *place + query.len() > start)
+            {
+                let (from, to) =
+                    (place.saturating_sub(start), (place + query.len()).min(end) - start);
+                marked = marked
+                    .then(&span.content[done..from], span.style)
+                    .then(&span.content[from..to], span.style.patch(style));
+                done = to;
+            }
+            (marked, start) = (marked.then(&span.content[done..], span.style), end);
+        }
+        marked
+    }
+
+    /// Itself, or else as many paragraphs as it takes for no span to be longer than `bytes`.
+    pub(crate) fn in_pieces(mut self, bytes: usize) -> Vec<Self> {
+        if self.spans.iter().all(|span| span.content.len() <= bytes) {
+            return vec![self];
+        }
+        let (spans, mut pieces) = (std::mem::take(&mut self.spans), Vec::new());
+        for span in &spans {
+            let mut rest = &*span.content;
+            while !rest.is_empty() {
+                let (piece, after) = rest.split_at(rest.floor_char_boundary(bytes));
+                pieces.push(self.clone().then(piece, span.style));
+                rest = after;
+            }
+        }
+        pieces
+    }
+
     pub(crate) fn is_blank(&self) -> bool {
         self.lead.content.is_empty() && self.spans.iter().all(|span| span.content.trim().is_empty())
     }
@@ -94,7 +155,7 @@ impl Paragraph {
     pub(crate) fn styled(&self) -> String {
         let spans = [&self.lead].into_iter().chain(&self.spans);
         spans
-            .map(|span| span.style.into_crossterm().apply(printable(&span.content)).to_string())
+            .map(|span| theme::resolved(span.style).apply(printable(&span.content)).to_string())
             .collect()
     }
 
@@ -136,9 +197,36 @@ impl Paragraph {
             }
         }
     }
+
+    /// Capitals matter only if `query` has one.
+    fn places_of(&self, query: &str) -> Vec<usize> {
+        if query.is_empty() {
+            return Vec::new();
+        }
+        let mut text: String = self.spans.iter().map(|span| &*span.content).collect();
+        if !query.contains(|character: char| character.is_ascii_uppercase()) {
+            text.make_ascii_lowercase();
+        }
+        text.match_indices(query).map(|(place, _)| place).collect()
+    }
+}
+
+impl From<Row> for Paragraph {
+    fn from(row: Row) -> Self {
+        Self { spans: row.0.spans, ..Self::default() }
+    }
 }
 
 impl Row {
+    /// With spaces for the lines that its lead is drawn with.
+    pub(crate) fn undecorated(mut self) -> Self {
+        if let Some(lead) = self.0.spans.first_mut() {
+            lead.content =
+                lead.content.replace(|character| ('─'..='╿').contains(&character), " ").into();
+        }
+        self
+    }
+
     pub(crate) fn spans(&self) -> &[Span<'static>] {
         &self.0.spans
     }

@@ -3,8 +3,7 @@
 use clauded_proto::{ApprovalRequest, Question, QuestionOption, Remember, Session, ToolDetail};
 use serde_json::Value;
 
-use super::calls::diff_line;
-use super::ruling;
+use super::{ruling, tinted_diff};
 use crate::text::theme::{ATTENTION, FAINT, PLAIN, STRONG};
 use crate::text::units::wire_name;
 use crate::text::{Markdown, Paragraph, revealed};
@@ -82,7 +81,7 @@ pub(crate) fn subject(request: &ApprovalRequest, command: Option<&str>) -> Vec<P
         paragraphs.push(Paragraph::new("The diff is too long, so this is the call:", ATTENTION));
         paragraphs.extend(input(&request.input));
     } else {
-        paragraphs.extend(hunks.split_terminator('\n').map(|line| diff_line(&revealed(line))));
+        paragraphs.extend(tinted_diff(path, hunks.split_terminator('\n').map(revealed)));
     }
     paragraphs
 }

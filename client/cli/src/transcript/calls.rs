@@ -13,6 +13,7 @@ use crate::text::units::{cost, count, duration, path_from};
 use crate::text::{Paragraph, without_colours};
 
 const FAILURE_LINES: usize = 8;
+const USERS_LINES: usize = 100;
 const DIFF_LINES: usize = 40;
 const TITLE_CHARS: usize = 160;
 const OUTPUT_LINE_CHARS: usize = 400;
@@ -22,6 +23,12 @@ const OUTPUT_BAR: &str = "       │ ";
 
 pub(crate) fn title(name: &str, summary: &str) -> String {
     one_line(&format!("{name} {summary}"), TITLE_CHARS)
+}
+
+/// With the tool's name set off.
+pub(crate) fn styled_title(title: &str) -> Paragraph {
+    let (name, rest) = title.split_at(title.find(' ').unwrap_or(title.len()));
+    Paragraph::new(name, STRONG).then(rest, PLAIN)
 }
 
 /// The last lines of a command's output, as they would have stood on its terminal.
@@ -70,9 +77,18 @@ pub(super) fn ended(
     title: &str,
     result: &ToolResult,
     judgement: Option<&Judgement>,
+    is_users: bool,
     detail: Detail,
 ) -> Vec<Paragraph> {
-    let output = plain_text(&result.content);
+    let mut output = plain_text(&result.content);
+    if let (Some(ToolDetail::Command { exit_code: Some(code), .. }), Detail::Folded) =
+        (&result.detail, detail)
+    {
+        // The heading says so.
+        output.truncate(
+            output.trim_end_matches(&format!("[The command ended with exit code {code}.]")).len(),
+        );
+    }
     let (label, style) = match result.outcome {
         ToolOutcome::Ok => ("  ok   ", GOOD),
         ToolOutcome::Error => ("  FAIL ", BAD),
@@ -80,7 +96,7 @@ pub(super) fn ended(
         ToolOutcome::Cancelled => ("  stop ", ATTENTION),
         ToolOutcome::Unknown => ("  lost ", ATTENTION),
     };
-    let mut heading = Paragraph::new(title, PLAIN).lead(label, style);
+    let mut heading = styled_title(title).lead(label, style);
     if let Some(facts) = facts(result, &output) {
         heading = heading.then(format!("  {facts}"), FAINT);
     }
@@ -105,17 +121,25 @@ pub(super) fn ended(
                 paragraphs.push(Paragraph::new(text, FAINT).lead(INDENT, FAINT));
             }
         }
-        (Some(ToolDetail::Diff { hunks, truncated, .. }), _) => {
+        (Some(ToolDetail::Diff { path, hunks, truncated, .. }), _) => {
             let limit = if detail == Detail::Whole { usize::MAX } else { DIFF_LINES };
-            let lines = hunks.lines().take(limit);
-            paragraphs.extend(lines.map(|line| diff_line(line).bar(OUTPUT_BAR, FAINT)));
+            paragraphs.extend(match detail {
+                Detail::Whole => {
+                    hunks.lines().map(|line| diff_line(line).bar(OUTPUT_BAR, FAINT)).collect()
+                }
+                Detail::Folded => super::diff::numbered(path, hunks, limit),
+            });
             if *truncated || hunks.lines().count() > limit {
                 paragraphs.push(output_line(DIFF_GOES_ON));
             }
         }
         (_, Detail::Whole) => paragraphs.extend(without_colours(&output).lines().map(output_line)),
+        // The user ran it in order to read it.
+        (_, Detail::Folded) if is_users => {
+            paragraphs.extend(end_of(&output, USERS_LINES).into_iter().map(Paragraph::brightened));
+        }
         (_, Detail::Folded) if result.outcome == ToolOutcome::Ok => {}
-        (_, Detail::Folded) => paragraphs.extend(last_lines(&output, FAILURE_LINES)),
+        (_, Detail::Folded) => paragraphs.extend(end_of(&output, FAILURE_LINES)),
     }
     paragraphs
 }
@@ -132,6 +156,12 @@ pub(crate) fn diff_line(line: &str) -> Paragraph {
 
 pub(super) fn output_line(line: &str) -> Paragraph {
     Paragraph::new(line, FAINT).bar(OUTPUT_BAR, FAINT)
+}
+
+fn end_of(output: &str, limit: usize) -> Vec<Paragraph> {
+    let is_cut = output.trim_end().lines().nth(limit).is_some();
+    let pointer = is_cut.then(|| output_line("… Ctrl+O shows all"));
+    pointer.into_iter().chain(last_lines(output, limit)).collect()
 }
 
 fn facts(result: &ToolResult, output: &str) -> Option<String> {

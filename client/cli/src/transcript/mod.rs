@@ -5,6 +5,7 @@ pub(crate) mod approval;
 mod autonomy;
 mod calls;
 pub(crate) mod checklist;
+mod diff;
 pub(crate) mod document;
 pub(crate) mod hooks;
 mod reply;
@@ -21,7 +22,10 @@ use clauded_proto::{
 };
 use ratatui::style::Style;
 
-pub(crate) use self::calls::{changed_file, diff_line, last_lines, title, title_from_input};
+pub(crate) use self::calls::{
+    changed_file, diff_line, last_lines, styled_title, title, title_from_input,
+};
+pub(crate) use self::diff::tinted_diff;
 use self::reply::{Streamed, Voice};
 use crate::sessions::short_id;
 use crate::text::Paragraph;
@@ -45,6 +49,8 @@ pub(crate) struct Transcript {
     judgements: HashMap<CallId, Judgement>,
     /// The tasks that are agents.
     agents: HashSet<TaskId>,
+    /// The running turn is a command that the user typed after `!`.
+    is_users_command: bool,
     reply: Streamed,
 }
 
@@ -81,6 +87,7 @@ impl Transcript {
             calls: HashMap::new(),
             judgements: HashMap::new(),
             agents: HashSet::new(),
+            is_users_command: false,
             reply: Streamed::default(),
         }
     }
@@ -121,7 +128,8 @@ impl Transcript {
                 self.show_number(Kind::Reply, "reply", event);
                 self.complete_reply(reply);
             }
-            EventBody::ToolStarted { call_id, name, summary, .. } => {
+            EventBody::ToolStarted { call_id, name, summary, ruling } => {
+                self.is_users_command = ruling.reason == clauded_proto::TYPED_BY_USER;
                 self.calls.insert(call_id.clone(), title(name, summary));
             }
             EventBody::HooksCompleted(completed) => {
@@ -156,7 +164,13 @@ impl Transcript {
                 let title = refused.map(|call| calls::title(&result.name, &call.summary)).or(title);
                 let title = title.as_deref().unwrap_or(&result.name);
                 let judgement = self.judgements.remove(&result.call_id);
-                let ended = calls::ended(title, result, judgement.as_ref(), self.detail);
+                let ended = calls::ended(
+                    title,
+                    result,
+                    judgement.as_ref(),
+                    std::mem::take(&mut self.is_users_command),
+                    self.detail,
+                );
                 self.page.add(Kind::Call, ended);
             }
             EventBody::ContextAdded {
@@ -227,6 +241,13 @@ impl Transcript {
                     _ => self.note(&status::turn_failure(outcome), BAD),
                 }
             }
+            // Without the numbers, which only the whole transcript has.
+            EventBody::ConversationRewound { .. } if self.detail == Detail::Folded => {
+                self.note("The conversation was rewound.", ATTENTION);
+            }
+            EventBody::FilesRewound { paths, .. } if self.detail == Detail::Folded => {
+                self.note(&format!("Put {} back.", count(paths.len(), "file")), ATTENTION);
+            }
             EventBody::Notice { text } => self.note(text, ATTENTION),
             _ => branch_note(event).iter().for_each(|note| self.note(note, ATTENTION)),
         }
@@ -246,8 +267,8 @@ impl Transcript {
         std::mem::take(&mut self.page.finished)
     }
 
-    /// The line that is still being streamed.
-    pub(crate) fn unfinished(&self) -> Option<Paragraph> {
+    /// The line or table that is still being streamed.
+    pub(crate) fn unfinished(&self) -> Vec<Paragraph> {
         self.reply.unfinished()
     }
 

@@ -6,10 +6,13 @@ use clauded_proto::{BlockId, ReplyBlock};
 
 use super::{Kind, Page};
 use crate::text::theme::{EMPHASIS, FAINT};
-use crate::text::{Markdown, Paragraph};
+use crate::text::{Markdown, Paragraph, grid, table};
 
 /// The unfinished line is laid out again for every frame, so it is broken when it gets this long.
 const LONGEST_LINE_BYTES: usize = 4096;
+/// So is a table, which is held back until its columns are known.
+const TABLE_BYTES: usize = 16 << 10;
+const TABLE_COLUMNS_IN_A_PIPE: usize = 120;
 
 #[derive(Default)]
 pub(super) struct Streamed {
@@ -24,10 +27,12 @@ pub(super) enum Voice {
     Thinking,
 }
 
+#[derive(Clone)]
 struct OpenBlock {
     id: BlockId,
     voice: Voice,
     markdown: Markdown,
+    table: Vec<String>,
     unfinished: String,
 }
 
@@ -46,12 +51,13 @@ impl Streamed {
             id: id.clone(),
             voice,
             markdown: Markdown::default(),
+            table: Vec::new(),
             unfinished: String::new(),
         });
-        open.unfinished.push_str(text);
-        let mut rest = open.unfinished.as_str();
+        let text = std::mem::take(&mut open.unfinished) + text;
+        let mut rest = text.as_str();
         while let Some((line, after)) = first_line(rest) {
-            page.add(Kind::Reply, [render(voice, &mut open.markdown, line)]);
+            page.add(Kind::Reply, open.line(line));
             rest = after;
         }
         open.unfinished = rest.to_owned();
@@ -82,15 +88,47 @@ impl Streamed {
     }
 
     pub(super) fn end_block(&mut self, page: &mut Page) {
-        if let Some(line) = self.unfinished() {
-            page.add(Kind::Reply, [line]);
+        if let Some(open) = self.open.take() {
+            page.add(Kind::Reply, open.finish());
         }
-        self.open = None;
     }
 
-    pub(super) fn unfinished(&self) -> Option<Paragraph> {
-        let open = self.open.as_ref().filter(|open| !open.unfinished.is_empty())?;
-        Some(render(open.voice, &mut open.markdown.clone(), &open.unfinished))
+    pub(super) fn unfinished(&self) -> Vec<Paragraph> {
+        self.open.clone().map(OpenBlock::finish).unwrap_or_default()
+    }
+}
+
+impl OpenBlock {
+    /// The paragraphs that this line finishes.
+    fn line(&mut self, line: &str) -> Vec<Paragraph> {
+        let line = line.trim_end_matches('\r');
+        if let Voice::Thinking = self.voice {
+            return vec![Paragraph::new(line, FAINT.patch(EMPHASIS)).bar("┆ ", FAINT)];
+        }
+        let has_room = self.table.iter().map(String::len).sum::<usize>() < TABLE_BYTES;
+        if grid::is_row(line) && !self.markdown.is_in_code() && has_room {
+            self.table.push(line.to_owned());
+            return Vec::new();
+        }
+        let mut paragraphs = self.take_table();
+        paragraphs.push(self.markdown.line(line));
+        paragraphs
+    }
+
+    fn take_table(&mut self) -> Vec<Paragraph> {
+        let lines = std::mem::take(&mut self.table);
+        if lines.is_empty() {
+            return Vec::new();
+        }
+        let laid =
+            grid::lay_out(&lines, table::terminal_width().unwrap_or(TABLE_COLUMNS_IN_A_PIPE));
+        laid.unwrap_or_else(|| lines.iter().map(|line| self.markdown.line(line)).collect())
+    }
+
+    fn finish(mut self) -> Vec<Paragraph> {
+        let last = std::mem::take(&mut self.unfinished);
+        let lines = if last.is_empty() { Vec::new() } else { self.line(&last) };
+        [lines, self.take_table()].concat()
     }
 }
 
@@ -106,12 +144,4 @@ fn first_line(text: &str) -> Option<(&str, &str)> {
         },
     };
     Some((&text[..end], &text[end + 1..]))
-}
-
-fn render(voice: Voice, markdown: &mut Markdown, line: &str) -> Paragraph {
-    let line = line.trim_end_matches('\r');
-    match voice {
-        Voice::Answer => markdown.line(line),
-        Voice::Thinking => Paragraph::new(line, FAINT.patch(EMPHASIS)).bar("┆ ", FAINT),
-    }
 }

@@ -89,7 +89,7 @@ impl Actor {
             call_id: pending.id.clone(),
             name: pending.name,
             summary: call.summary(),
-            ruling: Ruling::new(Verdict::Allow, "the user typed it"),
+            ruling: Ruling::new(Verdict::Allow, clauded_proto::TYPED_BY_USER),
             read_only: false,
         });
         self.launches.push(Launch::Call(Allowed {

@@ -447,7 +447,8 @@ impl State {
         if let Some(blob) = &result.full_result {
             self.stored_results.insert(result.call_id.clone(), blob.clone());
         }
-        let is_ours = is_the_goals || self.take_skills_result(&result) || self.take_users_result(&result);
+        let is_ours =
+            is_the_goals || self.take_skills_result(&result) || self.take_users_result(&result);
         let Some(turn) = &mut self.turn else { return };
         for call in turn.take_result(result).into_iter().filter(|_| !is_ours) {
             if let Stage::Done { outcome, content, .. } = call.stage {

@@ -1,0 +1,155 @@
+//! What the chat does when its time has come: saving the draft, and refreshing what no event brings.
+
+use clauded_proto::{Attachment, Event, EventBody, PromptBlock, SessionStatus, TimeMs};
+
+use super::lookups::Lookup;
+use super::picker::Picker;
+use super::requests::Request;
+use super::state::Chat;
+
+const DRAFT_DELAY_MS: TimeMs = 300;
+const STATUS_LINE_DELAY_MS: TimeMs = 300;
+const TREE_PERIOD_MS: TimeMs = 500;
+const SPINNER_MS: TimeMs = 200;
+
+#[derive(Default)]
+pub(super) struct Chores {
+    draft_due: Option<TimeMs>,
+    /// Of the composer, when its draft was last looked at.
+    revision: Option<u64>,
+    /// Those that the daemon has, each by its label and size.
+    attachments: Option<Vec<(String, usize)>>,
+    status_line: Refresh,
+    tree: Refresh,
+}
+
+/// One run at a time, so that a slow one can end.
+#[derive(Default)]
+struct Refresh {
+    due: Option<TimeMs>,
+    is_running: bool,
+}
+
+impl Refresh {
+    fn want(&mut self, at_ms: TimeMs) {
+        self.due = Some(self.due.map_or(at_ms, |earlier| earlier.min(at_ms)));
+    }
+
+    fn next(&self) -> Option<TimeMs> {
+        self.due.filter(|_| !self.is_running)
+    }
+
+    fn starts(&mut self, now_ms: TimeMs, is_possible: bool) -> bool {
+        let is_due = !self.is_running && self.due.take_if(|due| *due <= now_ms).is_some();
+        self.is_running |= is_due && is_possible;
+        is_due && is_possible
+    }
+}
+
+impl Chores {
+    pub(super) fn want_status_line(&mut self, at_ms: TimeMs) {
+        self.status_line.want(at_ms);
+    }
+
+    pub(super) fn want_tree(&mut self, at_ms: TimeMs) {
+        self.tree.want(at_ms);
+    }
+
+    /// The draft's place is now a session, which has none of it yet.
+    pub(super) fn move_draft(&mut self) {
+        (self.draft_due, self.attachments) = (Some(0), None);
+    }
+
+    pub(super) fn forget_attachments(&mut self) {
+        self.attachments = None;
+    }
+
+    pub(super) fn follow(&mut self, event: &Event, now_ms: TimeMs) {
+        match &event.body {
+            EventBody::ReplyCompleted(_)
+            | EventBody::TurnCompleted(_)
+            | EventBody::SessionUpdated(_)
+            | EventBody::SessionMoved { .. } => {
+                self.status_line.want(now_ms + STATUS_LINE_DELAY_MS)
+            }
+            EventBody::TaskStarted(task) if task.agent_id.is_some() => self.tree.want(now_ms),
+            _ => {}
+        }
+    }
+}
+
+impl Chat {
+    /// For after anything that may have changed the prompt box.
+    pub(super) fn follow_draft(&mut self, now_ms: TimeMs) {
+        if let Some(query) = self.menu.follow(&self.composer.buffer) {
+            self.look(Lookup::Files(query));
+        }
+        // Up must go on through the history, and not through the commands.
+        self.menu.is_dismissed |= self.history.is_shown_in(&self.composer);
+        let revision = self.composer.buffer.revision;
+        if self.chores.revision.replace(revision).is_some_and(|known| known != revision) {
+            self.chores.draft_due.get_or_insert(now_ms + DRAFT_DELAY_MS);
+        }
+    }
+
+    pub(super) fn do_chores(&mut self, now_ms: TimeMs, columns: usize) {
+        self.flash.take_if(|(_, until_ms)| *until_ms <= now_ms);
+        if self.chores.draft_due.is_some_and(|due| due <= now_ms) {
+            self.save_draft();
+        }
+        if self.chores.status_line.starts(now_ms, self.setup.status_line.is_some()) {
+            let vim_mode = self.vim.as_ref().map(|vim| vim.mode());
+            self.look(Lookup::StatusLine { vim_mode, columns });
+        }
+        if self.chores.tree.starts(now_ms, self.session_id().is_some()) {
+            self.look(Lookup::Tree);
+        }
+    }
+
+    /// When something is next to be done or drawn.
+    pub(super) fn next_chore(&self, now_ms: TimeMs) -> Option<TimeMs> {
+        let Chores { draft_due, status_line, tree, .. } = &self.chores;
+        let period = if self.setup.reduced_motion { 1000 } else { SPINNER_MS };
+        let clock = (self.shows_a_clock() && !self.setup.screen_reader)
+            .then(|| now_ms + period - now_ms % period);
+        let flash = self.flash.as_ref().map(|(_, until_ms)| *until_ms);
+        [*draft_due, status_line.next(), tree.next(), clock, flash].into_iter().flatten().min()
+    }
+
+    /// Does nothing unless it has changed.
+    pub(super) fn save_draft(&mut self) {
+        if self.chores.draft_due.take().is_none() {
+            return;
+        }
+        let size = |attachment: &Attachment| match &attachment.block {
+            PromptBlock::Text { text } => text.len(),
+            PromptBlock::Image { source } | PromptBlock::Document { source } => source.data.len(),
+        };
+        let now: Vec<_> =
+            self.composer.attachments().map(|it| (it.label.clone(), size(it))).collect();
+        let has_changed = self.chores.attachments.replace(now.clone()) != Some(now);
+        let attachments = has_changed.then(|| self.composer.attachments().cloned().collect());
+        self.requests.push(Request::SaveDraft { text: self.composer.text(), attachments });
+    }
+
+    pub(super) fn took_status_line(&mut self, now_ms: TimeMs) {
+        self.chores.status_line.is_running = false;
+        if let Some(seconds) = self.setup.status_line.as_ref().and_then(|line| line.refresh_seconds)
+        {
+            self.chores.status_line.want(now_ms + 1000 * TimeMs::from(seconds));
+        }
+    }
+
+    /// An idle teammate can be woken by another, so it is followed too, at a slower pace.
+    pub(super) fn took_tree(&mut self, now_ms: TimeMs) {
+        self.chores.tree.is_running = false;
+        let mut statuses = self.tree.iter().flat_map(|tree| &tree.agents).map(|agent| agent.status);
+        let is_at_work =
+            statuses.clone().any(|it| !matches!(it, SessionStatus::Closed | SessionStatus::Idle));
+        if is_at_work || self.picker.as_ref().is_some_and(Picker::is_of_agents) {
+            self.chores.tree.want(now_ms + TREE_PERIOD_MS);
+        } else if statuses.any(|status| status == SessionStatus::Idle) {
+            self.chores.tree.want(now_ms + 4 * TREE_PERIOD_MS);
+        }
+    }
+}

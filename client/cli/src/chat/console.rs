@@ -1,0 +1,178 @@
+//! The user's side of the chat: keys, signals, and the programs that borrow the terminal.
+
+use std::io;
+use std::time::SystemTime;
+
+use clauded_connection::Connection;
+use clauded_proto::SessionId;
+use crossterm::event::Event;
+use rustix::process::{Signal as Sent, kill_current_process_group};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::{mpsc, oneshot};
+
+use super::images;
+use super::keymap::Keymap;
+use super::screen::Screen;
+use super::state::{Chat, Effect, Leaving};
+use crate::error::{Error, Result};
+use crate::text::theme::BAD;
+use crate::text::units::now_ms;
+use crate::{editor, sessions};
+
+const KEYS_TEMPLATE: &str = r#"{
+  "bindings": [
+    {
+      "context": "Chat",
+      "bindings": {}
+    }
+  ]
+}
+"#;
+
+/// The terminal is not read again until this is dropped, so that a key can start an editor.
+pub(super) type ReadingHeld = oneshot::Sender<()>;
+
+pub(super) struct Console {
+    pub screen: Screen,
+    events: mpsc::Receiver<(Event, ReadingHeld)>,
+    /// The first two are also what Ctrl+C and Ctrl+\ send to a guest.
+    signals: [Signal; 4],
+    /// When `keybindings.json` was written, as it was last read.
+    keys_stamp: Option<SystemTime>,
+}
+
+impl Console {
+    pub(super) fn enter() -> Result<Self> {
+        let listen = |kind| signal(kind).map_err(Error::io("listen for signals"));
+        let signals = [
+            listen(SignalKind::interrupt())?,
+            listen(SignalKind::quit())?,
+            listen(SignalKind::hangup())?,
+            listen(SignalKind::terminate())?,
+        ];
+        let screen = Screen::enter().map_err(Error::io("set up the terminal"))?;
+        Ok(Self { screen, events: read_terminal(), signals, keys_stamp: None })
+    }
+
+    /// `None` once the terminal has gone, or a signal says to leave. It is safe to cancel.
+    pub(super) async fn next(&mut self) -> Option<(Event, ReadingHeld)> {
+        let [interrupt, quit, hangup, terminate] = &mut self.signals;
+        tokio::select! {
+            biased;
+            _ = interrupt.recv() => None,
+            _ = quit.recv() => None,
+            _ = hangup.recv() => None,
+            _ = terminate.recv() => None,
+            event = self.events.recv() => event,
+        }
+    }
+
+    pub(super) fn give_keymap(&mut self, chat: &mut Chat) {
+        self.keys_stamp = keys_stamp();
+        chat.take_keymap(Keymap::path().map(|path| Keymap::read(&path)).unwrap_or_default());
+    }
+
+    /// An error means that the terminal has gone.
+    pub(super) async fn pass_on(
+        &mut self,
+        event: Event,
+        chat: &mut Chat,
+        connection: &Connection,
+    ) -> io::Result<()> {
+        match event {
+            Event::Key(key) => {
+                if keys_stamp() != self.keys_stamp {
+                    self.give_keymap(chat);
+                }
+                chat.on_key(key, now_ms());
+            }
+            Event::Paste(text) => chat.on_paste(&text, images::dropped(&text), now_ms()),
+            Event::FocusGained | Event::FocusLost => {
+                chat.attention.on_focus(event == Event::FocusGained)
+            }
+            Event::Resize(..) => chat.chores.want_status_line(now_ms()),
+            Event::Mouse(_) => {}
+        }
+        let Some(effect) = chat.effect.take() else { return Ok(()) };
+        if let Err(error) = self.carry_out(effect, chat, connection).await? {
+            chat.transcript.note(&error.to_string(), BAD);
+        }
+        // A dialog that was covered has yet to be read.
+        chat.dialog.iter_mut().for_each(|dialog| dialog.hide());
+        chat.follow_draft(now_ms());
+        Ok(())
+    }
+
+    /// The inner error is for the user to read.
+    async fn carry_out(
+        &mut self,
+        effect: Effect,
+        chat: &mut Chat,
+        connection: &Connection,
+    ) -> io::Result<Result<()>> {
+        let mut go_to = |id: Option<SessionId>| {
+            chat.leaving = id.filter(|id| *id != chat.session.session_id).map(Leaving::For);
+        };
+        Ok(match effect {
+            Effect::Resume(id) => {
+                sessions::find(connection, &id).await.map(|it| go_to(Some(it.session_id)))
+            }
+            Effect::EditPlan(plan) => {
+                chat.on_edited_plan(self.lend(editor::edit("plan", &plan)).await?);
+                Ok(())
+            }
+            Effect::EditDraft => {
+                let edited = self.lend(editor::edit("prompt", &chat.composer.text())).await?;
+                edited.map(|text| chat.composer.set_text(text.trim_end()))
+            }
+            Effect::EditKeys => {
+                let edited = self.lend(edit_keys()).await?;
+                self.give_keymap(chat);
+                edited
+            }
+            Effect::Copy(text) => Ok(self.screen.copy(&text)?),
+            Effect::Clear => Ok(self.screen.clear()?),
+            Effect::Suspend => {
+                Ok(self.lend(async { kill_current_process_group(Sent::TSTP) }).await??)
+            }
+        })
+    }
+
+    async fn lend<T>(&mut self, guest: impl Future<Output = T>) -> io::Result<T> {
+        let result = self.screen.lend(guest).await?;
+        // A Ctrl+C or Ctrl+\ in the meantime was meant for the guest.
+        self.signals[0] = signal(SignalKind::interrupt())?;
+        self.signals[1] = signal(SignalKind::quit())?;
+        Ok(result)
+    }
+}
+
+async fn edit_keys() -> Result<()> {
+    let path = Keymap::path().ok_or(clauded_proto::NoHome)?;
+    if !path.exists() {
+        let made = std::fs::create_dir_all(path.parent().unwrap_or(&path));
+        made.and_then(|()| std::fs::write(&path, KEYS_TEMPLATE)).map_err(Error::file(&path))?;
+    }
+    editor::edit_file("file", &path).await
+}
+
+fn keys_stamp() -> Option<SystemTime> {
+    Keymap::path()?.metadata().ok()?.modified().ok()
+}
+
+/// crossterm reads a closed terminal for ever. Its own event stream also reads on the caller's
+/// thread, which would then never see the hang-up.
+fn read_terminal() -> mpsc::Receiver<(Event, ReadingHeld)> {
+    let (sender, events) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        while let Ok(event) = crossterm::event::read() {
+            let (held, released) = oneshot::channel();
+            if sender.blocking_send((event, held)).is_err() {
+                break;
+            }
+            // Nothing is ever sent: the error says that it was dropped.
+            let _ = released.blocking_recv();
+        }
+    });
+    events
+}
