@@ -95,7 +95,7 @@ async fn a_denial_keeps_its_exit_code_when_nobody_reads_it() {
 #[tokio::test]
 async fn config_marks_the_values_that_do_not_hold() {
     let world = World::start().await;
-    let user = r#"{"model": "opus", "theme": "dark\u001b[2J", "sandbox": {"enabled": 7},
+    let user = r#"{"model": "opus", "spinner": "dark\u001b[2J", "sandbox": {"enabled": 7},
         "allowManagedPermissionRulesOnly": true}"#;
     write_user_settings(&world, user);
     world.write(PROJECT_SETTINGS, r#"{"permissions": {"allow": ["Bash"], "deny": ["Edit"]}}"#);
@@ -107,7 +107,7 @@ async fn config_marks_the_values_that_do_not_hold() {
         "allowManagedPermissionRulesOnly = true  [locked]",
         "permissions.allow = \"Bash\"  [untrusted]",
         "sandbox.enabled = 7  [invalid]",
-        r#"theme = "dark\u001b[2J"  [unused]"#,
+        r#"spinner = "dark\u001b[2J"  [unused]"#,
     ];
     assert_shows(all.success(), &parts);
     assert_shows(&all.stderr, &["`sandbox.enabled` must be true or false"]);

@@ -188,7 +188,10 @@ async fn frontmatter_loads_as_people_write_it_and_never_without_its_restrictions
     let listed = world.claudectl(&["skills", "--json"]).await.json();
     let skills = listed["skills"].as_array().unwrap();
     let names: Vec<_> = skills.iter().map(|skill| skill["name"].as_str().unwrap()).collect();
-    assert_eq!(names, ["bare", "commit", "deep-research", "loose", "simplify", "status"]);
+    assert_eq!(
+        names,
+        ["bare", "commit", "deep-research", "loose", "simplify", "status", "statusline"]
+    );
     assert_eq!(skills[0]["description"], "Tidy up");
     assert_eq!(skills[3]["description"], "Use when: asked Or told");
     assert_eq!(skills[3]["argumentHint"], "[a] [b]");

@@ -260,7 +260,7 @@ impl Caller {
                 match connection.session_continue(ContinueParams { session_id, env }).await {
                     // Another client was quicker.
                     Err(error) if error.code() == Some(ErrorCode::Conflict) => {}
-                    result => drop(result?),
+                    result => _ = result?,
                 }
             }
             Request::UseKey(key) => return self.use_key(session_id, key).await.map(Some),
@@ -286,7 +286,7 @@ impl Caller {
                     .await?,
             ),
             Request::StopTask(task_id) => {
-                drop(connection.task_stop(TaskStopParams { session_id, task_id }).await?)
+                connection.task_stop(TaskStopParams { session_id, task_id }).await?;
             }
             Request::Rewind { to_seq, scope, prompt } => {
                 let params = RewindParams { session_id, to_seq, scope, preview: false };

@@ -77,7 +77,11 @@ impl Engine {
         let never = CancellationToken::new();
         let (answer, costs) =
             self.on_side_line(session, &never, |line| Box::pin(line.ask(question))).await;
-        self.with_actor(session, |actor| Ok(actor.count_costs(costs))).await?;
+        self.with_actor(session, |actor| {
+            actor.count_costs(costs);
+            Ok(())
+        })
+        .await?;
         let answer =
             answer.map_err(|cause| EngineError::invalid(format!("it did not hatch: {cause}")))?;
         let word = answer.split(|c: char| !c.is_alphanumeric()).find(|word| !word.is_empty());
