@@ -15,14 +15,13 @@ use crossterm::terminal::{
     EndSynchronizedUpdate, EnterAlternateScreen, LeaveAlternateScreen, SetTitle,
 };
 use crossterm::{execute, queue};
-use ratatui::backend::IntoCrossterm;
 use unicode_width::UnicodeWidthStr;
 
 pub(crate) use self::field::Field;
 pub(crate) use self::input::Input;
 use self::input::Inputs;
 use crate::error::{Error, Result};
-use crate::text::theme::{FAINT, PLAIN};
+use crate::text::theme::{FAINT, PLAIN, resolved};
 use crate::text::{Paragraph, Row, printable};
 
 const SAVE_TITLE: &str = "\x1b[22;0t";
@@ -103,10 +102,7 @@ impl Fullscreen {
             if is_resized || self.shown.rows.get(index) != Some(row) {
                 queue!(out, MoveTo(0, index as u16), Clear(ClearType::CurrentLine))?;
                 for span in row.spans().iter().filter(|span| !span.content.is_empty()) {
-                    queue!(
-                        out,
-                        PrintStyledContent(span.style.into_crossterm().apply(&span.content))
-                    )?;
+                    queue!(out, PrintStyledContent(resolved(span.style).apply(&span.content)))?;
                 }
             }
         }

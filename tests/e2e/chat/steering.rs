@@ -278,11 +278,37 @@ async fn another_session_that_waits_is_counted_and_can_be_gone_to() {
     let mut terminal = Terminal::chat(&world, &[], 80).await;
     let mut other = world.session().await;
     other.prompt("the other job").await;
-    terminal.until_shown("1 other waiting").await;
+    terminal.until_shown("Left for 1 other waiting").await;
 
     terminal.press(&format!("/resume {}\r", &other.id[..8])).await;
     let shown = read_dialog(&mut terminal, "Allow once").await;
     assert!(shown.contains("> the other job") && !shown.contains("other waiting"), "{shown}");
     terminal.press("1\r").await;
     terminal.until_shown("Made.").await;
+}
+
+#[tokio::test]
+async fn left_opens_the_fleet_and_resume_the_picker_and_both_lead_back_to_a_chat() {
+    let world = World::start().await;
+    world.model.script([Reply::says("Painted."), bash("touch made")]);
+    world.session().await.run("paint the fence").await;
+    let mut waiting = world.session().await;
+    waiting.prompt("the other job").await;
+    let mut terminal = Terminal::chat(&world, &[], 100).await;
+    terminal.until_shown("Left for 1 other waiting").await;
+
+    terminal.press("\x1b[D").await;
+    terminal.until_shown("WAITING ON YOU").await;
+    terminal.press("\r").await;
+    terminal
+        .until("its chat", |text| {
+            text.contains("> the other job\n") && text.contains("┃ Allow Bash?")
+        })
+        .await;
+    terminal.press("/resume fence\r").await;
+    terminal
+        .until("the picker", |text| text.contains("paint the fence") && !text.contains("┃"))
+        .await;
+    terminal.press("\r").await;
+    terminal.until_shown("> paint the fence\n\nPainted.").await;
 }

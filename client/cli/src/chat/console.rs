@@ -17,7 +17,7 @@ use super::state::{Chat, Effect, Leaving};
 use crate::error::{Error, Result};
 use crate::text::theme::BAD;
 use crate::text::units::now_ms;
-use crate::{editor, sessions};
+use crate::{editor, fleet, sessions};
 
 const KEYS_TEMPLATE: &str = r#"{
   "bindings": [
@@ -110,13 +110,17 @@ impl Console {
         chat: &mut Chat,
         connection: &Connection,
     ) -> io::Result<Result<()>> {
+        let current = chat.session_id();
         let mut go_to = |id: Option<SessionId>| {
             chat.leaving = id.filter(|id| *id != chat.session.session_id).map(Leaving::For);
         };
         Ok(match effect {
-            Effect::Resume(id) => {
-                sessions::find(connection, &id).await.map(|it| go_to(Some(it.session_id)))
+            Effect::Fleet => self.lend(fleet::run(connection, current.as_ref())).await?.map(go_to),
+            Effect::Resume(query) => match sessions::find(connection, &query).await {
+                Ok(session) => Ok(Some(session.session_id)),
+                Err(_) => self.lend(fleet::picker::pick(connection, &query)).await?,
             }
+            .map(go_to),
             Effect::EditPlan(plan) => {
                 chat.on_edited_plan(self.lend(editor::edit("plan", &plan)).await?);
                 Ok(())

@@ -38,6 +38,7 @@ actions! {
     Background "task:background" "command to background"
     Agents "chat:agents" "agents and tasks"
     StopAgents "chat:killAgents" "stop all agents"
+    Fleet "chat:fleet" "all sessions"
     ModelPicker "chat:modelPicker" "pick the model"
     FastMode "chat:fastMode" "fast mode"
     Editor "chat:externalEditor" "edit in $EDITOR"
@@ -113,6 +114,7 @@ const DEFAULTS: &[(Context, &[(&str, Action)])] = {
                 ("down,ctrl+n", Newer),
                 ("shift+down,shift+up", Agents),
                 ("ctrl+x ctrl+k", StopAgents),
+                ("left", Fleet),
                 ("alt+p", ModelPicker),
                 ("alt+o", FastMode),
                 ("ctrl+g,ctrl+x ctrl+e", Editor),

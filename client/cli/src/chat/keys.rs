@@ -208,6 +208,7 @@ impl Chat {
             }
             (Action::Cancel | Action::StopAgents, _) => self.armed = Some(action),
             (Action::Exit, _) if is_empty => self.leaving = Some(Leaving::Detach),
+            (Action::Fleet, _) if is_empty => self.effect = Some(Effect::Fleet),
             (Action::Background, _) => self.requests.push(Request::Background),
             (Action::CycleMode, _) => self.requests.push(Request::CycleMode),
             (Action::FastMode, _) => {

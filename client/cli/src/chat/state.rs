@@ -101,7 +101,8 @@ pub(super) enum Effect {
     Copy(String),
     Clear,
     Suspend,
-    /// With the start of an id.
+    Fleet,
+    /// With the start of an id, or else with words for the picker.
     Resume(String),
 }
 

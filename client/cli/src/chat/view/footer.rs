@@ -97,7 +97,7 @@ fn facts(chat: &Chat, width: usize) -> Paragraph {
 
 pub(super) fn hint(chat: &Chat) -> Paragraph {
     let (is_typing, has_turn) = (!chat.composer.is_empty(), chat.session.turn.is_some());
-    let others = format!("{} other waiting", chat.others_waiting.len());
+    let others = format!("for {} other waiting", chat.others_waiting.len());
     if let Some((text, _)) = &chat.flash {
         return Paragraph::new(text, ATTENTION);
     }
@@ -119,7 +119,7 @@ pub(super) fn hint(chat: &Chat) -> Paragraph {
             vec![(Action::Older, "takes the last back")]
         }
         None if !chat.others_waiting.is_empty() => {
-            return Paragraph::new(others, ATTENTION);
+            return Paragraph::new(keys(chat, &[(Action::Fleet, &others)]), ATTENTION);
         }
         None if chat.session.agent.is_some() || !chat.session.tasks.is_empty() => {
             vec![(Action::Agents, "lists")]
