@@ -345,7 +345,7 @@ impl Engine {
         Ok(Some(Endpoint { base_url: BaseUrl::parse(&login.base_url)?, key }))
     }
 
-    fn logins_model(&self, base_url: &BaseUrl) -> Option<String> {
+    pub(crate) fn logins_model(&self, base_url: &BaseUrl) -> Option<String> {
         let login = Login::load(&self.home.credentials()).ok()??;
         login.model.filter(|_| login.base_url == base_url.as_str())
     }

@@ -111,7 +111,7 @@ impl Console {
         connection: &Connection,
     ) -> io::Result<Result<()>> {
         let current = chat.session_id();
-        let mut go_to = |id: Option<SessionId>| {
+        let go_to = |id: Option<SessionId>| {
             chat.leaving = id.filter(|id| *id != chat.session.session_id).map(Leaving::For);
         };
         Ok(match effect {

@@ -139,8 +139,10 @@ impl Actor {
         api_key: Option<String>,
     ) -> Result<(), EngineError> {
         if api_key.is_some() {
-            let base_url = Some(self.log.state().env.access.base_url.as_str().to_owned());
-            self.engine.login(LoginParams { api_key, base_url })?;
+            let base_url = &self.log.state().env.access.base_url;
+            let model = self.engine.logins_model(base_url);
+            let base_url = Some(base_url.as_str().to_owned());
+            self.engine.login(LoginParams { api_key, base_url, model })?;
         }
         if model.is_none() {
             return Ok(());
