@@ -47,7 +47,7 @@ async fn main() {
         Reply::calls("Bash", test()),
         Reply::calls("Bash", json!({ "command": "git commit -am 'Price an empty cart'" })),
     ];
-    let usage = Usage { input_tokens: 2400, output_tokens: 160, ..Usage::default() };
+    let usage = Usage { input: 2400, output: 160, ..Usage::default() };
     world.model.script(replies.map(|reply| reply.usage(usage)));
 
     let mut terminal =
