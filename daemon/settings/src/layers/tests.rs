@@ -94,7 +94,7 @@ fn an_untrusted_project_can_only_restrict() {
     fixture.is_trusted = false;
     let settings = fixture.settings();
     let in_force: Vec<_> = settings.with_status(SettingStatus::InForce).map(|s| &*s.key).collect();
-    assert_eq!(in_force, ["permissions.deny", "sandbox.allowUnsandboxedCommands"]);
+    assert_eq!(in_force, ["permissions.deny", "sandbox.allowUnsandboxedCommands", "theme"]);
     let powers = settings.powers().join("\n");
     for expected in
         ["allow: Bash", "./key", "./hook", "db.command: ./server", "API_TOKEN: [secret]"]
