@@ -88,6 +88,9 @@ pub enum EventBody {
         /// The slash command that was typed. `content` is then what it sends to the model, if anything.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         command: Option<String>,
+        /// Present when a schedule sent it. `command` then holds the schedule's prompt.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        trigger: Option<Box<crate::PromptTrigger>>,
     },
     /// A steering prompt joined the running turn, and gets no turn of its own.
     #[serde(rename = "prompt.steered")]

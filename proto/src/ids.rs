@@ -48,6 +48,8 @@ string_ids! {
     CallId;
     /// Background work. Unique in its session.
     TaskId;
+    /// A job, a routine or a subscription.
+    ScheduleId;
     /// One block of one attempt at a reply.
     BlockId;
     /// The BLAKE3 hash, in hex, of stored bytes.

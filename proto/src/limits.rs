@@ -30,6 +30,10 @@ pub const CALLS_IN_FLIGHT: usize = 4096;
 pub const SUBSCRIPTIONS: u32 = 16_384;
 /// Open WebSocket connections.
 pub const CONNECTIONS: usize = 4096;
+/// Jobs, routines and subscriptions in the whole daemon.
+pub const SCHEDULES: u32 = 10_000;
+/// The body of one webhook.
+pub const WEBHOOK_BYTES: usize = 2 << 20;
 /// The name of a note in memory, or of the agent type whose note it is.
 pub const NOTE_NAME_BYTES: usize = 120;
 /// A note's description.

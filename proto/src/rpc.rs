@@ -208,6 +208,22 @@ methods! {
     "workflow/save" => fn workflow_save(WorkflowSaveParams) -> WorkflowSaveResponse;
     /// Withdraws the session's goal. A prompt's `goal` sets one.
     "goal/clear" => fn goal_clear(SessionParams) -> EmptyResponse;
+    /// Adds a routine, or a job for a session.
+    "schedule/add" => fn schedule_add(ScheduleAddParams) -> ScheduleResponse;
+    /// A page of the routines, jobs and subscriptions.
+    "schedule/list" => fn schedule_list(ScheduleListParams) -> ScheduleListResponse;
+    /// One of them, with its next times and its latest runs.
+    "schedule/get" => fn schedule_get(ScheduleParams) -> ScheduleResponse;
+    /// Pauses, resumes or changes one.
+    "schedule/update" => fn schedule_update(ScheduleUpdateParams) -> ScheduleResponse;
+    /// Queues a run, and returns once that is stored.
+    "schedule/run" => fn schedule_run(ScheduleRunParams) -> ScheduleRunResponse;
+    /// Removes one with its history. A turn that has begun goes on.
+    "schedule/delete" => fn schedule_delete(ScheduleParams) -> EmptyResponse;
+    /// Makes the webhook through which sessions hear of a repository's pull requests.
+    "schedule/repository" => fn schedule_repository(ScheduleRepositoryParams) -> ScheduleResponse;
+    /// The tasks in a project's `.claude/scheduled_tasks.json`. None runs until it is added.
+    "schedule/file" => fn schedule_file(ScheduleFileParams) -> ScheduleFileResponse;
     /// A page of the approvals that wait.
     "approval/list" => fn approval_list(ApprovalListParams) -> ApprovalListResponse;
     /// Answers an approval. An error if it was answered before.

@@ -25,6 +25,9 @@ pub struct Session {
     /// Present when another session started this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<Box<Agent>>,
+    /// Present while only a schedule has prompted it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule_id: Option<crate::ScheduleId>,
     pub cwd: PathBuf,
     /// While it is in a worktree, the directory that it came from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -128,6 +131,7 @@ impl Session {
             title: String::new(),
             status: SessionStatus::Idle,
             agent: None,
+            schedule_id: None,
             cwd: PathBuf::new(),
             origin_cwd: None,
             model: String::new(),
@@ -202,9 +206,16 @@ impl Session {
                 (self.cwd, self.origin_cwd) = (cwd.clone(), origin_cwd.clone());
             }
             EventBody::SessionClosed => self.status = SessionStatus::Closed,
-            EventBody::PromptQueued { prompt_id, mode, content, command } => {
-                let preview =
-                    one_line(&command.clone().unwrap_or_else(|| plain_text(content)), TITLE_CHARS);
+            EventBody::PromptQueued { prompt_id, mode, content, command, trigger } => {
+                let mut text = command.clone().unwrap_or_else(|| plain_text(content));
+                let is_first = self.last_turn_reason.is_none() && self.turn.is_none();
+                let was_scheduled = self.schedule_id.take();
+                if let Some(trigger) = trigger {
+                    text.insert_str(0, "[scheduled] ");
+                    self.schedule_id =
+                        was_scheduled.or(is_first.then(|| trigger.schedule_id.clone()));
+                }
+                let preview = one_line(&text, TITLE_CHARS);
                 if self.title.is_empty() && !content.is_empty() {
                     self.title.clone_from(&preview);
                 }

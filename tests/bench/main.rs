@@ -15,6 +15,7 @@ mod mcp;
 mod recall;
 mod report;
 mod sandbox;
+mod schedules;
 mod skills;
 mod start;
 mod stored;
@@ -47,6 +48,7 @@ async fn main() {
         ("stored", |report| Box::pin(stored::run(report))),
         ("fleet", |report| Box::pin(fleet::run(report))),
         ("import", |report| Box::pin(import::run(report))),
+        ("schedules", |report| Box::pin(schedules::run(report))),
         ("recall", |report| Box::pin(recall::run(report))),
         ("skills", |report| Box::pin(skills::run(report))),
         ("mcp", |report| Box::pin(mcp::run(report))),

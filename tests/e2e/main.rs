@@ -44,6 +44,7 @@ mod provider;
 mod recovery;
 mod sandbox;
 mod scheduler;
+mod schedules;
 mod service;
 mod settings;
 mod skills;

@@ -9,6 +9,7 @@ mod mcp;
 mod memory;
 mod permissions;
 mod plugin;
+mod schedule;
 mod system_prompt;
 mod tasks;
 mod workflow;
@@ -26,6 +27,9 @@ pub(crate) use self::mcp::{AddFlags, McpCommand, ServerFlags};
 pub(crate) use self::memory::{MemoryCommand, MemoryFlags};
 pub(crate) use self::permissions::{ApproveFlags, PermissionFlags, SubjectFlags, TrustFlags};
 pub(crate) use self::plugin::PluginCommand;
+pub(crate) use self::schedule::{
+    KeyFlags, RoutineFlags, ScheduleAddFlags, ScheduleCommand, TimeFlags,
+};
 use self::system_prompt::SystemPromptFlags;
 pub(crate) use self::tasks::{TasksCommand, TasksFlags};
 pub(crate) use self::workflow::{GoalFlags, WorkflowCommand};
@@ -318,6 +322,9 @@ pub(crate) enum Command {
     /// List, compare, merge and prune the git worktrees of sessions and agents
     #[command(subcommand)]
     Worktree(WorktreeCommand),
+    /// Run prompts by themselves: at set times, for changed files, or for webhooks
+    #[command(subcommand, visible_alias = "routine")]
+    Schedule(ScheduleCommand),
     /// Search the prompts, replies and tool calls of all sessions
     Search(SearchFlags),
     /// Bring Claude Code's transcripts in, to search and resume. It can be run again

@@ -110,9 +110,17 @@ async fn named(connection: &Connection, flags: &SessionFlags) -> Result<Option<S
         return Ok(None);
     }
     let cwd = working_directory()?;
-    let params = ListParams { cwd: Some(cwd.clone()), limit: Some(1), ..ListParams::default() };
-    let latest = connection.session_list(params).await?.sessions.pop();
-    latest.map(Some).ok_or(Error::NoSessionHere(cwd))
+    let mut params = ListParams { cwd: Some(cwd.clone()), limit: Some(1), ..ListParams::default() };
+    loop {
+        let page = connection.session_list(params.clone()).await?;
+        // A routine's run is not where the user left off.
+        match page.sessions.into_iter().find(|session| session.schedule_id.is_none()) {
+            None if page.next_cursor.is_some() => {
+                (params.cursor, params.limit) = (page.next_cursor, None)
+            }
+            latest => return latest.map(Some).ok_or(Error::NoSessionHere(cwd)),
+        }
+    }
 }
 
 /// A session in this directory. What [`with_permissions`] adds is left to the caller.

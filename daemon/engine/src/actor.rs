@@ -22,6 +22,7 @@ mod monitors;
 mod request;
 mod reshaping;
 mod rewind;
+mod scheduling;
 mod server_requests;
 mod servers;
 mod serving;
@@ -229,7 +230,7 @@ impl Actor {
                     self.log.append(Record::TurnPaused(pause));
                     false
                 }
-                Step::End(ending) if self.fire_stop(&ending) => false,
+                Step::End(ending) if self.fire_stop(&ending).await => false,
                 Step::End(ending) if self.owes_goal(&ending) => self.pursue_goal(),
                 Step::End(ending) if self.start_review(&ending) => false,
                 Step::End(ending) => self.end_turn(ending).await,

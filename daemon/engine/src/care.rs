@@ -123,6 +123,7 @@ impl Engine {
 /// Keeps the turns in a restored backup from going on by themselves. They may have gone on after
 /// the backup was made, and would then do the same things twice.
 pub async fn pause_restored_turns(store: &Store) -> Result<usize, EngineError> {
+    crate::schedules::pause_restored(store).await?;
     let mut paused = 0;
     for session in store.busy_sessions().await? {
         let mut log = Log::load(store, &session.session_id, u64::MAX).await?;

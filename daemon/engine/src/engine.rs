@@ -20,7 +20,7 @@ use crate::budget::{Ledger, checked_budget, day_of};
 use crate::intake::new_session_id;
 use crate::keys::{Handover, Keyring};
 use crate::log::Log;
-use crate::log::record::Record;
+use crate::log::record::{ProviderAccess, Record};
 use crate::own_tools::with_own_tools;
 use crate::permissions::PermissionSources;
 use crate::setup::Draft;
@@ -77,6 +77,7 @@ impl Engine {
         let engine = Arc::new_cyclic(|engine| Self {
             language_servers: lsp::Pool::new(Arc::clone(&processes), config.lsp.clone()),
             mcp: crate::mcp::Mcp::new(engine, &home, &config, &processes),
+            schedules: crate::schedules::Schedules::new(&parts.daemon_env),
             permissions,
             ledger,
             home,
@@ -116,6 +117,7 @@ impl Engine {
         }
         engine.spawn_upkeep(Arc::clone(&engine).keep_index());
         engine.spawn_upkeep(Arc::clone(&engine).resume_listening());
+        engine.spawn_upkeep(Arc::clone(&engine).keep_schedules());
         engine.spawn_upkeep(Arc::clone(&engine).return_freed_memory());
         if engine.config.notify.is_on() {
             engine.spawn_upkeep(Arc::clone(&engine).send_notices());
@@ -148,10 +150,23 @@ impl Engine {
         let id = new_session_id(params.session_id.clone())?;
         let worktree = params.worktree.clone();
         let (fast, max_budget_usd) = (params.fast, checked_budget(params.max_budget_usd)?);
-        let Draft { cwd, setup, allowed_tools, mode, env, model, effort, permissions } =
-            self.draft(&id, params, OnBroken::Fail).await?;
+        let draft = self.draft(&id, params, OnBroken::Fail).await?;
+        let changes = SessionChanges { fast, max_budget_usd, ..Default::default() };
+        self.create_drafted(id, draft, changes, worktree, None).await
+    }
+
+    /// `access` is the endpoint and key to use, unless the draft's environment names others.
+    pub(crate) async fn create_drafted(
+        self: &Arc<Self>,
+        id: SessionId,
+        draft: Draft,
+        changes: SessionChanges,
+        worktree: Option<String>,
+        access: Option<&ProviderAccess>,
+    ) -> Result<SessionId, EngineError> {
+        let Draft { cwd, setup, allowed_tools, mode, env, model, effort, permissions } = draft;
         let worktree = worktree.map(|name| (name, env.clone()));
-        let admitted = self.admit_env(env, None, &permissions.settings)?;
+        let admitted = self.admit_env(env, access, &permissions.settings)?;
         let model = self.checked_model(
             model.or(admitted.model).as_deref().unwrap_or("default"),
             &permissions.settings,
@@ -162,7 +177,7 @@ impl Engine {
         let created =
             Record::Created { cwd, model, permission_mode: mode, allowed_tools, setup, env };
         let mut log = Log::create(id.clone(), created, admitted.plain)?;
-        let changes = SessionChanges { effort, fast, max_budget_usd, ..Default::default() };
+        let changes = SessionChanges { effort, ..changes };
         if changes != SessionChanges::default() {
             log.append(Record::Updated(changes));
         }

@@ -1,6 +1,7 @@
 //! What a session has to show right now. The actor writes it without ever waiting, and each
 //! subscriber reads at its own pace, so a slow one costs the session nothing.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use clauded_proto::{BlockId, CallId, Event, EventBody, ReplyBlock, RequestStatus, SessionId};
@@ -19,9 +20,14 @@ pub(crate) struct Feed {
     feeds: Arc<DashMap<SessionId, Weak<Feed>>>,
     events: broadcast::Sender<Arc<Event>>,
     live: watch::Sender<Live>,
+    /// How many of its listeners are the daemon's own, and so stand for no client.
+    own_listeners: AtomicUsize,
     /// For an actor that is closing, and so reads no commands: a letter has come.
     pub(crate) mail: Notify,
 }
+
+/// While it is held, one listener does not count as a client that watches.
+pub(crate) struct Unwatched(Arc<Feed>);
 
 /// What has happened since the stored event `last_seq`.
 #[derive(Default)]
@@ -52,6 +58,7 @@ impl Feeds {
                 feeds: Arc::clone(&self.0),
                 events: broadcast::Sender::new(RECENT_EVENTS),
                 live: watch::Sender::default(),
+                own_listeners: AtomicUsize::new(0),
                 mail: Notify::new(),
             });
             *slot = Arc::downgrade(&feed);
@@ -66,7 +73,13 @@ impl Feed {
     }
 
     pub(crate) fn is_watched(&self) -> bool {
-        self.live.receiver_count() > 0
+        self.live.receiver_count() > self.own_listeners.load(Ordering::Relaxed)
+    }
+
+    /// For a subscription of the daemon's own, which it must outlive.
+    pub(crate) fn unwatched(self: Arc<Self>) -> Unwatched {
+        self.own_listeners.fetch_add(1, Ordering::Relaxed);
+        Unwatched(self)
     }
 
     pub(crate) fn live(&self) -> watch::Ref<'_, Live> {
@@ -94,6 +107,12 @@ impl Feed {
                 }
             }
         });
+    }
+}
+
+impl Drop for Unwatched {
+    fn drop(&mut self) {
+        self.0.own_listeners.fetch_sub(1, Ordering::Relaxed);
     }
 }
 

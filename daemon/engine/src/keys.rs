@@ -233,6 +233,13 @@ impl Engine {
             || self.ready_endpoint(access).is_some()
     }
 
+    /// Whether new sessions would still have a key for the endpoint after a reboot.
+    pub(crate) fn has_lasting_key(&self, access: &ProviderAccess) -> bool {
+        let own = self.keys.own.clone().filter(|_| self.keys.lends_own);
+        let mut known = self.saved_login().ok().flatten().into_iter().chain(own);
+        !matches!(access.key, KeyRef::Key(_)) || known.any(|it| it.base_url == access.base_url)
+    }
+
     /// Whether the text has any provider key in it that the daemon knows.
     pub(crate) fn holds_key(&self, text: &str) -> bool {
         let saved = self.saved_login().ok().flatten().into_iter().chain(self.keys.own.clone());

@@ -44,6 +44,7 @@ mod prefixes;
 mod queries;
 mod registry;
 mod results;
+mod schedules;
 mod search;
 mod setup;
 mod side_call;
@@ -77,6 +78,7 @@ pub use engine::{EngineParts, catalog};
 pub use error::EngineError;
 pub use fleet::Follower;
 pub use keys::Handover;
+pub use schedules::{Delivery, Receipt};
 pub use subscription::Subscription;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -109,6 +111,7 @@ pub struct Engine {
     /// Held while the list of installed plugins changes.
     plugin_changes: tokio::sync::Mutex<()>,
     registry: registry::Registry,
+    schedules: schedules::Schedules,
     feeds: feed::Feeds,
     delays: fleet::Delays,
     notifier: notify::Notifier,

@@ -3,7 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
-use clauded_proto::{ApprovalRequest, BlobId, ContextKind, InstructionFile, InstructionKind, Task};
+use clauded_proto::{
+    ApprovalRequest, BlobId, ContentBlock, ContextKind, InstructionFile, InstructionKind, Task,
+    plain_text,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::log::record::FileWrite;
@@ -55,6 +58,13 @@ impl Note {
 
 pub(crate) fn is_note(text: &str) -> bool {
     text.starts_with(OPENING)
+}
+
+/// The text of a prompt without its notes, which hold what came from outside.
+pub(crate) fn own_words(content: &[ContentBlock]) -> String {
+    let is_own = |it: &&ContentBlock| !matches!(it, ContentBlock::Text { text } if is_note(text));
+    let own = content.iter().filter(is_own).map(|block| plain_text(std::slice::from_ref(block)));
+    own.collect::<Vec<_>>().join("\n")
 }
 
 /// What a note says, if the text is one.

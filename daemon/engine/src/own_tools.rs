@@ -6,6 +6,7 @@ use clauded_tools::{Arguments, Call, Tool, ToolContext, ToolError, ToolSpec, too
 use serde_json::Value;
 
 use crate::agents::{messaging, tool as agent_tool};
+use crate::schedules::{remote_trigger, tools as scheduling};
 use crate::web::{fetch, search};
 use crate::{Engine, EngineError, memory, plan, sleep, transcript_tool};
 
@@ -27,12 +28,18 @@ pub(crate) fn with_own_tools(
         tools.push(Arc::new(OwnTool { spec, prepare, engine: Weak::clone(engine) }));
     };
     add(tool_spec!("Agent").capped(50_000), agent_tool::prepare_agent);
+    add(tool_spec!("CronCreate").deferred().hinted("remind timer"), scheduling::prepare_create);
+    add(tool_spec!("CronDelete").deferred(), scheduling::prepare_delete);
+    add(tool_spec!("CronList").deferred().capped(30_000), scheduling::prepare_list);
     add(tool_spec!("EnterPlanMode").deferred(), plan::prepare_enter);
     add(tool_spec!("EnterWorktree").deferred(), crate::worktrees::prepare_enter);
     add(tool_spec!("ExitWorktree").deferred(), crate::worktrees::prepare_exit);
     add(tool_spec!("ExitPlanMode"), plan::prepare_exit);
     add(tool_spec!("LSP").capped(crate::lsp::RESULT_CHARS).deferred(), crate::lsp::prepare);
     add(ToolSpec { failure_cancels_siblings: true, ..tool_spec!("Memory") }, memory::prepare);
+    add(tool_spec!("RemoteTrigger").deferred().capped(30_000), remote_trigger::prepare);
+    add(tool_spec!("ScheduleWakeup").deferred(), scheduling::prepare_wakeup);
+    add(tool_spec!("subscribe_pr_activity").deferred(), scheduling::prepare_subscribe);
     add(tool_spec!("SendMessage").deferred(), messaging::prepare);
     add(tool_spec!("TeamCreate").deferred(), agent_tool::prepare_team_create);
     add(tool_spec!("TeamDelete").deferred(), agent_tool::prepare_team_delete);

@@ -36,6 +36,7 @@ commands! {
     Help "help" "" "List the commands."
     Hooks "hooks" "" "List the hooks, and where each comes from."
     Init "init" "[wishes]" "Have the model write or improve the project's CLAUDE.md."
+    Loop "loop" "[interval] [prompt] | list | stop [id]" "Repeat a prompt at an interval, or at a pace that the model chooses."
     Mcp "mcp" "[reconnect name]" "Show the MCP servers, or start one again."
     Memory "memory" "" "List the instruction files and the notes."
     Model "model" "[name]" "Show or set the model."

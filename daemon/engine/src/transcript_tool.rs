@@ -121,6 +121,9 @@ impl Call for Lookup {
 /// Who said it, and what. This tool's own calls are left out, or each search would find itself.
 fn spoken(body: EventBody) -> Option<(String, String)> {
     match body {
+        EventBody::PromptQueued { content, trigger: Some(_), .. } => {
+            Some(("a schedule".into(), plain_text(&content)))
+        }
         EventBody::PromptQueued { content, .. } => Some(("the user".into(), plain_text(&content))),
         EventBody::ReplyCompleted(reply) => {
             let parts = reply.blocks.into_iter().filter_map(|block| match block {

@@ -156,7 +156,7 @@ impl Engine {
 
 /// The checkout that holds the worktrees for `directory`, and the one that `directory` is in. They
 /// differ inside a worktree, so that worktrees never nest.
-fn checkouts<'a>(
+pub(crate) fn checkouts<'a>(
     directory: &'a Path,
     home: Option<&Path>,
 ) -> Result<(&'a Path, &'a Path), EngineError> {

@@ -71,6 +71,7 @@ impl<'a> Policy<'a> {
             }
             Access::Agent | Access::OtherSession => self.decide_reach(call, access),
             Access::Workflow(saved) => self.decide_workflow(call, saved.as_deref()),
+            Access::Routine => self.decide_routine(call),
             Access::Worktree if self.mode == PermissionMode::Plan => {
                 Ruling::new(Verdict::Deny, "no worktree may be made or removed in plan mode").into()
             }
@@ -126,6 +127,21 @@ impl<'a> Policy<'a> {
             Some(ruling) => ruling.into(),
             None => self.left_open("it runs a script that starts agents".into(), vec![rule]),
         }
+    }
+
+    /// Not even auto mode's judge decides on it, since nobody may be there to see what comes of it.
+    fn decide_routine(&self, call: Call<'_>) -> Decision {
+        if self.mode == PermissionMode::Plan {
+            return Ruling::new(Verdict::Deny, "no routine may be set going in plan mode").into();
+        }
+        if let Some(rule) = self.rule_for_call(RuleKind::Ask, call) {
+            return self.asked_by(rule, "this call").into();
+        }
+        let asking = || Decision {
+            suggestions: vec![call.tool.to_owned()],
+            ..self.ask_a_person("it sets work going that outlives this session".into()).into()
+        };
+        self.allowed_outright(call).map_or_else(asking, Decision::from)
     }
 
     fn decide_read(&self, call: Call<'_>, target: &Target) -> Decision {

@@ -375,6 +375,42 @@ impl ApiServer for Api {
         Ok(self.engine.prune_worktrees(params).await?)
     }
 
+    async fn schedule_add(&self, params: ScheduleAddParams) -> Answer<ScheduleResponse> {
+        Ok(self.engine.add_schedule(params).await?)
+    }
+
+    async fn schedule_list(&self, params: ScheduleListParams) -> Answer<ScheduleListResponse> {
+        Ok(self.engine.list_schedules(params).await?)
+    }
+
+    async fn schedule_get(&self, params: ScheduleParams) -> Answer<ScheduleResponse> {
+        Ok(self.engine.schedule(&params.schedule).await?)
+    }
+
+    async fn schedule_update(&self, params: ScheduleUpdateParams) -> Answer<ScheduleResponse> {
+        Ok(self.engine.update_schedule(params).await?)
+    }
+
+    async fn schedule_run(&self, params: ScheduleRunParams) -> Answer<ScheduleRunResponse> {
+        Ok(self.engine.run_schedule(params).await?)
+    }
+
+    async fn schedule_delete(&self, params: ScheduleParams) -> Answer<EmptyResponse> {
+        self.engine.delete_schedule(&params.schedule).await?;
+        DONE
+    }
+
+    async fn schedule_repository(
+        &self,
+        params: ScheduleRepositoryParams,
+    ) -> Answer<ScheduleResponse> {
+        Ok(self.engine.add_repository(&params.repository).await?)
+    }
+
+    async fn schedule_file(&self, params: ScheduleFileParams) -> Answer<ScheduleFileResponse> {
+        Ok(self.engine.schedule_file(params).await?)
+    }
+
     async fn approval_list(&self, params: ApprovalListParams) -> Answer<ApprovalListResponse> {
         Ok(self.engine.approvals(params).await?)
     }

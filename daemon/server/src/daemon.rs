@@ -19,6 +19,7 @@ use tokio::sync::mpsc;
 
 use crate::api::{Api, Exit};
 use crate::restart::{self, Inheritance};
+use crate::webhooks::{self, Webhooks};
 use crate::{Arguments, DaemonError, home, http, logging};
 
 const DEFAULT_ADDRESS: SocketAddr =
@@ -43,6 +44,7 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
     let usual = inherited.as_ref().map_or(DEFAULT_ADDRESS, |inherited| inherited.address);
     let tcp = listen(arguments.listen.or(config.listen), usual).await?;
     let address = tcp.local_addr().map_err(DaemonError::system("find its port"))?;
+    let webhook_listener = webhooks::listen(config.schedules.webhook_port).await?;
     let unix = listen_on_socket(&home)?;
 
     let store =
@@ -76,7 +78,8 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
         pid: std::process::id()
     });
     write_private(&home.endpoint(), &endpoint.to_string())?;
-    let server = http::Server::start(api.into_methods()?, tcp, unix, token, processes);
+    let webhooks = Webhooks::new(&engine, webhook_listener, address);
+    let server = http::Server::start(api.into_methods()?, tcp, unix, token, processes, webhooks);
     tracing::info!("clauded {} listens on {url}", env!("CARGO_PKG_VERSION"));
     announce(arguments, &home, &url, &program)?;
 

@@ -16,6 +16,10 @@ pub(crate) enum DaemonError {
     #[error("could not listen on {address}: {source}; choose another with --listen")]
     Listen { address: SocketAddr, source: io::Error },
     #[error(
+        "could not listen on port {port}: {source}; choose another webhook_port in config.toml"
+    )]
+    WebhookPort { port: u16, source: io::Error },
+    #[error(
         "could not listen on {path}: {source}; a socket's path must be short, so check CLAUDED_HOME"
     )]
     Socket { path: PathBuf, source: io::Error },

@@ -45,13 +45,8 @@ impl<B> ValidateRequest<B> for BearerToken {
     type ResponseBody = Body;
 
     fn validate(&mut self, request: &mut Request<B>) -> Result<(), Response<Body>> {
-        let sent =
-            request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let sent = sent.and_then(|value| value.split_once(' '));
-        if sent.is_some_and(|(scheme, token)| {
-            scheme.eq_ignore_ascii_case("bearer")
-                && token.as_bytes().ct_eq(self.0.as_bytes()).into()
-        }) {
+        let sent = bearer_token(request.headers());
+        if sent.is_some_and(|token| token.as_bytes().ct_eq(self.0.as_bytes()).into()) {
             return Ok(());
         }
         let advice = "Send `Authorization: Bearer TOKEN`, with the token from endpoint.json.\n";
@@ -74,6 +69,15 @@ impl Peer {
             let message = "a command that a session runs may not change notes; use the Memory tool";
             return Err(ErrorCode::Forbidden.with(message));
         }
+        // A routine may have more permissions than the command's session, and outlives it.
+        if method
+            .strip_prefix("schedule/")
+            .is_some_and(|verb| !matches!(verb, "list" | "get" | "file"))
+        {
+            let message = "a command that a session runs may not run or change schedules; use the \
+                           CronCreate or RemoteTrigger tool";
+            return Err(ErrorCode::Forbidden.with(message));
+        }
         if widens(method, &params.parse().unwrap_or_default()) {
             let message = "a command that a session runs may not answer approvals, widen permissions \
                            or change the login; the user can, from a terminal of their own";
@@ -81,6 +85,11 @@ impl Peer {
         }
         Ok(())
     }
+}
+
+pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token)
 }
 
 fn widens(method: &str, params: &Value) -> bool {

@@ -26,6 +26,7 @@ use tower_http::validate_request::ValidateRequestHeaderLayer;
 use crate::connection;
 use crate::dispatch::Dispatcher;
 use crate::guard::{BearerToken, LocalOnly, Peer};
+use crate::webhooks::Webhooks;
 
 /// How long a stop waits for clients to take their last messages.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -52,6 +53,7 @@ impl Server {
         unix: UnixListener,
         token: String,
         processes: Arc<Processes>,
+        webhooks: Webhooks,
     ) -> Self {
         let server = Self {
             methods,
@@ -75,6 +77,7 @@ impl Server {
             .layer(Extension(ConnectInfo(PeerPid(None))))
             .layer(ValidateRequestHeaderLayer::custom(BearerToken(token.into())))
             .merge(health)
+            .merge(webhooks.routes.clone())
             .layer(ValidateRequestHeaderLayer::custom(LocalOnly));
         let tcp = tcp.tap_io(|stream| drop(stream.set_nodelay(true)));
         let closed = || server.closing.clone().cancelled_owned();
@@ -82,6 +85,10 @@ impl Server {
             .tasks
             .spawn(axum::serve(unix, on_socket).with_graceful_shutdown(closed()).into_future());
         server.tasks.spawn(axum::serve(tcp, on_tcp).with_graceful_shutdown(closed()).into_future());
+        if let Some(listener) = webhooks.own_listener {
+            let served = axum::serve(listener, webhooks.routes).with_graceful_shutdown(closed());
+            server.tasks.spawn(served.into_future());
+        }
         server
     }
 

@@ -11,6 +11,7 @@ mod http;
 mod logging;
 mod restart;
 mod restore;
+mod webhooks;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

@@ -28,6 +28,7 @@ pub struct Config {
     pub memory: MemoryConfig,
     pub model: ModelConfig,
     pub notify: crate::NotifyConfig,
+    pub schedules: SchedulesConfig,
     pub sessions: SessionsConfig,
     /// The user's own descriptions of models, in the form of the catalog.
     pub models: toml::Table,
@@ -142,6 +143,33 @@ impl Default for WorkflowsConfig {
             budget_usd: Some(50.0),
             script_time: Duration::from_secs(5),
             script_memory_mb: count(64),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SchedulesConfig {
+    #[serde(deserialize_with = "budget")]
+    pub run_budget_usd: Option<f64>,
+    #[serde(deserialize_with = "budget")]
+    pub total_budget_usd: Option<f64>,
+    pub max_runs: NonZeroU16,
+    pub max_turns: NonZeroU16,
+    pub max_failures: NonZeroU16,
+    /// On loopback, for webhooks alone. The file writes none as 0.
+    pub webhook_port: u16,
+}
+
+impl Default for SchedulesConfig {
+    fn default() -> Self {
+        Self {
+            run_budget_usd: Some(5.0),
+            total_budget_usd: Some(50.0),
+            max_runs: count(1000),
+            max_turns: count(200),
+            max_failures: count(3),
+            webhook_port: 0,
         }
     }
 }

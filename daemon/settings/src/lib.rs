@@ -15,6 +15,7 @@ mod notify;
 mod plugins;
 mod project;
 mod reach;
+mod scheduled;
 mod stamps;
 mod text;
 
@@ -34,6 +35,7 @@ pub use notify::*;
 pub use plugins::*;
 pub use project::*;
 pub use reach::definitions_elsewhere;
+pub use scheduled::*;
 pub use text::{read_text, write_private};
 
 #[derive(Debug, thiserror::Error)]

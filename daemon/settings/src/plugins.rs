@@ -387,7 +387,10 @@ fn stays_below(path: &Path) -> bool {
 }
 
 /// Comments and trailing commas are fine. `None` if there is no such file.
-fn read_object(path: &Path, stamps: &mut Stamps) -> Result<Option<JsonObject>, SettingsError> {
+pub(crate) fn read_object(
+    path: &Path,
+    stamps: &mut Stamps,
+) -> Result<Option<JsonObject>, SettingsError> {
     stamps.watch(path);
     let Some(text) = read_text(path)? else { return Ok(None) };
     let invalid = |cause| SettingsError::Invalid { path: path.to_owned(), cause };

@@ -98,7 +98,7 @@ impl Store {
     /// Those with nothing to do since before this time.
     pub async fn sessions_idle_since(&self, time_ms: TimeMs) -> Result<Vec<SessionId>, StoreError> {
         let sql = "SELECT id FROM sessions WHERE active_at < ? AND NOT busy AND NOT archived \
-                   AND root IS NULL";
+                   AND root IS NULL AND NOT EXISTS (SELECT 1 FROM schedules WHERE session = sessions.id)";
         let ids: Vec<String> =
             sqlx::query_scalar(sql).bind(time_ms).fetch_all(&self.readers).await?;
         Ok(ids.into_iter().map(SessionId::from).collect())

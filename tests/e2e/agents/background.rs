@@ -172,7 +172,7 @@ async fn a_coordinator_only_directs_and_its_workers_have_all_tools() {
     assert_eq!(process.finish().await.success(), "Finished.\n");
 
     let request = last_of(&world, "root");
-    assert_eq!(request.tool_names(), ["Agent", "SendMessage", "TaskStop"]);
+    assert_eq!(request.tool_names(), ["Agent", "SendMessage", "TaskStop", "subscribe_pr_activity"]);
     assert!(
         request.system_text().starts_with("You coordinate")
             && request.all_text().contains("Tested.")

@@ -292,6 +292,9 @@ async fn the_usual_variables_switch_on_teams_and_the_coordinator() {
     cast.script("root", [start("a", json!({}))]);
     let mut session = world.session_with(json!({ "env": env })).await;
     session.run("Go.").await.answer();
-    assert_eq!(last_of(&world, "root").tool_names(), ["Agent", "SendMessage", "TaskStop"]);
+    assert_eq!(
+        last_of(&world, "root").tool_names(),
+        ["Agent", "SendMessage", "TaskStop", "subscribe_pr_activity"]
+    );
     assert_eq!(agent(&mut session, "a").await["agent"]["kind"], "teammate");
 }

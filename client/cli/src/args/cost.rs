@@ -4,7 +4,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clauded_proto::{CostGrouping, Effort};
 use serde::de::DeserializeOwned;
 
-const EFFORTS: &[&str] = &["auto", "low", "medium", "high", "xhigh", "max", "ultracode"];
+pub(super) const EFFORTS: &[&str] = &["auto", "low", "medium", "high", "xhigh", "max", "ultracode"];
 const GROUPINGS: &[&str] = &["model", "day", "project", "session", "purpose", "request", "tool"];
 
 #[derive(clap::Args, Default)]
@@ -45,14 +45,14 @@ impl SpendingFlags {
 }
 
 /// Takes a variant by its name on the wire.
-fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+pub(super) fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
 where
     T: DeserializeOwned + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.into()))
 }
 
-fn dollars(text: &str) -> Result<f64, &'static str> {
+pub(super) fn dollars(text: &str) -> Result<f64, &'static str> {
     let amount = text.parse::<f64>().ok().filter(|usd| usd.is_finite() && *usd > 0.0);
     amount.ok_or("give an amount of US dollars above zero, such as 2.50")
 }

@@ -27,6 +27,18 @@ pub(super) async fn save(connection: &Connection, login: LoginParams) -> Result<
     output::line(format!("Saved the login for {}.", saved.base_url))
 }
 
+/// The key in this shell's variables, with its endpoint. `--save-key` needs there to be one.
+pub(super) fn from_shell(is_needed: bool) -> Result<Option<LoginParams>> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+    let (api_key, base_url) = (variable("ANTHROPIC_API_KEY"), variable("ANTHROPIC_BASE_URL"));
+    if api_key.is_none() && is_needed {
+        return Err(Error::usage(
+            "--save-key needs ANTHROPIC_API_KEY; `claudectl login` asks for a key instead",
+        ));
+    }
+    Ok(api_key.is_some().then_some(LoginParams { api_key, base_url, model: None }))
+}
+
 pub(super) async fn logout() -> Result<()> {
     let removed = daemon::connect().await?.auth_logout(NoParams {}).await?.removed;
     output::line(if removed { "Removed the saved login." } else { "There was no saved login." })

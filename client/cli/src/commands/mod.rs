@@ -25,6 +25,7 @@ mod notify;
 mod panes;
 mod plugin;
 pub(crate) mod rewind;
+mod schedule;
 mod search;
 mod service;
 mod skills;
@@ -61,6 +62,7 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Goal(flags) => goal::run(flags).await,
         Command::Workflow(command) => return workflow::run(command).await,
         Command::Worktree(command) => worktree::run(command).await,
+        Command::Schedule(command) => return schedule::run(command).await,
         Command::Search(flags) => search::run(flags).await,
         Command::Import { paths, json } => import::run(paths, json).await,
         Command::Export { id, format, output } => export::run(&id, format, output.as_deref()).await,

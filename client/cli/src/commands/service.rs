@@ -79,14 +79,8 @@ pub(super) async fn uninstall(manager: Manager) -> Result<()> {
 
 /// A service never sees this shell's variables, so only a saved key lets it work unattended.
 fn login_to_save(flags: &InstallFlags) -> Result<Option<LoginParams>> {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
-    let (api_key, base_url) = (variable("ANTHROPIC_API_KEY"), variable("ANTHROPIC_BASE_URL"));
-    let wanted = match (&api_key, flags.save_key) {
-        (None, true) => {
-            return Err(Error::usage(
-                "--save-key needs ANTHROPIC_API_KEY; `claudectl login` asks for a key instead",
-            ));
-        }
+    let login = login::from_shell(flags.save_key)?;
+    let wanted = match (&login, flags.save_key) {
         (Some(_), false) if !flags.no_save_key => {
             let question = "Save ANTHROPIC_API_KEY, so that turns can go on after a reboot?";
             confirm::ask(question)?.ok_or_else(|| {
@@ -98,7 +92,7 @@ fn login_to_save(flags: &InstallFlags) -> Result<Option<LoginParams>> {
         }
         (_, save_key) => save_key,
     };
-    Ok(wanted.then_some(LoginParams { api_key, base_url, model: None }))
+    Ok(login.filter(|_| wanted))
 }
 
 async fn save(connection: &Connection, login: Option<LoginParams>) -> Result<()> {

@@ -38,6 +38,11 @@ impl Document {
     pub(crate) fn section(&mut self, event: &Event) -> String {
         let seq = event.seq.unwrap_or_default();
         match &event.body {
+            EventBody::PromptQueued { prompt_id, content, trigger: Some(trigger), .. } => {
+                self.queued
+                    .insert(prompt_id.clone(), format!("[{trigger}]\n{}", as_typed(content, None)));
+                String::new()
+            }
             EventBody::PromptQueued { prompt_id, content, command, .. } => {
                 self.queued.insert(prompt_id.clone(), as_typed(content, command.as_deref()));
                 String::new()

@@ -10,6 +10,7 @@ pub(crate) mod document;
 pub(crate) mod hooks;
 mod reply;
 pub(crate) mod ruling;
+mod scheduled;
 pub(crate) mod status;
 mod window;
 
@@ -17,8 +18,8 @@ use std::collections::{HashMap, HashSet};
 
 use clauded_proto::{
     AgentMessage, BlockId, CallId, Compaction, CompactionTrigger, ContentBlock, ContextKind, Event,
-    EventBody, Judgement, MessageKind, PromptId, Reply, ReplyBlock, Resolution, Task, TaskId,
-    TaskStatus, TurnEnd, plain_text,
+    EventBody, Judgement, MessageKind, PromptId, PromptTrigger, Reply, ReplyBlock, Resolution,
+    Task, TaskId, TaskStatus, TurnEnd, plain_text,
 };
 use ratatui::style::Style;
 
@@ -43,6 +44,8 @@ pub(crate) struct Transcript {
     detail: Detail,
     /// Prompts that the model does not have yet. They join the transcript when it gets them.
     queued: HashMap<PromptId, String>,
+    /// For those of them that a schedule sent.
+    triggers: HashMap<PromptId, PromptTrigger>,
     /// What to call each call that has not ended.
     calls: HashMap<CallId, String>,
     /// What auto mode made of each call that has not ended.
@@ -84,6 +87,7 @@ impl Transcript {
             page: Page::default(),
             detail,
             queued: HashMap::new(),
+            triggers: HashMap::new(),
             calls: HashMap::new(),
             judgements: HashMap::new(),
             agents: HashSet::new(),
@@ -94,7 +98,8 @@ impl Transcript {
 
     pub(crate) fn apply(&mut self, event: &Event) {
         match &event.body {
-            EventBody::PromptQueued { prompt_id, content, command, .. } => {
+            EventBody::PromptQueued { prompt_id, content, command, trigger, .. } => {
+                self.triggers.extend(trigger.clone().map(|trigger| (prompt_id.clone(), *trigger)));
                 self.queued.insert(prompt_id.clone(), as_typed(content, command.as_deref()));
             }
             EventBody::CommandCompleted { prompt_id, text } => {
@@ -303,6 +308,10 @@ impl Transcript {
     fn show_prompt(&mut self, prompt_id: &PromptId) {
         let Some(text) = self.queued.remove(prompt_id) else { return };
         let limit = if self.detail == Detail::Whole { usize::MAX } else { PROMPT_LINES };
+        if let Some(trigger) = self.triggers.remove(prompt_id) {
+            self.page.separate();
+            return self.page.add(Kind::Prompt, scheduled::paragraphs(&trigger, &text, limit));
+        }
         let lines = text.lines().take(limit).enumerate().map(|(index, line)| {
             Paragraph::new(line, STRONG).lead(if index == 0 { "> " } else { "  " }, ACCENT)
         });

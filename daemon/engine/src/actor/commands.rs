@@ -17,6 +17,7 @@ use crate::budget::checked_budget;
 use crate::intake::{checked_content, into_blocks, prompt_hash};
 use crate::log::Log;
 use crate::log::record::{Ending, Prompt, Record, TurnOptions};
+use crate::schedules::Trigger;
 use crate::setup::{
     checked_directories, checked_layers, checked_plugin_dirs, checked_rules, flag_settings,
 };
@@ -39,6 +40,8 @@ pub(crate) enum Command {
     /// From one of the session's own calls.
     Order(CallId, Order, Reply<()>),
     Prompt(PromptParams, Reply<u64>),
+    /// From a schedule, with its prompt as it was written.
+    Scheduled(Box<(PromptParams, Trigger, String)>, Reply<u64>),
     Interrupt(InterruptParams, Reply<Option<PromptId>>),
     Continue(ContinueParams, Reply<()>),
     Update(UpdateParams, Reply<Session>),
@@ -60,7 +63,7 @@ impl Command {
     pub(crate) fn refuse(self, error: EngineError) {
         match self {
             Self::Wake | Self::Mail => {}
-            Self::Prompt(_, reply) => drop(reply.send(Err(error))),
+            Self::Prompt(_, reply) | Self::Scheduled(_, reply) => drop(reply.send(Err(error))),
             Self::Interrupt(_, reply) => drop(reply.send(Err(error))),
             Self::Connect(_, reply) => drop(reply.send(Err(error))),
             Self::Visit(visit) => visit(Err(error)),
@@ -97,7 +100,11 @@ impl Actor {
                     drop(reply.send(self.take_order(call, order).await))
                 }
                 Command::Prompt(params, reply) => {
-                    let outcome = self.prompt(params).await;
+                    let outcome = self.prompt(params, None).await;
+                    self.answer(reply, outcome);
+                }
+                Command::Scheduled(scheduled, reply) => {
+                    let outcome = self.take_scheduled(*scheduled).await;
                     self.answer(reply, outcome);
                 }
                 Command::Interrupt(params, reply) => {
@@ -155,7 +162,12 @@ impl Actor {
         self.answer(reply, Err(error));
     }
 
-    async fn prompt(&mut self, params: PromptParams) -> Result<u64, EngineError> {
+    pub(super) async fn prompt(
+        &mut self,
+        params: PromptParams,
+        scheduled: Option<(Trigger, String)>,
+    ) -> Result<u64, EngineError> {
+        let (trigger, saved) = scheduled.unzip();
         if self.log.state().run.is_some() {
             return Err(EngineError::invalid(
                 "a workflow's run follows its script, and takes no prompt",
@@ -208,6 +220,7 @@ impl Actor {
             headless: params.headless,
             pauses_on_failure: params.pauses_on_failure && !params.headless,
             is_delegated: false,
+            trigger: trigger.map(Box::new),
             spent_usd: 0.0,
             permission_mode: params.permission_mode,
             allowed_tools: checked_rules(RuleKind::Allow, params.allowed_tools)?,
@@ -276,7 +289,7 @@ impl Actor {
             self.log.attach(blob);
         }
         let mode = if options.mcp_prompt.is_some() { Default::default() } else { params.mode };
-        let prompt = Prompt { id, mode, content: content.blocks, options, env, typed: None };
+        let prompt = Prompt { id, mode, content: content.blocks, options, env, typed: saved };
         if let Some(terms) = goal {
             return Ok(self.take_goal(prompt, hash, terms, command.is_some()));
         }

@@ -56,6 +56,7 @@ impl Actor {
         // A rewind commits, and no commit may leave its prompt queued.
         let rewound = match command.name {
             Name::Rewind => Some(self.rewind_command(argument).await),
+            Name::Loop => Some(self.loop_command(&prompt, argument).await),
             _ => None,
         };
         let seq = self.log.append_prompt(prompt, hash);

@@ -14,7 +14,7 @@ use crate::log::record::Setup;
 
 pub(crate) const AGENT_PROMPT: &str = include_str!("../../config/prompts/agent.md");
 const COORDINATOR_PROMPT: &str = include_str!("../../config/prompts/coordinator.md");
-const COORDINATOR_TOOLS: [&str; 3] = ["Agent", "SendMessage", "TaskStop"];
+const COORDINATOR_TOOLS: [&str; 4] = ["Agent", "SendMessage", "TaskStop", "subscribe_pr_activity"];
 /// These talk to the user, or change what the whole tree stands on.
 const ROOTS_TOOLS: [&str; 7] = [
     "AskUserQuestion",
@@ -24,6 +24,16 @@ const ROOTS_TOOLS: [&str; 7] = [
     "TeamCreate",
     "TeamDelete",
     "Workflow",
+];
+/// These set a session to work later, when an agent would have closed. A teammate stays open, and
+/// has those that start with `Cron`.
+const SCHEDULING_TOOLS: [&str; 6] = [
+    "CronCreate",
+    "CronDelete",
+    "CronList",
+    "RemoteTrigger",
+    "ScheduleWakeup",
+    "subscribe_pr_activity",
 ];
 /// These reach nothing but the session's own conversation and tools.
 const EVERYONES_TOOLS: [&str; 2] = ["ToolSearch", "Transcript"];
@@ -162,6 +172,11 @@ impl Setup {
         if let Some(member) = member {
             if member.is_teammate() && TEAMMATES_TOOLS.contains(&tool) {
                 return true;
+            }
+            if SCHEDULING_TOOLS.contains(&tool)
+                && !(member.is_teammate() && tool.starts_with("Cron"))
+            {
+                return false;
             }
             let is_too_deep = (tool == "Agent" && !member.may_delegate)
                 || (tool == "SendMessage" && member.agent.kind == AgentKind::Step);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clauded_model::History;
-use clauded_proto::{BlobId, ContentBlock, ContextKind, plain_text};
+use clauded_proto::{BlobId, ContentBlock, ContextKind};
 use serde::{Deserialize, Serialize};
 
 use super::gauge::Gauge;
@@ -121,13 +121,9 @@ impl Conversation {
         is_users: bool,
     ) {
         self.prompts += 1;
-        let mut text = plain_text(&content);
         // What is not the user's own word mentions nothing.
-        text.truncate(text.floor_char_boundary(if notes::is_note(&text) {
-            0
-        } else {
-            BRIEFED_BYTES
-        }));
+        let mut text = notes::own_words(&content);
+        text.truncate(text.floor_char_boundary(BRIEFED_BYTES));
         text.shrink_to_fit();
         // Only the user's mentions are followed.
         self.unbriefed.prompts.extend(is_users.then_some(text));

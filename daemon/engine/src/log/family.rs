@@ -181,7 +181,8 @@ impl TurnOptions {
     /// What holds for the work that this turn hands on.
     pub(crate) fn passed_on(&self) -> Self {
         let skills = self.skills.passed_on(None);
-        Self { command: None, max_turns: None, is_delegated: true, skills, ..self.clone() }
+        let (command, trigger) = (None, None);
+        Self { command, trigger, max_turns: None, is_delegated: true, skills, ..self.clone() }
     }
 
     /// A turn that nobody asked for keeps the last prompt's limits, and none of its permissions.

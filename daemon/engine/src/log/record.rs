@@ -310,6 +310,9 @@ pub(crate) struct TurnOptions {
     /// It comes from another agent, and not from the user.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_delegated: bool,
+    /// A schedule sent it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) trigger: Option<Box<crate::schedules::Trigger>>,
     pub(crate) permission_mode: Option<PermissionMode>,
     pub(crate) allowed_tools: Vec<String>,
     pub(crate) disallowed_tools: Vec<String>,
@@ -499,8 +502,9 @@ impl Record {
             Self::CommandCompleted { prompt_id, text } => {
                 EventBody::CommandCompleted { prompt_id, text }
             }
-            Self::Queued(Prompt { id, mode, content, typed, .. }) => {
-                EventBody::PromptQueued { prompt_id: id, mode, content, command: typed }
+            Self::Queued(Prompt { id, mode, content, typed, options, .. }) => {
+                let trigger = options.trigger.map(|trigger| Box::new(trigger.about));
+                EventBody::PromptQueued { prompt_id: id, mode, content, command: typed, trigger }
             }
             Self::Steered { prompt_id, .. } => EventBody::PromptSteered { prompt_id },
             Self::TurnStarted { prompt_id, .. } => EventBody::TurnStarted { prompt_id },

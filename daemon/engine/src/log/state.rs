@@ -8,7 +8,6 @@ use clauded_model::ModelReply;
 use clauded_proto::{
     BlobId, CallId, CompactionTrigger, ContextKind, EpochReason, Event, PermissionMode, PromptId,
     RequestCause, Resolution, Session, TimeMs, ToolDetail, ToolOutcome, ToolResult, TurnEnd,
-    plain_text,
 };
 use serde::{Deserialize, Serialize};
 
@@ -370,6 +369,13 @@ impl State {
         let (Prompt { content, mut options, typed, .. }, starts_turn) =
             (self.queue.remove(place), self.turn.is_none());
         let skills = std::mem::take(&mut options.skills.loading);
+        // A prompt's budget binds all agents, and a job's must not stop those that the user started.
+        if options.trigger.is_some()
+            && !self.family.agents.is_empty()
+            && self.family.next_options.max_budget_usd.is_none()
+        {
+            options.max_budget_usd = None;
+        }
         let new_turn = self.new_turn(options);
         let turn = self.turn.get_or_insert(new_turn);
         if is_held {
@@ -393,7 +399,7 @@ impl State {
         let is_users =
             !starts_turn || self.turn.as_ref().is_none_or(|turn| !turn.options.is_delegated);
         self.in_turn(|turn| {
-            turn.thinks_deepest |= is_users && asks_for_deepest(&plain_text(&content))
+            turn.thinks_deepest |= is_users && asks_for_deepest(&notes::own_words(&content))
         });
         self.conversation.take_prompt(content, starts_turn, is_users);
     }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use clauded_proto::{
     CreateParams, Env, ErrorCode, MemoryPlace, PermissionMode, PromptContent, PromptId,
     PromptParams, ReplyBlock, Session, SessionId, TimeMs, TurnEnd, UpdateParams, limits, one_line,
-    plain_text,
 };
 use clauded_settings::project_root;
 use clauded_store::{Blob, Cursor, DreamRow, SessionFilter};
@@ -22,11 +21,12 @@ use crate::actor::Command;
 use crate::intake::new_session_id;
 use crate::log::record::{Record, Setup, StoredEnv};
 use crate::log::{Log, needed_blob};
+use crate::notes::own_words;
 use crate::{Engine, EngineError, blocking, now_ms};
 
 const DREAM_PROMPT: &str = include_str!("../../config/prompts/dream.md");
 /// Marks a session that only dreams.
-const DREAM_PROMPT_ID: &str = "memory-dream";
+pub(crate) const DREAM_PROMPT_ID: &str = "memory-dream";
 const TITLE: &str = "Putting memory in order";
 const DREAM_REQUESTS: u32 = 40;
 const DIGEST_SESSIONS: usize = 20;
@@ -82,6 +82,20 @@ impl Engine {
             self.delete(&id).await?;
         }
         started.map(|()| id)
+    }
+
+    /// Why a dream that a schedule asks for is not worth its cost now, if so.
+    pub(crate) async fn why_not_dream(
+        &self,
+        place: MemoryPlace,
+    ) -> Result<Option<String>, EngineError> {
+        let (library, _) = self.library(place).await?;
+        match library.check_may_dream().await {
+            Err(busy) if busy.code() == ErrorCode::Conflict => return Ok(Some(busy.to_string())),
+            other => other?,
+        }
+        let is_idle = library.sessions_since(library.dreamt_until().await?).await?.is_empty();
+        Ok(is_idle.then(|| "there has been no session since the last dream".into()))
     }
 
     /// The end of a turn is the only occasion, so that an idle daemon needs no timer.
@@ -197,6 +211,15 @@ impl Library<'_> {
         Ok(dreams.into_iter().find(|dream| *dream.project == *self.project.to_string_lossy()))
     }
 
+    /// What a dream did not get through is left for the next.
+    async fn dreamt_until(&self) -> Result<TimeMs, EngineError> {
+        let Some(last) = self.last_dream().await? else { return Ok(0) };
+        Ok(match self.engine.store.session(&last.session.into()).await? {
+            Some(dreamer) if dreamer.last_turn_reason == Some(TurnEnd::Completed) => last.time,
+            _ => last.since,
+        })
+    }
+
     /// Records the dream, and returns its prompt.
     async fn begin_dream(
         &self,
@@ -204,14 +227,7 @@ impl Library<'_> {
         prompt_id: &PromptId,
     ) -> Result<String, EngineError> {
         let (store, time) = (&self.engine.store, now_ms());
-        let since = match self.last_dream().await? {
-            // What a dream did not get through is left for the next.
-            Some(last) => match store.session(&last.session.into()).await? {
-                Some(dreamer) if dreamer.last_turn_reason == Some(TurnEnd::Completed) => last.time,
-                _ => last.since,
-            },
-            None => 0,
-        };
+        let since = self.dreamt_until().await?;
         let mut digest = String::new();
         for past in self.sessions_since(since).await?.iter().take(DIGEST_SESSIONS) {
             let part = self.digest(past, since).await?;
@@ -269,7 +285,7 @@ impl Library<'_> {
         let mut text = String::new();
         for row in rows.iter().rev().take_while(|row| row.time_ms > since) {
             let (who, said) = match Record::from_row(row)? {
-                Record::Queued(prompt) => ("User", plain_text(&prompt.content)),
+                Record::Queued(prompt) => ("User", own_words(&prompt.content)),
                 Record::Replied { reply, .. } if reply.stop_reason == "end_turn" => {
                     let texts = reply.parts.iter().filter_map(|part| match part.view() {
                         ReplyBlock::Text { text, .. } => Some(text),
@@ -279,7 +295,7 @@ impl Library<'_> {
                 }
                 _ => continue,
             };
-            if said.starts_with(DREAM_PROMPT) || self.holds_secret(&said) {
+            if said.is_empty() || said.starts_with(DREAM_PROMPT) || self.holds_secret(&said) {
                 continue;
             }
             let line = format!("{who}: {}\n", one_line(&said, SAID_CHARS));

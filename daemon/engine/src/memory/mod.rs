@@ -21,6 +21,7 @@ mod writing;
 
 use clauded_proto::Env;
 use clauded_settings::Settings;
+pub(crate) use dream::DREAM_PROMPT_ID;
 use tokio::sync::Mutex;
 pub(crate) use tool::prepare;
 

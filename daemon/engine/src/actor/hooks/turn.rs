@@ -85,6 +85,7 @@ impl Actor {
         let id = state.session.turn.as_ref().map_or("", |turn| turn.prompt_id.as_str());
         let source = match turn.options.headless {
             _ if turn.steered.is_empty() && id.starts_with(PROMPT_PREFIX) => "channel",
+            _ if turn.steered.is_empty() && turn.options.trigger.is_some() => "schedule",
             true => "sdk",
             false => "user",
         };
@@ -149,7 +150,7 @@ impl Actor {
     }
 
     /// Returns whether the turn's end has to wait.
-    pub(in crate::actor) fn fire_stop(&mut self, ending: &Ending) -> bool {
+    pub(in crate::actor) async fn fire_stop(&mut self, ending: &Ending) -> bool {
         self.have_permissions();
         let state = self.log.state();
         let Some(turn) = state.turn.as_ref().filter(|turn| turn.ending.is_none()) else {
@@ -164,6 +165,7 @@ impl Actor {
         if due.is_empty() {
             return false;
         }
+        let crons = Box::pin(self.engine.session_crons(state.session.root_id())).await;
         let tasks = state.session.tasks.iter().map(|task| {
             let kind = match (&task.workflow, &task.agent_id) {
                 (Some(_), _) => "workflow",
@@ -177,7 +179,7 @@ impl Actor {
                 turn.hooks.prolongations > 0 || self.hooks.wakes.iter().any(is_at_stop),
             "last_assistant_message": self.last_reply_text(),
             "background_tasks": tasks.collect::<Vec<_>>(),
-            "session_crons": [],
+            "session_crons": crons,
         });
         if let Some(kind) = self.agent_type() {
             fields["agent_type"] = json!(kind);
