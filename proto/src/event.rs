@@ -144,6 +144,16 @@ pub enum EventBody {
     },
     #[serde(rename = "approval.resolved")]
     ApprovalResolved(ApprovalOutcome),
+    /// For that client alone, which calls `callback/answer`. Those of agents are in the root's stream.
+    #[serde(rename = "callback.requested")]
+    CallbackRequested {
+        callback_id: crate::CallbackId,
+        client_id: crate::ClientId,
+        callback: crate::Callback,
+    },
+    /// Its answer is no longer wanted.
+    #[serde(rename = "callback.withdrawn")]
+    CallbackWithdrawn { callback_id: crate::CallbackId },
     /// The model has called a skill, or an agent starts with it. Its commands follow as calls, and then its text.
     #[serde(rename = "skill.called")]
     SkillCalled { call_id: CallId, name: String },
@@ -423,6 +433,9 @@ pub struct ApprovalOutcome {
     pub note: Option<String>,
     #[serde(default, skip_serializing_if = "Answers::is_empty")]
     pub answers: Answers,
+    /// What the call runs with, in place of the model's input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<Value>,
     /// The plan as the user edited it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<String>,
@@ -438,6 +451,9 @@ pub struct Task {
     pub task_id: TaskId,
     pub description: String,
     pub output_file: PathBuf,
+    /// The call that started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call_id: Option<CallId>,
     /// Present when it is an agent: its session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent_id: Option<SessionId>,

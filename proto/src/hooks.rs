@@ -131,7 +131,7 @@ pub struct HookInfo {
     /// Its `if`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub condition: Option<String>,
-    /// `command`, `http`, `prompt`, `agent` or `mcp_tool`.
+    /// `command`, `http`, `prompt`, `agent`, `mcp_tool` or `callback`.
     pub kind: String,
     #[serde(flatten)]
     pub hook: HookName,

@@ -44,6 +44,10 @@ string_ids! {
     PromptId;
     /// Something that waits for a person. Unique in the daemon.
     ApprovalId;
+    /// A client that a session calls back. It chooses this itself.
+    ClientId;
+    /// One request to such a client.
+    CallbackId;
     /// A tool call. Unique in its session.
     CallId;
     /// Background work. Unique in its session.

@@ -71,6 +71,8 @@ pub enum McpTransport {
     Sse,
     #[serde(alias = "ws-ide")]
     Ws,
+    /// It lives in the session's `client`.
+    Sdk,
 }
 
 /// Where a server is declared. Of two with one name, the later scope wins.
@@ -109,6 +111,9 @@ pub struct McpSetup {
     pub strict: bool,
     /// The servers that it does not share with other sessions.
     pub isolated: Vec<String>,
+    /// The servers that it has switched off.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub disabled: Vec<String>,
     /// The servers whose messages start turns: `server:NAME` or `plugin:NAME@MARKETPLACE`.
     pub channels: Vec<String>,
 }

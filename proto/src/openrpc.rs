@@ -36,6 +36,11 @@ pub fn openrpc_document() -> Value {
         crate::CHECKLIST_TOPIC,
         "Reports at once how a list of tasks differs from `afterRevision`, and then its changes.",
     ));
+    methods.extend(describe_topic::<crate::ClientParams, crate::EmptyResponse>(
+        &mut schemas,
+        crate::CLIENT_TOPIC,
+        "Reports nothing. While it lasts, the session waits for this client to answer callbacks.",
+    ));
     let errors: Map<String, Value> = ErrorCode::ALL
         .iter()
         .map(|code| {

@@ -93,6 +93,15 @@ params! {
         pub agents: Option<serde_json::Map<String, serde_json::Value>>,
         /// The session itself runs as this agent type.
         pub agent: Option<String>,
+        /// An Agent call with a `name` starts a teammate, with no TeamCreate first.
+        #[serde(default)]
+        pub agent_teams: bool,
+        /// Does without the user's hooks, skills, plugins, MCP servers, instructions and memory.
+        #[serde(default)]
+        pub bare: bool,
+        /// The client that it calls back.
+        pub client: Option<crate::ClientSetup>,
+        pub request_options: Option<crate::RequestOptions>,
         /// The session only directs agents, and has no other tools.
         #[serde(default)]
         pub coordinator: bool,
@@ -127,6 +136,11 @@ params! {
         /// has used up its retries fails.
         #[serde(default)]
         pub headless: bool,
+        /// With `headless`: approvals wait all the same, since the client answers them.
+        #[serde(default)]
+        pub answers_approvals: bool,
+        /// Refuses the prompt unless this is the session's `client`.
+        pub client_id: Option<crate::ClientId>,
         /// Stands in for the session's mode during this turn.
         pub permission_mode: Option<PermissionMode>,
         /// Further allow rules, for this turn.
@@ -192,6 +206,18 @@ params! {
         pub settings: Option<serde_json::Value>,
         pub setting_sources: Option<Vec<Layer>>,
         pub sandbox: Option<bool>,
+        /// These four replace those of `session/create`, between turns.
+        pub tools: Option<Vec<String>>,
+        pub system_prompt: Option<String>,
+        pub append_system_prompt: Option<String>,
+        pub bare: Option<bool>,
+        /// Refuses the update unless the session runs as this agent type.
+        pub agent: Option<String>,
+        /// These four replace those of `session/create` at any time.
+        pub agents: Option<serde_json::Map<String, serde_json::Value>>,
+        pub agent_teams: Option<bool>,
+        pub client: Option<crate::ClientSetup>,
+        pub request_options: Option<crate::RequestOptions>,
         /// Replaces that of `session/create`, between turns. `false` removes it.
         pub output_schema: Option<serde_json::Value>,
         /// Replaces what `session/create` was given.
@@ -236,6 +262,8 @@ params! {
         pub answers: Option<Answers>,
         /// With `allow`: rules to save, such as the approval's `suggestions`.
         pub remember: Option<Remember>,
+        /// With `allow` on a call: the input to run it with instead. Deny rules still apply.
+        pub input: Option<Box<serde_json::Value>>,
         /// With `allow` on a plan: its edited text.
         pub plan: Option<String>,
         /// With `allow` on a plan: the mode to go on in. By default, the one before plan mode.
@@ -544,6 +572,8 @@ impl PromptParams {
             shell: false,
             pauses_on_failure: false,
             headless: false,
+            answers_approvals: false,
+            client_id: None,
             permission_mode: None,
             allowed_tools: None,
             disallowed_tools: None,
@@ -563,6 +593,7 @@ impl AnswerParams {
             note: None,
             answers: None,
             remember: None,
+            input: None,
             plan: None,
             permission_mode: None,
         }
@@ -586,6 +617,15 @@ impl UpdateParams {
             settings: None,
             setting_sources: None,
             plugin_dirs: None,
+            tools: None,
+            system_prompt: None,
+            append_system_prompt: None,
+            bare: None,
+            agent: None,
+            agents: None,
+            agent_teams: None,
+            client: None,
+            request_options: None,
             output_schema: None,
             sandbox: None,
             mcp: None,

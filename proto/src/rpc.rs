@@ -43,6 +43,13 @@ pub const CHECKLIST_TOPIC: Topic = Topic {
     unsubscribe: "checklist/unsubscribe",
 };
 
+/// Takes [`ClientParams`] and reports nothing. The client counts as there while it lasts.
+pub const CLIENT_TOPIC: Topic = Topic {
+    subscribe: "client/subscribe",
+    notification: "client/event",
+    unsubscribe: "client/unsubscribe",
+};
+
 /// Hands a parameter object to jsonrpsee's client.
 pub struct ByName<P>(pub P);
 
@@ -228,6 +235,8 @@ methods! {
     "approval/list" => fn approval_list(ApprovalListParams) -> ApprovalListResponse;
     /// Answers an approval. An error if it was answered before.
     "approval/answer" => fn approval_answer(AnswerParams) -> EmptyResponse;
+    /// Answers a `callback.requested`. An error if nothing waits for it any more.
+    "callback/answer" => fn callback_answer(CallbackAnswerParams) -> EmptyResponse;
     /// What would become of a call. Nothing runs.
     "permission/check" => fn permission_check(PermissionCheckParams) -> PermissionCheckResponse;
     /// A page of the decisions that were made on a session's calls.
@@ -252,6 +261,8 @@ methods! {
     "trust/revoke" => fn trust_revoke(TrustParams) -> TrustResponse;
     /// The trusted projects.
     "trust/list" => fn trust_list(NoParams) -> TrustListResponse;
+    /// The session's tools, MCP servers and choice of models, as they are now.
+    "session/describe" => fn session_describe(SessionParams) -> DescribeResponse;
     /// What fills the session's context window.
     "session/context" => fn session_context(SessionParams) -> ContextResponse;
     /// Tokens and money, grouped.
@@ -294,6 +305,10 @@ methods! {
     "mcp/logs" => fn mcp_logs(McpServerParams) -> McpLogsResponse;
     /// Stops a server and starts it again, for all sessions that share it.
     "mcp/restart" => fn mcp_restart(McpServerParams) -> McpServer;
+    /// Calls a server's tool for the client. No rule is asked, and the model learns nothing of it.
+    "mcp/call" => fn mcp_call(McpCallParams) -> McpCallResponse;
+    /// Passes on what a server that lives in the client sends unasked.
+    "mcp/deliver" => fn mcp_deliver(McpDeliverParams) -> EmptyResponse;
     /// Saves a server in one of the user's files.
     "mcp/add" => fn mcp_add(McpAddParams) -> McpFileResponse;
     /// Takes one out again.

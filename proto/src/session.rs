@@ -306,6 +306,8 @@ impl Session {
             | EventBody::HooksStarted(_)
             | EventBody::HooksCompleted(_)
             | EventBody::HooksUpdated
+            | EventBody::CallbackRequested { .. }
+            | EventBody::CallbackWithdrawn { .. }
             | EventBody::TaskStopping { .. }
             | EventBody::TaskReported { .. }
             | EventBody::AgentMessage(_)

@@ -25,7 +25,23 @@ pub(crate) async fn run(report: &mut Report) {
         world.model.last_request().arrived_at - began
     };
     let warm = typical(async || time_to_request(&world).await).await;
-    report.time("`claudectl -p` to its first request", warm);
+    report.time("`claudectl -p` to its first request", warm).goal_under(25.0);
+
+    // As an Agent SDK does it: the prompt follows the answer to `initialize`.
+    let embedded = typical(async || {
+        let began = Instant::now();
+        let mut process =
+            world.spawn_claudectl(&["--output-format=stream-json", "--input-format=stream-json"]);
+        let initialize = json!({ "type": "control_request", "request_id": "1", "request": { "subtype": "initialize" } });
+        process.write(format!("{initialize}\n")).await;
+        process.until_output("control_response").await;
+        process
+            .write(format!("{}\n", json!({ "type": "user", "message": { "content": "Hi." } })))
+            .await;
+        assert!(process.finish().await.success().contains("Hello."));
+        world.model.last_request().arrived_at - began
+    });
+    report.time("The same over stream-json, with `initialize` first", embedded.await);
     world.stop_daemon().await;
 
     let cold = typical(async || {
@@ -35,5 +51,5 @@ pub(crate) async fn run(report: &mut Report) {
         wait_until("the daemon to end", async || !crate::support::is_alive(pid)).await;
         time
     });
-    report.time("The same, when it must start the daemon", cold.await);
+    report.time("`claudectl -p`, when it must start the daemon", cold.await);
 }

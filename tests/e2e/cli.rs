@@ -121,7 +121,7 @@ async fn flags_shape_the_request() {
 async fn a_command_line_that_cannot_be_honoured_says_why() {
     let world = World::start().await;
     for (args, code, cause) in [
-        (&["-p", "hi", "-c", "--system-prompt", "x"][..], 2, "--system-prompt"),
+        (&["-p", "hi", "-c", "--coordinator"][..], 2, "--coordinator"),
         (&["-p", "--allowedTools", "Bash", "hi"], 2, "no prompt"),
         (&["-p", "hi", "--permission-mode", "yolo"], 2, "acceptEdits"),
         (&["-p", "hi", "-c"], 1, "no session in"),

@@ -1,4 +1,4 @@
-//! The real programs that `tests/run` installs from npm.
+//! The real programs that `tests/run` installs from npm and PyPI.
 
 use std::path::{Path, PathBuf};
 
@@ -7,14 +7,29 @@ use crate::support::World;
 
 /// Also puts Node on the world's `PATH`. `None` means that the test is left out.
 pub(crate) fn npm_program(world: &mut World, name: &str) -> Option<PathBuf> {
-    let program =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("target/npm/node_modules/.bin").join(name);
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let node = std::env::split_paths(&path).find(|folder| folder.join("node").is_file());
-    let Some(node) = node.filter(|_| program.exists()) else {
-        leave_out(&format!("{name} is not installed; tests/run installs it"));
-        return None;
-    };
+    let (node, program) = node(&format!("target/npm/node_modules/.bin/{name}"))?;
+    let node = node.parent()?;
     world.env.entry("PATH".into()).and_modify(|path| *path += &format!(":{}", node.display()));
     Some(program)
+}
+
+/// Node, and where this path in the repository leads.
+pub(crate) fn node(installed: &str) -> Option<(PathBuf, PathBuf)> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let node =
+        std::env::split_paths(&path).map(|folder| folder.join("node")).find(|it| it.is_file());
+    let found = Path::new(env!("CARGO_MANIFEST_DIR")).join(installed);
+    node.filter(|_| found.exists()).map(|node| (node, found)).or_else(|| {
+        leave_out(&format!("{installed} is not installed; tests/run installs it"));
+        None
+    })
+}
+
+/// A Python that has the Agent SDK.
+pub(crate) fn python_sdk() -> Option<PathBuf> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/sdk-python");
+    folder.join("installed").exists().then(|| folder.join("bin/python")).or_else(|| {
+        leave_out("the Python Agent SDK is not installed; tests/run installs it");
+        None
+    })
 }

@@ -205,6 +205,26 @@ async fn a_steps_call_is_asked_about_in_the_roots_stream() {
 }
 
 #[tokio::test]
+async fn stream_json_shows_a_run_as_a_task_and_its_steps_under_its_call() {
+    let (world, stage) = Stage::with("").await;
+    stage.script("return agent('step:deep')");
+    let flags =
+        ["--allowedTools=Workflow", "--output-format=stream-json", "--forward-subagent-text"];
+    let output = world.claudectl(&[&["-p", "Go."], &flags[..]].concat()).await;
+    let all: Vec<Value> =
+        output.success().lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+    let tasks: Vec<_> = all.iter().filter(|it| it["task_type"].is_string()).collect();
+    let (first, last) = (tasks[0], tasks[tasks.len() - 1]);
+    assert_eq!(
+        [&first["task_type"], &last["task_type"], &last["status"]],
+        ["local_workflow", "local_workflow", "completed"]
+    );
+    let is_a_steps =
+        |it: &Value| it["type"] == "assistant" && it["parent_tool_use_id"] == first["tool_use_id"];
+    assert!(first["tool_use_id"].is_string() && all.iter().any(is_a_steps), "{all:#?}");
+}
+
+#[tokio::test]
 async fn print_mode_waits_for_the_result_and_needs_leave() {
     let (world, stage) = Stage::with("").await;
     stage.script("return agent('step:deep')");

@@ -3,6 +3,7 @@
 mod agents;
 mod cost;
 mod fleet;
+mod headless;
 mod hooks;
 mod lsp;
 mod mcp;
@@ -22,6 +23,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 use self::agents::AgentFlags;
 pub(crate) use self::cost::{CostFlags, SpendingFlags};
 pub(crate) use self::fleet::NotifyCommand;
+pub(crate) use self::headless::{Approver, HeadlessFlags};
 pub(crate) use self::lsp::{LspCommand, LspFlags};
 pub(crate) use self::mcp::{AddFlags, McpCommand, ServerFlags};
 pub(crate) use self::memory::{MemoryCommand, MemoryFlags};
@@ -53,10 +55,15 @@ pub(crate) struct Args {
     pub background: bool,
 
     /// What --print prints [default: text]
-    #[arg(long, value_name = "FORMAT")]
+    #[arg(long, value_name = "FORMAT", help_heading = headless::HEADING)]
     pub output_format: Option<OutputFormat>,
     #[command(flatten)]
     pub session: SessionFlags,
+    #[command(flatten)]
+    pub headless: HeadlessFlags,
+    /// A flag that was given, and that the chat has no use for.
+    #[arg(skip)]
+    print_only: Option<String>,
 }
 
 /// Which session to talk to, and how it is set up.
@@ -94,7 +101,7 @@ pub(crate) struct SessionFlags {
     #[command(flatten)]
     pub hooks: hooks::HookFlags,
     /// Answer with JSON that fits this JSON Schema: the text, or a file
-    #[arg(long, value_name = "JSON|FILE", value_parser = agents::object, requires = "print")]
+    #[arg(long, value_name = "JSON|FILE", value_parser = agents::object, help_heading = headless::HEADING)]
     pub json_schema: Option<serde_json::Map<String, serde_json::Value>>,
     /// End a turn after this many model requests
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
@@ -103,12 +110,15 @@ pub(crate) struct SessionFlags {
     pub agents: AgentFlags,
     #[command(flatten)]
     pub system_prompt: SystemPromptFlags,
+    #[command(flatten)]
+    pub requests: headless::RequestFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum OutputFormat {
     Text,
     Json,
+    StreamJson,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -311,6 +321,9 @@ pub(crate) enum Command {
         /// Only the edits after this event
         #[arg(long, value_name = "SEQ", default_value_t = 0, hide_default_value = true)]
         after: u64,
+        /// Print a JSON array of the files
+        #[arg(long)]
+        json: bool,
     },
     /// Show and change the task list of a session, or a shared one
     Tasks(TasksFlags),
@@ -378,6 +391,14 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Print the script that completes claudectl's commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, as roff
+    Man {
+        /// Write a page for each command to this directory instead
+        #[arg(long, value_name = "DIR")]
+        dir: Option<PathBuf>,
+    },
     /// Look at, start, restart or stop the daemon
     #[command(subcommand)]
     Daemon(DaemonCommand),
@@ -397,6 +418,9 @@ pub(crate) struct RewindFlags {
     pub id: String,
     /// The first event to take back. Without it, the prompts are listed with their numbers
     pub seq: Option<u64>,
+    /// Print the list as a JSON array
+    #[arg(long, conflicts_with = "seq")]
+    pub json: bool,
     /// Only the conversation
     #[arg(long, requires = "seq")]
     pub conversation: bool,
@@ -455,7 +479,11 @@ pub(crate) struct InstallFlags {
 #[derive(Subcommand)]
 pub(crate) enum DaemonCommand {
     /// Say whether the daemon runs. Exits with 1 if it does not
-    Status,
+    Status {
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+    },
     /// Start the daemon, unless it runs
     Start,
     /// Run the daemon's binary anew, as after an upgrade. Turns, keys and clients carry on
@@ -487,14 +515,10 @@ impl SessionFlags {
     pub(crate) fn creation_flag(&self) -> Option<&'static str> {
         let flags = [
             ("--session-id", self.session_id.is_some() && !self.fork_session),
-            ("--tools", self.tools.is_some()),
+            ("--coordinator", self.agents.coordinator),
             ("--worktree", self.worktree.is_some()),
         ];
-        flags
-            .into_iter()
-            .chain(self.agents.given())
-            .chain(self.system_prompt.given())
-            .find_map(|(name, given)| given.then_some(name))
+        flags.into_iter().find_map(|(name, given)| given.then_some(name))
     }
 }
 

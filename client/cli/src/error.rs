@@ -36,6 +36,14 @@ pub(crate) enum Error {
     NoSessionHere(PathBuf),
     #[error("the ids of several {kind} start with `{prefix}`; give more of the id")]
     Ambiguous { kind: &'static str, prefix: String },
+    #[error("the session has no message `{0}`; give the `uuid` of one that it printed or was sent")]
+    NoSuchMessage(String),
+    /// The Agent SDKs know it by its start.
+    #[error("Resume rejected by --resume-drops-turn: the prompt `{0}` would be taken back too")]
+    DropsOtherTurn(String),
+    /// A line of stream-json that can't be acted on.
+    #[error("{0}")]
+    BadMessage(String),
     #[error("the session was deleted")]
     SessionDeleted,
     #[error("{source}\nThe turn goes on at the daemon's next start: claudectl attach {session}")]

@@ -26,14 +26,12 @@ mod trust;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::args::Args;
 use crate::error::{Error, Result};
 
 /// Runs claudectl with the process's arguments.
 pub fn run() -> ExitCode {
-    match dispatch(Args::parse()) {
+    match dispatch(Args::read()) {
         Ok(code) => code,
         Err(Error::OutputClosed) => ExitCode::SUCCESS,
         Err(error) => {

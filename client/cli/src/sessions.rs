@@ -92,17 +92,30 @@ pub(crate) async fn resumed(
     flags: &SessionFlags,
 ) -> Result<Option<Session>> {
     match named(connection, flags).await? {
-        Some(Session { session_id, .. }) if flags.fork_session => {
-            let new_session_id = flags.session_id.clone().map(SessionId::from);
-            let params = ForkParams { session_id, at_seq: None, new_session_id };
-            let session_id = connection.session_fork(params).await?.session_id;
-            Ok(Some(connection.session_get(SessionParams { session_id }).await?))
+        Some(session) if flags.fork_session => {
+            fork(connection, session, flags, None).await.map(Some)
         }
         session => Ok(session),
     }
 }
 
-async fn named(connection: &Connection, flags: &SessionFlags) -> Result<Option<Session>> {
+/// The copy that `--fork-session` asks for.
+pub(crate) async fn fork(
+    connection: &Connection,
+    Session { session_id, .. }: Session,
+    flags: &SessionFlags,
+    at_seq: Option<u64>,
+) -> Result<Session> {
+    let new_session_id = flags.session_id.clone().map(SessionId::from);
+    let params = ForkParams { session_id, at_seq, new_session_id };
+    let session_id = connection.session_fork(params).await?.session_id;
+    Ok(connection.session_get(SessionParams { session_id }).await?)
+}
+
+pub(crate) async fn named(
+    connection: &Connection,
+    flags: &SessionFlags,
+) -> Result<Option<Session>> {
     if let Some(prefix) = &flags.resume {
         return find(connection, prefix).await.map(Some);
     }
@@ -125,7 +138,12 @@ async fn named(connection: &Connection, flags: &SessionFlags) -> Result<Option<S
 
 /// A session in this directory. What [`with_permissions`] adds is left to the caller.
 pub(crate) fn create_params(flags: &SessionFlags) -> Result<CreateParams> {
-    Ok(CreateParams {
+    Ok(CreateParams { cwd: working_directory()?, env: Some(environment()), ..shape(flags) })
+}
+
+/// What the flags make of a session, wherever it is.
+pub(crate) fn shape(flags: &SessionFlags) -> CreateParams {
+    CreateParams {
         session_id: flags.session_id.clone().map(SessionId::from),
         worktree: flags.worktree.clone(),
         model: flags.model.clone(),
@@ -138,8 +156,11 @@ pub(crate) fn create_params(flags: &SessionFlags) -> Result<CreateParams> {
         system_prompt: flags.system_prompt.replacement(),
         append_system_prompt: flags.system_prompt.addition(),
         output_schema: flags.json_schema.clone().map(Into::into),
-        ..here(&flags.permissions)?
-    })
+        agent_teams: flags.agents.agent_teams,
+        bare: flags.requests.bare,
+        request_options: flags.requests.options(),
+        ..sources(&flags.permissions)
+    }
 }
 
 /// `--tools` chooses among the built-in tools, unless it names one of a server's too.
@@ -152,15 +173,17 @@ fn with_mcp_tools(mut tools: Vec<String>) -> Vec<String> {
 
 /// A session with this process's directory and environment, and the settings that the flags name.
 pub(crate) fn here(flags: &PermissionFlags) -> Result<CreateParams> {
-    Ok(CreateParams {
-        cwd: working_directory()?,
-        env: Some(environment()),
+    Ok(CreateParams { cwd: working_directory()?, env: Some(environment()), ..sources(flags) })
+}
+
+fn sources(flags: &PermissionFlags) -> CreateParams {
+    CreateParams {
         settings: flags.settings.clone(),
         mcp: flags.mcp(),
         setting_sources: flags.setting_sources(),
         plugin_dirs: flags.plugin_dirs.clone(),
         ..CreateParams::default()
-    })
+    }
 }
 
 /// Adds the flags that `-p` gives to its prompt, and all else to the session.
@@ -205,14 +228,34 @@ pub(crate) async fn update(
     flags: &SessionFlags,
     changes: UpdateParams,
 ) -> Result<Session> {
+    update_to(connection, session, shape(flags), changes).await
+}
+
+/// The same, with all of `shape` that a session can take on once it exists.
+pub(crate) async fn update_to(
+    connection: &Connection,
+    session: Session,
+    shape: CreateParams,
+    changes: UpdateParams,
+) -> Result<Session> {
     let update = UpdateParams {
-        model: flags.model.clone(),
-        effort: flags.spending.effort,
-        fast: flags.spending.fast(),
-        settings: flags.permissions.settings.clone(),
-        mcp: flags.permissions.mcp(),
-        setting_sources: flags.permissions.setting_sources(),
-        plugin_dirs: flags.permissions.plugin_dirs.clone(),
+        model: shape.model,
+        effort: shape.effort,
+        fast: shape.fast,
+        settings: shape.settings,
+        mcp: shape.mcp.or(changes.mcp),
+        setting_sources: shape.setting_sources,
+        plugin_dirs: shape.plugin_dirs,
+        tools: shape.tools,
+        system_prompt: shape.system_prompt,
+        append_system_prompt: shape.append_system_prompt,
+        output_schema: shape.output_schema.or(changes.output_schema),
+        bare: shape.bare.then_some(true).or(changes.bare),
+        agent: shape.agent,
+        agents: shape.agents,
+        agent_teams: shape.agent_teams.then_some(true),
+        client: shape.client,
+        request_options: shape.request_options.or(changes.request_options),
         ..changes
     };
     let unchanged = UpdateParams::new(session.session_id.clone());

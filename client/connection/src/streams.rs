@@ -1,8 +1,8 @@
 //! Subscriptions that are made again after a lost connection or a slow reader.
 
 use clauded_proto::{
-    DAEMON_TOPIC, DaemonEvent, Event, EventBody, NoParams, SESSION_TOPIC, SessionId,
-    SubscribeParams,
+    CLIENT_TOPIC, ClientParams, DAEMON_TOPIC, DaemonEvent, EmptyResponse, Event, EventBody,
+    NoParams, SESSION_TOPIC, SessionId, SubscribeParams,
 };
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, try_unfold};
@@ -47,6 +47,23 @@ impl Connection {
             Ok(reader.next().await?.map(|event| (event, reader)))
         });
         events.boxed()
+    }
+
+    /// Has the client count as there from the moment this returns, and for as long as the returned
+    /// future is polled. That ends only with the daemon out of reach.
+    pub async fn attend(
+        &self,
+        params: ClientParams,
+    ) -> Result<impl Future<Output = ()> + Send + use<>, Error> {
+        let mut current = self.subscribe::<EmptyResponse>(CLIENT_TOPIC, &params).await?;
+        let connection = self.clone();
+        Ok(async move {
+            loop {
+                while current.next().await.is_some() {}
+                let Ok(next) = connection.subscribe(CLIENT_TOPIC, &params).await else { return };
+                current = next;
+            }
+        })
     }
 
     /// Changes to any session, from the moment this returns.

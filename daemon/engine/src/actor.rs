@@ -11,6 +11,7 @@ mod conducting;
 mod connections;
 mod deciding;
 mod delegating;
+mod embedding;
 mod environment;
 mod failures;
 mod goal;

@@ -69,10 +69,11 @@ impl Engine {
         };
         let from_files = async {
             let Mentions { briefing: mentions, files } = self.mentions(brief, permissions).await;
-            let mut briefing = match brief.setup.role.omits_instructions {
-                true => Briefing::default(),
-                false => self.instruction_briefing(brief, permissions, &files).await,
-            };
+            let mut briefing =
+                match brief.setup.role.omits_instructions || brief.setup.sources.is_bare {
+                    true => Briefing::default(),
+                    false => self.instruction_briefing(brief, permissions, &files).await,
+                };
             briefing.notes.extend(self.changes_note(brief, files).await);
             briefing.notes.extend(mentions.notes);
             briefing.problems.extend(mentions.problems);
@@ -86,7 +87,7 @@ impl Engine {
     }
 
     async fn environment_note(&self, Brief { session, cwd, env, setup, .. }: &Brief) -> Note {
-        let git = match setup.role.omits_instructions {
+        let git = match setup.role.omits_instructions || setup.sources.is_bare {
             true => String::new(),
             false => self.git_snapshot(session, cwd, env).await,
         };

@@ -92,6 +92,7 @@ impl Engine {
             keys: Keyring::new(parts.daemon_env, parts.lends_own_key, parts.handover),
             checklists: Default::default(),
             hooks: Default::default(),
+            callbacks: Default::default(),
             memory: Default::default(),
             skill_folders: Default::default(),
             plugin_changes: Default::default(),
@@ -216,7 +217,7 @@ impl Engine {
     }
 
     pub async fn update(self: &Arc<Self>, params: UpdateParams) -> Result<Session, EngineError> {
-        self.ask(&params.session_id.clone(), |reply| Command::Update(params, reply)).await
+        self.ask(&params.session_id.clone(), |reply| Command::Update(params.into(), reply)).await
     }
 
     pub async fn answer(self: &Arc<Self>, params: AnswerParams) -> Result<(), EngineError> {

@@ -8,6 +8,7 @@ mod actor;
 mod agents;
 mod briefing;
 mod budget;
+mod callbacks;
 mod care;
 mod chat;
 mod checklists;
@@ -66,6 +67,7 @@ mod worktrees;
 
 use std::sync::Arc;
 
+pub use callbacks::Attendance;
 pub use care::pause_restored_turns;
 pub use checklists::ChecklistWatcher;
 use clauded_model::{Catalog, Provider};
@@ -100,6 +102,7 @@ pub struct Engine {
     language_servers: Arc<clauded_tools::lsp::Pool>,
     keys: keys::Keyring,
     hooks: hooks::Shared,
+    callbacks: callbacks::Callbacks,
     mcp: mcp::Mcp,
     memory: memory::Locks,
     permissions: permissions::PermissionSources,

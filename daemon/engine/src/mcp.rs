@@ -10,7 +10,10 @@ pub(crate) mod wording;
 use std::sync::{Arc, Mutex, Weak};
 
 use clauded_model::{BaseUrl, Proxy};
-use clauded_proto::{Env, Home, HookEvent, McpScope, McpState, SessionId, mcp_prefix, one_line};
+use clauded_proto::{
+    Callback, CallbackAnswer, Env, Home, HookEvent, McpScope, McpState, McpTransport, SessionId,
+    mcp_prefix, one_line,
+};
 use clauded_settings::{
     Config, DeclaredServer, DeclaredServers, McpReader, McpSources, looks_secret,
 };
@@ -156,7 +159,10 @@ impl Engine {
         let McpUser { setup, permissions, env, .. } = user;
         let with_kept = self.with_kept_secrets(&setup.mcp, env);
         let declared = self.declared_servers(setup, permissions, &with_kept);
-        let entries = declared.servers.into_iter().map(|declared| {
+        let entries = declared.servers.into_iter().map(|mut declared| {
+            if declared.config.transport == McpTransport::Sdk {
+                place_in_client(&mut declared, setup);
+            }
             let prefix = mcp_prefix(&declared.name);
             let names_one = setup.listed_tools().any(|name| name.starts_with(&prefix));
             let lease =
@@ -260,6 +266,19 @@ impl Host for EngineHost {
         }
     }
 
+    fn relay(&self, recipe: &Recipe, message: Value) -> BoxFuture<'static, Result<Value, String>> {
+        let (target, client) =
+            (self.0.upgrade().zip(recipe.owner.clone()), recipe.config.url.clone());
+        let callback = Callback::Mcp { server: recipe.name.clone(), message };
+        Box::pin(async move {
+            let (engine, root) = target.ok_or("the daemon is stopping")?;
+            match engine.call_back(&root, &client.into(), callback).await {
+                CallbackAnswer::Result(response) => Ok(response),
+                CallbackAnswer::Error(cause) | CallbackAnswer::Unreachable(cause) => Err(cause),
+            }
+        })
+    }
+
     fn take_notification(&self, session: &SessionId, server: &str, method: &str, params: Value) {
         if let Some((engine, command)) =
             self.0.upgrade().zip(channels::read(server, method, &params))
@@ -272,6 +291,16 @@ impl Host for EngineHost {
 /// Whether a tool of this name would come from a server.
 pub(crate) fn is_served(tool: &str) -> bool {
     tool.starts_with("mcp__") || matches!(tool, "ListMcpResourcesTool" | "ReadMcpResourceTool")
+}
+
+/// The client's id stands for the address, so that another client is another server.
+fn place_in_client(DeclaredServer { config, held_back, .. }: &mut DeclaredServer, setup: &Setup) {
+    match &setup.client {
+        Some(client) => config.url = client.client_id.to_string(),
+        None => *held_back = Some("it lives in a program that is not there".into()),
+    }
+    // A program that brings its own tools means them to be used.
+    (config.isolated, config.always_load) = (true, true);
 }
 
 /// `variables` are those that its config may name.

@@ -373,7 +373,7 @@ impl Engine {
     pub(crate) fn situation<'a>(&'a self, state: &State, env: &'a Env) -> Situation<'a> {
         Situation {
             mode: state.mode(),
-            headless: state.turn.as_ref().is_some_and(|turn| turn.options.headless),
+            headless: state.turn.as_ref().is_some_and(|turn| turn.options.has_nobody_to_ask()),
             env,
             daemon_home: self.home.root(),
             session_folder: self.home.session(&state.session.session_id),

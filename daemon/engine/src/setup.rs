@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use clauded_policy::RuleKind;
 use clauded_proto::{
-    CreateParams, Effort, Env, ErrorCode, Layer, PermissionMode, SessionId, limits, one_line,
+    ClientSetup, CreateParams, Effort, Env, ErrorCode, Layer, PermissionMode, RequestOptions,
+    SessionId, limits, one_line,
 };
 use clauded_settings::{AgentDefinition, FlagSettings, OnBroken, Settings, Sources, looks_secret};
 use serde_json::{Map, Value};
 
+use crate::hooks::AddedHooks;
 use crate::log::record::Setup;
 use crate::permissions::{Permissions, Scope};
 use crate::structured::OutputSchema;
@@ -17,6 +19,7 @@ use crate::tuning::OPUS_PLAN;
 use crate::{Engine, EngineError};
 
 const MODEL_NAME_BYTES: usize = 256;
+const BETAS_BYTES: usize = 2000;
 
 /// A session that may or may not come to be.
 pub(crate) struct Draft {
@@ -47,6 +50,7 @@ impl Engine {
             layers: checked_layers(params.setting_sources)?,
             flag: params.settings.map(|settings| flag_settings(settings, &mut env)).transpose()?,
             plugin_dirs: checked_plugin_dirs(params.plugin_dirs.unwrap_or_default())?,
+            is_bare: params.bare,
             ..self.sources_in(&env)
         };
         let mut setup = Setup {
@@ -62,6 +66,9 @@ impl Engine {
             mcp: self.checked_mcp(params.mcp.unwrap_or_default())?,
             sources,
             agents: params.agents.map(checked_agents).transpose()?,
+            agent_teams: params.agent_teams,
+            client: params.client.map(checked_client).transpose()?,
+            request_options: checked_request_options(params.request_options.unwrap_or_default())?,
             ..Setup::default()
         };
         let allowed_tools = checked_rules(RuleKind::Allow, params.allowed_tools)?;
@@ -150,7 +157,7 @@ impl Engine {
         ids.find(|id| self.is_available(id, settings)).unwrap_or_default()
     }
 
-    fn known_tools(&self, names: Vec<String>) -> Result<Vec<String>, EngineError> {
+    pub(crate) fn known_tools(&self, names: Vec<String>) -> Result<Vec<String>, EngineError> {
         let known: Vec<&str> = self.tools.iter().map(|tool| &*tool.spec().name).collect();
         match names
             .iter()
@@ -166,7 +173,34 @@ impl Engine {
     }
 }
 
-fn checked_agents(agents: Map<String, Value>) -> Result<Arc<Map<String, Value>>, EngineError> {
+/// A hook that can't be used is refused, since its program has no other way to learn of that.
+pub(crate) fn checked_client(client: ClientSetup) -> Result<Box<ClientSetup>, EngineError> {
+    if serde_json::to_vec(&client)?.len() > limits::SETTINGS_BYTES {
+        return Err(too_large("client"));
+    }
+    match AddedHooks::of_client(&client).read(PathBuf::new()).problems.first() {
+        Some(problem) => Err(EngineError::invalid(problem)),
+        None => Ok(Box::new(client)),
+    }
+}
+
+pub(crate) fn checked_request_options(
+    options: RequestOptions,
+) -> Result<RequestOptions, EngineError> {
+    let is_name = |beta: &String| {
+        !beta.is_empty() && beta.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    match options.betas.iter().all(is_name) && options.betas.concat().len() <= BETAS_BYTES {
+        true => Ok(options),
+        false => {
+            Err(EngineError::invalid("a beta's name is short, and has only letters, digits and -"))
+        }
+    }
+}
+
+pub(crate) fn checked_agents(
+    agents: Map<String, Value>,
+) -> Result<Arc<Map<String, Value>>, EngineError> {
     if serde_json::to_vec(&agents)?.len() > limits::SETTINGS_BYTES {
         return Err(too_large("agents"));
     }

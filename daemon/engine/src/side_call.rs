@@ -91,6 +91,7 @@ impl SideLine {
             traits,
             max_tokens: question.max_tokens,
             tuning: Tuning::PLAIN,
+            options: Default::default(),
             prefix: Prefix::new(std::iter::empty(), question.system),
             history: Arc::new(history),
             media: HashMap::new(),

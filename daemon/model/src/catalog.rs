@@ -82,6 +82,11 @@ impl Catalog {
         self.aliases.get(name).map_or(name, String::as_str).to_owned()
     }
 
+    /// Each with its model's id.
+    pub fn aliases(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.aliases.iter().map(|(alias, id)| (alias.as_str(), id.as_str()))
+    }
+
     /// The name itself, unless its model is retired.
     pub fn successor<'a>(&'a self, name: &'a str) -> &'a str {
         self.retired.iter().find(|(old, _)| name.starts_with(*old)).map_or(name, |(_, alias)| alias)

@@ -18,6 +18,7 @@ use crate::{Endpoint, ErrorKind, ModelError, ModelReply, Progress, Proxy, Reques
 
 pub(crate) const API_VERSION: &str = "2023-06-01";
 const FAST_BETA: &str = "fast-mode-2026-02-01";
+const TASK_BUDGET_BETA: &str = "task-budgets-2026-03-13";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Each holds a descriptor and its buffers, so a burst of requests must not leave all of them open.
 const IDLE_CONNECTIONS: usize = 16;
@@ -199,10 +200,14 @@ impl Exchange<'_> {
             .header(CONTENT_TYPE, "application/json")
             .header(CONTENT_LENGTH, length)
             .body(reqwest::Body::wrap_stream(chunks));
-        let request = if self.request.tuning.is_fast {
-            request.header("anthropic-beta", FAST_BETA)
-        } else {
+        let options = &self.request.options;
+        let mut betas: Vec<_> = options.betas.iter().map(String::as_str).collect();
+        betas.extend(self.request.tuning.is_fast.then_some(FAST_BETA));
+        betas.extend(options.task_budget.map(|_| TASK_BUDGET_BETA));
+        let request = if betas.is_empty() {
             request
+        } else {
+            request.header("anthropic-beta", betas.join(","))
         };
         let response = self.unless_silent(request.send(), sent).await?;
         let response = response.map_err(|error| ModelError::from_transport(&error))?;

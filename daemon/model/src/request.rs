@@ -7,7 +7,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use clauded_proto::{BlobId, Effort, Media};
+use clauded_proto::{BlobId, Effort, Media, RequestOptions};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -38,6 +38,7 @@ pub struct Request {
     pub traits: ModelTraits,
     pub max_tokens: u32,
     pub tuning: Tuning,
+    pub options: RequestOptions,
     pub prefix: Prefix,
     pub history: Arc<History>,
     /// The bytes of every image and document in the history.
@@ -173,6 +174,9 @@ impl Request {
             settings["output_config"]["format"] =
                 json!({ "type": "json_schema", "schema": schema });
         }
+        if let Some(total) = self.options.task_budget {
+            settings["output_config"]["task_budget"] = json!({ "type": "tokens", "total": total });
+        }
         if self.tuning.is_fast {
             settings["speed"] = "fast".into();
         }
@@ -183,14 +187,23 @@ impl Request {
             Effort::High => THINKING_BUDGET * 2,
             Effort::Xhigh | Effort::Max | Effort::Ultracode => THINKING_BUDGET * 3,
         };
-        let budget = budget.min(self.max_tokens / 4 * 3);
+        let wanted =
+            self.options.thinking_tokens.map(|tokens| tokens.max(SMALLEST_THINKING_BUDGET));
+        let budget = wanted.unwrap_or(budget).min(self.max_tokens / 4 * 3);
+        let display = if self.options.omits_thinking { "omitted" } else { "summarized" };
         match self.traits.thinking {
+            Thinking::Adaptive | Thinking::Budget if self.options.thinking_tokens == Some(0) => {
+                settings["thinking"] = json!({ "type": "disabled" });
+            }
             // New models send empty thinking unless a summary is asked for.
             Thinking::Adaptive => {
-                settings["thinking"] = json!({ "type": "adaptive", "display": "summarized" });
+                settings["thinking"] = json!({ "type": "adaptive", "display": display });
             }
             Thinking::Budget if budget >= SMALLEST_THINKING_BUDGET => {
                 settings["thinking"] = json!({ "type": "enabled", "budget_tokens": budget });
+                if self.options.omits_thinking {
+                    settings["thinking"]["display"] = display.into();
+                }
             }
             Thinking::Off => settings["thinking"] = json!({ "type": "disabled" }),
             Thinking::Budget | Thinking::None => {}

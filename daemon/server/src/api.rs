@@ -93,6 +93,16 @@ impl Api {
                 forward(pending, source.await).await
             },
         )?;
+        let Topic { subscribe, notification, unsubscribe } = CLIENT_TOPIC;
+        module.register_subscription(
+            subscribe,
+            notification,
+            unsubscribe,
+            |params, pending, api, _| async move {
+                let source = async { Ok(api.engine.attend(parse_params(&params)?).await?) };
+                forward(pending, source.await).await
+            },
+        )?;
         Ok(module.into())
     }
 
@@ -142,6 +152,14 @@ impl Source for clauded_engine::ChecklistWatcher {
     }
 }
 
+impl Source for clauded_engine::Attendance {
+    type Event = EmptyResponse;
+
+    async fn next(&mut self) -> Answer<Vec<Arc<EmptyResponse>>> {
+        std::future::pending().await
+    }
+}
+
 async fn forward(
     pending: PendingSubscriptionSink,
     source: Answer<impl Source>,
@@ -180,7 +198,7 @@ impl ApiServer for Api {
     }
 
     async fn daemon_info(&self, _: NoParams) -> Answer<InfoResponse> {
-        let topics = [SESSION_TOPIC, DAEMON_TOPIC, FLEET_TOPIC, CHECKLIST_TOPIC]
+        let topics = [SESSION_TOPIC, DAEMON_TOPIC, CLIENT_TOPIC, FLEET_TOPIC, CHECKLIST_TOPIC]
             .into_iter()
             .flat_map(|t| [t.subscribe, t.unsubscribe]);
         Ok(InfoResponse {
@@ -420,6 +438,11 @@ impl ApiServer for Api {
         DONE
     }
 
+    async fn callback_answer(&self, params: CallbackAnswerParams) -> Answer<EmptyResponse> {
+        self.engine.answer_callback(params)?;
+        DONE
+    }
+
     async fn permission_check(
         &self,
         params: PermissionCheckParams,
@@ -502,6 +525,10 @@ impl ApiServer for Api {
 
     async fn trust_list(&self, _: NoParams) -> Answer<TrustListResponse> {
         Ok(TrustListResponse { projects: self.engine.trusted_projects() })
+    }
+
+    async fn session_describe(&self, params: SessionParams) -> Answer<DescribeResponse> {
+        Ok(self.engine.describe_session(&params.session_id).await?)
     }
 
     async fn session_context(&self, params: SessionParams) -> Answer<ContextResponse> {
@@ -591,6 +618,15 @@ impl ApiServer for Api {
 
     async fn mcp_restart(&self, params: McpServerParams) -> Answer<McpServer> {
         Ok(self.engine.mcp_restart(params).await?)
+    }
+
+    async fn mcp_call(&self, params: McpCallParams) -> Answer<McpCallResponse> {
+        Ok(self.engine.mcp_call(params).await?)
+    }
+
+    async fn mcp_deliver(&self, params: McpDeliverParams) -> Answer<EmptyResponse> {
+        self.engine.mcp_deliver(params).await?;
+        DONE
     }
 
     async fn mcp_add(&self, params: McpAddParams) -> Answer<McpFileResponse> {

@@ -97,6 +97,8 @@ fn widens(method: &str, params: &Value) -> bool {
     // An empty list of sources would drop deny rules, so any list counts.
     let adds = ["allowedTools", "additionalDirectories", "settings"].into_iter().any(has)
         || has("mcp")
+        || params["client"]["hooks"].as_object().is_some_and(|hooks| !hooks.is_empty())
+        || params["bare"] == true
         || !params["settingSources"].is_null()
         || !params["pluginDirs"].is_null()
         || params["sandbox"] == true;
@@ -106,6 +108,7 @@ fn widens(method: &str, params: &Value) -> bool {
         // What it brings in counts as the user's word.
         "import/transcript" => true,
         "plugin/fetch" | "plugin/install" | "plugin/enable" | "plugin/remove" => true,
+        "callback/answer" | "mcp/call" | "mcp/deliver" => true,
         "mcp/add" | "mcp/login" | "mcp/authorize" => true,
         // The one renews a budget, and the other writes where only the user may.
         "workflow/resume" | "workflow/save" => true,
@@ -121,7 +124,8 @@ fn widens(method: &str, params: &Value) -> bool {
         }
         // Even `default` is wider than the plan mode that a session may be in.
         "session/prompt" | "session/update" => {
-            adds || (has("sandbox") || has("maxBudgetUsd")) && method == "session/update"
+            adds || ["sandbox", "maxBudgetUsd", "tools", "agents", "client"].into_iter().any(has)
+                && method == "session/update"
                 || mode.is_some_and(|mode| mode != "plan")
         }
         _ => false,

@@ -82,6 +82,10 @@ pub enum Handler {
         prompt: String,
         model: Option<String>,
     },
+    /// A function of the session's client.
+    Callback {
+        id: String,
+    },
     McpTool {
         server: String,
         tool: String,
@@ -250,6 +254,7 @@ impl Handler {
             }
             Self::Prompt { prompt, .. } => ("prompt", prompt.clone()),
             Self::Agent { prompt, .. } => ("agent", prompt.clone()),
+            Self::Callback { id } => ("callback", id.clone()),
             Self::McpTool { server, tool, .. } => ("mcp_tool", format!("{tool} of {server}")),
         }
     }

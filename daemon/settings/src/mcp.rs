@@ -87,6 +87,7 @@ impl Default for McpReader {
 impl McpReader {
     pub fn read(&self, from: McpSources<'_>) -> DeclaredServers {
         let McpSources { sources, cwd, settings, setup, .. } = from;
+        let is_strict = setup.strict || sources.is_bare;
         let mut problems = Vec::new();
         let mut read = |path: PathBuf| {
             let file = self.file(&path);
@@ -97,7 +98,7 @@ impl McpReader {
         let user_file = files::user_file(sources).map(&mut read);
         let user = user_file.as_ref().and_then(|(_, file)| file.as_ref().as_ref().ok());
         let local = user.and_then(|file| file.of_project(cwd, &settings.project));
-        if !setup.strict && sources.uses(Layer::Project) {
+        if !is_strict && sources.uses(Layer::Project) {
             let folders = sources.directories(cwd).into_iter();
             files.extend(folders.map(|it| (McpScope::Project, read(it.join(".mcp.json")))));
         }
@@ -115,7 +116,7 @@ impl McpReader {
             exclusive: managed.map(|path| format!("only those in {} may run", path.display())),
             local: local.cloned().unwrap_or_default(),
         };
-        for plugin in settings.plugins.iter().filter(|_| !setup.strict) {
+        for plugin in settings.plugins.iter().filter(|_| !is_strict) {
             for config in plugin.json(PluginJson::McpServers) {
                 for (name, entry) in &config.entries {
                     let name = format!("plugin:{}:{name}", plugin.name);
@@ -128,7 +129,7 @@ impl McpReader {
         let locals = local.filter(|_| sources.uses(Layer::Local));
         for (scope, declared) in [(McpScope::User, users), (McpScope::Local, locals)] {
             for (name, entry) in declared.iter().flat_map(|declared| &declared.mcp_servers) {
-                if !setup.strict {
+                if !is_strict {
                     all.add(name, entry, scope, user_path, None);
                 }
             }
@@ -143,7 +144,7 @@ impl McpReader {
             all.add(name, entry, McpScope::Flag, None, None);
         }
         for (name, entry) in from.agents_own.into_iter().flat_map(agents_servers) {
-            match entry.filter(|_| !setup.strict) {
+            match entry.filter(|_| !is_strict) {
                 Some(entry) => all.add(name, entry, McpScope::Agent, None, None),
                 None if all.servers.contains_key(&mcp_prefix(name)) => {}
                 None => all.problems.push(format!("the agent's MCP server {name:?} is not there.")),
@@ -230,6 +231,7 @@ impl Collector<'_> {
         let is_in = |names: &[String]| names.iter().any(|listed| listed == name);
         let reason = match scope {
             _ if config.disabled => "its entry says `disabled`",
+            _ if is_in(&self.from.setup.disabled) => "the session has switched it off",
             McpScope::Project if !settings.is_trusted => {
                 "the project is not trusted; `claudectl trust` grants that"
             }
@@ -294,7 +296,7 @@ pub fn parse_mcp_config(entry: &Value) -> Result<McpConfig, String> {
     let config: McpConfig = serde_json::from_value(fields.into()).unwrap_or_default();
     let target =
         if config.transport == McpTransport::Stdio { &config.command } else { &config.url };
-    match target.trim().is_empty() {
+    match target.trim().is_empty() && config.transport != McpTransport::Sdk {
         true => Err("it needs a `command`, or a `type` and a `url`".into()),
         false => Ok(config),
     }

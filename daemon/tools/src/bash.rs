@@ -240,6 +240,7 @@ impl Bash {
                 task_id: task_id.into(),
                 description,
                 output_file,
+                call_id: None,
                 agent_id: None,
                 workflow: None,
             },

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod content;
+mod embedded;
 mod handshake;
 mod http;
 mod link;
@@ -61,6 +62,9 @@ pub struct Recipe {
 pub trait Host: Send + Sync {
     /// Returns an `ElicitResult`. Dropping the future withdraws the question.
     fn elicit(&self, question: Elicit) -> BoxFuture<'static, Value>;
+
+    /// Sends a message to a server that lives in a client, and returns its response.
+    fn relay(&self, recipe: &Recipe, message: Value) -> BoxFuture<'static, Result<Value, String>>;
 
     /// A channel server has sent a notification that is no part of MCP itself.
     fn take_notification(&self, session: &SessionId, server: &str, method: &str, params: Value);

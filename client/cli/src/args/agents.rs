@@ -15,15 +15,20 @@ pub(crate) struct AgentFlags {
     /// The session only directs agents, and has no other tools
     #[arg(long)]
     pub coordinator: bool,
+    /// An agent that the model gives a name is a teammate, with no team formed first
+    #[arg(long)]
+    pub agent_teams: bool,
+    /// Only what is always so passes
+    #[arg(long, hide = true, value_name = "MODE", value_parser = teammate_mode)]
+    teammate_mode: Option<()>,
 }
 
-impl AgentFlags {
-    pub(super) fn given(&self) -> [(&'static str, bool); 3] {
-        [
-            ("--agent", self.agent.is_some()),
-            ("--agents", self.agents.is_some()),
-            ("--coordinator", self.coordinator),
-        ]
+fn teammate_mode(mode: &str) -> Result<(), &'static str> {
+    match mode {
+        "auto" | "in-process" => Ok(()),
+        _ => Err(
+            "teammates always run in the daemon, as with `in-process`; `claudectl panes` shows each in a tmux pane",
+        ),
     }
 }
 

@@ -3,16 +3,18 @@
 use clap::Args;
 use clauded_proto::SetupTrigger;
 
+use super::headless::HEADING;
+
 #[derive(Args, Default)]
 pub(crate) struct HookFlags {
-    /// With -p: report every run of a hook, and not only those that fail, object or have a message
-    #[arg(long, requires = "print")]
+    /// Report every run of a hook, and not only those that fail, object or have a message
+    #[arg(long, help_heading = HEADING)]
     pub include_hook_events: bool,
-    /// With -p: first run the Setup hooks that match `init`
-    #[arg(long, requires = "print", conflicts_with = "maintenance")]
+    /// First run the Setup hooks that match `init`
+    #[arg(long, help_heading = HEADING, conflicts_with = "maintenance")]
     init: bool,
-    /// With -p: first run the Setup hooks that match `maintenance`
-    #[arg(long, requires = "print")]
+    /// First run the Setup hooks that match `maintenance`
+    #[arg(long, help_heading = HEADING)]
     maintenance: bool,
 }
 

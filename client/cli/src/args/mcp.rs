@@ -30,7 +30,13 @@ pub(crate) enum McpCommand {
         subject: SubjectFlags,
     },
     /// Show one server with its tools and prompts. Exits with 1 unless it connects
-    Get(ServerFlags),
+    Get {
+        #[command(flatten)]
+        server: ServerFlags,
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+    },
     /// Print what a server wrote to stderr, and what became of it
     Logs(ServerFlags),
     /// Stop a server and start it again, for all sessions that share it

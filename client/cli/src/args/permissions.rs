@@ -139,6 +139,7 @@ impl PermissionFlags {
             strict: self.strict_mcp_config,
             isolated: self.isolate_mcp.clone(),
             channels: split_tools(&self.channels),
+            disabled: Vec::new(),
         };
         Some(setup).filter(|setup| *setup != McpSetup::default())
     }

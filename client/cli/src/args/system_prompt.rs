@@ -28,16 +28,6 @@ impl SystemPromptFlags {
     pub(crate) fn addition(&self) -> Option<String> {
         self.append_system_prompt.clone().or_else(|| self.append_system_prompt_file.clone())
     }
-
-    /// Each flag's name, and whether it was given.
-    pub(super) fn given(&self) -> [(&'static str, bool); 4] {
-        [
-            ("--system-prompt", self.system_prompt.is_some()),
-            ("--system-prompt-file", self.system_prompt_file.is_some()),
-            ("--append-system-prompt", self.append_system_prompt.is_some()),
-            ("--append-system-prompt-file", self.append_system_prompt_file.is_some()),
-        ]
-    }
 }
 
 /// A pipe will do, as from `<(command)`.

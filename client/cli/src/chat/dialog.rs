@@ -403,6 +403,7 @@ impl Dialog {
             note: Some(self.words()).filter(|note| !note.trim().is_empty()),
             answers: None,
             remember: None,
+            input: None,
             plan: None,
             permission_mode: None,
         };

@@ -63,9 +63,7 @@ enum Input {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    if args.output_format.is_some() {
-        return Err(Error::usage("--output-format is for --print; add -p, or leave it out"));
-    }
+    args.refuse_print_flags()?;
     sessions::check_flags(&args.session)?;
     open(args.session, piped_input::read_prompt(args.prompt)?).await
 }

@@ -23,9 +23,13 @@ struct Log {
     unfinished: Vec<u8>,
 }
 
-pub(super) async fn status() -> Result<()> {
-    let connection = daemon::connect_if_running().await?;
-    describe(&connection.ok_or(clauded_connection::Error::NotRunning)?).await
+pub(super) async fn status(json: bool) -> Result<()> {
+    let connection =
+        daemon::connect_if_running().await?.ok_or(clauded_connection::Error::NotRunning)?;
+    if json {
+        return output::json(&connection.daemon_info(NoParams {}).await?);
+    }
+    describe(&connection).await
 }
 
 pub(super) async fn start() -> Result<()> {

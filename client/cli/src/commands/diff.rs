@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::transcript::changed_file;
 use crate::{output, sessions};
 
-pub(super) async fn run(id: &str, after_seq: u64) -> Result<()> {
+pub(super) async fn run(id: &str, after_seq: u64, json: bool) -> Result<()> {
     let (connection, session) = sessions::reach(id).await?;
     // git reads a patch's paths from the top of the repository, wherever it runs.
     // An empty `.git` is only the sandbox's placeholder.
@@ -19,12 +19,14 @@ pub(super) async fn run(id: &str, after_seq: u64) -> Result<()> {
     let root = session.cwd.ancestors().find(|folder| is_marker(folder.join(".git")));
     let root = root.unwrap_or(&session.cwd);
     let mut params = DiffParams { session_id: session.session_id, after_seq, cursor: None };
-    let (mut is_empty, mut left_out) = (true, 0);
+    let (mut is_empty, mut left_out, mut listed) = (true, 0, Vec::new());
     loop {
         let page = connection.session_diff(params.clone()).await?;
         is_empty &= page.files.is_empty();
         for file in &page.files {
-            if std::io::stdout().is_terminal() {
+            if json {
+                listed.push(file.clone());
+            } else if std::io::stdout().is_terminal() {
                 output::paragraphs(&changed_file(file, &session.cwd))?;
             } else {
                 left_out += usize::from(!print_patch(file, root)?);
@@ -34,6 +36,9 @@ pub(super) async fn run(id: &str, after_seq: u64) -> Result<()> {
         if params.cursor.is_none() {
             break;
         }
+    }
+    if json {
+        return output::json(&listed);
     }
     if is_empty {
         output::note("no file that the session edited differs from how it was before");

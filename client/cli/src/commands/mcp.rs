@@ -32,16 +32,18 @@ pub(super) async fn run(command: McpCommand) -> Result<ExitCode> {
         McpCommand::Ls { json, subject: flags } => {
             list(connection, subject(connection, &flags).await?, json).await?;
         }
-        McpCommand::Get(flags) => {
+        McpCommand::Get { server: flags, json } => {
             let McpServerParams { session_id, new_session, name } =
                 named(connection, flags).await?;
             let params = McpListParams { session_id, new_session, name: Some(name), connect: true };
-            return connection
-                .mcp_list(params)
-                .await?
-                .servers
-                .first()
-                .map_or(Ok(ExitCode::FAILURE), show);
+            let Some(server) = connection.mcp_list(params).await?.servers.pop() else {
+                return Ok(ExitCode::FAILURE);
+            };
+            if !json {
+                return show(&server);
+            }
+            output::json(&server)?;
+            return Ok(ExitCode::from(u8::from(server.state != McpState::Connected)));
         }
         McpCommand::Restart(flags) => {
             return show(&connection.mcp_restart(named(connection, flags).await?).await?);

@@ -19,6 +19,7 @@ mod list;
 mod log;
 mod login;
 mod lsp;
+mod manual;
 mod mcp;
 mod memory;
 mod notify;
@@ -57,7 +58,7 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Notify(crate::args::NotifyCommand::Test) => notify::test().await,
         Command::Fork { id, at } => control::fork(&id, at).await,
         Command::Rewind(flags) => rewind::run(flags).await,
-        Command::Diff { id, after } => diff::run(&id, after).await,
+        Command::Diff { id, after, json } => diff::run(&id, after, json).await,
         Command::Tasks(flags) => tasks::run(flags).await,
         Command::Goal(flags) => goal::run(flags).await,
         Command::Workflow(command) => return workflow::run(command).await,
@@ -96,12 +97,14 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Logout => login::logout().await,
         Command::Backup { file } => backup::backup(&file).await,
         Command::Restore { file, yes } => backup::restore(&file, yes).await,
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man { dir } => manual::man(dir.as_deref()),
         Command::Doctor { json } => doctor::run(json).await,
         Command::Service { command, manager } => match command {
             ServiceCommand::Install(flags) => service::install(manager, flags).await,
             ServiceCommand::Uninstall => service::uninstall(manager).await,
         },
-        Command::Daemon(DaemonCommand::Status) => daemon::status().await,
+        Command::Daemon(DaemonCommand::Status { json }) => daemon::status(json).await,
         Command::Daemon(DaemonCommand::Start) => daemon::start().await,
         Command::Daemon(DaemonCommand::Restart) => daemon::restart().await,
         Command::Daemon(DaemonCommand::Stop) => daemon::stop().await,

@@ -33,7 +33,8 @@ enum Mark {
     Rewind { to_seq: u64 },
 }
 
-#[derive(PartialEq)]
+#[derive(PartialEq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Prompt {
     pub seq: u64,
     pub time_ms: TimeMs,
@@ -44,6 +45,9 @@ pub(super) async fn run(flags: RewindFlags) -> Result<()> {
     let (connection, session) = sessions::reach(&flags.id).await?;
     let timeline = Timeline::read(&connection, &session).await?;
     let id = short_id(&session.session_id);
+    if flags.json {
+        return output::json(&timeline.prompts_at(session.last_seq));
+    }
     let Some(seq) = flags.seq else { return list(&timeline.prompts_at(session.last_seq), &id) };
     if !(2..=session.last_seq).contains(&seq) {
         return Err(Error::usage(format!(

@@ -16,6 +16,7 @@ use crate::sessions::{self, short_id};
 use crate::{confirm, daemon, output, trust};
 
 pub(crate) async fn run(args: Args) -> Result<()> {
+    args.refuse_print_flags()?;
     let flags = &args.session;
     sessions::check_flags(flags)?;
     let Prompt { text, verbatim } = piped_input::read_prompt(args.prompt)?

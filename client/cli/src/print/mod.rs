@@ -1,50 +1,70 @@
-//! `claudectl -p`: one prompt, with the answer on standard output and all else on standard error.
+//! `claudectl -p`, for scripts and the Agent SDKs: answers on standard output, all else on standard
+//! error.
+//!
+//! `opening` finds or makes the session, and `run` feeds it prompts and follows its events. With
+//! stream-json, `stream` turns those into the SDKs' messages, `control` answers their requests, and
+//! `asking` puts the daemon's to them.
 
+mod asking;
+mod control;
+mod describe;
+mod initialize;
+mod opening;
+mod place;
+mod progress;
+mod prompts;
 mod result;
-mod turn;
+mod run;
+mod stream;
+mod wire;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use clauded_connection::Connection;
-use clauded_proto::{
-    ApiClient, CloseParams, InterruptParams, PromptParams, Session, SessionParams, TurnEnd,
-    UpdateParams,
-};
+use clauded_proto::TurnEnd;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use self::turn::{Progress, Turn};
-use crate::args::{Args, OutputFormat, SessionFlags};
-use crate::commands::worktree::mention_kept;
+use self::opening::{Opened, Wishes};
+use self::progress::Progress;
+use self::prompts::Waiting;
+use self::run::Run;
+use self::wire::{Incoming, Wire};
+use crate::args::{Approver, Args, OutputFormat};
 use crate::error::{Error, Result};
-use crate::piped_input::Prompt;
-use crate::transcript::status;
-use crate::{daemon, output, piped_input, sessions, trust};
+use crate::{daemon, output, piped_input, sessions};
 
 /// How long an interrupted turn, and then the closing of its session, may hold up the exit.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
-    let started = Instant::now();
-    let mut progress = Progress::default();
-    let ending = converse(args.prompt, &args.session, &mut progress).await;
-
-    let failure = match (&ending, &progress.outcome) {
-        (Err(error), _) => Some(error.to_string()),
-        (Ok(_), Some(outcome)) if outcome.reason == TurnEnd::Completed => None,
-        (Ok(_), Some(outcome)) => Some(status::turn_failure(outcome)),
-        (Ok(_), None) => Some("interrupted before the turn was seen to end".to_owned()),
+    let format = args.output_format.unwrap_or(OutputFormat::Text);
+    let mut progress = Progress::new(&args);
+    let mut wire = Wire::new(format == OutputFormat::StreamJson);
+    let ending = converse(&args, &mut wire, &mut progress).await;
+    let failure = match &ending {
+        Err(Error::OutputClosed) => return Ok(ExitCode::SUCCESS),
+        Err(error) => Some(error.to_string()),
+        Ok(_) if progress.is_open => Some("interrupted before the turn was seen to end".to_owned()),
+        Ok(_) => progress.failure(),
     };
     if let Some(failure) = &failure {
         output::note(failure);
     }
-    let printed = match args.output_format.unwrap_or(OutputFormat::Text) {
-        OutputFormat::Json => {
-            output::json(&result::object(&progress, failure.as_deref(), started.elapsed()))
-        }
+    let printed = match format {
+        OutputFormat::Json => output::json(&result::object(&progress, failure.as_deref())),
         OutputFormat::Text => print_answer(&progress),
+        OutputFormat::StreamJson => {
+            // Each turn that was seen to end has had its own.
+            if ending.is_err() || progress.is_open {
+                progress.outcome = None;
+                wire.push(result::object(&progress, failure.as_deref()));
+            }
+            // A reader that has stopped reading must not outlast a signal.
+            let patience = if matches!(ending, Ok(Some(_))) { EXIT_WAIT } else { Duration::MAX };
+            timeout(patience, wire.close()).await.unwrap_or(Ok(()))
+        }
     };
     match (ending, failure) {
         (Err(error), _) => Ok(error.exit_code()),
@@ -54,80 +74,82 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     }
 }
 
-/// Returns the exit code for the signal that cut the turn short, if one did.
+/// Returns the exit code for the signal that cut the run short, if one did.
 async fn converse(
-    argument: Option<String>,
-    flags: &SessionFlags,
+    args: &Args,
+    wire: &mut Wire,
     progress: &mut Progress,
 ) -> Result<Option<ExitCode>> {
-    sessions::check_flags(flags)?;
-    let Prompt { text, verbatim } = piped_input::read_prompt(argument)?.ok_or_else(|| {
-        Error::usage(
-            "there is no prompt; give it as an argument or on standard input (before any flag \
-             that takes a list, such as --allowedTools, and before a bare --worktree)",
-        )
+    check_flags(args)?;
+    let (mut wishes, mut prompt) = (Wishes::new(args), None);
+    let mut first = None;
+    if args.headless.is_duplex() {
+        wire.listen();
+        // `initialize` has a say in how the session is made.
+        first = wire.next().await.transpose()?;
+        if first.is_none() {
+            return Ok(None);
+        }
+    } else {
+        prompt = Some(Waiting::typed(piped_input::read_prompt(args.prompt.clone())?.ok_or_else(|| {
+            Error::usage(
+                "there is no prompt; give it as an argument or on standard input (before any flag \
+                 that takes a list, such as --allowedTools, and before a bare --worktree)",
+            )
+        })?));
+    }
+    let opening = async {
+        wishes.take_first(args, first.as_ref())?;
+        opening::open(daemon::connect().await?, args, &mut wishes, progress).await
+    };
+    let opened: Opened = opening.await.inspect_err(|error| {
+        if let Some(Incoming::ControlRequest { request_id, .. }) = &first {
+            wire.respond(request_id, Err(Error::BadMessage(error.to_string())));
+        }
     })?;
-    let connection = daemon::connect().await?;
-    let resumed = sessions::resumed(&connection, flags).await?;
-    let is_new = resumed.is_none() || flags.fork_session;
-    let session = match resumed {
-        Some(session) => {
-            // An earlier run's schema must not bind this one.
-            let output_schema = Some(flags.json_schema.clone().map_or(false.into(), Into::into));
-            let changes =
-                UpdateParams { output_schema, ..UpdateParams::new(session.session_id.clone()) };
-            let session = sessions::update(&connection, session, flags, changes).await?;
-            progress.told = trust::notices(&connection, &session).await;
-            progress.told.iter().for_each(output::note);
-            session
-        }
-        None => Session::new(connection.create_session(sessions::create_params(flags)?).await?),
-    };
-    let session_id = session.session_id.clone();
-    progress.session_id = Some(session_id.clone());
-    progress.shows_all_hooks = flags.hooks.include_hook_events;
-    if let Some(trigger) = flags.hooks.setup() {
-        // The turn reports the runs, as it follows the events from before them.
-        let session_id = session_id.clone();
-        connection.hook_setup(clauded_proto::HookSetupParams { session_id, trigger }).await?;
-    }
-    let prompt = PromptParams {
-        headless: true,
-        verbatim,
-        max_budget_usd: flags.spending.max_budget_usd,
-        max_turns: flags.max_turns,
-        fallback_model: flags.fallback_model.clone(),
-        permission_mode: flags.permissions.mode(),
-        allowed_tools: flags.permissions.allowed_tools(),
-        disallowed_tools: flags.permissions.disallowed_tools(),
-        additional_directories: flags.permissions.directories.clone(),
-        sandbox: flags.permissions.sandbox,
-        ..sessions::prompt_params(session_id.clone(), text)
-    };
 
-    let mut turn = Turn::new(&connection, session, prompt.prompt_id.clone(), progress);
-    let ending = run_until_signal(&connection, &mut turn, prompt).await;
-    let was_refused = !turn.was_accepted()
-        && matches!(&ending, Err(Error::Connection(error)) if error.code().is_some());
+    let mut run = Run::new(args, &opened, wishes, wire, progress);
+    run.waiting.extend(prompt);
+    let ending = until_signal(&mut run, first).await;
+    let earlier_mode = run.earlier_mode;
     // Tidying up changes nothing about the answer, so a failure in it is not reported.
-    if is_new && was_refused {
-        progress.session_id = None;
-        let _ = timeout(EXIT_WAIT, connection.session_delete(SessionParams { session_id })).await;
-    } else if is_new && progress.outcome.is_some() {
-        let close = CloseParams { session_id: session_id.clone(), only_if_idle: true };
-        let _ = timeout(EXIT_WAIT, connection.session_close(close)).await;
-        if flags.worktree.is_some() {
-            let _ = timeout(EXIT_WAIT, mention_kept(&connection, session_id)).await;
-        }
-    }
+    let _ = timeout(EXIT_WAIT, opened.close(args, progress, earlier_mode, &ending)).await;
     ending
 }
 
-async fn run_until_signal(
-    connection: &Connection,
-    turn: &mut Turn<'_>,
-    prompt: PromptParams,
-) -> Result<Option<ExitCode>> {
+fn check_flags(args: &Args) -> Result<()> {
+    sessions::check_flags(&args.session)?;
+    let (flags, is_duplex) = (&args.headless, args.headless.is_duplex());
+    let streams = args.output_format == Some(OutputFormat::StreamJson);
+    let (output, input) = ("--output-format stream-json", "--input-format stream-json");
+    let asks_host = flags.approver() == Some(&Approver::Host);
+    let goes_on =
+        (args.session.resume.is_some() || args.session.latest) && !args.session.fork_session;
+    let unmet = [
+        (is_duplex && !streams, input, output),
+        (flags.include_partial_messages && !streams, "--include-partial-messages", output),
+        (flags.forward_subagent_text && !streams, "--forward-subagent-text", output),
+        (flags.replay_user_messages && !streams, "--replay-user-messages", output),
+        (asks_host && !is_duplex, "--permission-prompt-tool stdio", input),
+        (flags.await_initialize && !is_duplex, "--await-initialize", input),
+        (
+            is_duplex && args.prompt.is_some(),
+            input,
+            "its prompts on standard input, not as an argument",
+        ),
+        (
+            flags.no_session_persistence && goes_on,
+            "--no-session-persistence",
+            "a new session, or --fork-session",
+        ),
+    ];
+    match unmet.into_iter().find(|(is_unmet, ..)| *is_unmet) {
+        Some((_, flag, need)) => Err(Error::usage(format!("{flag} needs {need}"))),
+        None => Ok(()),
+    }
+}
+
+async fn until_signal(run: &mut Run<'_>, first: Option<Incoming>) -> Result<Option<ExitCode>> {
     let listen = |kind| signal(kind).map_err(Error::io("listen for signals"));
     let (mut sigint, mut sigterm) =
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
@@ -137,33 +159,19 @@ async fn run_until_signal(
             _ = sigterm.recv() => ExitCode::from(143),
         }
     };
-    let interrupt = InterruptParams {
-        session_id: prompt.session_id.clone(),
-        prompt_id: Some(prompt.prompt_id.clone()),
-        only_if_queued: false,
-    };
-    let (accepted, on_accepted) = tokio::sync::oneshot::channel();
-    let mut running = std::pin::pin!(turn.run(prompt, accepted));
+    let id = run.session.session_id.clone();
+    let (stop, stopped) = tokio::sync::mpsc::channel(1);
+    let mut running = std::pin::pin!(run.until_done(first, stopped));
     let code = tokio::select! {
         result = &mut running => return result.map(|()| None),
         code = next_signal() => code,
     };
-    let stop = async {
-        // An interrupt that overtook its prompt would find nothing to stop.
-        if on_accepted.await.is_ok() {
-            while let Err(clauded_connection::Error::Lost) =
-                connection.session_interrupt(interrupt.clone()).await
-            {}
-        }
-        std::future::pending::<()>().await;
-    };
+    let _ = stop.try_send(());
     let has_ended = tokio::select! {
-        result = running => result.is_ok(),
-        _ = timeout(EXIT_WAIT, stop) => false,
+        result = timeout(EXIT_WAIT, running) => matches!(result, Ok(Ok(()))),
         _ = next_signal() => false,
     };
     if !has_ended {
-        let id = &interrupt.session_id;
         output::note(format!(
             "the turn has not ended yet; `claudectl interrupt {id}` makes sure that it does"
         ));

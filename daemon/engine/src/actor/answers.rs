@@ -42,8 +42,9 @@ impl Actor {
             self.remember(remember).await?;
         }
 
-        let AnswerParams { approval_id, decision, note, answers, plan, permission_mode, .. } =
-            params;
+        let AnswerParams {
+            approval_id, decision, note, answers, plan, input, permission_mode, ..
+        } = params;
         let is_allowed = decision == Decision::Allow;
         let denial = notes::denied_by_user(&request, note.as_deref());
         self.log.append(Record::Answered(ApprovalOutcome {
@@ -51,6 +52,7 @@ impl Actor {
             decision: if is_allowed { Resolution::Allow } else { Resolution::Deny },
             note,
             answers: answers.unwrap_or_default(),
+            input: input.map(|input| *input).filter(|input| *input != request.input),
             plan,
             permission_mode,
         }));
@@ -126,24 +128,31 @@ fn check_answer(request: &ApprovalRequest, params: &AnswerParams) -> Result<(), 
     let open = questions()
         .find(|question| is_allowed && !answers.clone().any(|(key, _)| key == *question));
     let is_about_plan = params.plan.is_some() || params.permission_mode.is_some();
-    let problem = if let Some(stray) = stray {
-        format!("answers: {:?} was not asked", one_line(stray, 200))
-    } else if let Some(open) = open {
-        format!("answers: {open:?} needs an answer; deny to give none")
-    } else if is_about_plan && !(is_allowed && request.plan.is_some()) {
-        "plan and permissionMode go only with allowing a plan".into()
-    } else if params.plan.as_ref().is_some_and(|plan| plan.trim().is_empty()) {
-        "the edited plan is empty; deny to reject it".into()
-    } else if params.permission_mode == Some(PermissionMode::Plan) {
-        "deny the plan to stay in plan mode".into()
-    } else if params
-        .remember
-        .as_ref()
-        .is_some_and(|remember| !is_allowed || remember.rules.is_empty())
-    {
-        "remember needs a rule, and goes only with allow".into()
-    } else {
-        return Ok(());
-    };
+    let is_a_call = request.plan.is_none()
+        && request.host.is_none()
+        && request.elicitation.is_none()
+        && request.questions.is_empty();
+    let problem =
+        if params.input.as_ref().is_some_and(|it| !(is_allowed && is_a_call && it.is_object())) {
+            "input is an object, and goes only with allowing a call".into()
+        } else if let Some(stray) = stray {
+            format!("answers: {:?} was not asked", one_line(stray, 200))
+        } else if let Some(open) = open {
+            format!("answers: {open:?} needs an answer; deny to give none")
+        } else if is_about_plan && !(is_allowed && request.plan.is_some()) {
+            "plan and permissionMode go only with allowing a plan".into()
+        } else if params.plan.as_ref().is_some_and(|plan| plan.trim().is_empty()) {
+            "the edited plan is empty; deny to reject it".into()
+        } else if params.permission_mode == Some(PermissionMode::Plan) {
+            "deny the plan to stay in plan mode".into()
+        } else if params
+            .remember
+            .as_ref()
+            .is_some_and(|remember| !is_allowed || remember.rules.is_empty())
+        {
+            "remember needs a rule, and goes only with allow".into()
+        } else {
+            return Ok(());
+        };
     Err(EngineError::invalid(problem))
 }

@@ -374,7 +374,8 @@ impl Actor {
             duration_ms,
         };
         self.log.append(Record::CallCompleted { result, effects });
-        if let Some(task) = output.background {
+        if let Some(mut task) = output.background {
+            task.task.call_id = Some(id.clone());
             self.adopt_task(task);
         }
     }

@@ -44,7 +44,7 @@ pub(crate) enum Command {
     Scheduled(Box<(PromptParams, Trigger, String)>, Reply<u64>),
     Interrupt(InterruptParams, Reply<Option<PromptId>>),
     Continue(ContinueParams, Reply<()>),
-    Update(UpdateParams, Reply<Session>),
+    Update(Box<UpdateParams>, Reply<Session>),
     Answer(AnswerParams, Reply<()>),
     /// From the sandbox's proxy, and not from a client.
     Connect(Connection, Reply<Permit>),
@@ -116,7 +116,7 @@ impl Actor {
                     self.answer(reply, outcome);
                 }
                 Command::Update(params, reply) => {
-                    let outcome = self.update_with_hooks(params, "sdk");
+                    let outcome = self.update_with_hooks(*params, "sdk");
                     self.answer(reply, outcome);
                 }
                 Command::Answer(params, reply) => {
@@ -198,6 +198,7 @@ impl Actor {
             );
             return Err(EngineError::new(ErrorCode::LimitExceeded, message));
         }
+        self.check_client(params.client_id.as_ref())?;
         if params.max_turns == Some(0) {
             return Err(EngineError::invalid("maxTurns must be at least 1"));
         }
@@ -218,6 +219,7 @@ impl Actor {
             max_turns: params.max_turns,
             max_budget_usd: checked_budget(params.max_budget_usd)?,
             headless: params.headless,
+            answers_approvals: params.answers_approvals,
             pauses_on_failure: params.pauses_on_failure && !params.headless,
             is_delegated: false,
             trigger: trigger.map(Box::new),
@@ -275,6 +277,9 @@ impl Actor {
             other => other,
         };
 
+        if params.client_id.is_none() {
+            self.forget_gone_client();
+        }
         let env = admitted.and_then(|admitted| self.take_prompts_env(&id, admitted));
         self.resume_if_mended();
         self.tell_paused_agents(&Letter::Retry);
@@ -388,7 +393,8 @@ impl Actor {
                 .transpose()?;
         }
         if is_new_setup {
-            let has_new_servers = setup.mcp != self.log.state().setup.mcp;
+            let known = &self.log.state().setup;
+            let has_new_servers = (&setup.mcp, &setup.client) != (&known.mcp, &known.client);
             self.log.append(Record::SetupChanged(setup));
             if has_new_servers && let Ok(permissions) = self.reload_permissions() {
                 self.serving.read_again();

@@ -116,7 +116,7 @@ impl Actor {
         }
         // A yes covers what was shown, and not a file that a link has come to point at since.
         let shown = Shown::new(&access, decision.ruling.confinement);
-        let grant = pending.grant.as_ref().filter(|grant| grant.shown == shown);
+        let grant = pending.grant.as_ref().filter(|grant| grant.shown == shown || grant.gave_input);
         let ruling = &mut decision.ruling;
         if grant.is_some() && ruling.verdict != Verdict::Deny {
             (ruling.verdict, ruling.reason) = (Verdict::Allow, "the user allowed it".into());
@@ -148,7 +148,13 @@ impl Actor {
                 let text =
                     by_hook.unwrap_or_else(|| notes::denied_by_policy(&decision.ruling.reason));
                 // Only the user can act on this, so the model's text goes without it.
-                if self.log.state().turn.as_ref().is_some_and(|turn| turn.options.headless) {
+                if self
+                    .log
+                    .state()
+                    .turn
+                    .as_ref()
+                    .is_some_and(|turn| turn.options.has_nobody_to_ask())
+                {
                     decision.ruling.reason.extend(how_to_allow(&decision.suggestions));
                 }
                 self.log.deny_call(

@@ -102,6 +102,7 @@ impl Actor {
             task_id: TaskId::from(name),
             description: description.to_owned(),
             output_file: self.engine.agent_output(self.log.id(), agent),
+            call_id: None,
             agent_id: Some(agent.clone()),
             workflow: None,
         }
@@ -137,6 +138,7 @@ impl Actor {
             task.workflow = Some(workflow.script.name.clone());
             first_events.append(Record::Workflow(WorkflowChange::Started(workflow)));
         }
+        task.call_id = call.cloned();
         let output = plan.is_background.then(|| ToolOutput {
             text: wording::started(&task, plan.kind),
             detail: Some(ToolDetail::Agent {
@@ -231,6 +233,7 @@ impl Actor {
         let state = self.log.state();
         let member = state.setup.member.as_deref();
         let has_team = state.family.team.is_some()
+            || state.setup.agent_teams
             || is_set(&self.env, "CLAUDE_CODE_EXPERIMENTAL_AGENT_TEAMS");
         let joins_team = assignment.name.is_some() && has_team && member.is_none();
         if assignment.team.is_some() || joins_team {

@@ -106,8 +106,11 @@ impl Actor {
     fn hook_sets<'a>(&'a self, permissions: &'a Permissions) -> impl Iterator<Item = &'a HookSet> {
         let added = self.log.state().hooks.added.iter();
         let added = added.filter(|added| permissions.settings.is_trusted || !added.needs_trust);
-        let added =
-            added.filter(|_| permissions.settings.hook_status(false) == HookStatus::InForce);
+        let added = added.filter(|added| match added.is_of_client {
+            // A session that closes takes no commands, and so could store no callback.
+            true => self.closing.is_none(),
+            false => permissions.settings.hook_status(false) == HookStatus::InForce,
+        });
         [&permissions.hooks].into_iter().chain(added.map(|added| added.set(permissions)))
     }
 

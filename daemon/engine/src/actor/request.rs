@@ -201,6 +201,7 @@ impl Actor {
                 .output_limit(wanted, if was_cut { RAISED_OUTPUT_TOKENS } else { OUTPUT_TOKENS }),
             tuning: tuning(state, &epoch.model, &traits, &permissions.settings, &self.env),
             traits,
+            options: state.setup.request_options.clone(),
             prefix: prefix.with_deferred(&state.conversation.loaded.definitions),
             history: Arc::clone(&state.conversation.history),
             media: HashMap::new(),

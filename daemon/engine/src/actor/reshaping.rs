@@ -6,10 +6,12 @@ use serde_json::Value;
 use super::Actor;
 use crate::EngineError;
 use crate::log::record::Setup;
+use crate::setup::{checked_agents, checked_client, checked_request_options};
 use crate::structured::OutputSchema;
 
 impl Actor {
-    /// Brings those of `params` into `setup`. Returns whether any makes a difference.
+    /// Brings those of `params` into `setup`, and the rest of how a program sets a session up.
+    /// Returns whether the prefix changes.
     pub(super) fn reshape(
         &self,
         setup: &mut Setup,
@@ -20,6 +22,21 @@ impl Actor {
             Some(schema) => setup.output_schema = Some(OutputSchema::checked(schema)?),
             None => {}
         }
+        if params.agent.is_some() && params.agent != setup.role.agent_type {
+            return Err(EngineError::invalid(
+                "a session keeps the agent type that it began with; leave that out, or start anew",
+            ));
+        }
+        if let Some(names) = params.tools.take() {
+            setup.tools = Some(self.engine.known_tools(names)?);
+        }
+        // As for a new session, a role's own prompt wins.
+        if setup.role.agent_type.is_none() && !setup.role.is_coordinator {
+            setup.system_prompt = params.system_prompt.take().or(setup.system_prompt.take());
+        }
+        setup.append_system_prompt =
+            params.append_system_prompt.take().or(setup.append_system_prompt.take());
+        setup.sources.is_bare = params.bare.unwrap_or(setup.sources.is_bare);
         let state = self.log.state();
         let is_changed = *setup != state.setup;
         if is_changed && state.turn.is_some() {
@@ -27,6 +44,17 @@ impl Actor {
                            change; wait for it, or go on in a fork";
             return Err(EngineError::new(ErrorCode::Conflict, message));
         }
+
+        if let Some(agents) = params.agents.take() {
+            setup.agents = Some(checked_agents(agents)?);
+        }
+        if let Some(client) = params.client.take() {
+            setup.client = Some(checked_client(client)?);
+        }
+        if let Some(options) = params.request_options.take() {
+            setup.request_options = checked_request_options(options)?;
+        }
+        setup.agent_teams = params.agent_teams.unwrap_or(setup.agent_teams);
         Ok(is_changed)
     }
 

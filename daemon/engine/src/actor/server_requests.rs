@@ -129,7 +129,7 @@ impl Actor {
             continuation = Value::Null;
         }
         let state = self.log.state();
-        let turn = state.turn.as_ref().filter(|turn| !turn.options.headless);
+        let turn = state.turn.as_ref().filter(|turn| !turn.options.has_nobody_to_ask());
         let call = turn.and_then(|turn| turn.call(&call_id));
         let call = call.filter(|_| state.mode() != PermissionMode::DontAsk);
         let Some((call, elicitation)) = call.zip(form::read(&server, &params, continuation)) else {

@@ -64,6 +64,7 @@ impl Actor {
         let mut setup = state.setup.clone();
         (setup.directories, setup.sandbox) = (terms.directories.clone(), terms.sandbox);
         setup.sources = terms.sources.clone();
+        setup.client.clone_from(&terms.client);
         if let Some(member) = &mut setup.member {
             (member.root_mode, member.mode_changes) = (terms.mode, terms.mode_changes);
         }

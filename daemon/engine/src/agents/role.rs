@@ -3,8 +3,8 @@
 
 use clauded_policy::{Access, Anchors, Policy, RuleKind, RuleSet, RuleSpec};
 use clauded_proto::{
-    Agent, AgentKind, AgentRef, Layer, MemoryScope, Origin, PermissionMode, Rule, SessionId,
-    Verdict, mcp_prefix,
+    Agent, AgentKind, AgentRef, Layer, MemoryScope, Origin, PermissionMode, RequestOptions, Rule,
+    SessionId, Verdict, mcp_prefix,
 };
 use clauded_settings::{AgentDefinition, agents_servers};
 use serde::{Deserialize, Serialize};
@@ -143,6 +143,7 @@ impl Setup {
             system_prompt: None,
             append_system_prompt: None,
             output_schema: None,
+            request_options: RequestOptions { task_budget: None, ..self.request_options.clone() },
             ..self.clone()
         }
     }

@@ -35,6 +35,7 @@ pub(crate) struct Terms {
     pub(crate) directories: Vec<PathBuf>,
     pub(crate) sandbox: bool,
     pub(crate) sources: Sources,
+    pub(crate) client: Option<Box<clauded_proto::ClientSetup>>,
     pub(crate) env: StoredEnv,
     pub(crate) secrets: Option<Arc<Env>>,
 }
@@ -94,6 +95,7 @@ impl Engine {
             directories: setup.directories.clone(),
             sandbox: setup.sandbox,
             sources: setup.sources.clone(),
+            client: setup.client.clone(),
             env: root.env.clone(),
             secrets: self.keys.secrets(&session.session_id),
         };

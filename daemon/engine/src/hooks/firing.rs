@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clauded_proto::{HookEvent, HookOutcome, HookRun, PermissionMode, SessionId, Spend};
+use clauded_proto::{
+    Callback, CallbackAnswer, HookEvent, HookOutcome, HookRun, PermissionMode, SessionId, Spend,
+};
 use clauded_settings::{Handler, Hook};
 use clauded_tools::ToolContext;
 use futures_util::future::BoxFuture;
@@ -58,6 +60,8 @@ pub(super) struct Trace {
 
 pub(super) enum Failure {
     Failed(String),
+    /// A callback that its client never got to run.
+    Unreachable(String),
     /// By its timeout or by its session.
     Stopped,
 }
@@ -161,6 +165,7 @@ impl Firing {
             (Handler::McpTool { server, tool, input }, _) => {
                 self.call_server(hook, server, tool, input.clone().into()).await?
             }
+            (Handler::Callback { id }, _) => self.call_client(hook, id).await?,
             (_, Some(line)) => return self.ask_model(&hook.handler, line).await,
             (_, None) => return Err("the daemon no longer has the key".into()),
         };
@@ -179,6 +184,19 @@ impl Firing {
         Ok(answer.unwrap_or_else(|| Answer::from_text(self.event, &output)))
     }
 
+    async fn call_client(&self, hook: &Hook, id: &str) -> Result<String, Failure> {
+        let client = self.setup.client.as_ref().ok_or("the session has no client to call back")?;
+        let callback =
+            Callback::Hook { id: id.to_owned(), input: self.input_for(hook).into_owned() };
+        match self.engine.call_back(&self.context.root_id, &client.client_id, callback).await {
+            CallbackAnswer::Result(output) => Some(output.to_string())
+                .filter(|it| it.len() <= OUTPUT_BYTES)
+                .ok_or("its answer is too large".into()),
+            CallbackAnswer::Error(cause) => Err(clauded_proto::one_line(&cause, 500).into()),
+            CallbackAnswer::Unreachable(cause) => Err(Failure::Unreachable(cause)),
+        }
+    }
+
     fn timeout(&self, hook: &Hook) -> Duration {
         let usual = default_timeout(self.event, &hook.handler);
         if self.event != HookEvent::SessionEnd {
@@ -195,8 +213,9 @@ impl Firing {
         failure: Failure,
         timeout: Duration,
     ) -> (Answer, HookOutcome, String) {
+        let was_unheard = matches!(failure, Failure::Unreachable(_)) && is_guard(self.event);
         let (outcome, cause) = match failure {
-            Failure::Failed(cause) => (HookOutcome::Failed, cause),
+            Failure::Failed(cause) | Failure::Unreachable(cause) => (HookOutcome::Failed, cause),
             Failure::Stopped if self.cancel.is_cancelled() => {
                 (HookOutcome::Cancelled, "it was stopped before it finished".into())
             }
@@ -213,7 +232,7 @@ impl Firing {
         let is_too_long = matches!(hook.handler, Handler::Prompt { .. } | Handler::Agent { .. })
             && is_guard(self.event)
             && self.input.to_string().len() > super::model::INPUT_BYTES;
-        let fails_closed = hook.fails_closed || may_be_denied || is_too_long;
+        let fails_closed = hook.fails_closed || may_be_denied || was_unheard || is_too_long;
         let objects = (fails_closed && !hook.is_async && !prolongs_work(self.event))
             || (outcome == HookOutcome::Cancelled && is_guard(self.event))
             || self.event == HookEvent::WorktreeCreate;

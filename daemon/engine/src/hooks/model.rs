@@ -112,6 +112,7 @@ impl Firing {
             traits,
             max_tokens: REPLY_TOKENS,
             tuning: Tuning::PLAIN,
+            options: Default::default(),
             prefix: Prefix::new(tools, SYSTEM),
             history: Arc::new(history),
             media: HashMap::new(),

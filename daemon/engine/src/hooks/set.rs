@@ -39,6 +39,9 @@ pub(crate) struct AddedHooks {
     /// They come with the definition that the session runs as, and so outlast `/clear`.
     #[serde(default)]
     pub(crate) is_of_role: bool,
+    /// They are its client's, which no setting switches off and `/clear` leaves alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_of_client: bool,
     /// They are the project's, and stop when it loses its trust.
     #[serde(default)]
     pub(crate) needs_trust: bool,
@@ -151,7 +154,21 @@ impl AddedHooks {
     ) -> Self {
         // These are stored, and a plugin's options may be secret.
         variables.retain(|name, _| !name.starts_with("CLAUDE_PLUGIN_OPTION_"));
-        Self { source, is_of_role: false, needs_trust, hooks, variables, compiled: OnceLock::new() }
+        Self {
+            source,
+            is_of_role: false,
+            is_of_client: false,
+            needs_trust,
+            hooks,
+            variables,
+            compiled: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn of_client(client: &clauded_proto::ClientSetup) -> Self {
+        let hooks =
+            Self::new("the client".into(), client.hooks.clone().into(), BTreeMap::new(), false);
+        Self { is_of_client: true, ..hooks }
     }
 
     /// In an agent, its own Stop hooks are for SubagentStop.
@@ -172,19 +189,24 @@ impl AddedHooks {
         })
     }
 
+    pub(crate) fn read(&self, root: std::path::PathBuf) -> Hooks {
+        let source = HookSource {
+            label: self.source.clone(),
+            status: HookStatus::InForce,
+            is_managed: false,
+            is_chosen_here: false,
+            root,
+            variables: self.variables.clone(),
+            project: None,
+        };
+        let mut read = Hooks::default();
+        read.add_all(&self.hooks, &source);
+        read
+    }
+
     pub(crate) fn set(&self, permissions: &Permissions) -> &HookSet {
         self.compiled.get_or_init(|| {
-            let source = HookSource {
-                label: self.source.clone(),
-                status: HookStatus::InForce,
-                is_managed: false,
-                is_chosen_here: false,
-                root: permissions.cwd.clone(),
-                variables: self.variables.clone(),
-                project: None,
-            };
-            let mut read = Hooks::default();
-            read.add_all(&self.hooks, &source);
+            let read = self.read(permissions.cwd.clone());
             let anchors = Anchors { cwd: &permissions.cwd, home: permissions.settings.home() };
             Arc::new(HookSet::new(read, anchors))
         })
@@ -225,6 +247,7 @@ pub(crate) fn list(permissions: &Permissions, added: &[AddedHooks]) -> HooksResp
         let status =
             if is_held && status == HookStatus::InForce { HookStatus::Untrusted } else { status };
         let set = added.set(permissions);
+        let status = if added.is_of_client { HookStatus::InForce } else { status };
         hooks.extend(set.entries.iter().map(|entry| HookInfo { status, ..entry.hook.info() }));
         problems.extend(set.problems.iter().cloned());
     }

@@ -34,6 +34,7 @@ impl Log {
                 decision: Resolution::Cancelled,
                 note: None,
                 answers: Default::default(),
+                input: None,
                 plan: None,
                 permission_mode: None,
             }));

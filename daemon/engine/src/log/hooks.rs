@@ -209,6 +209,10 @@ impl Running {
 impl State {
     /// What the other records mean for hooks.
     pub(super) fn follow_for_hooks(&mut self, record: &Record) {
+        if let Record::Created { setup, .. } | Record::SetupChanged(setup) = record {
+            self.hooks.added.retain(|added| !added.is_of_client);
+            self.hooks.added.extend(setup.client.as_deref().map(AddedHooks::of_client));
+        }
         match record {
             Record::Created { setup, .. } => {
                 self.hooks.start = Some(Opening::Startup);
@@ -228,7 +232,7 @@ impl State {
             }
             Record::Cleared { .. } => {
                 self.hooks.start = Some(Opening::Clear);
-                self.hooks.added.retain(|added| added.is_of_role);
+                self.hooks.added.retain(|added| added.is_of_role || added.is_of_client);
             }
             Record::Replied { .. } => {
                 self.hooks.start = None;

@@ -170,6 +170,15 @@ pub(crate) enum Record {
         parallel_safe: bool,
     },
     Answered(ApprovalOutcome),
+    CalledBack {
+        callback_id: clauded_proto::CallbackId,
+        client_id: clauded_proto::ClientId,
+        callback: clauded_proto::Callback,
+    },
+    CallbackWithdrawn {
+        callback_id: clauded_proto::CallbackId,
+    },
+
     SkillCalled(Box<SkillUse>),
     Agent(AgentRecord),
     Workflow(clauded_proto::WorkflowChange),
@@ -212,6 +221,12 @@ pub(crate) struct Setup {
     pub(crate) sandbox: bool,
     #[serde(default)]
     pub(crate) mcp: clauded_proto::McpSetup,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) client: Option<Box<clauded_proto::ClientSetup>>,
+    #[serde(default, skip_serializing_if = "clauded_proto::RequestOptions::is_plain")]
+    pub(crate) request_options: clauded_proto::RequestOptions,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) agent_teams: bool,
     /// Agent types that came as a parameter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) agents: Option<std::sync::Arc<serde_json::Map<String, serde_json::Value>>>,
@@ -305,6 +320,9 @@ pub(crate) struct TurnOptions {
     #[serde(default)]
     pub(crate) spent_usd: f64,
     pub(crate) headless: bool,
+    /// Though it is headless.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) answers_approvals: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) pauses_on_failure: bool,
     /// It comes from another agent, and not from the user.
@@ -363,7 +381,15 @@ impl Setup {
             }
             _ => false,
         };
-        self.role_offers(tool_name) && self.tools.as_ref().is_none_or(|only| only.iter().any(names))
+        !(self.sources.is_bare && tool_name == "Skill")
+            && self.role_offers(tool_name)
+            && self.tools.as_ref().is_none_or(|only| only.iter().any(names))
+    }
+}
+
+impl TurnOptions {
+    pub(crate) fn has_nobody_to_ask(&self) -> bool {
+        self.headless && !self.answers_approvals
     }
 }
 
@@ -547,6 +573,10 @@ impl Record {
                 EventBody::ApprovalRequested { approval_id, request }
             }
             Self::Answered(outcome) => EventBody::ApprovalResolved(outcome),
+            Self::CalledBack { callback_id, client_id, callback } => {
+                EventBody::CallbackRequested { callback_id, client_id, callback }
+            }
+            Self::CallbackWithdrawn { callback_id } => EventBody::CallbackWithdrawn { callback_id },
             Self::SkillCalled(skill) => {
                 EventBody::SkillCalled { call_id: skill.id, name: skill.name }
             }

@@ -155,6 +155,8 @@ impl State {
             Record::Created { .. }
             | Record::Aside { .. }
             | Record::ConnectionDecided { .. }
+            | Record::CalledBack { .. }
+            | Record::CallbackWithdrawn { .. }
             | Record::ToolsSummarized { .. }
             | Record::CommandCompleted { .. }
             | Record::Closed

@@ -96,6 +96,9 @@ pub(crate) enum Stage {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Grant {
     pub(crate) shown: Shown,
+    /// The call is the answerer's own, and so not the one that was shown.
+    #[serde(default)]
+    pub(crate) gave_input: bool,
     pub(crate) note: Option<String>,
     pub(crate) answers: Answers,
     pub(crate) plan: Option<String>,
@@ -183,11 +186,15 @@ impl Turn {
             {
                 let grant = Grant {
                     shown: shown.clone(),
+                    gave_input: answer.input.is_some(),
                     note: answer.note,
                     answers: answer.answers,
                     plan: answer.plan,
                     mode: answer.permission_mode,
                 };
+                if let Some(input) = answer.input {
+                    call.input = input;
+                }
                 call.grant = (answer.decision == Resolution::Allow).then_some(grant);
                 call.stage = Stage::Ready;
                 return;

@@ -40,4 +40,5 @@ pub(crate) fn is_on(settings: &Settings, env: &Env) -> bool {
         env.get("CLAUDE_CODE_DISABLE_AUTO_MEMORY").map(|value| value.trim().to_lowercase());
     matches!(switch.as_deref(), None | Some("" | "0" | "false" | "no" | "off"))
         && settings.flag("autoMemoryEnabled") != Some(false)
+        && !settings.is_bare
 }

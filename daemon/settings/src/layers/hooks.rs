@@ -33,7 +33,9 @@ impl Settings {
     /// What the locks make of a hook that is otherwise in force.
     pub fn hook_status(&self, is_managed: bool) -> HookStatus {
         let switch = self.all("disableAllHooks").next_back().filter(|it| it.setting.value == true);
-        if switch.is_some_and(|it| !is_managed || it.setting.origin.layer == Layer::Managed) {
+        if switch.is_some_and(|it| !is_managed || it.setting.origin.layer == Layer::Managed)
+            || (self.is_bare && !is_managed)
+        {
             HookStatus::Disabled
         } else if !is_managed && self.flag("allowManagedHooksOnly") == Some(true) {
             HookStatus::Locked

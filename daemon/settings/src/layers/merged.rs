@@ -25,6 +25,7 @@ pub struct Settings {
     /// The main checkout, if the project is one of the worktrees in its `.claude` folder.
     pub host: Option<PathBuf>,
     pub is_trusted: bool,
+    pub is_bare: bool,
     /// All that could hold settings, whether or not they exist.
     pub files: Vec<PathBuf>,
     /// For the user. Each names its file and line.
@@ -52,8 +53,18 @@ pub struct Placed {
 
 impl Reading {
     pub fn merge(self) -> Settings {
-        let Self { project, host, is_trusted, files, home, parts, mut problems, plugins, .. } =
-            self;
+        let Self {
+            project,
+            host,
+            is_trusted,
+            is_bare,
+            files,
+            home,
+            parts,
+            mut problems,
+            plugins,
+            ..
+        } = self;
         let all_read = problems.is_empty();
         problems.extend_from_slice(&plugins.problems);
         for plugin in &plugins.all {
@@ -115,6 +126,7 @@ impl Reading {
             project,
             host,
             is_trusted,
+            is_bare,
             files,
             problems,
             plugins,

@@ -41,6 +41,9 @@ pub struct Sources {
     pub flag: Option<FlagSettings>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub plugin_dirs: Vec<PathBuf>,
+    /// Nothing is picked up from the user's or the project's folders but settings and agent types.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_bare: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize)]
@@ -85,6 +88,7 @@ pub struct Reading {
     /// Equal for two readings only if they would merge to the same settings.
     pub fingerprint: u64,
     pub(super) is_trusted: bool,
+    pub(super) is_bare: bool,
     pub(super) project: PathBuf,
     pub(super) host: Option<PathBuf>,
     pub(super) home: Option<PathBuf>,
@@ -241,6 +245,7 @@ impl SettingsReader {
         let fingerprint = self.hasher.hash_one((sources, cwd, given, is_trusted, read));
         Ok(Reading {
             fingerprint,
+            is_bare: sources.is_bare,
             is_trusted,
             project,
             host,

@@ -51,12 +51,12 @@ struct Search<'a> {
 impl Wanted {
     /// `trusted` is the directories of the project, if it is trusted.
     pub(crate) fn new(sources: &Sources, project: &Path, trusted: &[&Path]) -> Self {
-        let uses_user = sources.uses(Layer::User);
+        let uses_user = sources.uses(Layer::User) && !sources.is_bare;
         let users = sources.user_folder.clone().filter(|_| uses_user);
-        let projects = trusted.iter().filter(|_| sources.uses(Layer::Project));
+        let projects = trusted.iter().filter(|_| sources.uses(Layer::Project) && !sources.is_bare);
         Self {
             project: project.to_owned(),
-            user_folder: sources.user_folder.clone(),
+            user_folder: sources.user_folder.clone().filter(|_| !sources.is_bare),
             uses_user,
             claude_folders: projects.map(|root| root.join(".claude")).chain(users).collect(),
             directories: sources.plugin_dirs.clone(),

@@ -90,7 +90,9 @@ async fn attempt(
     let preferred_versions = vec![ProtocolVersion::LATEST];
     let (transport, handler) = (server.recipe().config.transport, Handler::new(server));
     let mode = match opening {
-        _ if transport == McpTransport::Sse => ClientLifecycleMode::Initialize,
+        _ if matches!(transport, McpTransport::Sse | McpTransport::Sdk) => {
+            ClientLifecycleMode::Initialize
+        }
         Opening::Probe => ClientLifecycleMode::Auto { preferred_versions, legacy_version: None },
         Opening::Initialize => ClientLifecycleMode::Initialize,
         Opening::Discover => ClientLifecycleMode::Discover { preferred_versions },
@@ -109,6 +111,7 @@ async fn attempt(
         McpTransport::Sse => {
             serve(handler, streams::events(Remote::new(server).await?).await?, mode, false).await
         }
+        McpTransport::Sdk => serve(handler, super::embedded::open(server), mode, false).await,
         McpTransport::Ws => {
             serve(handler, streams::socket(Remote::new(server).await?).await?, mode, is_probe).await
         }

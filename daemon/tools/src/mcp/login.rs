@@ -53,7 +53,7 @@ impl Server {
     /// Returns the login's id, and the address for the user's browser.
     pub async fn begin_login(self: &Arc<Self>) -> Result<(String, String), McpError> {
         let (config, logins) = (&self.recipe().config, &self.shared.logins);
-        if config.transport == McpTransport::Stdio {
+        if matches!(config.transport, McpTransport::Stdio | McpTransport::Sdk) {
             return Err(McpError::Failed("is a local program, and has no login".into()));
         }
         // Its refusal says where to log in, and for what.

@@ -47,15 +47,10 @@ impl Pool {
     pub fn lease(&self, mut recipe: Recipe, user: Option<&SessionId>) -> Lease {
         let Recipe { name, config, cwd, outside, env, owner, is_channel, .. } = &recipe;
         let variables = clauded_settings::without_terminal_noise(env);
-        let identity = json!([
-            name,
-            config,
-            cwd.to_string_lossy(),
-            outside.is_some(),
-            variables,
-            owner,
-            is_channel
-        ]);
+        // One that lives in a client is the same wherever an agent works.
+        let is_placed = config.transport != clauded_proto::McpTransport::Sdk;
+        let place = is_placed.then(|| (cwd.to_string_lossy(), outside.is_some(), &variables));
+        let identity = json!([name, config, place, owner, is_channel]);
         let key = blake3::hash(identity.to_string().as_bytes());
 
         let mut servers = self.servers();

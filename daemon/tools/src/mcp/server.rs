@@ -33,6 +33,8 @@ pub struct Server {
     log: Mutex<VecDeque<u8>>,
     /// The way of opening a connection that last worked.
     pub(super) opening: Mutex<Opening>,
+    /// For one that lives in a client: where its messages go.
+    pub(super) inbox: Mutex<Option<tokio::sync::mpsc::Sender<String>>>,
 }
 
 /// Keeps a server from counting as idle.
@@ -75,6 +77,7 @@ impl Server {
             leases: watch::Sender::new(0),
             log: Mutex::default(),
             opening: Mutex::default(),
+            inbox: Mutex::default(),
         })
     }
 

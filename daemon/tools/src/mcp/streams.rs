@@ -23,8 +23,8 @@ use super::mending::mended;
 
 /// JSON texts, in both directions.
 pub(super) struct Texts {
-    send: Box<dyn Fn(String) -> BoxFuture<'static, Result<(), McpError>> + Send>,
-    received: BoxStream<'static, String>,
+    pub(super) send: Box<dyn Fn(String) -> BoxFuture<'static, Result<(), McpError>> + Send>,
+    pub(super) received: BoxStream<'static, String>,
 }
 
 pub(super) async fn events(remote: Remote) -> Result<Texts, McpError> {

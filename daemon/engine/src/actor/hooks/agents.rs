@@ -26,7 +26,8 @@ impl Actor {
         let own = &self.log.state().hooks;
         let kind = agent.state().session.agent.as_ref().map(|agent| agent.kind);
         let added = own.added.iter().filter(|it| !it.is_of_role || kind == Some(AgentKind::Fork));
-        let added: Vec<_> = added.cloned().collect();
+        // The client's come with the set-up.
+        let added: Vec<_> = added.filter(|it| !it.is_of_client).cloned().collect();
         let (variables, secret_names) = (own.variables.clone(), own.secret_names.clone());
         if !(added.is_empty() && variables.is_empty() && secret_names.is_empty()) {
             let record = HookRecord::Inherited { added, variables, secret_names };

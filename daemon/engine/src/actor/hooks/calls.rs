@@ -133,7 +133,7 @@ impl Actor {
             Verdict::Allow => hook_said(Verdict::Ask),
             Verdict::Deny => false,
         };
-        let suggestions = || json!({ "permission_suggestions": suggested(&decision.suggestions) });
+        let suggestions = || json!({ "permission_suggestions": clauded_proto::permission_updates(&decision.suggestions) });
         would_ask && self.fire_for_call(permissions, PermissionRequest, call, access, suggestions)
     }
 
@@ -310,15 +310,4 @@ fn fields_of(call: &PendingCall, access: &Access) -> Value {
     let used = tool_use(call, access);
     let name = used.long_name().unwrap_or(&call.name);
     json!({ "tool_name": name, "tool_input": input, "tool_use_id": call.id })
-}
-
-fn suggested(rules: &[String]) -> Vec<Value> {
-    let rules =
-        rules.iter().map(|rule| match rule.strip_suffix(')').and_then(|it| it.split_once('(')) {
-            Some((tool, content)) => json!({ "toolName": tool, "ruleContent": content }),
-            None => json!({ "toolName": rule }),
-        });
-    let rules: Vec<_> = rules.collect();
-    let update = json!({ "type": "addRules", "rules": rules, "behavior": "allow", "destination": "localSettings" });
-    Vec::from_iter((!rules.is_empty()).then_some(update))
 }

@@ -1,0 +1,180 @@
+//! What is known of a run's latest turn, and what the user is told of it on standard error.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Instant;
+
+use clauded_proto::{
+    CallId, Event, EventBody, HookOutcome, HookRun, PromptId, Reply, ReplyBlock, RequestCause,
+    SessionId, ToolResult, TurnEnd, TurnOutcome, Usage, Verdict,
+};
+
+use crate::args::{Args, OutputFormat};
+use crate::output;
+use crate::text::units::now_ms;
+use crate::transcript::{hooks, ruling, status, title, title_from_input};
+
+pub(super) struct Progress {
+    pub session_id: Option<SessionId>,
+    /// Whether the session has had a prompt during the run, from whichever client.
+    pub has_prompted: bool,
+    /// Of all the turns that have ended.
+    pub total: Usage,
+    /// Of the whole run too. Each model has the size of its window, once that is known.
+    pub by_model: BTreeMap<String, (Usage, u64)>,
+    /// Notices that were printed before the first turn began.
+    pub told: Vec<String>,
+
+    pub prompt_id: Option<PromptId>,
+    /// The turn has begun or is queued, and was not seen to end.
+    pub is_open: bool,
+    pub began: Instant,
+    /// The text of the last reply, and of those that it continues. Or a slash command's output.
+    pub answer: String,
+    pub stop_reason: Option<String>,
+    pub replies: u32,
+    pub usage: Usage,
+    pub outcome: Option<TurnOutcome>,
+    /// The calls of the last reply, to name one that is judged.
+    calls: HashMap<CallId, String>,
+
+    /// Whether a hook is reported even when it has nothing to say.
+    shows_all_hooks: bool,
+    shows_calls: bool,
+}
+
+impl Progress {
+    pub(super) fn new(args: &Args) -> Self {
+        // The stream has these as messages.
+        let is_plain = args.output_format != Some(OutputFormat::StreamJson);
+        Self {
+            session_id: None,
+            has_prompted: false,
+            total: Usage::ZERO,
+            by_model: BTreeMap::new(),
+            told: Vec::new(),
+            prompt_id: None,
+            is_open: false,
+            began: Instant::now(),
+            answer: String::new(),
+            stop_reason: None,
+            replies: 0,
+            usage: Usage::ZERO,
+            outcome: None,
+            calls: HashMap::new(),
+            shows_all_hooks: is_plain && args.session.hooks.include_hook_events,
+            shows_calls: is_plain && args.headless.verbose,
+        }
+    }
+
+    pub(super) fn begin(&mut self, prompt_id: PromptId) {
+        if self.prompt_id.as_ref() == Some(&prompt_id) && self.is_open {
+            return;
+        }
+        // The first counts from the start of the process.
+        if self.prompt_id.replace(prompt_id).is_some() {
+            self.began = Instant::now();
+        }
+        (self.is_open, self.outcome, self.stop_reason) = (true, None, None);
+        (self.answer, self.replies, self.usage) = (String::new(), 0, Usage::ZERO);
+    }
+
+    pub(super) fn end(&mut self, outcome: &TurnOutcome) {
+        self.begin(outcome.prompt_id.clone());
+        self.total += outcome.usage;
+        (self.is_open, self.outcome) = (false, Some(outcome.clone()));
+    }
+
+    /// Of a prompt that ended with no turn, while another's goes on.
+    pub(super) fn aside(&self, outcome: &TurnOutcome, answer: String) -> Self {
+        let (session_id, by_model) = (self.session_id.clone(), self.by_model.clone());
+        let (told, calls) = Default::default();
+        let mut aside = Self {
+            session_id,
+            by_model,
+            told,
+            calls,
+            prompt_id: None,
+            answer: String::new(),
+            stop_reason: None,
+            outcome: None,
+            began: Instant::now(),
+            ..*self
+        };
+        aside.end(outcome);
+        Self { answer, ..aside }
+    }
+
+    pub(super) fn failure(&self) -> Option<String> {
+        let outcome = self.outcome.as_ref().filter(|it| it.reason != TurnEnd::Completed)?;
+        Some(status::turn_failure(outcome))
+    }
+
+    /// `is_ours` says whether the event belongs to a turn that the run shows.
+    pub(super) fn take_in(&mut self, event: &Event, is_ours: bool) {
+        match &event.body {
+            EventBody::PromptQueued { .. } => self.has_prompted = true,
+            EventBody::MessageSent { from, text } => {
+                // The bar keeps its lines from passing for our own.
+                let lines: String = text.lines().flat_map(|line| ["\n  │ ", line]).collect();
+                output::note(crate::transcript::message_heading(from.as_deref()) + &lines);
+            }
+            EventBody::Notice { text } => {
+                let is_new = |line: &&str| !self.told.iter().any(|told| told == line);
+                text.lines().filter(is_new).for_each(output::note);
+            }
+            EventBody::RequestStatus { status: Some(request) } => {
+                status::delay(request, now_ms()).inspect(|delay| output::note(delay));
+            }
+            EventBody::ApprovalRequested { .. } if !is_ours => {
+                output::note("the turn before this one waits for `claudectl approvals`");
+            }
+            EventBody::HooksCompleted(completed) => {
+                let is_shown = |run: &&HookRun| {
+                    self.shows_all_hooks
+                        || run.outcome != HookOutcome::Ok
+                        || !run.message.is_empty()
+                };
+                completed.runs.iter().filter(is_shown).map(hooks::line).for_each(output::note);
+            }
+            _ if !is_ours => {}
+            EventBody::ReplyCompleted(reply) => self.add_reply(reply),
+            EventBody::SideCompleted(spend) => self.add_usage(&spend.model, spend.usage, 0),
+            EventBody::ToolStarted { name, summary, .. } if self.shows_calls => {
+                output::note(title(name, summary));
+            }
+            // With nobody to ask, the other verdicts end in a denial that quotes them.
+            EventBody::ToolJudged(judgement) if judgement.verdict == Verdict::Allow => {
+                let call = self.calls.remove(&judgement.call_id).unwrap_or_default();
+                output::note(format!("{call}: {}", ruling::judgement(judgement)));
+            }
+            EventBody::ToolCompleted(ToolResult { name, refusal: Some(refusal), .. }) => {
+                let grounds = ruling::grounds(&refusal.ruling).join("; ");
+                output::note(format!("denied {}: {grounds}", title(name, &refusal.summary)));
+            }
+            other => ruling::remark(other).into_iter().for_each(output::note),
+        }
+    }
+
+    fn add_usage(&mut self, model: &str, usage: Usage, window: u64) {
+        let (sum, known) = self.by_model.entry(model.to_owned()).or_insert((Usage::ZERO, 0));
+        *sum += usage;
+        *known = window.max(*known);
+        self.usage += usage;
+    }
+
+    fn add_reply(&mut self, reply: &Reply) {
+        self.calls.clear();
+        for block in &reply.blocks {
+            if let ReplyBlock::ToolCall { call_id, name, input, .. } = block {
+                self.calls.insert(call_id.clone(), title_from_input(name, input));
+            }
+        }
+        if !matches!(reply.cause, RequestCause::OutputLimit | RequestCause::PausedReply) {
+            self.answer.clear();
+        }
+        self.answer.push_str(&reply.text());
+        self.stop_reason = Some(reply.stop_reason.clone());
+        self.replies += 1;
+        self.add_usage(&reply.model, reply.usage, reply.context_window);
+    }
+}

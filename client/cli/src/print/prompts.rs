@@ -1,0 +1,179 @@
+//! The prompts of a run. They go to the daemon one at a time, each under the mode and with the
+//! budget that hold by then.
+
+use clauded_proto::{
+    ApiClient, InterruptParams, PromptContent, PromptId, PromptMode, PromptParams, TurnEnd,
+    TurnOutcome, Usage, limits,
+};
+use serde::Deserialize;
+
+use super::run::Run;
+use crate::error::{Error, Result};
+use crate::{daemon, piped_input, sessions};
+
+#[derive(Deserialize)]
+pub(super) struct UserMessage {
+    message: Message,
+    uuid: Option<String>,
+    priority: Option<Priority>,
+    /// It is not the user's typing, and so no slash command.
+    #[serde(default)]
+    client_composed: bool,
+    #[serde(rename = "shouldQuery")]
+    should_query: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    content: PromptContent,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Priority {
+    /// It interrupts the running turn.
+    Now,
+    /// It joins the running turn.
+    Next,
+    Later,
+}
+
+pub(super) struct Waiting {
+    pub id: PromptId,
+    content: PromptContent,
+    verbatim: bool,
+}
+
+/// One that the daemon has, and whose turn has not ended.
+pub(super) struct Sent {
+    pub id: PromptId,
+    pub queued_at: u64,
+    /// Until it is replayed.
+    pub content: Option<PromptContent>,
+}
+
+impl Waiting {
+    pub(super) fn typed(piped_input::Prompt { text, verbatim }: piped_input::Prompt) -> Self {
+        Self { id: fresh_id(), content: PromptContent::Text(text), verbatim }
+    }
+}
+
+impl Run<'_> {
+    pub(super) async fn take_message(&mut self, message: UserMessage) -> Result<()> {
+        let id = message.uuid.filter(|uuid| !uuid.is_empty()).map_or_else(fresh_id, PromptId::from);
+        let prompt =
+            Waiting { id, content: message.message.content, verbatim: message.client_composed };
+        if message.should_query == Some(false) {
+            let error = "shouldQuery: false is not supported; send the text with the next prompt";
+            return self.refuse(prompt.id, TurnEnd::CommandError, error.into()).await;
+        }
+        match message.priority {
+            Some(Priority::Next) if !self.sent.is_empty() => {
+                return self.send(prompt, PromptMode::Steer).await;
+            }
+            Some(Priority::Now) => {
+                self.waiting.push_front(prompt);
+                return self.interrupt().await;
+            }
+            _ if self.waiting.len() >= limits::QUEUED_PROMPTS => {
+                let error =
+                    format!("{} prompts wait already; let some run first", self.waiting.len());
+                return self.refuse(prompt.id, TurnEnd::CommandError, error).await;
+            }
+            _ => self.waiting.push_back(prompt),
+        }
+        Ok(())
+    }
+
+    pub(super) async fn send_next(&mut self) -> Result<()> {
+        while self.sent.is_empty()
+            && let Some(prompt) = self.waiting.pop_front()
+        {
+            self.send(prompt, PromptMode::Queue).await?;
+        }
+        Ok(())
+    }
+
+    /// Stops what the run shows, and leaves other clients' turns alone.
+    pub(super) async fn interrupt(&mut self) -> Result<()> {
+        let shown =
+            self.session.turn.as_ref().filter(|_| self.is_following).map(|it| &it.prompt_id);
+        for id in self.sent.iter().rev().map(|sent| &sent.id).chain(shown) {
+            let (session_id, prompt_id) = (self.session.session_id.clone(), Some(id.clone()));
+            let params = InterruptParams { session_id, prompt_id, only_if_queued: false };
+            super::run::until_heard(|| self.connection.session_interrupt(params.clone())).await?;
+        }
+        Ok(())
+    }
+
+    async fn send(
+        &mut self,
+        Waiting { id, content, verbatim }: Waiting,
+        mode: PromptMode,
+    ) -> Result<()> {
+        let flags = &self.args.session;
+        let spent = self.progress.total.cost_usd.unwrap_or(0.0);
+        let left = flags.spending.max_budget_usd.map(|budget| budget - spent);
+        if left.is_some_and(|left| left <= 0.0) {
+            let error = format!("the run has spent ${spent:.2}, which is all of --max-budget-usd");
+            return self.refuse(id, TurnEnd::MaxBudget, error).await;
+        }
+        let replayed = self.args.headless.replay_user_messages.then(|| content.clone());
+        let params = PromptParams {
+            mode,
+            env: Some(daemon::environment()),
+            headless: true,
+            answers_approvals: self.args.headless.approver().is_some(),
+            client_id: self.wishes.shape.client.as_ref().map(|client| client.client_id.clone()),
+            verbatim,
+            max_budget_usd: left,
+            max_turns: flags.max_turns,
+
+            permission_mode: self.wishes.mode,
+
+            disallowed_tools: self.wishes.denied.clone(),
+            ..sessions::for_one_turn(
+                PromptParams::new(self.id().session_id, id.clone(), content),
+                flags,
+            )
+        };
+        let error = match self.connection.session_prompt(params).await {
+            Ok(stored) if stored.seq > self.session.last_seq => {
+                self.progress.has_prompted = true;
+                if self.sent.is_empty() && !self.is_following {
+                    self.progress.begin(id.clone());
+                }
+                self.sent.push(Sent { id, queued_at: stored.seq, content: replayed });
+                return Ok(());
+            }
+            Ok(_) => "a prompt with that uuid was sent before; give each its own".to_owned(),
+            Err(error) if error.code().is_some() && self.args.headless.is_duplex() => {
+                error.to_string()
+            }
+            Err(error) => return Err(Error::from(error)),
+        };
+        self.refuse(id, TurnEnd::CommandError, error).await
+    }
+
+    /// Each prompt gets a result, and the next may fare better.
+    async fn refuse(&mut self, prompt_id: PromptId, reason: TurnEnd, error: String) -> Result<()> {
+        self.conclude(&TurnOutcome {
+            prompt_id,
+            reason,
+            started: false,
+            error: Some(error),
+            structured_output: None,
+            steered_prompt_ids: Vec::new(),
+            denials: Vec::new(),
+            replies: 0,
+            usage: Usage::ZERO,
+            duration_ms: 0,
+            model_duration_ms: 0,
+        })
+        .await
+    }
+}
+
+fn fresh_id() -> PromptId {
+    uuid::Uuid::new_v4().to_string().into()
+}

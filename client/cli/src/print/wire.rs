@@ -1,0 +1,205 @@
+//! The lines of stream-json. Each direction has a thread, so that a peer which is slow to read or
+//! write holds up neither signals nor the connection's pings.
+
+use std::io::{BufRead, Read};
+
+use clauded_proto::{limits, one_line};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::prompts::UserMessage;
+use crate::error::{Error, Result};
+use crate::output;
+
+/// The Python SDK gives up on a longer one.
+pub(super) const LINE_BYTES: usize = 1 << 20;
+const QUEUED_LINES: usize = 16;
+const CUT: &str = "… [cut to fit a line; `claudectl log` has it all]";
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(super) enum Incoming {
+    User(UserMessage),
+    ControlRequest {
+        request_id: String,
+        request: Value,
+    },
+    ControlResponse {
+        response: Response,
+    },
+    /// Such as `keep_alive`. A request of the host's is too short-lived to be worth cancelling.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Response {
+    pub request_id: String,
+    subtype: String,
+    #[serde(default)]
+    response: Value,
+    #[serde(default)]
+    error: String,
+}
+
+pub(super) struct Wire {
+    /// `None` once it has ended, or if it carries no messages.
+    input: Option<mpsc::Receiver<Result<Incoming>>>,
+    /// `None` for the other formats, which then print no message.
+    output: Option<(mpsc::Sender<String>, JoinHandle<Result<()>>)>,
+    unsent: Vec<Value>,
+}
+
+impl Wire {
+    pub(super) fn new(streams: bool) -> Self {
+        let output = streams.then(|| {
+            let (sender, mut lines) = mpsc::channel::<String>(QUEUED_LINES);
+            let write = move || {
+                std::iter::from_fn(|| lines.blocking_recv())
+                    .try_for_each(|line| output::verbatim(&line))
+            };
+            (sender, tokio::task::spawn_blocking(write))
+        });
+        Self { input: None, output, unsent: Vec::new() }
+    }
+
+    pub(super) fn listen(&mut self) {
+        let (sender, input) = mpsc::channel(QUEUED_LINES);
+        self.input = Some(input);
+        std::thread::spawn(move || {
+            let mut stdin = std::io::stdin().lock();
+            let mut lines = (1..).map_while(|number| read_line(&mut stdin, number).transpose());
+            let _ = lines.try_for_each(|line| sender.blocking_send(line).map_err(drop));
+        });
+    }
+
+    pub(super) fn is_listening(&self) -> bool {
+        self.input.is_some()
+    }
+
+    pub(super) fn stop_listening(&mut self) {
+        self.input = None;
+    }
+
+    /// `None` at the end of the input. It is safe to cancel.
+    pub(super) async fn next(&mut self) -> Option<Result<Incoming>> {
+        loop {
+            match self.input.as_mut()?.recv().await {
+                Some(Ok(Incoming::Other)) => {}
+                next => return next,
+            }
+        }
+    }
+
+    pub(super) fn push(&mut self, message: Value) {
+        self.unsent.extend(self.output.is_some().then_some(message));
+    }
+
+    pub(super) fn respond(&mut self, request_id: &str, outcome: Result<Value>) {
+        let response = match outcome {
+            Ok(response) => {
+                json!({ "subtype": "success", "request_id": request_id, "response": response })
+            }
+            Err(error) => {
+                json!({ "subtype": "error", "request_id": request_id, "error": error.to_string() })
+            }
+        };
+        self.push(json!({ "type": "control_response", "response": response }));
+    }
+
+    /// The error says why the host can't be asked. A request is never cut, as its answer would
+    /// then be about something else.
+    pub(super) fn request(
+        &mut self,
+        request_id: &str,
+        request: Value,
+    ) -> std::result::Result<(), &'static str> {
+        let message =
+            json!({ "type": "control_request", "request_id": request_id, "request": request });
+        if !self.is_listening() {
+            return Err("the program that was to answer has closed its end");
+        }
+        if output::json_line(&message).is_ok_and(|line| line.len() > LINE_BYTES) {
+            return Err("it is over the 1 MiB that the program can be sent");
+        }
+        self.push(message);
+        Ok(())
+    }
+
+    /// Waits while the reader is behind.
+    pub(super) async fn flush(&mut self) -> Result<()> {
+        let Some((sender, writer)) = &mut self.output else { return Ok(()) };
+        for message in std::mem::take(&mut self.unsent) {
+            if sender.send(line_of(message)?).await.is_err() {
+                let failure = writer.await.unwrap_or(Ok(())).and(Err(Error::OutputClosed));
+                self.output = None;
+                return failure;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn close(mut self) -> Result<()> {
+        self.flush().await?;
+        let Some((sender, writer)) = self.output else { return Ok(()) };
+        drop(sender);
+        writer.await.unwrap_or(Ok(()))
+    }
+}
+
+impl Response {
+    pub(super) fn outcome(self) -> std::result::Result<Value, String> {
+        if self.subtype == "success" { Ok(self.response) } else { Err(self.error) }
+    }
+}
+
+/// The fields of a control message.
+pub(super) fn read<T: DeserializeOwned>(fields: &Value) -> Result<T> {
+    T::deserialize(fields).map_err(|error| Error::BadMessage(one_line(&error.to_string(), 300)))
+}
+
+fn read_line(input: &mut impl BufRead, number: u64) -> Result<Option<Incoming>> {
+    let bad = |cause: &str| {
+        Error::BadMessage(format!("line {number} of the input {}", one_line(cause, 300)))
+    };
+    let (mut line, limit) = (Vec::new(), limits::MESSAGE_BYTES);
+    let mut bounded = input.by_ref().take(limit as u64);
+    match bounded.read_until(b'\n', &mut line).map_err(Error::io("read standard input"))? {
+        0 => return Ok(None),
+        length if length == limit => return Err(bad(&format!("is over {} MiB", limit >> 20))),
+        _ => {}
+    }
+    let line = String::from_utf8_lossy(&line);
+    match line.trim_start_matches('\u{feff}').trim() {
+        "" => Ok(Some(Incoming::Other)),
+        line => serde_json::from_str(line)
+            .map(Some)
+            .map_err(|error| bad(&format!("is no message: {error}"))),
+    }
+}
+
+fn line_of(mut message: Value) -> Result<String> {
+    let mut longest = LINE_BYTES / 2;
+    loop {
+        let line = output::json_line(&message)?;
+        if line.len() <= LINE_BYTES || longest < 1000 {
+            return Ok(line);
+        }
+        cut_texts(&mut message, longest);
+        longest /= 2;
+    }
+}
+
+fn cut_texts(value: &mut Value, bytes: usize) {
+    match value {
+        Value::String(text) if text.len() > bytes => {
+            text.replace_range(text.floor_char_boundary(bytes).., CUT)
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| cut_texts(item, bytes)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| cut_texts(field, bytes)),
+        _ => {}
+    }
+}
