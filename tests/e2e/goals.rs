@@ -216,3 +216,45 @@ async fn a_goal_that_makes_no_sense_is_refused() {
     }
     assert!(goal_of(&mut session).await.is_null());
 }
+
+#[tokio::test]
+async fn a_prompt_that_a_hook_blocks_sets_no_goal() {
+    let (world, cast) = cast_world().await;
+    cast.script("side", [verdict(true, false, "Yes.")]);
+    let command = r#"! grep -q '"prompt": *"/goal use hunter2' || exit 2"#;
+    let hooks = json!([{ "hooks": [{ "type": "command", "command": command }] }]);
+    let settings = json!({ "hooks": { "UserPromptSubmit": hooks } });
+    std::fs::create_dir_all(world.home.join(".claude")).unwrap();
+    std::fs::write(world.home.join(".claude/settings.json"), settings.to_string()).unwrap();
+    let mut session = world.session().await;
+    session.run("/goal use hunter2").await;
+    assert!(goal_of(&mut session).await.is_null());
+    session.run("Hello.").await;
+    assert!(!last_of(&world, "root").all_text().contains("hunter2"));
+
+    session.run("/goal it holds").await;
+    assert_eq!(goal_of(&mut session).await["state"], "met");
+}
+
+#[tokio::test]
+async fn a_queued_goal_waits_for_its_turn_and_can_be_withdrawn() {
+    let (world, cast) = cast_world().await;
+    let gate = Gate::new();
+    let [call, done] = work();
+    cast.script("root", [call.hold(&gate), done]);
+    cast.script("side", [verdict(true, false, "Yes.")]);
+    let mut session = world.session().await;
+    session.prompt("Look around.").await;
+    gate.reached().await;
+    session.prompt("/goal it is never wanted").await;
+    world.claudectl(&["goal", &session.id, "--clear"]).await.success();
+    session.prompt("/goal it holds").await;
+    assert!(goal_of(&mut session).await.is_null());
+    gate.release();
+    wait_until("the goal", async || goal_of(&mut session).await["state"] == "met").await;
+
+    let asked: Vec<_> = requests_of(&world, "root").iter().map(|it| it.all_text()).collect();
+    assert_eq!(asked.len(), 3);
+    assert!(!asked[1].contains("has set a goal") && asked[2].contains("set a goal: it holds"));
+    assert!(!asked[2].contains("never wanted"));
+}

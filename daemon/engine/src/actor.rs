@@ -183,6 +183,7 @@ impl Actor {
             Box::pin(self.catch_up()).await;
         }
         loop {
+            self.set_delivered_goal();
             self.observe_for_hooks();
             let is_closing = self.closing.is_some();
             self.stop_agents(|agent| is_closing || agent.is_abandoned);

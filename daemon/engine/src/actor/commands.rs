@@ -207,6 +207,7 @@ impl Actor {
         permissions.check_mode(params.permission_mode)?;
         let options = TurnOptions {
             command: None,
+            goal: None,
             skills: Default::default(),
             mcp_prompt: match blocks.first() {
                 Some(clauded_proto::PromptBlock::Text { text })

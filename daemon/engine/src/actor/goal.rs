@@ -87,9 +87,16 @@ impl Actor {
             prompt.typed = Some(plain_text(&prompt.content));
             prompt.content = vec![ContentBlock::text(&terms.condition)];
         }
-        let seq = self.log.append_prompt(prompt, hash);
-        self.log.append(Record::Goal(GoalChange::Set(terms)));
-        seq
+        prompt.options.goal = Some(Box::new(terms));
+        self.log.append_prompt(prompt, hash)
+    }
+
+    /// A prompt that is still queued, is withdrawn or is blocked by a hook sets no goal.
+    pub(super) fn set_delivered_goal(&mut self) {
+        let turn = self.log.state().turn.as_ref();
+        if let Some(terms) = turn.and_then(|turn| turn.pursuit.wanted.clone()) {
+            self.log.append(Record::Goal(GoalChange::Set(*terms)));
+        }
     }
 
     /// For a `/goal` that sets none.
@@ -100,10 +107,19 @@ impl Actor {
         }
     }
 
-    /// Returns whether there was one.
+    /// Also withdraws the prompts that would set one. Returns whether there was either.
     pub(crate) fn clear_goal(&mut self) -> bool {
-        let has_goal = self.log.state().session.goal.is_some();
-        has_goal.then(|| self.log.append(Record::Goal(GoalChange::Cleared))).is_some()
+        let state = self.log.state();
+        let queued = state.queue.iter().filter(|prompt| prompt.options.goal.is_some());
+        let queued: Vec<_> = queued.map(|prompt| prompt.id.clone()).collect();
+        let (has_goal, has_queued) = (state.session.goal.is_some(), !queued.is_empty());
+        for id in queued {
+            self.log.withdraw(id);
+        }
+        if has_goal {
+            self.log.append(Record::Goal(GoalChange::Cleared));
+        }
+        has_goal || has_queued
     }
 
     /// Whether a turn that would end so must first be held against the goal. Prompts and reports

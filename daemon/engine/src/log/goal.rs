@@ -1,7 +1,8 @@
 //! What a goal does to a turn. The goal itself is part of the public session.
 
 use clauded_proto::{
-    CallId, ContextKind, GoalChange, RequestCause, ToolDetail, ToolOutcome, ToolResult, plain_text,
+    CallId, ContextKind, GoalChange, GoalTerms, RequestCause, ToolDetail, ToolOutcome, ToolResult,
+    plain_text,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -15,6 +16,9 @@ const OUTPUT_BYTES: usize = 8000;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Pursuit {
+    /// That of a prompt which has just been delivered, until it is set.
+    #[serde(default)]
+    pub(crate) wanted: Option<Box<GoalTerms>>,
     pub(crate) check: Check,
     /// Rounds in a row in which the model called no tool.
     pub(crate) idle_rounds: u32,
@@ -42,7 +46,7 @@ impl State {
                 self.notes.retain(|note| note.kind != ContextKind::Goal);
                 self.notes.push(set_note(&terms));
                 self.in_turn(|turn| {
-                    turn.pursuit.idle_rounds = 0;
+                    (turn.pursuit.wanted, turn.pursuit.idle_rounds) = (None, 0);
                     turn.pursuit.check.forget();
                 });
             }

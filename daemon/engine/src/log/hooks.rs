@@ -136,6 +136,8 @@ pub(crate) struct HeldPrompt {
     /// The command that it came from.
     pub(crate) typed: Option<String>,
     pub(crate) skills: Vec<SkillUse>,
+    #[serde(default)]
+    pub(crate) goal: Option<Box<clauded_proto::GoalTerms>>,
     pub(crate) starts_turn: bool,
     pub(crate) is_refused: bool,
 }
@@ -348,6 +350,7 @@ impl State {
                     if !held.starts_turn {
                         turn.owed = Some(RequestCause::Steering);
                     }
+                    turn.pursuit.wanted = held.goal;
                     self.tell_prompt(held.content, held.starts_turn);
                     self.begin_typed_skills(held.skills);
                 }

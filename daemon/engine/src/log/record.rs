@@ -314,6 +314,9 @@ pub(crate) struct TurnOptions {
     /// The prompt is this command of an MCP server, which the turn has that server expand.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) mcp_prompt: Option<String>,
+    /// It is set when the model gets the prompt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) goal: Option<Box<clauded_proto::GoalTerms>>,
     pub(crate) max_turns: Option<u32>,
     pub(crate) max_budget_usd: Option<f64>,
     /// What earlier turns have used of that budget, for a turn that continues a prompt's work.

@@ -370,7 +370,7 @@ impl State {
         let Some(place) = self.queue.iter().position(|prompt| prompt.id == *id) else { return };
         let (Prompt { content, mut options, typed, .. }, starts_turn) =
             (self.queue.remove(place), self.turn.is_none());
-        let skills = std::mem::take(&mut options.skills.loading);
+        let (skills, goal) = (std::mem::take(&mut options.skills.loading), options.goal.take());
         // A prompt's budget binds all agents, and a job's must not stop those that the user started.
         if options.trigger.is_some()
             && !self.family.agents.is_empty()
@@ -382,9 +382,10 @@ impl State {
         let turn = self.turn.get_or_insert(new_turn);
         if is_held {
             turn.hooks.held =
-                Some(HeldPrompt { content, typed, skills, starts_turn, is_refused: false });
+                Some(HeldPrompt { content, typed, skills, goal, starts_turn, is_refused: false });
             return;
         }
+        turn.pursuit.wanted = goal;
         if !content.is_empty() {
             self.tell_prompt(content, starts_turn);
         }
