@@ -258,3 +258,20 @@ async fn a_queued_goal_waits_for_its_turn_and_can_be_withdrawn() {
     assert!(!asked[1].contains("has set a goal") && asked[2].contains("set a goal: it holds"));
     assert!(!asked[2].contains("never wanted"));
 }
+
+#[tokio::test]
+async fn a_rewind_takes_back_the_goal_with_its_prompt() {
+    let (world, cast) = cast_world().await;
+    cast.script("root", [Reply::error(400, "out of sorts")]);
+    let mut session = world.session().await;
+    let turn = session.run("/goal it holds").await;
+    let started = turn.of_type("turn.started")[0]["seq"].as_u64().unwrap();
+    let back_to = |seq: u64| json!({ "toSeq": seq, "scope": "conversation" });
+    session.call("session/rewind", back_to(turn.outcome()["seq"].as_u64().unwrap())).await;
+    assert_eq!(goal_of(&mut session).await["state"], "active");
+
+    session.call("session/rewind", back_to(started - 1)).await;
+    assert!(goal_of(&mut session).await.is_null());
+    assert_eq!(session.run("Something else.").await.reason(), "completed");
+    assert!(judgings(&world).is_empty());
+}

@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use clauded_proto::{
-    ErrorCode, FileDiff, RewindParams, RewindResponse, RewindScope, ToolDetail, limits,
+    ErrorCode, FileDiff, GoalChange, RewindParams, RewindResponse, RewindScope, Session,
+    ToolDetail, limits,
 };
 use clauded_store::{Blob, content_hash};
 use clauded_tools::replace_file;
@@ -65,6 +66,10 @@ impl Actor {
                     engine.worktrees.let_go(&id);
                     let (cwd, origin) = (was.cwd.clone(), was.origin_cwd.clone());
                     self.log.append(Record::Moved { cwd, origin });
+                }
+                let set_at = |session: &Session| session.goal.as_ref().map(|goal| goal.set_at_ms);
+                if set_at(&self.log.state().session).is_some_and(|now| Some(now) != set_at(was)) {
+                    self.log.append(Record::Goal(GoalChange::Cleared));
                 }
                 let (conversation, shell_cwd) =
                     (then.state().conversation.clone(), then.state().shell_cwd.clone());
