@@ -275,3 +275,14 @@ async fn a_rewind_takes_back_the_goal_with_its_prompt() {
     assert_eq!(session.run("Something else.").await.reason(), "completed");
     assert!(judgings(&world).is_empty());
 }
+
+#[tokio::test]
+async fn a_paused_goal_does_not_urge_the_next_prompt_on() {
+    let (world, cast) = cast_world().await;
+    cast.script("side", [verdict(false, false, "Not yet.")]);
+    let mut session = world.session().await;
+    error(&pursued(&cast, &mut session, json!({ "maxRounds": 1 }), Vec::new()).await);
+    session.run("Something else.").await;
+    let told = last_of(&world, "root").all_text();
+    assert!(told.contains("The goal is paused") && !told.contains("so go on"), "{told}");
+}

@@ -94,6 +94,10 @@ pub(crate) fn unmet_note(terms: &GoalTerms, reason: &str) -> Note {
     Note::new(ContextKind::Goal, &enclosed(&text))
 }
 
+pub(crate) fn paused_note() -> Note {
+    Note::new(ContextKind::Goal, "The goal is paused. It does not apply until it is set again.")
+}
+
 pub(crate) fn cleared_note() -> Note {
     Note::new(ContextKind::Goal, "The user has withdrawn the goal. It no longer applies.")
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{PendingCall, State};
 use crate::compaction::outline::shortened;
-use crate::goal::{cleared_note, set_note, unmet_note};
+use crate::goal::{cleared_note, paused_note, set_note, unmet_note};
 
 const CHECK_TIMEOUT_MS: u64 = 600_000;
 const OUTPUT_BYTES: usize = 8000;
@@ -67,6 +67,10 @@ impl State {
                     pursuit.idle_rounds = if has_called { 0 } else { pursuit.idle_rounds + 1 };
                     turn.owed = Some(RequestCause::Goal);
                 });
+            }
+            (GoalChange::Paused { .. }, Some(_)) => {
+                self.notes.retain(|note| note.kind != ContextKind::Goal);
+                self.notes.push(paused_note());
             }
             (GoalChange::Cleared, Some(_)) => {
                 self.notes.retain(|note| note.kind != ContextKind::Goal);
