@@ -286,3 +286,13 @@ async fn a_paused_goal_does_not_urge_the_next_prompt_on() {
     let told = last_of(&world, "root").all_text();
     assert!(told.contains("The goal is paused") && !told.contains("so go on"), "{told}");
 }
+
+#[tokio::test]
+async fn what_the_judge_quotes_is_not_its_verdict() {
+    let (world, cast) = cast_world().await;
+    let reply = r#"A {guess}: {"ok": false, "reason": "Half.", "seen": {"ok": true}}"#;
+    cast.script("side", [Reply::says(reply)]);
+    let mut session = world.session().await;
+    let turn = pursued(&cast, &mut session, json!({ "maxRounds": 1 }), Vec::new()).await;
+    assert!(error(&turn).contains("still unmet"));
+}

@@ -160,9 +160,16 @@ pub(crate) fn whole_text(reply: &ModelReply) -> Result<String, String> {
     Ok(texts.filter_map(|part| part.block["text"].as_str()).collect())
 }
 
-/// Those that stand anywhere in a reply's text, the last first.
+/// Those that stand anywhere in a reply's text, the last first. One inside another is part of that.
 pub(crate) fn json_objects(text: &str) -> impl Iterator<Item = serde_json::Value> {
-    text.rmatch_indices('{').filter_map(|(start, _)| {
-        serde_json::Deserializer::from_str(&text[start..]).into_iter().next()?.ok()
-    })
+    let (mut rest, mut found) = (text, Vec::new());
+    while let Some(start) = rest.find('{') {
+        let mut values =
+            serde_json::Deserializer::from_str(&rest[start..]).into_iter::<serde_json::Value>();
+        let object = values.next().and_then(Result::ok);
+        let length = if object.is_some() { values.byte_offset() } else { 1 };
+        found.extend(object);
+        rest = &rest[start + length..];
+    }
+    found.into_iter().rev()
 }
