@@ -204,6 +204,8 @@ async fn a_goal_that_makes_no_sense_is_refused() {
     let mut session = world.session().await;
     for (content, goal, expected) in [
         ("/goal --check cargo test it passes", Value::Null, "--check \"COMMAND\" CONDITION"),
+        (r#"/goal it passes --check "cargo test""#, Value::Null, "--check \"COMMAND\" CONDITION"),
+        (r#"/goal --check "grep "a" f" it is there"#, Value::Null, "for a quote in the command"),
         ("/goal resume", Value::Null, "no goal to resume"),
         (&"x".repeat(4001), json!({}), "4000 characters"),
         ("/cost", json!({}), "can't be a goal"),
@@ -295,4 +297,20 @@ async fn what_the_judge_quotes_is_not_its_verdict() {
     let mut session = world.session().await;
     let turn = pursued(&cast, &mut session, json!({ "maxRounds": 1 }), Vec::new()).await;
     assert!(error(&turn).contains("still unmet"));
+}
+
+#[tokio::test]
+async fn a_typed_check_is_read_as_a_shell_would() {
+    let (world, cast) = cast_world().await;
+    cast.script("side", vec![verdict(true, false, "Yes."); 2]);
+    let mut session = world.session_with(json!({ "allowedTools": ["Bash"] })).await;
+    session.run("/goal --check \"echo \\\"a\\\" b\"\nit echoes").await;
+    let goal = goal_of(&mut session).await;
+    assert_eq!(
+        (&goal["command"], &goal["condition"]),
+        (&json!("echo \"a\" b"), &json!("it echoes"))
+    );
+
+    session.run("/goal cargo fmt --check passes").await;
+    assert_eq!(goal_of(&mut session).await["condition"], "cargo fmt --check passes");
 }

@@ -27,7 +27,7 @@ pub(crate) enum Wish<'a> {
     Show,
     Clear,
     Resume,
-    Set { condition: &'a str, command: Option<&'a str> },
+    Set { condition: &'a str, command: Option<String> },
 }
 
 /// What the judge gets.
@@ -55,7 +55,17 @@ impl Engine {
 
 impl<'a> Wish<'a> {
     pub(crate) fn read(argument: &'a str) -> Result<Self, EngineError> {
+        let usage = || {
+            EngineError::invalid(
+                "write it as /goal --check \"COMMAND\" CONDITION, with \\\" for a quote in the command",
+            )
+        };
         let Some(rest) = argument.strip_prefix("--check") else {
+            // As part of the condition, the check would never run.
+            let last = argument.rsplit_once(" --check").and_then(|(_, rest)| quoted(rest));
+            if last.is_some_and(|(_, after)| after.is_empty()) {
+                return Err(usage());
+            }
             return Ok(match argument.to_lowercase().as_str() {
                 "" => Self::Show,
                 "resume" => Self::Resume,
@@ -63,14 +73,25 @@ impl<'a> Wish<'a> {
                 _ => Self::Set { condition: argument, command: None },
             });
         };
-        let rest = rest.trim_start_matches([' ', '=']);
-        let quoted = ['"', '\'', '`'].into_iter().find_map(|quote| {
-            let inner = rest.strip_prefix(quote)?;
-            inner.split_once(&format!("{quote} "))
-        });
-        let usage = || EngineError::invalid("write it as /goal --check \"COMMAND\" CONDITION");
-        let (command, condition) = quoted.ok_or_else(usage)?;
+        let split = quoted(rest).filter(|(_, after)| after.starts_with(char::is_whitespace));
+        let (command, condition) = split.ok_or_else(usage)?;
         Ok(Self::Set { condition: condition.trim(), command: Some(command) })
+    }
+}
+
+/// A flag's value in quotes, and what follows it. As in a shell, only double quotes can be escaped.
+fn quoted(text: &str) -> Option<(String, &str)> {
+    let mut chars = text.trim_start_matches([' ', '=']).chars();
+    let quote = chars.next().filter(|first| ['"', '\'', '`'].contains(first))?;
+    let mut value = String::new();
+    loop {
+        match chars.next()? {
+            next if next == quote => return Some((value, chars.as_str())),
+            '\\' if quote == '"' && chars.as_str().starts_with(['"', '\\']) => {
+                value.extend(chars.next());
+            }
+            next => value.push(next),
+        }
     }
 }
 

@@ -46,7 +46,7 @@ impl Actor {
                 }
                 Wish::Set { condition, command } => {
                     let params = params.unwrap_or_default();
-                    let command = command.map(str::to_owned).or(params.command);
+                    let command = command.or(params.command);
                     (condition.to_owned(), GoalParams { command, ..params })
                 }
             },
