@@ -146,3 +146,14 @@ async fn a_run_pauses_each_time_that_it_has_used_its_budget() {
     session.until("task.completed").await;
     assert_eq!(latest_run(&mut session).await["result"], "500000");
 }
+
+#[tokio::test]
+async fn a_step_that_does_not_end_is_held_to_the_budget_too() {
+    let (world, stage) = Stage::with("[workflows]\nbudget_usd = 0.5").await;
+    let usage = clauded_scripted_model::Usage { output: 60_000, ..Default::default() };
+    stage.reply("", Reply::calls("Glob", json!({ "pattern": "*" })).usage(usage));
+    stage.script("return `got ${await agent('step:a')}`");
+    let told = run_to_end(&world, &mut allowing(&world).await).await;
+    assert_has(&told, &["got null", "a whole run's budget of $0.5"]);
+    assert_eq!(steps_asked(&world), ["a"]);
+}

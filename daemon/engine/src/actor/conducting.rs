@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use clauded_policy::Access;
 use clauded_proto::{
-    ErrorCode, SessionId, StepOutcome, TaskStatus, TurnEnd, Usage, Verdict, WorkflowChange,
-    WorkflowState, WorkflowStep, one_line,
+    AgentKind, ErrorCode, SessionId, StepOutcome, TaskStatus, TurnEnd, Usage, Verdict,
+    WorkflowChange, WorkflowState, WorkflowStep, one_line,
 };
 use clauded_store::content_hash;
 use serde_json::{Value, json};
@@ -116,6 +116,24 @@ impl Actor {
         for text in report.remarks.iter().map(|remark| format!("Step {number}: {remark}")) {
             self.append_workflow(WorkflowChange::Remarked { text });
         }
+    }
+
+    /// Before each request, since a run counts only the steps that have ended. Returns whether this
+    /// is a step that has cost as much as a whole run may, which ends its turn.
+    pub(super) fn is_step_too_dear(&mut self) -> bool {
+        let state = self.log.state();
+        let is_step = state.session.agent.as_ref().is_some_and(|it| it.kind == AgentKind::Step);
+        let turn = state.turn.as_ref().filter(|turn| is_step && turn.options.is_delegated);
+        let spent = turn.and_then(|turn| turn.usage.cost_usd);
+        let limit = self.engine.config.workflows.budget_usd;
+        let Some(usd) = limit.filter(|usd| spent.is_some_and(|spent| spent >= *usd)) else {
+            return false;
+        };
+        let error = format!(
+            "it has used a whole run's budget of ${usd} (workflows.budget_usd in config.toml)"
+        );
+        self.fail_turn(TurnEnd::MaxBudget, error);
+        true
     }
 
     pub(crate) fn pause_workflow(&mut self, is_paused: bool) -> Result<(), EngineError> {

@@ -101,7 +101,7 @@ impl Actor {
     /// it. Returns whether the turn has ended instead.
     pub(super) async fn plan_request(&mut self, cause: RequestCause) -> bool {
         let Some(permissions) = self.permissions_or_pause() else { return false };
-        if self.is_goal_too_dear() {
+        if self.is_goal_too_dear() || self.is_step_too_dear() {
             return true;
         }
         if self.fire_before_request(&permissions, cause) {
