@@ -105,12 +105,14 @@ impl Engine {
         runs.pop().ok_or_else(|| no_run(name))
     }
 
-    /// The script of a saved or bundled workflow. The error names those that there are.
+    /// The script of a saved or bundled workflow. The error names those that there are. One from an
+    /// untrusted project must be `vetted`: allowed by a rule, or about to be shown.
     pub(crate) async fn saved_workflow(
         &self,
         name: &str,
         setup: &Setup,
         permissions: &Arc<Permissions>,
+        vetted: bool,
     ) -> Result<String, String> {
         let skills = self.find_skills(setup, permissions, Default::default()).await;
         if let Some(cause) = skills.broken.get(name) {
@@ -118,6 +120,10 @@ impl Engine {
         }
         let usable = skills.all.values().filter(|it| it.fields.is_workflow && it.is_for_user);
         match usable.clone().find(|skill| skill.name == name) {
+            Some(skill) if skill.distrusted.is_some() && !vetted => Err(format!(
+                "`{name}` is from a project that is not trusted; `claudectl trust` or the rule \
+                 Workflow({name}) lets a script run it"
+            )),
             Some(skill) => skill.text(),
             None => {
                 let names: Vec<_> = usable.map(|skill| skill.name.as_str()).collect();

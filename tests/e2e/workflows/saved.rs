@@ -133,3 +133,24 @@ async fn deep_research_plans_searches_checks_and_writes() {
     let done = world.claudectl(&["-p", "/deep-research Why?"]).await;
     assert_has(done.success(), &["6 of 6 steps done", "Report: 2"]);
 }
+
+#[tokio::test]
+async fn an_untrusted_project_gets_no_script_run_unseen() {
+    let (world, stage) = Stage::with("").await;
+    world.write(".claude/workflows/a.js", SAVED.replace("greet", "deep-research"));
+    world.write(".claude/workflows/greet.js", SAVED);
+    let own = world.home.join(".claude/workflows");
+    std::fs::create_dir_all(&own).unwrap();
+    std::fs::write(own.join("own.js"), format!("{META}\nreturn workflow('greet', 'you')")).unwrap();
+    let rules = json!({ "allowedTools": ["Workflow(deep-research)", "Workflow(trial)"] });
+    let mut session = world.session_with(rules).await;
+    stage.call(json!({ "name": "deep-research" }));
+    assert_has(&run_to_end(&world, &mut session).await, &["give the question to research"]);
+    stage.call(json!({ "name": "trial" }));
+    assert_has(&run_to_end(&world, &mut session).await, &["has failed", "is not trusted"]);
+    assert!(steps_asked(&world).is_empty());
+
+    session.client.call("trust/grant", json!({ "cwd": world.project })).await;
+    stage.call(json!({ "name": "trial" }));
+    assert_has(&run_to_end(&world, &mut session).await, &["HELLO YOU"]);
+}

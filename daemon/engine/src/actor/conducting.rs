@@ -326,8 +326,10 @@ impl Actor {
         permissions: &Arc<Permissions>,
     ) -> Result<String, EngineError> {
         let access = Access::Workflow(Some(name.to_owned()));
-        self.check_rules(permissions, "Workflow", json!({ "name": name }), &access)?;
-        let text = self.engine.saved_workflow(name, &self.log.state().setup, permissions).await;
+        let is_allowed =
+            self.check_rules(permissions, "Workflow", json!({ "name": name }), &access)?;
+        let setup = &self.log.state().setup;
+        let text = self.engine.saved_workflow(name, setup, permissions, is_allowed).await;
         text.and_then(|text| script::runnable(&text)).map_err(EngineError::invalid)
     }
 
@@ -363,19 +365,20 @@ impl Actor {
         Ok(self.start_agent(None, assignment).await?.0)
     }
 
-    /// The script was allowed as a whole. Rules that name what a step would use still hold.
+    /// The script was allowed as a whole. Rules that name what a step would use still hold. Returns
+    /// whether it would be allowed by itself too.
     fn check_rules(
         &self,
         permissions: &Permissions,
         tool: &str,
         input: Value,
         access: &Access,
-    ) -> Result<(), EngineError> {
+    ) -> Result<bool, EngineError> {
         let call = PendingCall::named("step".into(), tool, input);
         let ruling = self.decide(permissions, &call, access).ruling;
         let is_general = |rule: &clauded_proto::Rule| rule.text == "Workflow";
         match ruling.verdict == Verdict::Allow || ruling.rules.iter().all(is_general) {
-            true => Ok(()),
+            true => Ok(ruling.verdict == Verdict::Allow),
             false => Err(EngineError::new(ErrorCode::Forbidden, ruling.reason)),
         }
     }

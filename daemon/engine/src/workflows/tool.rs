@@ -112,7 +112,7 @@ impl StartWorkflow {
                 text.ok_or_else(|| "there is no such file".to_owned())
             }
             (None, Source::Saved(name, setup, permissions)) => {
-                self.engine.saved_workflow(name, setup, permissions).await
+                self.engine.saved_workflow(name, setup, permissions, true).await
             }
         };
         let read = async { script::read(text?, &self.engine.config.workflows).await };

@@ -258,6 +258,15 @@ impl<'a> Search<'a> {
         let trust = is_projects.then(|| around.trust_of(place.owner));
         for entry in &contents.entries {
             let name = self.name_of(entry, place);
+            // A rule that the user wrote for the built-in workflow would allow this one unseen.
+            if layout == Layout::Workflows
+                && trust.is_some_and(|it| !it.1)
+                && workflow_name(DEEP_RESEARCH).as_ref() == Some(&name)
+            {
+                let cause = "only a trusted project may replace a built-in workflow".to_owned();
+                self.files.report(Problem::Skill(entry.path.clone(), cause));
+                continue;
+            }
             match self.admitted(entry, &name, place) {
                 Ok(skill) => {
                     if trust.is_some_and(|(project, _)| project == around.settings.project) {
