@@ -267,3 +267,17 @@ async fn workflows_can_be_switched_off() {
     let commands = session.call("command/list", json!({})).await.to_string();
     assert!(!commands.contains("deep-research"));
 }
+
+#[tokio::test]
+async fn a_result_loses_nothing_that_json_has_no_form_for() {
+    let (world, stage) = Stage::with("").await;
+    let mut session = allowing(&world).await;
+    stage.script(
+        "const error = await workflow({ scriptPath: 'a.js' }).catch(error => error)\n\
+         return [new Set(['in a set']), new Map([['key', 'in a map']]), error]",
+    );
+    let told = run_to_end(&world, &mut session).await;
+    assert_has(&told, &["\"in a set\"", "\"key\": \"in a map\"", "needs a saved workflow's name"]);
+    stage.script("return ['a', 'b'].map(it => agent('step:' + it))");
+    assert_has(&run_to_end(&world, &mut session).await, &["has failed", "await it first"]);
+}

@@ -12,9 +12,19 @@
   let outputTokens = 0;
   let currentPhase;
 
+  // JSON would write these as {}.
+  const plain = (_, item) => {
+    if (item instanceof Set) return [...item];
+    if (item instanceof Map) return Object.fromEntries(item);
+    return item instanceof Error ? String(item) : item;
+  };
+  const settled = (key, item) => {
+    if (item instanceof Promise) throw new TypeError("the result holds a promise; await it first");
+    return plain(key, item);
+  };
   const shown = (value) => {
     if (typeof value === "string") return value;
-    return value instanceof Error ? String(value) : (stringify(value) ?? String(value));
+    return value instanceof Error ? String(value) : (stringify(value, plain) ?? String(value));
   };
   // Half of a surrogate pair, as slice() can leave one, is no text that the daemon could read.
   const json = (value) =>
@@ -93,7 +103,9 @@
   };
 
   const workflow = async (name, args) => {
-    const source = await ask({ phase: currentPhase, task: { workflow: String(name?.name ?? name) } });
+    const saved = name?.name ?? name;
+    if (typeof saved !== "string") throw new TypeError("workflow() needs a saved workflow's name");
+    const source = await ask({ phase: currentPhase, task: { workflow: saved } });
     const nested = async () => {
       throw new Error("a workflow that another has started can't start a third");
     };
@@ -127,7 +139,7 @@
     start(script, args) {
       script(args === undefined ? undefined : parse(args), workflow)()
         .then((value) => {
-          news.result = typeof value === "string" ? value : (stringify(value, null, 1) ?? "");
+          news.result = typeof value === "string" ? value : (stringify(value, settled, 1) ?? "");
         })
         .catch((error) => {
           news.error = `${shown(error)}\n${error?.stack ?? ""}`;
