@@ -116,6 +116,7 @@ fn widens(method: &str, params: &Value) -> bool {
         "statusline/run" | "draft/save" | "history/add" | "chat/configure" => true,
         "session/prompt" if params["shell"] == true => true,
         "session/retry" => has("apiKey"),
+        "session/prompt" if resumes_or_saves_workflow(params) => true,
         // These start the servers of a session that is only described.
         "mcp/list" | "mcp/restart" => widens("session/create", &params["newSession"]),
         // A definition can bring a mode, hooks and servers.
@@ -130,6 +131,14 @@ fn widens(method: &str, params: &Value) -> bool {
         }
         _ => false,
     }
+}
+
+/// Whether a prompt is the slash command that does so.
+fn resumes_or_saves_workflow(params: &Value) -> bool {
+    let content = &params["content"];
+    let text = content.as_str().or(content[0]["text"].as_str()).unwrap_or_default();
+    let mut words = text.split_whitespace();
+    words.next() == Some("/workflows") && matches!(words.next(), Some("resume" | "save"))
 }
 
 /// Any port will do for the host, since an SSH tunnel has its own.

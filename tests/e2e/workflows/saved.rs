@@ -154,3 +154,21 @@ async fn an_untrusted_project_gets_no_script_run_unseen() {
     stage.call(json!({ "name": "trial" }));
     assert_has(&run_to_end(&world, &mut session).await, &["HELLO YOU"]);
 }
+
+#[tokio::test]
+async fn a_sessions_own_command_can_neither_save_nor_resume_a_run() {
+    let (world, stage) = Stage::with("").await;
+    let mut session = world.session_with(json!({ "allowedTools": ["Workflow", "Bash"] })).await;
+    let (client, id) = (env!("CARGO_BIN_EXE_claudectl"), session.id.clone());
+    let command = format!(
+        "'{client}' workflow save trial --user; '{client}' send {id} '/workflows save user'; \
+         '{client}' send {id} '/workflows resume'"
+    );
+    stage.reply("", Reply::new().call_with_id("c", "Bash", json!({ "command": command })));
+    stage.script("return agent('step:try')");
+    run_to_end(&world, &mut session).await;
+    let step = world.model.requests().into_iter().rfind(|it| step_of(it).is_some()).unwrap();
+    let output = step.tool_result("c").text;
+    assert_eq!(output.matches("may not answer approvals").count(), 3, "{output}");
+    assert!(!world.home.join(".claude/workflows").exists());
+}
