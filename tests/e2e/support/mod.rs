@@ -15,7 +15,7 @@ pub(crate) use serde_json::{Value, json};
 
 pub(crate) use self::client::Client;
 pub(crate) use self::http::HttpResponse;
-pub(crate) use self::process::{Process, Signal, is_alive};
+pub(crate) use self::process::{Process, Signal, is_alive, send_signal};
 pub(crate) use self::session::{Session, Turn};
 pub(crate) use self::tool_use::assert_says;
 pub(crate) use self::wait::{in_time, wait_until};

@@ -91,7 +91,7 @@ pub(crate) fn is_alive(pid: u32) -> bool {
     !is_zombie && rustix::process::test_kill_process(to_pid(pid)).is_ok()
 }
 
-pub(super) fn send_signal(pid: u32, signal: Signal) {
+pub(crate) fn send_signal(pid: u32, signal: Signal) {
     // A process that has just ended needs no signal.
     let _ = rustix::process::kill_process(to_pid(pid), signal);
 }

@@ -149,3 +149,29 @@ async fn one_step_can_be_stopped_and_closing_the_session_stops_all() {
     );
     assert_eq!(run["steps"][1]["outcome"]["status"], "stopped");
 }
+
+#[tokio::test]
+async fn a_run_outlives_the_process_of_its_script() {
+    let (world, stage) = Stage::with("").await;
+    let gate = Gate::new();
+    stage.reply("b", Reply::says("late").hold(&gate));
+    stage.script(THREE_STEPS);
+    let mut session = allowing(&world).await;
+    session.prompt("Go.").await;
+    gate.reached().await;
+    let runs_script = |pid: &u32| {
+        let command = std::fs::read_to_string(format!("/proc/{pid}/cmdline"));
+        command.is_ok_and(|command| command.contains("--workflow-script"))
+    };
+    let scripts: Vec<_> =
+        procfs::children(world.endpoint().pid).into_iter().filter(runs_script).collect();
+    assert!(!scripts.is_empty());
+    for pid in scripts {
+        send_signal(pid, Signal::KILL);
+    }
+    gate.release();
+    assert_eq!(session.until("task.completed").await["status"], "completed");
+    let run = latest_run(&mut session).await;
+    assert_eq!((&run["result"], &run["log"]), (&json!("A,late,C"), &json!(["begun"])));
+    assert_eq!(steps_asked(&world), ["a", "b", "c"]);
+}

@@ -36,6 +36,8 @@ pub(super) struct Conductor {
     /// Tells its script's news from that of one that was dropped.
     job: u64,
     is_computing: bool,
+    /// The script has caught up with the log at least once.
+    has_answered: bool,
     /// How many outcomes the script has got, and how many lines and calls it has made.
     given: usize,
     logged: usize,
@@ -87,7 +89,11 @@ impl Actor {
         let Some(mut conductor) = self.conductor.take_if(|it| it.job == job) else { return };
         // The daemon is stopping.
         let Some(news) = news else { return };
-        conductor.is_computing = false;
+        // The loop replays it in a new process. A script that is itself the cause fails there.
+        if conductor.has_answered && news.as_ref().is_err_and(|error| error == script::DIED) {
+            return;
+        }
+        (conductor.is_computing, conductor.has_answered) = (false, true);
         match news.and_then(|news| self.follow_script(&mut conductor, news)) {
             Ok(None) => self.conductor = Some(conductor),
             Ok(Some(result)) => {
@@ -170,6 +176,7 @@ impl Actor {
             script: Script::start(&run.plan, &self.engine.config.workflows)?,
             job: self.jobs_started,
             is_computing: false,
+            has_answered: false,
             given: 0,
             logged: 0,
             asked: 0,

@@ -19,6 +19,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::Mutex;
 
+pub(crate) const DIED: &str = "the script's process has died";
 const SCRIPT_BYTES: usize = 512 << 10;
 const DESCRIPTION_CHARS: usize = 300;
 const PHASES: usize = 50;
@@ -167,7 +168,7 @@ impl Pipes {
                 self.time_limit
             ));
         }
-        serde_json::from_str(&line).map_err(|_| "the script's process has died".into())
+        serde_json::from_str(&line).map_err(|_| DIED.into())
     }
 }
 
