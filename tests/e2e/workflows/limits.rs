@@ -157,3 +157,12 @@ async fn a_step_that_does_not_end_is_held_to_the_budget_too() {
     assert_has(&told, &["got null", "a whole run's budget of $0.5"]);
     assert_eq!(steps_asked(&world), ["a"]);
 }
+
+#[tokio::test]
+async fn a_report_says_how_much_of_a_list_it_leaves_out() {
+    let (world, stage) = Stage::with("").await;
+    stage.reply("", Reply::error(400, "the model is out of sorts"));
+    stage.script("await parallel([...Array(7).keys()].map(n => () => agent('step:' + n)))");
+    let told = run_to_end(&world, &mut allowing(&world).await).await;
+    assert_has(&told, &["step:4: ", "and 2 more"]);
+}

@@ -46,10 +46,10 @@ pub(crate) fn account(
         let outcome = step.outcome.as_ref().filter(|it| it.status == TaskStatus::Failed)?;
         Some(format!("{}: {}", step.label, outcome.error.as_ref()?))
     });
-    add_list(&mut text, "Steps that failed", failures.take(REPORTED_FAILURES));
+    add_list(&mut text, "Steps that failed", failures, REPORTED_FAILURES);
     let latest = &run.lines[run.lines.len().saturating_sub(REPORTED_LINES)..];
-    add_list(&mut text, "The end of its log", latest.iter().cloned());
-    add_list(&mut text, "Remarks", run.remarks.iter().take(REPORTED_LINES).cloned());
+    add_list(&mut text, "The end of its log", latest.iter().cloned(), REPORTED_LINES);
+    add_list(&mut text, "Remarks", run.remarks.iter().cloned(), REPORTED_LINES);
     match &run.result {
         Some(result) if result.trim().is_empty() => text += "\n\nIt returned nothing.",
         Some(result) => text.extend(["\n\nIt returned:\n", result]),
@@ -62,10 +62,21 @@ pub(crate) fn account(
     (status, summary, text)
 }
 
-fn add_list(text: &mut String, heading: &str, items: impl Iterator<Item = String>) {
-    let items: String = items.map(|item| format!("\n- {}", one_line(&item, LINE_CHARS))).collect();
-    if !items.is_empty() {
-        let _ = write!(text, "\n\n{heading}:{items}");
+fn add_list(
+    text: &mut String,
+    heading: &str,
+    mut items: impl Iterator<Item = String>,
+    limit: usize,
+) {
+    let listed = items.by_ref().take(limit);
+    let listed: String =
+        listed.map(|item| format!("\n- {}", one_line(&item, LINE_CHARS))).collect();
+    if !listed.is_empty() {
+        let _ = write!(text, "\n\n{heading}:{listed}");
+    }
+    let more = items.count();
+    if more > 0 {
+        let _ = write!(text, "\n… and {more} more, in the file with the run's progress.");
     }
 }
 
