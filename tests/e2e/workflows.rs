@@ -281,3 +281,17 @@ async fn a_result_loses_nothing_that_json_has_no_form_for() {
     stage.script("return ['a', 'b'].map(it => agent('step:' + it))");
     assert_has(&run_to_end(&world, &mut session).await, &["has failed", "await it first"]);
 }
+
+#[tokio::test]
+async fn a_scripts_name_does_not_pass_for_a_type_of_agent() {
+    let (world, stage) = Stage::with("").await;
+    let lead = "---\nname: lead\ndescription: Leads\ntools: Agent(trial), Workflow\n---\nYou lead.";
+    world.write(".claude/agents/lead.md", lead);
+    stage.script("return agent('step:a')");
+    world
+        .claudectl(&["-p", "Go.", "--agent", "lead", "--allowedTools", "Workflow"])
+        .await
+        .success();
+    assert_says(&world.last_result(), true, &["only these types of agent"]);
+    assert!(steps_asked(&world).is_empty());
+}

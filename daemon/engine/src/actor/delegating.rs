@@ -176,7 +176,11 @@ impl Actor {
             (_, Some(Part::Workflow(workflow))) => &workflow.script.name,
             _ => assignment.agent_type.as_deref().unwrap_or(GENERAL),
         };
-        if let Some(only) = role.agent_types().filter(|only| !only.contains(&type_name)) {
+        // A script picks its own name, and its steps may be of any type.
+        let is_script = kind == AgentKind::Workflow;
+        if let Some(only) =
+            role.agent_types().filter(|only| is_script || !only.contains(&type_name))
+        {
             let message = format!("You may start only these types of agent: {}.", only.join(", "));
             return Err(EngineError::new(ErrorCode::Forbidden, message));
         }
