@@ -123,6 +123,8 @@ responses! {
         /// Each `value` is cut to a line. The run's events have them whole.
         pub steps: Vec<WorkflowStep>,
         pub log: Vec<String>,
+        /// What the steps' results don't tell, such as worktrees that they left.
+        pub remarks: Vec<String>,
         pub result: Option<String>,
         pub error: Option<String>,
     }

@@ -141,6 +141,18 @@ async fn a_goal_pauses_at_its_limits_and_says_why() {
 }
 
 #[tokio::test]
+async fn a_goals_budget_stops_its_agents_too() {
+    let (world, cast) = cast_world().await;
+    let [call, _] = work();
+    cast.script("a", vec![call.usage(Usage { output: 60_000, ..Default::default() }); 9]);
+    let mut session = world.session().await;
+    let replies = vec![start("a", json!({}))];
+    let turn = pursued(&cast, &mut session, json!({ "maxBudgetUsd": 1 }), replies).await;
+    assert!(error(&turn).contains("budget of $1"));
+    assert_eq!(requests_of(&world, "a").len(), 2);
+}
+
+#[tokio::test]
 async fn a_goal_lasts_through_a_kill() {
     let (mut world, cast) = cast_world().await;
     let gate = Gate::new();

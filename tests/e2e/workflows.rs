@@ -225,6 +225,25 @@ async fn stream_json_shows_a_run_as_a_task_and_its_steps_under_its_call() {
 }
 
 #[tokio::test]
+async fn a_worktree_that_a_step_leaves_is_told_of_beside_its_result() {
+    let (world, stage) = Stage::with("").await;
+    world.write("a.txt", "one\n");
+    let script =
+        "git init -q && git add . && git -c user.name=A -c user.email=a@example.com commit -qm A";
+    let mut git = std::process::Command::new("sh");
+    git.args(["-c", script]).current_dir(&world.project).env_clear().envs(&world.env);
+    assert!(git.status().unwrap().success());
+    stage.reply("write", Reply::calls("Write", json!({ "file_path": "made.txt", "content": "x" })));
+    stage.script("return `<${await agent('step:write', { isolation: 'worktree' })}>`");
+    let params = json!({ "allowedTools": ["Workflow"], "permissionMode": "acceptEdits" });
+    let told = run_to_end(&world, &mut world.session_with(params).await).await;
+    assert_has(&told, &["<WRITE>", "Step 0: Its work is in the worktree"]);
+    assert!(!world.project.join("made.txt").exists());
+    let shown = world.claudectl(&["workflow", "show", "trial"]).await;
+    assert_has(shown.success(), &["claudectl worktree merge"]);
+}
+
+#[tokio::test]
 async fn print_mode_waits_for_the_result_and_needs_leave() {
     let (world, stage) = Stage::with("").await;
     stage.script("return agent('step:deep')");

@@ -53,7 +53,7 @@ impl Engine {
 }
 
 /// That of the session and its prompt. A root's is also that of all its agents.
-pub(crate) fn own_allowance(state: &State) -> Option<Allowance> {
+fn own_allowance(state: &State) -> Option<Allowance> {
     // Between turns, the last prompt's budget still binds the agents that it started.
     let (options, spent) = match &state.turn {
         Some(turn) => (&turn.options, turn.usage.cost_usd),
@@ -68,6 +68,14 @@ pub(crate) fn own_allowance(state: &State) -> Option<Allowance> {
         Allowance::new(budget, state.session.usage.cost_usd, "this session's", way_out)
     });
     tightest([turn, session])
+}
+
+/// What a root lays on its agents. They can't pause its goal, so they stop at that one's budget.
+pub(crate) fn agents_allowance(root: &State) -> Option<Allowance> {
+    let goal = root.session.active_goal().zip(root.session.goal_cost_usd()).map(|(goal, usd)| {
+        Allowance::new(goal.terms.max_budget_usd, Some(usd), "the goal's", "/goal resume renews it")
+    });
+    tightest([own_allowance(root), goal])
 }
 
 fn tightest(all: impl IntoIterator<Item = Option<Allowance>>) -> Option<Allowance> {

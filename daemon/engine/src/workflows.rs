@@ -44,7 +44,7 @@ impl Engine {
 
     pub async fn workflow(&self, id: &SessionId) -> Result<WorkflowResponse, EngineError> {
         let log = Log::load(&self.store, id, u64::MAX).await?;
-        let Run { plan, steps, lines, result, error, .. } = run_in(&log)?.clone();
+        let Run { plan, steps, lines, remarks, result, error, .. } = run_in(&log)?.clone();
         let mut steps: Vec<_> = steps.into_values().collect();
         for outcome in steps.iter_mut().filter_map(|step| step.outcome.as_mut()) {
             let text = outcome.value.as_str().map(str::to_owned);
@@ -52,7 +52,7 @@ impl Engine {
             outcome.value = text.map(|text| one_line(&text, VALUE_CHARS)).into();
         }
         let run = log.state().session.clone();
-        Ok(WorkflowResponse { run, plan, steps, log: lines, result, error })
+        Ok(WorkflowResponse { run, plan, steps, log: lines, remarks, result, error })
     }
 
     pub async fn pause_workflow(

@@ -119,7 +119,7 @@ fn show(found: &WorkflowResponse) -> Result<()> {
         let headings = ["STEP", "AGENT", "STATE", "PHASE", "TASK"];
         parts.push(table::render(headings, found.steps.iter().map(row), table::terminal_width()));
     }
-    parts.extend(found.error.iter().chain(&found.result).cloned());
+    parts.extend(found.remarks.iter().chain(&found.error).chain(&found.result).cloned());
     output::line(parts.join("\n\n"))
 }
 

@@ -11,7 +11,7 @@ use clauded_settings::Sources;
 use dashmap::DashMap;
 use tokio::sync::OnceCell;
 
-use crate::budget::{Allowance, own_allowance};
+use crate::budget::{Allowance, agents_allowance};
 use crate::log::record::StoredEnv;
 use crate::log::{Log, State};
 use crate::{Engine, EngineError};
@@ -109,7 +109,7 @@ impl Engine {
         if shared.prompted_at_ms != family.prompted_at_ms {
             (shared.prompted_at_ms, shared.agents_started) = (family.prompted_at_ms, 0);
         }
-        (shared.seq, shared.allowance) = (session.last_seq, own_allowance(root));
+        (shared.seq, shared.allowance) = (session.last_seq, agents_allowance(root));
         shared.reported_usd = family.agents_usd;
         shared.spent_usd = shared.spent_usd.max(family.agents_usd);
     }
