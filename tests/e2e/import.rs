@@ -1,6 +1,7 @@
 //! `claudectl import`. The scripted model refuses any history that the real API would.
 
 mod again;
+mod losses;
 mod shapes;
 
 use std::io::Write;

@@ -106,6 +106,8 @@ impl Engine {
         response.outcome = match &source.known {
             _ if survey.steps.is_empty() => ImportOutcome::Empty,
             None => ImportOutcome::Imported,
+            // A transcript only grows, so this is an older copy, or one that has been damaged.
+            Some((_, known)) if survey.steps.len() < known.steps => ImportOutcome::Unchanged,
             Some((id, known)) => {
                 let is_same_so_far = survey.fingerprint(known.steps) == Some(known.fingerprint);
                 let has_grown = survey.steps.len() > known.steps;
