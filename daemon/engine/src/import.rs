@@ -125,7 +125,6 @@ impl Engine {
                     _ if is_agent => ImportOutcome::Copied,
                     _ => {
                         earlier = Some((self.session(id).await?, known.session_title.clone()));
-                        self.delete(id).await?;
                         ImportOutcome::Updated
                     }
                 }
@@ -138,16 +137,26 @@ impl Engine {
             ImportOutcome::Copied => None,
         };
         let id = new_session_id(wanted)?;
+        // This can be refused, so it comes before the session that it replaces is deleted.
+        let first = match start.steps {
+            0 => Some(self.first_imported_events(&id, &source, &survey, params.env).await?),
+            _ => None,
+        };
+        let in_use =
+            || EngineError::new(ErrorCode::Conflict, "its session is in use; import it again");
+        if let (Some(_), Some((_, known))) = (&earlier, &source.known) {
+            if self.store.was_prompted_after(&id, known.seq).await? {
+                return Err(in_use());
+            }
+            self.delete(&id).await?;
+        }
         let _hold = self.hold(&id).await?;
-        let log = match start.steps {
-            0 => self.first_imported_events(&id, &source, &survey, params.env).await?,
-            _ => Log::load(&self.store, &id, u64::MAX).await?,
+        let log = match first {
+            Some(log) => log,
+            None => Log::load(&self.store, &id, u64::MAX).await?,
         };
         if self.store.was_prompted_after(&id, start.seq).await? {
-            return Err(EngineError::new(
-                ErrorCode::Conflict,
-                "its session is in use; import it again",
-            ));
+            return Err(in_use());
         }
         self.convert(log, source, survey, start, earlier).await?;
         Ok(ImportResponse { session_id: Some(id), ..response })

@@ -19,3 +19,19 @@ async fn an_older_copy_of_a_transcript_takes_nothing_away() {
         ["user: One", "assistant: First.", "user: Two", "assistant: Second."]
     );
 }
+
+#[tokio::test]
+async fn a_session_stays_if_its_replacement_is_refused() {
+    let mut world = World::start().await;
+    let mut source = Transcript::new(&world, ID);
+    let fork = source.exchange("One", "First.");
+    source.exchange("Wrong", "Oops.");
+    import(&world).await;
+    world.claudectl(&["rename", ID, "Named here"]).await.success();
+    source.tip = fork;
+    source.exchange("Right", "Good.");
+
+    world.env.insert("ANTHROPIC_BASE_URL".into(), "nonsense".into());
+    assert!(world.claudectl(&["import"]).await.failure().contains("ANTHROPIC_BASE_URL"));
+    assert_eq!(sessions(&world).await[0]["title"], "Named here");
+}
