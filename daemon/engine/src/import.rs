@@ -84,8 +84,18 @@ impl Engine {
         self: &Arc<Self>,
         params: ImportParams,
     ) -> Result<ImportResponse, EngineError> {
-        let Some(source) = self.find_source(params.path).await? else {
-            return Ok(ImportResponse::default());
+        let Some(source) = self.find_source(params.path.clone()).await? else {
+            // It may seem empty only because no line of it can be read.
+            let path = params.path.clone();
+            let Survey { damaged_lines, damaged_count, .. } =
+                blocking(move || Survey::of(&path, false))
+                    .await
+                    .map_err(unreadable(&params.path))?;
+            return Ok(ImportResponse {
+                damaged_lines,
+                damaged_count,
+                ..ImportResponse::default()
+            });
         };
         let mut response = ImportResponse {
             outcome: ImportOutcome::Unchanged,

@@ -35,3 +35,11 @@ async fn a_session_stays_if_its_replacement_is_refused() {
     assert!(world.claudectl(&["import"]).await.failure().contains("ANTHROPIC_BASE_URL"));
     assert_eq!(sessions(&world).await[0]["title"], "Named here");
 }
+
+#[tokio::test]
+async fn a_file_without_a_readable_line_is_reported_as_damaged() {
+    let world = World::start().await;
+    Transcript::new(&world, ID).raw("not JSON\n{\"type\":\n");
+    let output = world.claudectl(&["import"]).await;
+    assert!(output.stderr.ends_with("skipped 2 damaged lines: 1, 2\n"), "{output:?}");
+}

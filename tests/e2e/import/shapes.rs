@@ -144,7 +144,7 @@ async fn damage_is_skipped_with_a_notice_and_whatever_is_unfinished_is_closed() 
         output.success().starts_with("Imported 1 session and 0 agents; 1 without a conversation."),
         "{output:?}"
     );
-    assert!(output.stderr.ends_with(".jsonl: skipped 2 damaged lines: 6, 15\n"), "{output:?}");
+    assert!(output.stderr.contains(".jsonl: skipped 2 damaged lines: 6, 15\n"), "{output:?}");
     let history = history(&world, ID).await;
     let starts: Vec<_> =
         history.iter().map(|line| if line.starts_with("note") { "note" } else { line }).collect();
