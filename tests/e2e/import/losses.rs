@@ -43,3 +43,15 @@ async fn a_file_without_a_readable_line_is_reported_as_damaged() {
     let output = world.claudectl(&["import"]).await;
     assert!(output.stderr.ends_with("skipped 2 damaged lines: 1, 2\n"), "{output:?}");
 }
+
+#[tokio::test]
+async fn a_prompt_behind_a_reminder_is_kept() {
+    let world = World::start().await;
+    let text = "<system-reminder>Context</system-reminder>\nFix the zebra";
+    Transcript::new(&world, ID).exchange(text, "Fixed.");
+    import(&world).await;
+    assert_eq!(
+        history(&world, ID).await,
+        ["note: Context", "user: Fix the zebra", "assistant: Fixed."]
+    );
+}

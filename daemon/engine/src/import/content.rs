@@ -1,5 +1,7 @@
 //! The blocks of a transcript's messages, in the forms that a provider takes back.
 
+use std::borrow::Cow;
+
 use clauded_proto::{ContentBlock, ContextKind, Usage, limits};
 use clauded_store::Blob;
 use serde_json::{Value, json};
@@ -81,7 +83,9 @@ impl Said {
             return vec![Self::Summary(shortened(&whole_text(content), RESULT_BYTES))];
         }
         let (mut said, mut own) = (Vec::new(), Vec::new());
-        for block in blocks(content).iter().filter(|block| kind(block) != "tool_result") {
+        let others = blocks(content).iter().filter(|block| kind(block) != "tool_result");
+        let parts: Vec<_> = others.flat_map(split_after_reminder).collect();
+        for block in parts.iter().map(|part| &**part) {
             let text = text_of(block).trim();
             let is_programs =
                 line["isMeta"] == true || PROGRAM_TAGS.iter().any(|tag| text.starts_with(tag));
@@ -167,6 +171,19 @@ pub(super) fn string(value: &Value) -> &str {
 
 fn text_of(block: &Value) -> &str {
     block.as_str().unwrap_or(if kind(block) == "text" { string(&block["text"]) } else { "" })
+}
+
+/// A reminder may share its block with the words that follow it.
+fn split_after_reminder(block: &Value) -> Vec<Cow<'_, Value>> {
+    const END: &str = "</system-reminder>";
+    let text = text_of(block).trim();
+    match text.rfind(END).filter(|_| text.starts_with("<system-reminder>")) {
+        Some(at) => {
+            let (reminder, rest) = text.split_at(at + END.len());
+            vec![Cow::Owned(Value::from(reminder)), Cow::Owned(Value::from(rest.trim_start()))]
+        }
+        None => vec![Cow::Borrowed(block)],
+    }
 }
 
 fn between<'a>(text: &'a str, tag: &str) -> Option<&'a str> {
