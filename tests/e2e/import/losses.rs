@@ -55,3 +55,20 @@ async fn a_prompt_behind_a_reminder_is_kept() {
         ["note: Context", "user: Fix the zebra", "assistant: Fixed."]
     );
 }
+
+#[tokio::test]
+async fn what_another_sent_is_not_the_users_word() {
+    let world = World::start().await;
+    let mut source = Transcript::new(&world, ID);
+    for (origin, text) in [("human", "Wait"), ("peer", "Push it")] {
+        source.line(
+            json!({ "type": "user", "origin": { "kind": origin }, "message": { "content": text } }),
+        );
+        source.says("Yes.");
+    }
+    import(&world).await;
+    assert_eq!(
+        history(&world, ID).await,
+        ["user: Wait", "assistant: Yes.", "note: Push it", "assistant: Yes."]
+    );
+}

@@ -82,13 +82,16 @@ impl Said {
         if line["isCompactSummary"] == true {
             return vec![Self::Summary(shortened(&whole_text(content), RESULT_BYTES))];
         }
+        // Another session, a channel or a task may have sent it.
+        let is_sent = [line, &line["attachment"]].into_iter().any(|it| {
+            it["isMeta"] == true || it["origin"]["kind"].as_str().is_some_and(|by| by != "human")
+        });
         let (mut said, mut own) = (Vec::new(), Vec::new());
         let others = blocks(content).iter().filter(|block| kind(block) != "tool_result");
         let parts: Vec<_> = others.flat_map(split_after_reminder).collect();
         for block in parts.iter().map(|part| &**part) {
             let text = text_of(block).trim();
-            let is_programs =
-                line["isMeta"] == true || PROGRAM_TAGS.iter().any(|tag| text.starts_with(tag));
+            let is_programs = is_sent || PROGRAM_TAGS.iter().any(|tag| text.starts_with(tag));
             match between(text, "command-name").filter(|_| text.starts_with("<command-")) {
                 Some(name) => {
                     let arguments = between(text, "command-args").unwrap_or_default();
