@@ -1,6 +1,7 @@
 //! Many sessions: what each needs, what the user has seen, and how they are told.
 
 mod background;
+mod care;
 mod first_run;
 mod notices;
 mod picker;

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clauded_connection::Connection;
 use clauded_proto::{
-    AnswerParams, ApiClient, ContinueParams, CreateParams, EventsParams, InterruptParams, Recap,
-    SeenParams, SessionId, SessionParams, TaskStopParams, UpdateParams,
+    AnswerParams, ApiClient, ContinueParams, CreateParams, ErrorCode, EventsParams,
+    InterruptParams, PromptParams, Recap, SeenParams, SessionId, SessionParams, TaskStopParams,
+    UpdateParams,
 };
 
 use super::background;
@@ -103,10 +104,16 @@ async fn carry_out(connection: &Connection, action: Action) -> Result<Done> {
     match action {
         Action::Answer(params) => _ = connection.approval_answer(params).await?,
         Action::Reply(session_id, text) => {
-            let seq = connection
-                .session_prompt(sessions::prompt_params(session_id.clone(), text))
-                .await?
-                .seq;
+            // This shell's variables and endpoint may be another project's, so only a session that
+            // never had a key gets them.
+            let prompt = || sessions::prompt_params(session_id.clone(), text.clone());
+            let seq = match connection.session_prompt(PromptParams { env: None, ..prompt() }).await
+            {
+                Err(error) if error.code() == Some(ErrorCode::MissingKey) => {
+                    connection.session_prompt(prompt()).await?.seq
+                }
+                stored => stored?.seq,
+            };
             // The prompt is stored, and must not be offered for sending again.
             let _ = connection.session_seen(SeenParams { session_id, seq: Some(seq) }).await;
         }
