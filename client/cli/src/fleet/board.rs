@@ -48,8 +48,13 @@ impl Board {
         event.removed.iter().for_each(|id| drop(self.rows.remove(id)));
         self.rows.extend(event.sessions.into_iter().map(|row| (row.session_id.clone(), row)));
         (self.is_loaded, self.is_stale, self.today_usd) = (true, true, event.today_usd);
-        if event.reset || !event.removed.is_empty() {
+        if event.reset {
             self.arrange();
+        } else if !event.removed.is_empty() {
+            // The others keep their order, since the user may be at them.
+            let (place, rows) = (self.position().unwrap_or(0), &self.rows);
+            self.lines.retain(|line| !matches!(line, Line::Session(id) if !rows.contains_key(id)));
+            self.keep_cursor_near(place);
         }
         rings
     }
@@ -71,6 +76,11 @@ impl Board {
             self.lines.extend(group.iter().map(|row| Line::Session(row.session_id.clone())));
         }
         forgotten.iter().for_each(|id| drop(self.rows.remove(id)));
+        self.keep_cursor_near(place);
+    }
+
+    /// For when its session has left the list.
+    fn keep_cursor_near(&mut self, place: usize) {
         if self.position().is_none() {
             let nearest = self.ids().find(|(index, _)| *index >= place).or(self.ids().last());
             self.selected = nearest.map(|(_, id)| id.clone());
