@@ -64,7 +64,12 @@ impl Engine {
             EventBody::TurnPaused(_) => true,
             _ if session.agent.is_some() => false,
             EventBody::ApprovalRequested { .. } => true,
-            EventBody::TurnCompleted(end) => end.started && end.reason != TurnEnd::Interrupted,
+            // One that is watched counts as read, and must not take the place of one that waits.
+            EventBody::TurnCompleted(end) => {
+                end.started
+                    && end.reason != TurnEnd::Interrupted
+                    && !self.feeds.get(&session.session_id).is_watched()
+            }
             _ => false,
         };
         if self.config.notify.is_on() && events.iter().any(is_occasion) {

@@ -2,7 +2,7 @@
 
 use super::{runs, start_until};
 use crate::chat::terminal::Terminal;
-use crate::support::{Reply, World, assert_says, json};
+use crate::support::{Reply, Value, World, assert_says, json, wait_until};
 
 #[tokio::test]
 async fn a_reply_leaves_a_session_its_own_variables() {
@@ -44,4 +44,31 @@ async fn a_deleted_session_does_not_reorder_the_rows_under_a_choice() {
     client.call("session/delete", json!({ "sessionId": third })).await;
     let screen = terminal.until_gone("Third").await;
     assert!(screen.lines().nth(3).unwrap().starts_with("> Second"), "{screen}");
+}
+
+const NOTIFY: &str = "[notify]\ndelay_seconds = 0.01\ninterval_seconds = 0.01\n\
+                      command = 'cat >> notices; until [ -e go ]; do sleep 0.01; done'\n";
+
+/// Waits for the notice with this number, and returns its title.
+async fn notice(world: &World, number: usize) -> Value {
+    let read = || std::fs::read_to_string(world.home.join("notices")).unwrap_or_default();
+    wait_until("a notice", async || read().matches('\n').count() >= number).await;
+    let whole: Value = serde_json::from_str(read().lines().nth(number - 1).unwrap()).unwrap();
+    whole["title"].clone()
+}
+
+#[tokio::test]
+async fn watched_turns_do_not_crowd_out_a_notice() {
+    let mut world = World::without_daemon();
+    world.write_config(NOTIFY);
+    world.start_daemon().await;
+    world.model.respond_with(|_| Reply::says("Done."));
+    start_until(&world, "First", "done").await;
+    notice(&world, 1).await;
+    for _ in 0..256 {
+        world.session().await.run("Watched").await;
+    }
+    start_until(&world, "Unwatched", "done").await;
+    std::fs::write(world.home.join("go"), "").unwrap();
+    assert_eq!(notice(&world, 2).await, "“Unwatched” has finished");
 }
