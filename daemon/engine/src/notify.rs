@@ -77,7 +77,7 @@ impl Engine {
         }
     }
 
-    /// A lost connection must not leave an approval waiting unheard of.
+    /// A lost connection must not leave an approval or a pause waiting unheard of.
     pub(crate) fn client_left(&self, session: &SessionId) {
         let mut attended = lock(&self.notifier.attended);
         if let Some(place) = attended.iter().position(|id| id == session) {
@@ -121,8 +121,8 @@ impl Engine {
         let mut attended = lock(&self.notifier.attended);
         items.retain(|item| {
             let watched = item.session.as_ref().filter(|id| self.feeds.get(id).is_watched());
-            let waits =
-                watched.filter(|id| item.occasion == Occasion::Approval && !attended.contains(id));
+            let needs_user = matches!(item.occasion, Occasion::Approval | Occasion::Paused);
+            let waits = watched.filter(|id| needs_user && !attended.contains(id));
             attended.extend(waits.cloned());
             watched.is_none()
         });

@@ -72,3 +72,25 @@ async fn watched_turns_do_not_crowd_out_a_notice() {
     std::fs::write(world.home.join("go"), "").unwrap();
     assert_eq!(notice(&world, 2).await, "“Unwatched” has finished");
 }
+
+#[tokio::test]
+async fn a_pause_is_told_once_its_last_client_has_left() {
+    let mut world = World::start().await;
+    world.model.script([Reply::says("Done.")]);
+    let id = start_until(&world, "Keyless", "done").await;
+    world.kill_daemon().await;
+    world.write_config(NOTIFY);
+    std::fs::write(world.home.join("go"), "").unwrap();
+    world.start_daemon_with(|daemon| _ = daemon.env_remove("ANTHROPIC_API_KEY")).await;
+    let (attached, mut client) = (world.attach(&id, 0).await, world.connect().await);
+    super::prompt_in(&mut client, &id, "Go on").await;
+    super::until_state(&mut client, &id, "paused").await;
+
+    // Once this one is told of, the pause has been passed over. Another key keeps it paused.
+    world.env.insert("ANTHROPIC_API_KEY".into(), "another-dummy-key".into());
+    world.model.respond_with(|_| Reply::error(400, "bad"));
+    super::start_in(&world, &mut client, &world.project, "Other").await;
+    assert!(notice(&world, 1).await.as_str().unwrap().starts_with("“Other”"));
+    drop(attached);
+    assert_eq!(notice(&world, 2).await, "“Keyless” is paused");
+}
