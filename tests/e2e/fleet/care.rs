@@ -94,3 +94,17 @@ async fn a_pause_is_told_once_its_last_client_has_left() {
     drop(attached);
     assert_eq!(notice(&world, 2).await, "“Keyless” is paused");
 }
+
+#[tokio::test]
+async fn no_print_run_is_unread_however_quick() {
+    let world = World::start().await;
+    world.model.respond_with(|_| Reply::says("Done."));
+    let args = ["-p", "Quick"];
+    for output in futures_util::future::join_all((0..40).map(|_| world.claudectl(&args))).await {
+        output.success();
+    }
+    let rows = world.claudectl(&["agents", "--json"]).await.json();
+    let states: Vec<_> =
+        rows.as_array().unwrap().iter().map(|row| row["state"].as_str().unwrap()).collect();
+    assert_eq!(states, ["idle"; 40]);
+}

@@ -6,7 +6,7 @@ use std::collections::{HashMap, VecDeque};
 use clauded_connection::{Connection, SessionEvents};
 use clauded_proto::{
     ApiClient, ContinueParams, ErrorCode, Event, EventBody, PauseCause, PromptId, Session,
-    SessionParams, TurnOutcome,
+    SeenParams, SessionParams, TimeMs, TurnOutcome,
 };
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
@@ -25,6 +25,7 @@ use super::wire::{Incoming, Wire};
 use crate::args::{Args, OutputFormat};
 use crate::error::{Error, Result};
 use crate::sessions::short_id;
+use crate::text::units::now_ms;
 use crate::transcript::status;
 use crate::{daemon, output};
 
@@ -54,6 +55,7 @@ pub(super) struct Run<'a> {
     /// The output of a slash command, until its end.
     command_output: String,
     key_offers: u32,
+    first_event_at_ms: Option<TimeMs>,
     events: SessionEvents,
 }
 
@@ -91,6 +93,7 @@ impl<'a> Run<'a> {
 
             command_output: String::new(),
             key_offers: 0,
+            first_event_at_ms: None,
         }
     }
 
@@ -182,7 +185,11 @@ impl<'a> Run<'a> {
                     Some(Err(error)) => return self.interrupt().await.and(Err(error)),
                     None => self.end_input().await?,
                 },
-                event = self.events.next() => self.take_event(event.ok_or(Error::SessionDeleted)??).await?,
+                event = self.events.next() => {
+                    let event = event.ok_or(Error::SessionDeleted)??;
+                    self.mark_if_missed(&event).await;
+                    self.take_event(event).await?;
+                }
                 event = self.stream.agents.next() => self.show_agents(event).await?,
                 Some(done) = self.jobs.next() => match done {
                     Done::Control(request_id, outcome) => self.wire.respond(&request_id, outcome),
@@ -192,6 +199,15 @@ impl<'a> Run<'a> {
                     status::outage(&state).inspect(|outage| output::note(outage));
                 }
             }
+        }
+    }
+
+    /// A quick turn ends before anyone is attached, and would stay unread.
+    async fn mark_if_missed(&mut self, event: &Event) {
+        let attached_by_ms = *self.first_event_at_ms.get_or_insert_with(now_ms);
+        if matches!(event.body, EventBody::TurnCompleted(_)) && event.time_ms <= attached_by_ms {
+            let seen = SeenParams { session_id: event.session_id.clone(), seq: event.seq };
+            let _ = self.connection.session_seen(seen).await;
         }
     }
 
