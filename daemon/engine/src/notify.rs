@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use wording::{Item, Notice};
 
 use crate::watchers::lock;
-use crate::{Engine, EngineError};
+use crate::{Engine, EngineError, now_ms};
 
 /// Of each list. Whatever comes on top is only counted.
 const PENDING_ITEMS: usize = 256;
@@ -87,23 +87,44 @@ impl Engine {
 
     pub(crate) async fn send_notices(self: Arc<Self>) {
         let config = &self.config.notify;
+        if let Err(error) = self.find_untold().await {
+            tracing::warn!("could not find the notices that are due: {error}");
+        }
         loop {
             self.notifier.filled.notified().await;
             tokio::time::sleep(config.delay).await;
-            let pending = std::mem::take(&mut *lock(&self.notifier.pending));
-            match self.gather(pending).await {
-                Ok(None) => continue,
-                Ok(Some(notice)) => {
-                    for (way, sent) in self.deliver(config, &notice, delivery::ATTEMPTS).await {
-                        if let Err(cause) = sent {
-                            tracing::warn!("could not notify by {way}: {cause}");
-                        }
-                    }
-                }
+            match self.send_pending().await {
+                Ok(false) => continue,
+                Ok(true) => {}
                 Err(error) => tracing::warn!("could not notify: {error}"),
             }
             tokio::time::sleep(config.interval.saturating_sub(config.delay)).await;
         }
+    }
+
+    /// Takes up what was pending when the daemon last ended.
+    async fn find_untold(&self) -> Result<(), EngineError> {
+        let Some(until) = self.store.notified_until().await? else {
+            return Ok(self.store.set_notified_until(now_ms()).await?);
+        };
+        let rows = self.rows(Glances::Latest(PENDING_ITEMS as u32)).await?;
+        for row in rows.into_iter().filter(|row| row.since_ms > until) {
+            self.notifier.add(|pending| &mut pending.sessions, row.session_id);
+        }
+        Ok(())
+    }
+
+    /// Returns whether there was anything to send.
+    async fn send_pending(&self) -> Result<bool, EngineError> {
+        let (until, pending) = (now_ms(), std::mem::take(&mut *lock(&self.notifier.pending)));
+        let Some(notice) = self.gather(pending).await? else { return Ok(false) };
+        for (way, sent) in self.deliver(&self.config.notify, &notice, delivery::ATTEMPTS).await {
+            if let Err(cause) = sent {
+                tracing::warn!("could not notify by {way}: {cause}");
+            }
+        }
+        self.store.set_notified_until(until).await?;
+        Ok(true)
     }
 
     /// Leaves out what has been answered or seen meanwhile.

@@ -10,6 +10,7 @@ mod fleet;
 mod imports;
 mod maintenance;
 mod memory;
+mod notices;
 mod open;
 mod read;
 mod schedules;

@@ -108,3 +108,18 @@ async fn no_print_run_is_unread_however_quick() {
         rows.as_array().unwrap().iter().map(|row| row["state"].as_str().unwrap()).collect();
     assert_eq!(states, ["idle"; 40]);
 }
+
+#[tokio::test]
+async fn a_notice_that_was_due_at_a_crash_is_sent_after_it() {
+    let mut world = World::without_daemon();
+    let command = "[notify]\ncommand = 'cat >> notices'\n";
+    world.write_config(&format!("{command}delay_seconds = 600"));
+    world.start_daemon().await;
+    world.model.script([runs("touch a")]);
+    start_until(&world, "First", "waiting").await;
+    world.kill_daemon().await;
+
+    world.write_config(&format!("{command}delay_seconds = 0.01"));
+    world.start_daemon().await;
+    assert_eq!(notice(&world, 1).await, "“First” needs an approval");
+}
