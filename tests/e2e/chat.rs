@@ -2,6 +2,7 @@
 
 mod composing;
 mod drawing;
+mod keeping;
 mod steering;
 pub(crate) mod terminal;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use clauded_proto::{BlockId, Event, EventBody, ReplyBlock, TurnEnd};
+use clauded_proto::{BlockId, Event, EventBody, ReplyBlock};
 
 /// How far the reader has come.
 pub(crate) struct Position {
@@ -77,7 +77,8 @@ impl Position {
                     abandoned.remove(block_id);
                 }
             }
-            EventBody::TurnCompleted(outcome) if outcome.reason == TurnEnd::Withdrawn => {}
+            // It was withdrawn or ran at once, so what streams is another turn's.
+            EventBody::TurnCompleted(outcome) if !outcome.started => {}
             EventBody::TurnCompleted(_) | EventBody::TurnPaused(_) => {
                 abandoned = std::mem::take(&mut self.blocks);
             }
