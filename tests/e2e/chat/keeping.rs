@@ -1,7 +1,12 @@
 //! What was typed or shown keeps its place and its meaning.
 
 use super::terminal::Terminal;
+use super::{CTRL_D, UP};
 use crate::support::*;
+
+fn folded_paste(first_line: &str) -> String {
+    format!("\x1b[200~{first_line}\n{}end\x1b[201~", "more\n".repeat(8))
+}
 
 #[tokio::test]
 async fn a_command_that_runs_at_once_leaves_the_streaming_reply_whole() {
@@ -16,4 +21,37 @@ async fn a_command_that_runs_at_once_leaves_the_streaming_reply_whole() {
 
     let shown = terminal.until_shown("First half, second half.").await;
     assert!(!shown.contains("dropped") && shown.matches("First half").count() == 1, "{shown}");
+}
+
+#[tokio::test]
+async fn a_paste_from_the_history_is_no_shell_command() {
+    let world = World::start().await;
+    world.model.script(["Once.", "Twice."].map(Reply::says));
+    let mut terminal = Terminal::chat(&world, &[], 80).await;
+    terminal.press(&format!("{}\r", folded_paste("!touch made"))).await;
+    terminal.until_shown("Once.").await;
+    terminal.press(&format!("{UP}\r")).await;
+    terminal.until_shown("Twice.").await;
+    terminal.press(CTRL_D).await;
+    terminal.exit().await;
+
+    let stored = world.connect().await.call("history/list", json!({ "cwd": world.project })).await;
+    assert_eq!(stored["prompts"], json!([format!(" !touch made\n{}end", "more\n".repeat(8))]));
+    assert!(!world.project.join("made").exists());
+}
+
+#[tokio::test]
+async fn another_clients_prompt_that_is_taken_back_is_no_shell_command() {
+    let world = World::start().await;
+    let gate = Gate::new();
+    world.model.script([Reply::says("Busy").hold(&gate)]);
+    let mut session = world.session().await;
+    session.prompt("go").await;
+    session.prompt("!touch made").await;
+    let mut terminal = Terminal::chat(&world, &["attach", &session.id], 80).await;
+    terminal.until_shown("after this turn: !touch made").await;
+
+    terminal.press(UP).await;
+    let shown = terminal.until_shown("─\n>  !touch made\n─").await;
+    assert!(!shown.contains("in the shell"), "{shown}");
 }

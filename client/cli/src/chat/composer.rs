@@ -265,6 +265,17 @@ pub(super) fn expanded(draft: &Draft) -> String {
     text + rest
 }
 
+/// For the history. A space keeps what a paste begins with from making it a command.
+pub(super) fn recallable(draft: &Draft) -> String {
+    let text = expanded(draft);
+    if draft.text.starts_with(['!', '/']) { text } else { as_words(text) }
+}
+
+/// Text that is for the model also when it is sent from the box.
+pub(super) fn as_words(text: String) -> String {
+    if text.starts_with(['!', '/']) { format!(" {text}") } else { text }
+}
+
 /// Images follow the text, which keeps their labels to refer to them by.
 pub(super) fn content(draft: &Draft) -> PromptContent {
     let blocks = draft.attachments.iter().map(|attachment| &attachment.block);

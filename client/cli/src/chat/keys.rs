@@ -3,7 +3,7 @@
 use clauded_proto::{PauseCause, PromptMode, TimeMs};
 use crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
-use super::composer::plain_draft;
+use super::composer::{plain_draft, recallable};
 use super::dialog::Reaction;
 use super::keymap::{Action, Context, Meaning};
 use super::lookups::Lookup;
@@ -271,7 +271,7 @@ impl Chat {
 
     /// Up brings the text back.
     fn clear(&mut self) {
-        self.history.remember(self.composer.take());
+        self.history.remember(recallable(&self.composer.take_draft()));
     }
 
     /// For Enter in an empty box.

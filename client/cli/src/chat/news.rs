@@ -208,7 +208,10 @@ impl Chat {
             Request::Answer(answer) if error.code() != Some(ErrorCode::AlreadyAnswered) => {
                 return self.ask_again(&answer.approval_id, error.to_string());
             }
-            Request::Prompt { draft, .. } => {
+            Request::Prompt { mut draft, reading, .. } => {
+                if draft.attachments.is_empty() {
+                    draft.text = reading.for_history(&draft);
+                }
                 self.unsent.pop_front();
                 self.composer.put_back(draft);
             }

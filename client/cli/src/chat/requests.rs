@@ -16,7 +16,7 @@ use clauded_proto::{
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::AbortHandle;
 
-use super::composer::{content, expanded};
+use super::composer::{as_words, content, expanded};
 use super::lookups::{Found, Lookup};
 use crate::args::SessionFlags;
 use crate::{daemon, sessions};
@@ -85,6 +85,17 @@ pub(super) enum Reading {
     Verbatim,
     /// What follows its `!` is for the shell.
     Shell,
+}
+
+impl Reading {
+    /// The text that means the same when it is sent from the box again.
+    pub(super) fn for_history(self, draft: &Draft) -> String {
+        match self {
+            Self::Shell => expanded(draft),
+            Self::Usual if draft.text.starts_with('/') => expanded(draft),
+            Self::Usual | Self::Verbatim => as_words(expanded(draft)),
+        }
+    }
 }
 
 pub(super) enum Outcome {
@@ -383,6 +394,7 @@ impl Caller {
         }
         let _ = self.reporter.send(Outcome::Sent(prompt_id));
         self.adopt(&session_id).await;
+        let text = reading.for_history(draft);
         // The prompt is on its way, so it must not be reported as failed.
         let _ = self.connection.history_add(HistoryAddParams { session_id, text }).await;
         Ok(())

@@ -213,7 +213,7 @@ impl Chat {
     }
 
     pub(super) fn send(&mut self, draft: Draft, mode: PromptMode, reading: Reading) {
-        self.history.remember(expanded(&draft));
+        self.history.remember(reading.for_history(&draft));
         self.unsent.push_back(draft.clone());
         let queue = if self.asks_for_trust() { &mut self.held } else { &mut self.requests };
         queue.push(Request::Prompt { draft, mode, reading });

@@ -368,9 +368,11 @@ impl Transcript {
     }
 }
 
-/// A prompt as the user wrote it, and not what a slash command made of it.
+/// A prompt as the user wrote it, and not what a slash command made of it. Words for the model
+/// that begin with `!` get a space first, since they may go back to the prompt box.
 pub(crate) fn as_typed(content: &[ContentBlock], command: Option<&str>) -> String {
-    command.map_or_else(|| plain_text(content), str::to_owned)
+    let text = command.map_or_else(|| plain_text(content), str::to_owned);
+    if command.is_none() && text.starts_with('!') { format!(" {text}") } else { text }
 }
 
 pub(crate) fn message_heading(from: Option<&str>) -> String {
