@@ -1,7 +1,7 @@
 //! What was typed or shown keeps its place and its meaning.
 
 use super::terminal::Terminal;
-use super::{CTRL_D, UP};
+use super::{CTRL_C, CTRL_D, DOWN, UP};
 use crate::support::*;
 
 fn folded_paste(first_line: &str) -> String {
@@ -54,4 +54,41 @@ async fn another_clients_prompt_that_is_taken_back_is_no_shell_command() {
     terminal.press(UP).await;
     let shown = terminal.until_shown("─\n>  !touch made\n─").await;
     assert!(!shown.contains("in the shell"), "{shown}");
+}
+
+#[tokio::test]
+async fn the_history_loses_neither_a_draft_nor_an_edit() {
+    let world = World::start().await;
+    world.model.script([Reply::says("Done.")]);
+    let mut terminal = Terminal::chat(&world, &["earlier"], 80).await;
+    terminal.until_shown("Done.").await;
+    terminal.press(&format!("my draft{UP}")).await;
+    terminal.until_shown("─\n> earlier\n─").await;
+    terminal.hang_up().await;
+
+    let mut terminal = Terminal::chat(&world, &["-c"], 80).await;
+    terminal.until_shown("─\n> my draft\n─").await;
+    // A search is answered after the history that the chat opens with.
+    terminal.press("\x12").await;
+    terminal.until_shown("› earlier").await;
+    terminal.press(CTRL_C).await;
+    terminal.until_gone("Earlier prompts").await;
+    terminal.press(&format!("{CTRL_C}other{UP} edited{DOWN}!")).await;
+    terminal.until_shown("─\n> my draft edited!\n─").await;
+    terminal.press(UP).await;
+    terminal.until_shown("─\n> other\n─").await;
+}
+
+#[tokio::test]
+async fn a_cleared_draft_comes_back_with_its_image() {
+    let world = World::start().await;
+    world.model.script([Reply::says("A square.")]);
+    let mut png = std::io::Cursor::new(Vec::new());
+    image::RgbImage::new(4, 4).write_to(&mut png, image::ImageFormat::Png).unwrap();
+    let shot = world.write("shot.png", png.into_inner());
+    let mut terminal = Terminal::chat(&world, &[], 80).await;
+
+    terminal.press(&format!("see \x1b[200~{}\x1b[201~{CTRL_C}{UP}\r", shot.display())).await;
+    terminal.until_shown("A square.").await;
+    assert_eq!(world.model.last_request().blocks_of_type("image").len(), 1);
 }

@@ -125,11 +125,15 @@ impl Chat {
             PromptBlock::Text { text } => text.len(),
             PromptBlock::Image { source } | PromptBlock::Document { source } => source.data.len(),
         };
-        let now: Vec<_> =
-            self.composer.attachments().map(|it| (it.label.clone(), size(it))).collect();
+        // A look at the history must not replace it.
+        let (text, named): (String, Vec<&Attachment>) = match self.history.covered(&self.composer) {
+            Some(draft) => (draft.text.clone(), draft.attachments.iter().collect()),
+            None => (self.composer.text(), self.composer.attachments().collect()),
+        };
+        let now: Vec<_> = named.iter().copied().map(|it| (it.label.clone(), size(it))).collect();
         let has_changed = self.chores.attachments.replace(now.clone()) != Some(now);
-        let attachments = has_changed.then(|| self.composer.attachments().cloned().collect());
-        self.requests.push(Request::SaveDraft { text: self.composer.text(), attachments });
+        let attachments = has_changed.then(|| named.into_iter().cloned().collect());
+        self.requests.push(Request::SaveDraft { text, attachments });
     }
 
     pub(super) fn took_status_line(&mut self, now_ms: TimeMs) {

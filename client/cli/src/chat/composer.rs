@@ -52,6 +52,10 @@ impl Composer {
         self.attachments.iter().filter(|it| self.buffer.text().contains(&it.label))
     }
 
+    pub(super) fn draft(&self) -> Draft {
+        Draft { text: self.text(), attachments: self.attachments().cloned().collect() }
+    }
+
     pub(crate) fn take(&mut self) -> String {
         expanded(&self.take_draft())
     }
@@ -304,7 +308,7 @@ fn number_in(label: &str) -> usize {
 }
 
 /// Terminals paste a line end as a carriage return.
-fn with_line_feeds(text: &str) -> String {
+pub(super) fn with_line_feeds(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
 

@@ -1,6 +1,8 @@
 //! Earlier prompts, as Up and Down bring them into the box.
 
-use super::composer::Composer;
+use clauded_proto::Draft;
+
+use super::composer::{Composer, recallable, with_line_feeds};
 
 pub(super) const ENTRIES: usize = 200;
 
@@ -8,19 +10,21 @@ pub(super) const ENTRIES: usize = 200;
 pub(super) struct History {
     /// The oldest first.
     entries: Vec<String>,
-    /// The entry that is shown, and the text that it stands in for.
-    browsing: Option<(usize, String)>,
+    /// The entry that is shown, and the draft that it stands in for.
+    browsing: Option<(usize, Draft)>,
 }
 
 impl History {
     /// `stored` has the latest first, and is older than all that was remembered here.
     pub(super) fn load(&mut self, stored: Vec<String>) {
+        self.stop_browsing();
         let own = std::mem::take(&mut self.entries);
         stored.into_iter().rev().chain(own).for_each(|text| self.remember(text));
     }
 
     pub(super) fn remember(&mut self, text: String) {
-        self.browsing = None;
+        self.stop_browsing();
+        let text = with_line_feeds(&text);
         if !text.trim().is_empty() {
             self.entries.retain(|known| *known != text);
             self.entries.push(text);
@@ -35,18 +39,40 @@ impl History {
             .is_some_and(|(index, _)| self.entries[*index] == composer.buffer.text())
     }
 
+    /// The draft that Down would bring back, if there is one.
+    pub(super) fn covered(&self, composer: &Composer) -> Option<&Draft> {
+        let (_, draft) = self.browsing.as_ref().filter(|_| self.is_shown_in(composer))?;
+        (!draft.text.is_empty()).then_some(draft)
+    }
+
     pub(super) fn show_older(&mut self, composer: &mut Composer) {
+        self.keep_edits(composer);
         let shown = self.browsing.as_ref().map_or(self.entries.len(), |(index, _)| *index);
         let Some(index) = shown.checked_sub(1) else { return };
-        let draft = self.browsing.take().map_or_else(|| composer.text(), |(_, draft)| draft);
+        let draft = self.browsing.take().map_or_else(|| composer.draft(), |(_, draft)| draft);
         self.browsing = Some((index, draft));
         composer.set_text(&self.entries[index]);
     }
 
     pub(super) fn show_newer(&mut self, composer: &mut Composer) {
+        self.keep_edits(composer);
         let Some((index, draft)) = self.browsing.take() else { return };
-        composer.set_text(self.entries.get(index + 1).unwrap_or(&draft));
+        composer.set_text(self.entries.get(index + 1).unwrap_or(&draft.text));
         self.browsing = (index + 1 < self.entries.len()).then_some((index + 1, draft));
+    }
+
+    /// An entry that was changed is the draft from then on.
+    fn keep_edits(&mut self, composer: &Composer) {
+        if !self.is_shown_in(composer) {
+            self.stop_browsing();
+        }
+    }
+
+    /// The draft that was covered becomes an entry.
+    fn stop_browsing(&mut self) {
+        if let Some((_, draft)) = self.browsing.take() {
+            self.remember(recallable(&draft));
+        }
     }
 }
 

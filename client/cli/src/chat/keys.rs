@@ -269,9 +269,10 @@ impl Chat {
         true
     }
 
-    /// Up brings the text back.
+    /// Up brings the text back. The box keeps the images that it names.
     fn clear(&mut self) {
-        self.history.remember(recallable(&self.composer.take_draft()));
+        self.history.remember(recallable(&self.composer.draft()));
+        self.composer.set_text("");
     }
 
     /// For Enter in an empty box.

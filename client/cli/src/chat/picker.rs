@@ -7,7 +7,7 @@ use clauded_proto::{Effort, SessionId, TaskId, one_line};
 use crossterm::event::{KeyCode, KeyEvent};
 
 use self::rewind::Rewind;
-use super::composer::Composer;
+use super::composer::{Composer, recallable};
 use super::keymap::{Action, Context};
 use super::lookups::{Found, Lookup};
 use super::requests::Request;
@@ -323,6 +323,7 @@ impl Chat {
             },
             Topic::History { found, .. } => {
                 let Some(text) = found.get(index) else { return };
+                self.history.remember(recallable(&self.composer.draft()));
                 self.composer.set_text(text);
                 if sends {
                     self.submit(None, units::now_ms());
