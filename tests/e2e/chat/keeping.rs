@@ -1,7 +1,7 @@
 //! What was typed or shown keeps its place and its meaning.
 
 use super::terminal::Terminal;
-use super::{CTRL_C, CTRL_D, DOWN, UP};
+use super::{CTRL_C, CTRL_D, DOWN, UP, bash, read_dialog};
 use crate::support::*;
 
 fn folded_paste(first_line: &str) -> String {
@@ -91,4 +91,17 @@ async fn a_cleared_draft_comes_back_with_its_image() {
     terminal.press(&format!("see \x1b[200~{}\x1b[201~{CTRL_C}{UP}\r", shot.display())).await;
     terminal.until_shown("A square.").await;
     assert_eq!(world.model.last_request().blocks_of_type("image").len(), 1);
+}
+
+#[tokio::test]
+async fn ctrl_d_deletes_in_a_note_and_leaving_keeps_its_words() {
+    let world = World::start().await;
+    world.model.script([bash("touch made")]);
+    let mut terminal = Terminal::chat(&world, &["go"], 80).await;
+    read_dialog(&mut terminal, "Allow once").await;
+    terminal.press(&format!("\tuse makx\x02{CTRL_D}e")).await;
+    terminal.until_shown("use make\n").await;
+    terminal.hang_up().await;
+
+    Terminal::chat(&world, &["-c"], 80).await.until_shown("─\n> use make\n─").await;
 }

@@ -104,8 +104,12 @@ impl Chat {
         let contexts: Vec<_> =
             contexts.into_iter().filter_map(|(is_on, it)| is_on.then_some(it)).collect();
         let Meaning::Actions(actions) = self.keymap.press(key.into(), &contexts) else { return };
-        let is_for_chat =
-            matches!(actions.first(), Some(Action::Interrupt | Action::Exit | Action::CycleMode));
+        let is_for_chat = match actions.first() {
+            Some(Action::Interrupt | Action::CycleMode) => true,
+            // In a note it deletes, as in a draft.
+            Some(Action::Exit) => !self.dialog.as_ref().is_some_and(|dialog| dialog.is_writing()),
+            _ => false,
+        };
         if !is_for_chat && self.dialog_takes(key, now_ms) || showed_keys && key.code == KeyCode::Esc
         {
             return;

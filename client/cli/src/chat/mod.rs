@@ -168,6 +168,9 @@ async fn converse(
 /// Stores the draft and how far the user has read, and lets what is on its way arrive.
 async fn wind_up(chat: &mut Chat, mut requests: Requests) {
     chat.stash.take().into_iter().for_each(|stashed| chat.composer.put_back(stashed));
+    if let Some(words) = chat.dialog.as_ref().map(|it| it.words()).filter(|it| !it.is_empty()) {
+        chat.composer.put_back(composer::plain_draft(words));
+    }
     chat.follow_draft(now_ms());
     chat.save_draft();
     chat.requests.push(Request::Seen(chat.session.last_seq));
