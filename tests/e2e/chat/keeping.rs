@@ -105,3 +105,16 @@ async fn ctrl_d_deletes_in_a_note_and_leaving_keeps_its_words() {
 
     Terminal::chat(&world, &["-c"], 80).await.until_shown("─\n> use make\n─").await;
 }
+
+#[tokio::test]
+async fn a_chat_stays_usable_if_another_is_asked_for_while_the_daemon_is_away() {
+    let mut world = World::start().await;
+    let mut terminal = Terminal::chat(&world, &[], 80).await;
+    world.stop_daemon().await;
+    terminal.until_shown("the daemon was stopped").await;
+
+    terminal.press("/new\r").await;
+    terminal.until_shown("that needs the daemon").await;
+    terminal.press(&format!("/resume abc\r{CTRL_D}")).await;
+    assert!(terminal.exit().await.success());
+}

@@ -1,11 +1,11 @@
 //! The user's side of the chat: keys, signals, and the programs that borrow the terminal.
 
 use std::io;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use clauded_connection::Connection;
 use clauded_proto::SessionId;
-use crossterm::event::Event;
+use crossterm::event::{Event, KeyCode, KeyModifiers};
 use rustix::process::{Signal as Sent, kill_current_process_group};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
@@ -15,10 +15,13 @@ use super::keymap::Keymap;
 use super::screen::Screen;
 use super::state::{Chat, Effect, Leaving};
 use crate::error::{Error, Result};
-use crate::text::theme::BAD;
+use crate::text::Paragraph;
+use crate::text::theme::{ATTENTION, BAD};
 use crate::text::units::now_ms;
 use crate::{editor, fleet, sessions};
 
+/// Until then, keys that are typed ahead are left for the next chat.
+const QUIET_WAIT: Duration = Duration::from_secs(3);
 const KEYS_TEMPLATE: &str = r#"{
   "bindings": [
     {
@@ -64,6 +67,28 @@ impl Console {
             _ = hangup.recv() => None,
             _ = terminate.recv() => None,
             event = self.events.recv() => event,
+        }
+    }
+
+    /// Waits for the daemon while no chat takes keys. `None` if the user leaves instead.
+    pub(super) async fn wait_for<T>(&mut self, call: impl Future<Output = T>) -> Option<T> {
+        let left = async {
+            tokio::time::sleep(QUIET_WAIT).await;
+            let note = Paragraph::new("waiting for the daemon; Ctrl+C leaves", ATTENTION);
+            let _ = self.screen.finish(vec![note]);
+            while let Some((event, _held)) = self.next().await {
+                if let Event::Key(key) = event
+                    && key.modifiers == KeyModifiers::CONTROL
+                    && matches!(key.code, KeyCode::Char('c' | 'd'))
+                {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            result = call => Some(result),
+            () = left => None,
         }
     }
 

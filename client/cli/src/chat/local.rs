@@ -1,5 +1,6 @@
 //! The slash commands that only change this screen. The daemon has all others.
 
+use clauded_connection::ConnectionState;
 use clauded_proto::{EditorMode, TimeMs};
 
 use super::lookups::Lookup;
@@ -60,6 +61,9 @@ impl Chat {
             (Local::Model | Local::Rewind, _) => return false,
             // The user's own skill wins.
             _ if is_daemons => return false,
+            (Local::New | Local::Resume, _) if self.connection != ConnectionState::Connected => {
+                self.flash("that needs the daemon", now_ms)
+            }
             (Local::Agents, "") => self.open_agents(),
             (Local::Buddy, wish @ ("" | "mute" | "off" | "unmute" | "on")) => {
                 self.requests.push(Request::Buddy { muted: matches!(wish, "mute" | "off") });

@@ -91,16 +91,24 @@ async fn open(mut flags: SessionFlags, first_prompt: Option<Prompt>) -> Result<(
         // The terminal may be gone, which is one of the ways to leave.
         let _ = console.screen.finish(chat.transcript.take_finished());
         result?;
-        let session = match chat.leaving.clone() {
-            Some(Leaving::For(session_id)) => {
-                Some(connection.session_get(SessionParams { session_id }).await?)
-            }
+        let session_id = match chat.leaving.clone() {
+            Some(Leaving::For(session_id)) => Some(session_id),
             Some(Leaving::ForNew) => None,
             _ => break,
         };
         // That id is taken now.
         flags.session_id = None;
-        (chat, requests) = opening::open(&connection, &flags, session, None).await?;
+        let next = async {
+            let session = match session_id {
+                Some(session_id) => {
+                    Some(connection.session_get(SessionParams { session_id }).await?)
+                }
+                None => None,
+            };
+            opening::open(&connection, &flags, session, None).await
+        };
+        let Some(opened) = console.wait_for(next).await else { return Ok(()) };
+        (chat, requests) = opened?;
     }
     drop(console);
     chat.farewell().iter().try_for_each(output::line).or(Ok(()))
