@@ -118,3 +118,14 @@ async fn a_chat_stays_usable_if_another_is_asked_for_while_the_daemon_is_away() 
     terminal.press(&format!("/resume abc\r{CTRL_D}")).await;
     assert!(terminal.exit().await.success());
 }
+
+#[tokio::test]
+async fn editing_keys_take_a_pastes_label_whole() {
+    let world = World::start().await;
+    let mut terminal = Terminal::chat(&world, &[], 80).await;
+    let paste = folded_paste("text");
+    terminal.press(&format!("{paste}\x01\x06 a {paste}\x17b")).await;
+    terminal.until_shown("─\n> [Pasted #1, 10 lines] a b\n─").await;
+    terminal.press(&format!("\x01{CTRL_D}c")).await;
+    terminal.until_shown("─\n> c a b\n─").await;
+}

@@ -132,6 +132,16 @@ impl Composer {
         let before = self.buffer.before_cursor();
         let label =
             self.attachments.iter().find(|it| before.ends_with(&it.label)).map(|it| it.label.len());
+        // A label that loses a letter loses its paste, so keys take it whole.
+        let labels: Vec<Range<usize>> = self
+            .attachments
+            .iter()
+            .flat_map(|it| self.buffer.text().match_indices(it.label.as_str()))
+            .map(|(start, label)| start..start + label.len())
+            .collect();
+        let around = |at: usize| labels.iter().find(|it| it.start < at && at < it.end).cloned();
+        let back = |at: usize| around(at).map_or(at, |label| label.start);
+        let on = |at: usize| around(at).map_or(at, |label| label.end);
         let buffer = &mut self.buffer;
         let (at, line) = (buffer.cursor, buffer.line(buffer.cursor));
         let left = label.map_or_else(|| buffer.left(at), |length| at - length);
@@ -145,18 +155,21 @@ impl Composer {
             (Enter, _) | (Char('j'), CONTROL) => buffer.insert("\n"),
             (Backspace, NONE) if label.is_some() => buffer.kill(left..at),
             (Backspace, NONE) | (Char('h'), CONTROL) => buffer.replace(left..at, ""),
+            (Delete, NONE) | (Char('d'), CONTROL) if labels.iter().any(|it| it.start == at) => {
+                buffer.kill(at..on(buffer.right(at)))
+            }
             (Delete, NONE) | (Char('d'), CONTROL) => buffer.replace(at..buffer.right(at), ""),
             (Left, NONE) | (Char('b'), CONTROL) => buffer.cursor = left,
-            (Right, NONE) | (Char('f'), CONTROL) => buffer.cursor = buffer.right(at),
-            (Left, _) | (Char('b'), ALT) => buffer.cursor = buffer.word_start(at),
-            (Right, _) | (Char('f'), ALT) => buffer.cursor = buffer.word_end(at),
+            (Right, NONE) | (Char('f'), CONTROL) => buffer.cursor = on(buffer.right(at)),
+            (Left, _) | (Char('b'), ALT) => buffer.cursor = back(buffer.word_start(at)),
+            (Right, _) | (Char('f'), ALT) => buffer.cursor = on(buffer.word_end(at)),
             (Home, _) | (Char('a'), CONTROL) => buffer.cursor = line.start,
             (End, _) | (Char('e'), CONTROL) => buffer.cursor = line.end,
-            (Backspace, _) => buffer.kill(buffer.word_start(at)..at),
-            (Delete, _) | (Char('d'), ALT) => buffer.kill(at..buffer.word_end(at)),
+            (Backspace, _) => buffer.kill(back(buffer.word_start(at))..at),
+            (Delete, _) | (Char('d'), ALT) => buffer.kill(at..on(buffer.word_end(at))),
             (Char('w'), CONTROL) => {
                 let end_of_word = buffer.back_over(at, char::is_whitespace);
-                buffer.kill(buffer.back_over(end_of_word, |c| !c.is_whitespace())..at);
+                buffer.kill(back(buffer.back_over(end_of_word, |c| !c.is_whitespace()))..at);
             }
             (Char('u'), CONTROL) => buffer.kill(line.start.min(buffer.left(at))..at),
             (Char('k'), CONTROL) => buffer.kill(at..line.end.max(buffer.right(at))),
