@@ -129,3 +129,12 @@ async fn editing_keys_take_a_pastes_label_whole() {
     terminal.press(&format!("\x01{CTRL_D}c")).await;
     terminal.until_shown("─\n> c a b\n─").await;
 }
+
+#[tokio::test]
+async fn the_list_of_keys_is_not_clipped_at_forty_columns() {
+    let world = World::start().await;
+    let mut terminal = Terminal::chat(&world, &[], 40).await;
+    terminal.press("?").await;
+    let shown = terminal.until_shown("mention a file\n").await;
+    assert!(!shown.contains('…'), "{shown}");
+}

@@ -48,10 +48,12 @@ pub(super) fn all_keys(chat: &Chat, width: usize) -> Vec<Paragraph> {
         .chain(chat.keymap.summary())
         .collect();
     let height = all.len().div_ceil((width.saturating_sub(INDENT.len()) / KEY_COLUMNS).max(1));
+    // Blanks after the only column would be clipped, and look like missing words.
+    let padded = if height == all.len() { 0 } else { 25 };
     let lines = (0..height).map(|row| {
         all.iter().skip(row).step_by(height).fold(Paragraph::default(), |line, (key, effect)| {
             let gap = " ".repeat(14_usize.saturating_sub(key.width()).max(1));
-            line.then(key, ACCENT).then(format!("{gap}{effect:25}"), FAINT)
+            line.then(key, ACCENT).then(format!("{gap}{effect:padded$}"), FAINT)
         })
     });
     lines.map(|line| line.lead(INDENT, PLAIN).clipped()).collect()
