@@ -169,6 +169,9 @@ responses! {
         pub run: u32,
         pub cause: RunCause,
         pub author: Author,
+        /// The session was made for this run.
+        #[serde(default)]
+        pub has_own_session: bool,
         /// The start of the outside data that came with it. The last block of `content` has all.
         pub payload: Option<String>,
     }

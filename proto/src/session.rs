@@ -25,7 +25,7 @@ pub struct Session {
     /// Present when another session started this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<Box<Agent>>,
-    /// Present while only a schedule has prompted it.
+    /// The routine that made it, while only schedules have prompted it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schedule_id: Option<crate::ScheduleId>,
     pub cwd: PathBuf,
@@ -208,12 +208,11 @@ impl Session {
             EventBody::SessionClosed => self.status = SessionStatus::Closed,
             EventBody::PromptQueued { prompt_id, mode, content, command, trigger } => {
                 let mut text = command.clone().unwrap_or_else(|| plain_text(content));
-                let is_first = self.last_turn_reason.is_none() && self.turn.is_none();
                 let was_scheduled = self.schedule_id.take();
                 if let Some(trigger) = trigger {
                     text.insert_str(0, "[scheduled] ");
-                    self.schedule_id =
-                        was_scheduled.or(is_first.then(|| trigger.schedule_id.clone()));
+                    let maker = trigger.has_own_session.then(|| trigger.schedule_id.clone());
+                    self.schedule_id = was_scheduled.or(maker);
                 }
                 let preview = one_line(&text, TITLE_CHARS);
                 if self.title.is_empty() && !content.is_empty() {

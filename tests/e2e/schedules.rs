@@ -1,6 +1,7 @@
 //! Routines at set times: clock changes, downtime, crashes and limits, on a clock that the test sets.
 
 mod commands;
+mod edges;
 mod files;
 mod jobs;
 mod permissions;

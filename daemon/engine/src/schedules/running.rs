@@ -171,6 +171,7 @@ impl Engine {
                 run: number,
                 cause: run.about.cause,
                 author: about.author,
+                has_own_session: run.has_own_session,
                 payload: run.payload.as_deref().map(|text| one_line(text, SUMMARY_CHARS)),
             },
             runs_left: about.limits.max_runs.unwrap_or(u32::MAX).saturating_sub(about.runs + 1),
