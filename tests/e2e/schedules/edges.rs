@@ -12,3 +12,31 @@ async fn continuing_finds_a_session_that_began_with_a_loop() {
     world.claudectl(&["-p", "-c", "More."]).await.success();
     assert_holds(&world.model.last_request().all_text(), &["MINE", "More."]);
 }
+
+#[tokio::test]
+async fn the_models_own_pause_gets_it_past_no_limit_and_no_pause_of_the_users() {
+    let world = world_at(START).await;
+    add(&world, json!({}), json!({ "limits": { "maxRuns": 2 } })).await;
+    let mut session = world.session_with(json!({ "allowedTools": ["RemoteTrigger"] })).await;
+    let mut enable = async |enabled: bool| {
+        let input =
+            json!({ "action": "update", "trigger_id": "it", "body": { "enabled": enabled } });
+        world.use_tool(&mut session, "RemoteTrigger", input).await
+    };
+    run_now(&world, 1).await;
+    enable(false).await;
+    enable(true).await;
+    let found = until(&world, "it", |_| true).await;
+    assert_eq!(found["schedule"]["status"], "active");
+    assert_eq!(found["schedule"]["runs"], 1);
+
+    enable(false).await;
+    let found = run_now(&world, 2).await;
+    assert_eq!(found["schedule"]["pausedBecause"], "it has reached its limit of 2 runs");
+    assert_says(&enable(true).await, true, &["is not active"]);
+
+    call(&world, "schedule/update", json!({ "schedule": "it", "paused": false })).await;
+    enable(false).await;
+    call(&world, "schedule/update", json!({ "schedule": "it", "paused": true })).await;
+    assert_says(&enable(true).await, true, &["is not active"]);
+}

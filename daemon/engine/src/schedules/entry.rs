@@ -214,20 +214,26 @@ impl Entry {
         *open_runs == 0 && (self.is_ending || has_run_out)
     }
 
-    /// Returns whether it was active.
+    /// Returns whether the reason was taken. It replaces the model's, which the model may lift.
     pub(super) fn pause(&mut self, reason: String) -> bool {
-        let was_active = self.is_active();
-        if was_active {
+        let is_taken = self.is_active() || self.is_paused_by_model();
+        if is_taken {
             (self.about.status, self.about.paused_because) = (ScheduleStatus::Paused, Some(reason));
         }
-        was_active
+        is_taken
     }
 
+    /// For the user, since it renews the limits.
     pub(super) fn resume(&mut self, now: TimeMs) {
         let about = &mut self.about;
-        (about.status, about.paused_because) = (ScheduleStatus::Active, None);
         (about.runs, about.spent_usd, about.failures_in_a_row) = (0, 0.0, 0);
         self.chained_runs = 0;
+        self.go_on(now);
+    }
+
+    pub(super) fn go_on(&mut self, now: TimeMs) {
+        let about = &mut self.about;
+        (about.status, about.paused_because) = (ScheduleStatus::Active, None);
         let has_had_its_time = matches!(about.triggers.when, Some(When::At { .. }))
             && about.next_run_at_ms.is_none()
             && about.last_run.as_ref().is_some_and(|run| run.status != RunStatus::Failed);

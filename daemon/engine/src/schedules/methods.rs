@@ -163,7 +163,8 @@ impl Engine {
         match paused {
             Some(true) if author == Author::User => drop(entry.pause("you paused it".into())),
             Some(true) => drop(entry.pause(PAUSED_BY_MODEL.into())),
-            Some(false) if !entry.is_active() => entry.resume(now),
+            Some(false) if author == Author::User && !entry.is_active() => entry.resume(now),
+            Some(false) if entry.is_paused_by_model() => entry.go_on(now),
             _ => {}
         }
         if let Some(template) = template.filter(|_| !parts.is_empty()) {
