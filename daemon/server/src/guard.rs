@@ -73,6 +73,7 @@ impl Peer {
         if method
             .strip_prefix("schedule/")
             .is_some_and(|verb| !matches!(verb, "list" | "get" | "file"))
+            || (method == "session/prompt" && changes_loops(&params.parse().unwrap_or_default()))
         {
             let message = "a command that a session runs may not run or change schedules; use the \
                            CronCreate or RemoteTrigger tool";
@@ -85,6 +86,14 @@ impl Peer {
         }
         Ok(())
     }
+}
+
+/// Whether a prompt is a `/loop` that starts or stops one.
+fn changes_loops(params: &Value) -> bool {
+    let content = &params["content"];
+    let text = content.as_str().or(content[0]["text"].as_str()).unwrap_or_default();
+    let mut words = text.split_whitespace();
+    words.next() == Some("/loop") && !words.eq(["list"])
 }
 
 pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {

@@ -40,3 +40,19 @@ async fn the_models_own_pause_gets_it_past_no_limit_and_no_pause_of_the_users() 
     call(&world, "schedule/update", json!({ "schedule": "it", "paused": true })).await;
     assert_says(&enable(true).await, true, &["is not active"]);
 }
+
+#[tokio::test]
+async fn a_sessions_command_starts_and_stops_no_loop() {
+    let world = world_at(START).await;
+    let mut session = world.session_with(json!({ "allowedTools": ["Bash"] })).await;
+    let other = world.session().await;
+    for (text, is_refused) in
+        [("/loop 5m Mine.", true), ("/loop stop", true), ("/loop list", false)]
+    {
+        let command = format!("{} send {} '{text}'", env!("CARGO_BIN_EXE_claudectl"), other.id);
+        let result = world.use_tool(&mut session, "Bash", json!({ "command": command })).await;
+        assert_eq!(result.is_error, is_refused, "{}", result.text);
+        assert_eq!(result.text.contains("may not run or change schedules"), is_refused);
+    }
+    assert!(list(&world).await.is_empty());
+}
