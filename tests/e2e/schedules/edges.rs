@@ -56,3 +56,37 @@ async fn a_sessions_command_starts_and_stops_no_loop() {
     }
     assert!(list(&world).await.is_empty());
 }
+
+/// The first run starts an agent in the background, which waits at the gate.
+fn script_agent(world: &World, gate: &Gate, after_report: Reply) {
+    let held = gate.clone();
+    world.model.respond_with(move |request| match request.all_text() {
+        text if !text.contains("Tidy up.") => Reply::new().hold(&held).text("Found it."),
+        _ if request.last_user_text().contains("Found it.") => after_report.clone(),
+        _ => Reply::says("Waiting."),
+    });
+    let agent = json!({ "description": "look", "prompt": "Look.", "subagent_type": "Explore", "run_in_background": true });
+    world.model.script([Reply::calls("Agent", agent)]);
+}
+
+async fn start_job(world: &World, session: &Session, limits: Value) {
+    let job =
+        json!({ "name": "it", "prompt": "Tidy up.", "sessionId": session.id, "limits": limits });
+    call(world, "schedule/add", job).await;
+    call(world, "schedule/run", json!({ "schedule": "it" })).await;
+}
+
+#[tokio::test]
+async fn a_jobs_run_takes_in_its_background_agent_and_what_that_costs() {
+    let (world, gate) = (world_at(START).await, Gate::new());
+    script_agent(&world, &gate, Reply::says("All done."));
+    let mut session = world.session().await;
+    start_job(&world, &session, json!({})).await;
+    assert_eq!(session.until_turn_ends().await.answer(), "Waiting.");
+    gate.release();
+    let found = until_runs(&world, "it", 1).await;
+    assert_eq!(of_runs(&found, "summary"), ["All done."]);
+    let all = session.call("session/get", json!({})).await["usage"]["costUsd"].as_f64().unwrap();
+    let counted = found["schedule"]["spentUsd"].as_f64().unwrap();
+    assert!(all > 0.0 && (all - counted).abs() < 1e-12, "{counted} of {all}");
+}

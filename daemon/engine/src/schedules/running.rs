@@ -1,5 +1,6 @@
 //! Carries out a schedule's runs, one after another. Each step can be taken again after a crash.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -190,7 +191,8 @@ impl Engine {
         }
     }
 
-    /// Until the prompt's turn has ended, and in a session of its own all that the turn set going.
+    /// Until the prompt's turn has ended, and the agents that it set going. A job's run also ends
+    /// when another prompt's turn starts, whose budget binds those agents from then on.
     async fn follow(
         self: &Arc<Self>,
         run: &mut StoredRun,
@@ -202,6 +204,7 @@ impl Engine {
         let mut events =
             self.subscribe(SubscribeParams { session_id: session.clone(), after_seq }).await?;
         let (mut answer, mut rests_at) = (String::new(), None);
+        let (mut turn, mut agents, mut later_prompts) = (None, HashSet::new(), HashSet::new());
         loop {
             let (batch, mut may_rest) = (events.next().await?, false);
             if batch.is_empty() {
@@ -210,7 +213,25 @@ impl Engine {
             for event in batch {
                 let has_ended = !run.about.status.is_open();
                 match &event.body {
-                    EventBody::TurnStarted { .. } => answer.clear(),
+                    EventBody::PromptQueued { prompt_id: id, .. } if !run.has_own_session => {
+                        later_prompts.insert(id.clone());
+                    }
+                    EventBody::TurnStarted { prompt_id: id } => {
+                        if has_ended && later_prompts.contains(id) {
+                            return Ok(());
+                        }
+                        turn = Some(id.clone());
+                        answer.clear();
+                    }
+                    EventBody::TaskStarted(task)
+                        if task.agent_id.is_some() && turn.as_ref() == Some(prompt_id) =>
+                    {
+                        agents.insert(task.task_id.clone());
+                    }
+                    // During a turn, it is part of that turn's usage.
+                    EventBody::SideCompleted(spend) if has_ended && turn.is_none() => {
+                        add_cost(&mut run.about, spend.usage.cost_usd)
+                    }
                     EventBody::ReplyCompleted(reply) => answer = reply.text(),
                     EventBody::CommandCompleted { prompt_id: id, text } if id == prompt_id => {
                         answer.clone_from(text)
@@ -219,13 +240,15 @@ impl Engine {
                         if outcome.prompt_id == *prompt_id || (has_ended && outcome.started) =>
                     {
                         take_outcome(&mut run.about, outcome, &answer);
-                        if !run.has_own_session {
+                        if !run.has_own_session && !has_ended && agents.is_empty() {
                             return Ok(());
                         }
-                        may_rest = true;
+                        (turn, may_rest) = (None, true);
                     }
-                    EventBody::TaskCompleted { .. } | EventBody::TaskReported { .. } => {
-                        may_rest |= has_ended
+                    EventBody::TaskCompleted { task_id, .. }
+                    | EventBody::TaskReported { task_id, .. } => {
+                        agents.remove(task_id);
+                        may_rest |= has_ended;
                     }
                     _ => {}
                 }
@@ -336,5 +359,9 @@ fn take_outcome(run: &mut Run, outcome: &TurnOutcome, answer: &str) {
         count => format!("Denied calls: {count}. "),
     };
     run.summary = denied + outcome.error.as_deref().unwrap_or(answer);
-    run.cost_usd = outcome.usage.cost_usd;
+    add_cost(run, outcome.usage.cost_usd);
+}
+
+fn add_cost(run: &mut Run, usd: Option<f64>) {
+    run.cost_usd = run.cost_usd.into_iter().chain(usd).reduce(|sum, more| sum + more);
 }
