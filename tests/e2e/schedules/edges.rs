@@ -90,3 +90,17 @@ async fn a_jobs_run_takes_in_its_background_agent_and_what_that_costs() {
     let counted = found["schedule"]["spentUsd"].as_f64().unwrap();
     assert!(all > 0.0 && (all - counted).abs() < 1e-12, "{counted} of {all}");
 }
+
+#[tokio::test]
+async fn a_turn_that_a_report_wakes_has_no_more_runs_to_give_than_its_job() {
+    let (world, gate) = (world_at(START).await, Gate::new());
+    let again = json!({ "cron": "0 * * * *", "prompt": "Again." });
+    script_agent(&world, &gate, Reply::calls("CronCreate", again));
+    let mut session = world.session().await;
+    start_job(&world, &session, json!({ "maxRuns": 1 })).await;
+    session.until_turn_ends().await.answer();
+    gate.release();
+    session.until_turn_ends().await.answer();
+    assert_says(&world.last_result(), true, &["has reached its limits"]);
+    assert_eq!(list(&world).await.len(), 1);
+}

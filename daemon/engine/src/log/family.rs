@@ -190,6 +190,7 @@ impl TurnOptions {
         Self {
             max_turns: self.max_turns,
             max_budget_usd: self.max_budget_usd,
+            trigger: self.trigger.clone(),
             permission_mode: self.permission_mode.filter(|mode| *mode == PermissionMode::Plan),
             disallowed_tools: self.disallowed_tools.clone(),
             sandbox: self.sandbox,

@@ -98,7 +98,7 @@ impl Maker {
         };
         let spent = state.turn.as_ref().and_then(|turn| turn.usage.cost_usd).unwrap_or(0.0);
         let total = match options.trigger.as_deref() {
-            Some(trigger) => trigger.usd_left.map(|usd| usd - spent),
+            Some(trigger) => trigger.usd_left.map(|usd| usd - spent - options.spent_usd),
             None => options.max_budget_usd,
         };
         let ceiling = ScheduleLimits {
