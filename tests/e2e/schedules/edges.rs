@@ -104,3 +104,24 @@ async fn a_turn_that_a_report_wakes_has_no_more_runs_to_give_than_its_job() {
     assert_says(&world.last_result(), true, &["has reached its limits"]);
     assert_eq!(list(&world).await.len(), 1);
 }
+
+#[tokio::test]
+async fn a_paced_loop_outlasts_an_interrupt_unless_the_model_had_stopped_it() {
+    let (world, first, second) = (world_at(START).await, Gate::new(), Gate::new());
+    world.model.script([
+        Reply::new().hold(&first).text("Slow."),
+        Reply::calls("ScheduleWakeup", json!({ "stop": true })),
+        Reply::new().hold(&second).text("Slow."),
+    ]);
+    let mut session = world.session().await;
+    session.prompt("/loop watch CI").await;
+    first.reached().await;
+    let id = list(&world).await[0]["scheduleId"].as_str().unwrap().to_owned();
+    session.call("session/interrupt", json!({})).await;
+    assert_eq!(next(&until_runs(&world, &id, 1).await), "2027-01-04T08:10:00Z");
+
+    set_clock(&world, "2027-01-04T08:10:00Z");
+    second.reached().await;
+    session.call("session/interrupt", json!({})).await;
+    wait_until("the loop to end", async || list(&world).await.is_empty()).await;
+}

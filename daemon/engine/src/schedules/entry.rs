@@ -16,7 +16,7 @@ pub(super) const FILES: &str = "files";
 pub(super) const PAYLOAD_BYTES: usize = 64 << 10;
 pub(super) const PAUSED_BY_MODEL: &str = "the model paused it";
 const OPEN_RUNS: u32 = 20;
-/// A loop that the model paces is tried again this long after a run that failed.
+/// A loop that the model paces is tried again this long after a run that was cut short.
 const RETRY_MS: TimeMs = 600_000;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -179,7 +179,12 @@ impl Entry {
     pub(super) fn count(&mut self, run: &Run, max_failures: u32, now: TimeMs) -> Option<String> {
         let has_failed = run.status == RunStatus::Failed;
         self.is_after_run = true;
-        if has_failed && self.is_paced() && self.about.next_run_at_ms.is_none() {
+        let was_cut_short = has_failed || run.status == RunStatus::Interrupted;
+        if was_cut_short
+            && self.is_paced()
+            && !self.is_ending
+            && self.about.next_run_at_ms.is_none()
+        {
             self.arm(Some(now + RETRY_MS), now);
         }
         let about = &mut self.about;

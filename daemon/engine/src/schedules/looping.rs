@@ -104,6 +104,7 @@ impl Engine {
             (entry.about.prompt, entry.about.author) = (prompt, Author::Model);
             entry.restrictions = maker.restrictions;
         }
+        entry.is_ending = next.is_none();
         entry.arm(next, self.schedules.clock.now());
         changing.settle(&mut entry, Change::default()).await?;
         Ok(Some(entry))
