@@ -125,3 +125,19 @@ async fn a_paced_loop_outlasts_an_interrupt_unless_the_model_had_stopped_it() {
     session.call("session/interrupt", json!({})).await;
     wait_until("the loop to end", async || list(&world).await.is_empty()).await;
 }
+
+#[tokio::test]
+async fn a_run_that_waits_does_not_take_a_goal_from_the_users_turn() {
+    let (world, gate) = (world_at(START).await, Gate::new());
+    let met = json!({ "ok": true, "reason": "Clean.", "impossible": false }).to_string();
+    world.model.script([Reply::new().hold(&gate).text("That should do."), Reply::says(met)]);
+    let mut session = world.session().await;
+    session.prompt("/goal the lint is clean").await;
+    gate.reached().await;
+    start_job(&world, &session, json!({})).await;
+    session.until_event("the job's prompt", |event| event["trigger"].is_object()).await;
+    gate.release();
+    assert_eq!(session.until_turn_ends().await.of_type("side.completed")[0]["purpose"], "goal");
+    assert_eq!(of_runs(&until_runs(&world, "it", 1).await, "summary"), ["Done."]);
+    assert_eq!(session.call("session/get", json!({})).await["goal"]["state"], "met");
+}

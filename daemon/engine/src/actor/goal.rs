@@ -123,12 +123,16 @@ impl Actor {
     }
 
     /// Whether a turn that would end so must first be held against the goal. Prompts and reports
-    /// that are on their way get turns of their own, and the last of those is.
+    /// that are on their way get turns of their own, and the last of those is. A schedule's
+    /// prompt waits instead, since the goal would fall under its limits and restrictions.
     pub(super) fn owes_goal(&self, ending: &Ending) -> bool {
         let state = self.log.state();
         state.session.active_goal().is_some()
             && *ending == Ending::COMPLETED
-            && state.queue.iter().all(|prompt| prompt.options.command.is_some())
+            && state
+                .queue
+                .iter()
+                .all(|it| it.options.command.is_some() || it.options.trigger.is_some())
             && state.family.agents.values().all(|it| it.asked_at.is_none() || it.is_stopping)
     }
 
