@@ -7,6 +7,7 @@ use crate::EngineError;
 
 const NAME_BYTES: usize = 140;
 const COMMENT_BYTES: usize = 16 << 10;
+const LINE_CHARS: usize = 1000;
 const PULL_REQUESTS: usize = 100;
 
 /// Of one or more pull requests.
@@ -87,7 +88,7 @@ pub(super) fn news(repository: &str, event: &str, body: &Value) -> Option<News> 
     }
     let said = |what: String, item: &Value| {
         let (login, words) = (text(&item["user"]["login"]), text(&item["body"]));
-        let (role, words) = (text(&item["author_association"]), cut(&words));
+        let (role, words) = (text(&item["author_association"]), quoted(&words));
         format!("{login} ({role}) {what}: {}\n{words}", text(&item["html_url"]))
     };
     let (pull, comment, check) = (&body["pull_request"], &body["comment"], &body[event]);
@@ -98,7 +99,8 @@ pub(super) fn news(repository: &str, event: &str, body: &Value) -> Option<News> 
         }
         ("pull_request_review_comment", "created") => {
             let line = comment["line"].as_u64().map(|line| format!(":{line}")).unwrap_or_default();
-            (said(format!("commented on {}{line}", text(&comment["path"])), comment), pull)
+            let path = one_line(&text(&comment["path"]), LINE_CHARS);
+            (said(format!("commented on {path}{line}"), comment), pull)
         }
         ("pull_request_review", "submitted") => {
             let review = &body["review"];
@@ -112,9 +114,10 @@ pub(super) fn news(repository: &str, event: &str, body: &Value) -> Option<News> 
         ("check_run", "completed")
             if !["success", "neutral", "skipped"].contains(&&*conclusion) =>
         {
-            let [name, url] = ["name", "html_url"].map(|key| text(&check[key]));
+            let [name, url] =
+                ["name", "html_url"].map(|key| one_line(&text(&check[key]), LINE_CHARS));
             let summary = text(&check["output"]["summary"]);
-            (format!("The check {name} ended in {conclusion}: {url}\n{}", cut(&summary)), check)
+            (format!("The check {name} ended in {conclusion}: {url}\n{}", quoted(&summary)), check)
         }
         ("check_suite", "completed") => {
             let (app, commit) = (text(&check["app"]["name"]), text(&check["head_sha"]));
@@ -127,8 +130,11 @@ pub(super) fn news(repository: &str, event: &str, body: &Value) -> Option<News> 
     Some(News { pull_requests, text: text.trim_end().to_owned(), is_last: event == "pull_request" })
 }
 
-fn cut(text: &str) -> &str {
-    &text[..text.floor_char_boundary(COMMENT_BYTES)]
+/// Marks each line, so that a stranger's comment can't pass for another by the owner.
+fn quoted(text: &str) -> String {
+    let text = text[..text.floor_char_boundary(COMMENT_BYTES)].replace("\r\n", "\n");
+    let lines = text.split_terminator(['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}']);
+    lines.map(|line| format!("> {line}")).collect::<Vec<_>>().join("\n")
 }
 
 fn without_host(text: &str) -> &str {
