@@ -46,6 +46,15 @@ impl Engine {
         }
     }
 
+    /// Likewise for work that failed before it had a turn, whose end would have said so.
+    pub(crate) fn notify_failure(&self, session: Option<&SessionId>, subject: &str, cause: &str) {
+        if self.config.notify.is_on() {
+            let cause = self.config.notify.details.then_some(cause);
+            let item = self.item(Occasion::Failed, session, subject, "could not start", cause);
+            self.notifier.add(|pending| &mut pending.others, item);
+        }
+    }
+
     /// Sends a notice in each way that `config.toml` names now.
     pub async fn test_notices(&self) -> Result<NotifyTestResponse, EngineError> {
         let config = Config::load(&self.home.config())?.notify;

@@ -168,3 +168,21 @@ async fn a_comment_cannot_pass_for_another_authors() {
         ],
     );
 }
+
+#[tokio::test]
+async fn a_run_that_cannot_start_is_notified() {
+    let mut world = world_without_daemon(START);
+    let notices = world.home.join("notices");
+    let command = format!("echo \"$CLAUDED_TITLE $CLAUDED_BODY\" >> {}", notices.display());
+    let timing = "delay_seconds = 0.01\ninterval_seconds = 0.01\ndetails = true";
+    world.write_config(&format!("[notify]\ncommand = '{command}'\n{timing}"));
+    world.start_daemon().await;
+    let folder = world.write("gone/file", "").parent().unwrap().to_owned();
+    add(&world, json!({}), json!({ "newSession": { "cwd": folder } })).await;
+    std::fs::remove_dir_all(&folder).unwrap();
+    assert_eq!(run_now(&world, 1).await["schedule"]["status"], "active");
+    let is_told = async || {
+        std::fs::read_to_string(&notices).is_ok_and(|it| it.contains("it” could not start"))
+    };
+    wait_until("the notice", is_told).await;
+}

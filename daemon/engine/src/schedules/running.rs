@@ -276,6 +276,8 @@ impl Engine {
         let pause = entry.count(&run.about, self.config.schedules.max_failures.get().into(), now);
         if pause.is_none() && run.about.status == RunStatus::Failed && !run.is_delivered {
             self.tell_session(&entry.about, wording::could_not_start(&entry.about, &run.about));
+            let subject = format!("The schedule {}", entry.about.label());
+            self.notify_failure(latest_session(&entry.about), &subject, &run.about.summary);
         }
         let change = Change { run: Some(&run), ..Change::default() };
         match pause {
