@@ -186,3 +186,12 @@ async fn a_run_that_cannot_start_is_notified() {
     };
     wait_until("the notice", is_told).await;
 }
+
+#[tokio::test]
+async fn a_sessions_job_takes_the_zone_of_the_shell() {
+    let mut world = world_at(START).await;
+    let session = world.session().await;
+    world.env.insert("TZ".into(), "Asia/Tokyo".into());
+    let words = ["schedule", "add", "x", "--session", &session.id, "--cron", "0 9 * * *", "--json"];
+    assert_eq!(next(&world.claudectl(&words).await.json()), "2027-01-05T00:00:00Z");
+}

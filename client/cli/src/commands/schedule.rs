@@ -10,7 +10,7 @@ use clauded_connection::Connection;
 use clauded_proto::{
     ApiClient, CreateParams, LoginParams, RunStatus, ScheduleAddParams, ScheduleFileParams,
     ScheduleLimits, ScheduleListParams, ScheduleParams, ScheduleRepositoryParams, ScheduleResponse,
-    ScheduleRunParams, ScheduleUpdateParams, SessionId, Triggers,
+    ScheduleRunParams, ScheduleUpdateParams, SessionId, Triggers, When,
 };
 
 use super::login;
@@ -76,13 +76,18 @@ pub(super) async fn run(command: ScheduleCommand) -> Result<ExitCode> {
 async fn add(connection: &Connection, flags: ScheduleAddFlags) -> Result<()> {
     let session_id = session_named(connection, flags.session).await?;
     let login = login::from_shell(flags.key.save_key)?;
+    let mut when = time::when(flags.time)?;
+    // A job brings no variables, in which the daemon would find it.
+    if let Some(When::Cron { time_zone: zone @ None, .. }) = &mut when {
+        *zone = time::shells_zone();
+    }
     let params = ScheduleAddParams {
         prompt: or_piped(flags.prompt.unwrap_or_default())?,
         name: flags.name,
         new_session: session_id.is_none().then(|| new_session(&flags.routine)).transpose()?,
         session_id,
         triggers: Triggers {
-            when: time::when(flags.time)?,
+            when,
             watch: flags.watch,
             webhook: flags.webhook || !flags.events.is_empty(),
             events: flags.events,

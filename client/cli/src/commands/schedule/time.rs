@@ -22,6 +22,13 @@ pub(super) fn when(TimeFlags { cron, every, at, tz }: TimeFlags) -> Result<Optio
     Ok(Some(When::At { time_ms: time.as_millisecond() }))
 }
 
+/// The one that `TZ` names.
+pub(super) fn shells_zone() -> Option<String> {
+    let name = std::env::var("TZ").ok()?;
+    let zone = TimeZone::get(name.trim_start_matches(':')).ok()?;
+    zone.iana_name().map(str::to_owned)
+}
+
 /// In the schedule's own zone, if it has one.
 pub(super) fn shown(time: TimeMs, schedule: Option<&Schedule>) -> String {
     let zone = match schedule.and_then(|schedule| schedule.triggers.when.as_ref()) {
