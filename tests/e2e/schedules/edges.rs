@@ -62,7 +62,9 @@ fn script_agent(world: &World, gate: &Gate, after_report: Reply) {
     let held = gate.clone();
     world.model.respond_with(move |request| match request.all_text() {
         text if !text.contains("Tidy up.") => Reply::new().hold(&held).text("Found it."),
-        _ if request.last_user_text().contains("Found it.") => after_report.clone(),
+        text if text.contains("Found it.") && request.tool_results().len() == 1 => {
+            after_report.clone()
+        }
         _ => Reply::says("Waiting."),
     });
     let agent = json!({ "description": "look", "prompt": "Look.", "subagent_type": "Explore", "run_in_background": true });
