@@ -93,6 +93,7 @@ async fn a_pause_is_told_once_its_last_client_has_left() {
     assert!(notice(&world, 1).await.as_str().unwrap().starts_with("“Other”"));
     drop(attached);
     assert_eq!(notice(&world, 2).await, "“Keyless” is paused");
+    world.model.take_refusals();
 }
 
 #[tokio::test]
