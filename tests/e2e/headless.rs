@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod flags;
+mod mishaps;
 mod streams;
 
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};

@@ -1,5 +1,7 @@
 //! Structured output: a session's JSON Schema, and the tool through which the model answers in it.
 
+mod bounds;
+
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -52,6 +54,10 @@ impl OutputSchema {
         if schema.to_string().len() > limits::OUTPUT_SCHEMA_BYTES {
             return Err(refuse(&format!("it may take {} bytes", limits::OUTPUT_SCHEMA_BYTES)));
         }
+        if !bounds::nests_within(&schema, bounds::NESTING) {
+            let levels = bounds::NESTING;
+            return Err(refuse(&format!("it nests over {levels} deep; move parts to `$defs`")));
+        }
         let schema = Self::from(schema);
         schema.compiled().map_err(|cause| refuse(&cause))?;
         Ok(schema)
@@ -62,9 +68,14 @@ impl OutputSchema {
         let (schemas, index) = self.compiled()?;
         let answer = if self.0.is_wrapped { input.get(WRAPPER) } else { Some(input) };
         let answer = answer.ok_or_else(|| format!("put the answer in `{WRAPPER}`"))?;
+        let is_affordable = |answer: &Value| bounds::is_affordable(&self.0.schema, answer);
+        if !is_affordable(answer) {
+            return Err("the answer is too costly to check against the schema; nest it less".into());
+        }
         let Err(faults) = schemas.validate(answer, *index) else { return Ok(answer.clone()) };
         // Models often send a parameter's array or object as a string of JSON.
-        let parsed = answer.as_str().and_then(|text| serde_json::from_str(text).ok());
+        let parsed = answer.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
+        let parsed = parsed.filter(is_affordable);
         parsed.filter(|parsed| schemas.validate(parsed, *index).is_ok()).ok_or_else(|| {
             let faults = faults.to_string();
             let lines = faults.lines().skip(1).take(FAULT_LINES);

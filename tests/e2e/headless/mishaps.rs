@@ -1,0 +1,49 @@
+//! Input and schemas that must not end a run or the daemon, and flags that must not outlast one.
+
+use super::*;
+
+fn hands_in(value: Value) -> Reply {
+    Reply::calls("StructuredOutput", json!({ "value": value }))
+}
+
+/// Each of `length` parts refers to the next `times` times.
+fn chain(length: usize, times: usize) -> Value {
+    let mut parts = json!({});
+    for index in 0..length {
+        let next = json!({ "$ref": format!("#/$defs/{}", index + 1) });
+        parts[index.to_string()] = json!({ "allOf": vec![next; times] });
+    }
+    parts[length.to_string()] = json!({ "type": "integer" });
+    json!({ "$ref": "#/$defs/0", "$defs": parts })
+}
+
+#[tokio::test]
+async fn a_schema_can_neither_overflow_the_stack_nor_take_for_ever() {
+    let world = World::start().await;
+    let nested = (0..100).fold(json!({}), |inner, _| json!({ "items": inner }));
+    let output = world.claudectl(&["-p", "Go.", "--json-schema", &nested.to_string()]).await;
+    assert!(output.failure().contains("nests over 32 deep"), "{output:?}");
+
+    for schema in [chain(1000, 1), chain(40, 2)] {
+        world.model.script([hands_in(json!(1)), Reply::says("No.")]);
+        let schema = schema.to_string();
+        world.claudectl(&["-p", "Go.", "--max-turns=2", "--json-schema", &schema]).await.failure();
+        assert_says(&world.last_result(), true, &["too costly"]);
+    }
+}
+
+#[tokio::test]
+async fn a_schema_may_refer_to_itself_by_pointer_anchor_or_id() {
+    let world = World::start().await;
+    for reference in ["#/$defs/a%20list", "#list", "tree.json"] {
+        let list = json!({ "$anchor": "list", "type": "array", "items": { "$ref": reference } });
+        let schema = json!({
+            "$id": "https://example.com/tree.json",
+            "$ref": "#list",
+            "$defs": { "a list": list },
+        });
+        world.model.script([hands_in(json!([[], [[[]]]]))]);
+        let output = world.claudectl(&["-p", "Go.", "--json-schema", &schema.to_string()]).await;
+        assert_eq!(output.success(), "[[],[[[]]]]\n");
+    }
+}
