@@ -47,3 +47,13 @@ async fn a_schema_may_refer_to_itself_by_pointer_anchor_or_id() {
         assert_eq!(output.success(), "[[],[[[]]]]\n");
     }
 }
+
+#[tokio::test]
+async fn half_of_a_surrogate_pair_is_replaced() {
+    let world = World::start().await;
+    world.model.script([Reply::says("Yes.")]);
+    let line = user("TEXT").to_string().replace("TEXT", r"a\ud83d b\ude00 \ud83d\ude00 \\ud83d");
+    world.claudectl_with_input(&DUPLEX, &format!("{line}\n")).await.success();
+    let heard = world.model.last_request().all_text();
+    assert!(heard.contains("a\u{fffd} b\u{fffd} \u{1f600} \\ud83d"), "{heard}");
+}

@@ -172,12 +172,37 @@ fn read_line(input: &mut impl BufRead, number: u64) -> Result<Option<Incoming>> 
         length if length == limit => return Err(bad(&format!("is over {} MiB", limit >> 20))),
         _ => {}
     }
+    replace_lone_surrogates(&mut line);
     let line = String::from_utf8_lossy(&line);
     match line.trim_start_matches('\u{feff}').trim() {
         "" => Ok(Some(Incoming::Other)),
         line => serde_json::from_str(line)
             .map(Some)
             .map_err(|error| bad(&format!("is no message: {error}"))),
+    }
+}
+
+/// JavaScript and Python write half a pair as an escape, as when they cut a text inside an emoji.
+/// That is valid JSON, but no text for Rust.
+fn replace_lone_surrogates(line: &mut [u8]) {
+    fn unit(line: &[u8], at: usize) -> Option<u16> {
+        let digits = line.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
+    }
+    let mut at = 0;
+    while at < line.len() {
+        if line[at] != b'\\' {
+            at += 1;
+            continue;
+        }
+        at += match (unit(line, at), unit(line, at + 6)) {
+            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => 12,
+            (Some(0xd800..=0xdfff), _) => {
+                line[at + 2..at + 6].copy_from_slice(b"fffd");
+                6
+            }
+            _ => 2,
+        };
     }
 }
 
