@@ -57,3 +57,17 @@ async fn half_of_a_surrogate_pair_is_replaced() {
     let heard = world.model.last_request().all_text();
     assert!(heard.contains("a\u{fffd} b\u{fffd} \u{1f600} \\ud83d"), "{heard}");
 }
+
+#[tokio::test]
+async fn a_block_that_cannot_be_taken_fails_only_its_own_prompt() {
+    let world = World::start().await;
+    world.model.script([Reply::says("One."), Reply::says("Three.")]);
+    let mut linked = user("");
+    linked["message"]["content"] =
+        json!([{ "type": "image", "source": { "type": "url", "url": world.model.url() } }]);
+    let input = format!("{}\n{linked}\n{}\n", user("First."), user("Third."));
+    let all = messages(world.claudectl_with_input(&DUPLEX, &input).await.success());
+    let results = of_type(&all, "result");
+    assert_eq!([&results[0]["result"], &results[2]["result"]], ["One.", "Three."]);
+    assert!(results[1]["errors"][0].as_str().unwrap().contains("base64"));
+}

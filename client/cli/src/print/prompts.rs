@@ -25,7 +25,8 @@ pub(super) struct UserMessage {
 
 #[derive(Deserialize)]
 struct Message {
-    content: PromptContent,
+    /// A block that we can't take spoils only its own prompt.
+    content: serde_json::Value,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -40,7 +41,7 @@ enum Priority {
 
 pub(super) struct Waiting {
     pub id: PromptId,
-    content: PromptContent,
+    content: Result<PromptContent>,
     verbatim: bool,
 }
 
@@ -54,15 +55,15 @@ pub(super) struct Sent {
 
 impl Waiting {
     pub(super) fn typed(piped_input::Prompt { text, verbatim }: piped_input::Prompt) -> Self {
-        Self { id: fresh_id(), content: PromptContent::Text(text), verbatim }
+        Self { id: fresh_id(), content: Ok(PromptContent::Text(text)), verbatim }
     }
 }
 
 impl Run<'_> {
     pub(super) async fn take_message(&mut self, message: UserMessage) -> Result<()> {
         let id = message.uuid.filter(|uuid| !uuid.is_empty()).map_or_else(fresh_id, PromptId::from);
-        let prompt =
-            Waiting { id, content: message.message.content, verbatim: message.client_composed };
+        let content = super::wire::read(&message.message.content);
+        let prompt = Waiting { id, content, verbatim: message.client_composed };
         if message.should_query == Some(false) {
             let error = "shouldQuery: false is not supported; send the text with the next prompt";
             return self.refuse(prompt.id, TurnEnd::CommandError, error.into()).await;
@@ -111,6 +112,13 @@ impl Run<'_> {
         Waiting { id, content, verbatim }: Waiting,
         mode: PromptMode,
     ) -> Result<()> {
+        let content = match content {
+            Ok(content) => content,
+            Err(error) => {
+                let error = format!("the prompt's content: {error}, with any media in base64");
+                return self.refuse(id, TurnEnd::CommandError, error).await;
+            }
+        };
         let flags = &self.args.session;
         let spent = self.progress.total.cost_usd.unwrap_or(0.0);
         let left = flags.spending.max_budget_usd.map(|budget| budget - spent);
