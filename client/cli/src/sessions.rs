@@ -221,6 +221,15 @@ pub(crate) fn for_one_turn(prompt: PromptParams, flags: &SessionFlags) -> Prompt
     }
 }
 
+/// Takes back the schema and the `--bare` of a run. An agent keeps what its parent gave it.
+pub(crate) fn unshaped(session: &Session) -> UpdateParams {
+    let unchanged = UpdateParams::new(session.session_id.clone());
+    if session.agent.is_some() {
+        return unchanged;
+    }
+    UpdateParams { output_schema: Some(false.into()), bare: Some(false), ..unchanged }
+}
+
 /// Applies `changes` to a resumed session, and with them the flags that always stay with it.
 pub(crate) async fn update(
     connection: &Connection,

@@ -71,3 +71,21 @@ async fn a_block_that_cannot_be_taken_fails_only_its_own_prompt() {
     assert_eq!([&results[0]["result"], &results[2]["result"]], ["One.", "Three."]);
     assert!(results[1]["errors"][0].as_str().unwrap().contains("base64"));
 }
+
+#[tokio::test]
+async fn a_session_that_is_open_gets_its_hooks_back_and_loses_the_schema_after_a_run() {
+    let world = World::start().await;
+    let hooks =
+        json!({ "UserPromptSubmit": [{ "hooks": [{ "command": "echo From the hook." }] }] });
+    let session = world.session_with(json!({ "settings": { "hooks": hooks } })).await;
+    world.model.script([hands_in(json!(7)), Reply::says("Plain.")]);
+    let args = ["-p", "Count.", "-c", "--bare", r#"--json-schema={"type":"integer"}"#];
+    assert_eq!(world.claudectl(&args).await.success(), "7\n");
+
+    let id = session.id.as_str();
+    let seq = world.claudectl(&["ls", "--json"]).await.json()[0]["lastSeq"].as_u64().unwrap();
+    assert_eq!(world.attach(id, seq).await.run("Talk.").await.answer(), "Plain.");
+    let request = world.model.last_request();
+    assert!(!request.tool_names().contains(&"StructuredOutput"));
+    assert!(request.all_text().contains("From the hook."));
+}

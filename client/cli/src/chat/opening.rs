@@ -135,13 +135,19 @@ async fn apply_flags(
         tools.retain(|tool| !session.allowed_tools.contains(tool));
         [session.allowed_tools.clone(), tools].concat()
     });
+    // A script that has ended must not leave a person without their hooks, or with its schema.
+    let base = if session.status == clauded_proto::SessionStatus::Closed {
+        sessions::unshaped(&session)
+    } else {
+        UpdateParams::new(session.session_id.clone())
+    };
     let changes = UpdateParams {
         permission_mode: flags.permissions.mode(),
         allowed_tools,
         max_budget_usd: flags.spending.max_budget_usd,
         additional_directories: flags.permissions.directories.clone(),
         sandbox: flags.permissions.sandbox.then_some(true),
-        ..UpdateParams::new(session.session_id.clone())
+        ..base
     };
     sessions::update(connection, session, flags, changes).await
 }

@@ -108,12 +108,14 @@ async fn converse(
         }
     })?;
 
+    let is_shaped = wishes.shape.bare || wishes.shape.output_schema.is_some();
     let mut run = Run::new(args, &opened, wishes, wire, progress);
     run.waiting.extend(prompt);
     let ending = until_signal(&mut run, first).await;
     let earlier_mode = run.earlier_mode;
     // Tidying up changes nothing about the answer, so a failure in it is not reported.
-    let _ = timeout(EXIT_WAIT, opened.close(args, progress, earlier_mode, &ending)).await;
+    let _ =
+        timeout(EXIT_WAIT, opened.close(args, progress, earlier_mode, is_shaped, &ending)).await;
     ending
 }
 

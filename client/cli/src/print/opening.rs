@@ -105,11 +105,13 @@ pub(super) async fn open(
 }
 
 impl Opened {
+    /// `is_shaped` says whether the run has made the session bare, or given it a schema.
     pub(super) async fn close(
         self,
         args: &Args,
         progress: &mut Progress,
         permission_mode: Option<PermissionMode>,
+        is_shaped: bool,
         ending: &Result<Option<ExitCode>>,
     ) -> Result<()> {
         let Self { connection, session, is_new } = self;
@@ -128,7 +130,13 @@ impl Opened {
                 .await?;
         }
         // A program's session ends with it, unless it joined one that was open.
-        let had_ended = args.headless.is_duplex() && session.status == SessionStatus::Closed;
+        let had_ended =
+            (args.headless.is_duplex() || is_shaped) && session.status == SessionStatus::Closed;
+        // Whoever has it open must get their hooks back. A closed one keeps its prefix, and so its
+        // cache, for a next run of the same kind.
+        if is_shaped && !is_new && !had_ended {
+            connection.session_update(sessions::unshaped(&session)).await?;
+        }
         if (is_new || had_ended) && progress.outcome.is_some() {
             connection.session_close(CloseParams { session_id: id(), only_if_idle: true }).await?;
             if args.session.worktree.is_some() {
