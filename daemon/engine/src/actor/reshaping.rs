@@ -17,6 +17,17 @@ impl Actor {
         setup: &mut Setup,
         params: &mut UpdateParams,
     ) -> Result<bool, EngineError> {
+        // A program that is there counts on its schema, whoever else prompts its session.
+        let callbacks = &self.engine.callbacks;
+        let own = setup.client.as_ref().filter(|_| params.client.is_none());
+        if own.is_some_and(|own| callbacks.is_attended(self.log.id(), &own.client_id)) {
+            params.bare.take_if(|is_bare| !*is_bare);
+            if params.output_schema.take().is_some_and(|schema| schema != false) {
+                let message = "a program is using the session, so its schema can't change; go on \
+                               in a fork";
+                return Err(EngineError::new(ErrorCode::Conflict, message));
+            }
+        }
         match params.output_schema.take() {
             Some(Value::Bool(false)) => setup.output_schema = None,
             Some(schema) => setup.output_schema = Some(OutputSchema::checked(schema)?),
