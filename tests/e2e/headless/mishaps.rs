@@ -104,3 +104,13 @@ async fn a_program_keeps_its_schema_when_a_script_prompts_its_session() {
     host.say("Three.").await;
     assert_eq!(host.until("result").await["structured_output"], 3);
 }
+
+#[tokio::test]
+async fn a_fork_whose_flags_are_refused_is_not_left_behind() {
+    let world = World::start().await;
+    world.model.script([Reply::says("Yes.")]);
+    world.claudectl(&["-p", "One."]).await.success();
+    let args = ["-p", "Two.", "-c", "--fork-session", "--tools=Nothing"];
+    assert!(world.claudectl(&args).await.failure().contains("no tool `Nothing`"));
+    assert_eq!(world.claudectl(&["ls", "--json"]).await.json().as_array().unwrap().len(), 1);
+}

@@ -66,8 +66,14 @@ pub(super) async fn open(
     let session = match resumed {
         Some(session) => {
             let changes = fresh_start(&session, args);
-            let session =
-                sessions::update_to(&connection, session, wishes.shape.clone(), changes).await?;
+            let copy = is_new.then(|| SessionParams { session_id: session.session_id.clone() });
+            let updated =
+                sessions::update_to(&connection, session, wishes.shape.clone(), changes).await;
+            // The next `-c` would go on in a copy that nobody has used.
+            if let Some(copy) = copy.filter(|_| updated.is_err()) {
+                let _ = connection.session_delete(copy).await;
+            }
+            let session = updated?;
             progress.told = trust::notices(&connection, &session).await;
             progress.told.iter().for_each(output::note);
             session
