@@ -511,6 +511,11 @@ impl SessionFlags {
         self.tools.as_deref().map(split_tools).filter(|tools| *tools != ["default"])
     }
 
+    /// `--tools default` as an update, which lifts an earlier choice.
+    pub(crate) fn all_tools(&self) -> Option<Vec<String>> {
+        self.tools.as_deref().map(split_tools).filter(|tools| *tools == ["default"])
+    }
+
     /// A flag that was given and only has a meaning for a new session.
     pub(crate) fn creation_flag(&self) -> Option<&'static str> {
         let flags = [

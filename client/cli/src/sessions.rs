@@ -237,6 +237,7 @@ pub(crate) async fn update(
     flags: &SessionFlags,
     changes: UpdateParams,
 ) -> Result<Session> {
+    let changes = UpdateParams { tools: flags.all_tools(), ..changes };
     update_to(connection, session, shape(flags), changes).await
 }
 
@@ -255,7 +256,7 @@ pub(crate) async fn update_to(
         mcp: shape.mcp.or(changes.mcp),
         setting_sources: shape.setting_sources,
         plugin_dirs: shape.plugin_dirs,
-        tools: shape.tools,
+        tools: shape.tools.or(changes.tools),
         system_prompt: shape.system_prompt,
         append_system_prompt: shape.append_system_prompt,
         output_schema: shape.output_schema.or(changes.output_schema),

@@ -158,6 +158,9 @@ impl Engine {
     }
 
     pub(crate) fn known_tools(&self, names: Vec<String>) -> Result<Vec<String>, EngineError> {
+        // Rules and agents' definitions know it by its former name too.
+        let current = |name: String| if name == "Task" { "Agent".to_owned() } else { name };
+        let names: Vec<String> = names.into_iter().map(current).collect();
         let known: Vec<&str> = self.tools.iter().map(|tool| &*tool.spec().name).collect();
         match names
             .iter()

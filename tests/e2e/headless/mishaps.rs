@@ -114,3 +114,15 @@ async fn a_fork_whose_flags_are_refused_is_not_left_behind() {
     assert!(world.claudectl(&args).await.failure().contains("no tool `Nothing`"));
     assert_eq!(world.claudectl(&["ls", "--json"]).await.json().as_array().unwrap().len(), 1);
 }
+
+#[tokio::test]
+async fn tools_takes_the_former_name_of_agent_and_default_lifts_the_choice() {
+    let world = World::start().await;
+    world.model.respond_with(|_| Reply::says("Yes."));
+    let offered =
+        || ["Agent", "Write"].map(|it| world.model.last_request().tool_names().contains(&it));
+    world.claudectl(&["-p", "One.", "--tools=Read,Task"]).await.success();
+    assert_eq!(offered(), [true, false]);
+    world.claudectl(&["-p", "Two.", "-c", "--tools=default"]).await.success();
+    assert_eq!(offered(), [true, true]);
+}

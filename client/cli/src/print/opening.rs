@@ -184,6 +184,7 @@ fn fresh_start(session: &Session, args: &Args) -> UpdateParams {
     UpdateParams {
         output_schema: Some(false.into()),
         bare: Some(false),
+        tools: args.session.all_tools(),
         request_options: Some(Default::default()),
         mcp: args.headless.is_duplex().then(Default::default),
         ..unchanged

@@ -39,7 +39,8 @@ impl Actor {
             ));
         }
         if let Some(names) = params.tools.take() {
-            setup.tools = Some(self.engine.known_tools(names)?);
+            let only = Some(names).filter(|names| *names != ["default"]);
+            setup.tools = only.map(|names| self.engine.known_tools(names)).transpose()?;
         }
         // As for a new session, a role's own prompt wins.
         if setup.role.agent_type.is_none() && !setup.role.is_coordinator {
