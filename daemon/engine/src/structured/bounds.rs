@@ -61,6 +61,9 @@ impl<'a> Walk<'a> {
                 "$ref" | "$dynamicRef" | "$recursiveRef" => {
                     let targets = self.targets(base, inner.as_str().unwrap_or_default());
                     targets.is_some_and(|targets| {
+                        if targets.is_empty() {
+                            return nests_within(value, NESTING / 2);
+                        }
                         targets.into_iter().all(|(base, it)| self.visit(base, it, value, depth - 1))
                     })
                 }
@@ -88,7 +91,7 @@ impl<'a> Walk<'a> {
             };
             bases.into_iter().filter_map(|base| Some((base, base.pointer(&fragment)?))).collect()
         };
-        // The drafts' own schemas are built in, and cost as much to apply as to compile with.
+        // The drafts' own schemas are built in, and so have no part here.
         let is_a_draft = address.contains("://json-schema.org/");
         (!found.is_empty() || is_a_draft).then_some(found)
     }
