@@ -134,7 +134,10 @@ fn widens(method: &str, params: &Value) -> bool {
         }
         // Even `default` is wider than the plan mode that a session may be in.
         "session/prompt" | "session/update" => {
-            adds || ["sandbox", "maxBudgetUsd", "tools", "agents", "client"].into_iter().any(has)
+            adds || ["sandbox", "maxBudgetUsd", "tools", "agents", "client"]
+                .into_iter()
+                .chain(["systemPrompt", "appendSystemPrompt"])
+                .any(has)
                 && method == "session/update"
                 || mode.is_some_and(|mode| mode != "plan")
         }

@@ -126,3 +126,24 @@ async fn tools_takes_the_former_name_of_agent_and_default_lifts_the_choice() {
     world.claudectl(&["-p", "Two.", "-c", "--tools=default"]).await.success();
     assert_eq!(offered(), [true, true]);
 }
+
+#[tokio::test]
+async fn a_background_command_wakes_a_program_that_is_still_there() {
+    let world = World::start().await;
+    let gate = world.command_gate();
+    let waits = json!({ "command": gate.command(), "run_in_background": true });
+    let after = Reply::calls("Bash", json!({ "command": "echo made > after.txt" }));
+    world.model.script([
+        Reply::calls("Bash", waits),
+        Reply::says("Begun."),
+        after,
+        Reply::says("Ended."),
+    ]);
+    let mut host = Host::spawn(&world, &["--allowedTools=Bash"]);
+    host.say("Go.").await;
+    assert_eq!(host.until("result").await["result"], "Begun.");
+    gate.release();
+    assert_eq!(host.until("result").await["result"], "Ended.");
+    assert_eq!(world.read("after.txt"), "made\n");
+    assert_eq!(host.finish().await, Some(0));
+}

@@ -262,9 +262,15 @@ impl State {
             Record::Queued(prompt) if prompt.options.is_delegated => self.owe_report(),
             Record::Queued(_) => self.family.prompted_at_ms = time_ms,
             Record::Updated(changes) if changes.permission_mode.is_some() => {
-                self.family.mode_changes += 1
+                self.family.mode_changes += 1;
+                if self.setup.client.is_some() && self.setup.member.is_none() {
+                    self.family.next_options.permission_mode = None;
+                }
             }
             Record::SetupChanged(setup) => {
+                if setup.member.is_none() && setup.client != self.setup.client {
+                    self.family.next_options = self.family.next_options.restrictions();
+                }
                 let changes =
                     |setup: &super::record::Setup| Some(setup.member.as_ref()?.mode_changes);
                 if changes(setup) != changes(&self.setup) {
@@ -385,8 +391,14 @@ impl State {
             return;
         };
         let options = &turn.options;
-        self.family.next_options =
-            if options.is_delegated { options.passed_on() } else { options.restrictions() };
+        self.family.next_options = if options.is_delegated {
+            options.passed_on()
+        } else if options.headless && self.setup.client.is_some() {
+            // A program's mode and rules hold for its whole run.
+            TurnOptions { skills: Default::default(), mcp_prompt: None, ..options.clone() }
+        } else {
+            options.restrictions()
+        };
         self.family.next_options.spent_usd = options.spent_usd + turn.usage.cost_usd.unwrap_or(0.0);
         let awaited = self.family.agents.iter().filter(|(_, child)| self.awaits(child));
         for id in awaited.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
