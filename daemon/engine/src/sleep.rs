@@ -66,6 +66,7 @@ impl Sleep {
     async fn news(&self) -> Result<(), EngineError> {
         let after_seq = self.engine.session(&self.session).await?.last_seq;
         let params = SubscribeParams { session_id: self.session.clone(), after_seq };
+        let _unwatched = self.engine.feeds.get(&self.session).unwatched();
         let mut subscription = self.engine.subscribe(params).await?;
         while !self.engine.with_actor(&self.session, |actor| Ok(actor.has_news())).await? {
             let events = subscription.next().await?;

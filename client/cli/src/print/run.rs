@@ -5,8 +5,8 @@ use std::collections::{HashMap, VecDeque};
 
 use clauded_connection::{Connection, SessionEvents};
 use clauded_proto::{
-    ApiClient, ContinueParams, ErrorCode, Event, EventBody, PauseCause, PromptId, Session,
-    SeenParams, SessionParams, TimeMs, TurnOutcome,
+    ApiClient, ContinueParams, ErrorCode, Event, EventBody, PauseCause, PromptId, SeenParams,
+    Session, SessionParams, TimeMs, TurnOutcome,
 };
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
