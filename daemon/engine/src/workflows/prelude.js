@@ -49,8 +49,15 @@
     if (typeof prompt !== "string" || prompt.trim() === "") {
       throw new TypeError("agent() needs a prompt, as a string");
     }
-    const { label, phase = currentPhase, schema, model, effort, agentType, isolation } =
-      options ?? {};
+    const {
+      label,
+      phase = currentPhase,
+      schema,
+      model,
+      effort,
+      agentType,
+      isolation,
+    } = options ?? {};
     const text = (value) => (value === undefined || value === null ? undefined : String(value));
     return ask({
       label: text(label),
@@ -99,7 +106,9 @@
       for (const stage of stages) result = await stage(result, item, index);
       return result;
     };
-    return Promise.all(list(items, "pipeline").map((item, index) => orNull(() => pass(item, index))));
+    return Promise.all(
+      list(items, "pipeline").map((item, index) => orNull(() => pass(item, index))),
+    );
   };
 
   const workflow = async (name, args) => {
