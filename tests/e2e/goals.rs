@@ -160,6 +160,7 @@ async fn a_goal_lasts_through_a_kill() {
     cast.script("side", [unmet.clone().hold(&gate), unmet, verdict(true, false, "Yes.")]);
     let mut session = world.session().await;
     session.prompt("/goal it holds").await;
+    session.until("reply.completed").await;
     gate.reached().await;
     world.kill_daemon().await;
     world.start_daemon().await;

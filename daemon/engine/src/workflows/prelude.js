@@ -118,7 +118,7 @@
     const nested = async () => {
       throw new Error("a workflow that another has started can't start a third");
     };
-    return (0, eval)(source)(args, nested)();
+    return new Function(`return ${source}`)()(args, nested)();
   };
 
   const refused = (what) => () => {
@@ -139,7 +139,10 @@
     parallel,
     pipeline,
     log,
-    phase: (title) => say((currentPhase = String(title)), true),
+    phase: (title) => {
+      currentPhase = String(title);
+      say(currentPhase, true);
+    },
     console: { log, info: log, warn: log, error: log },
     budget: { total: null, spent: () => outputTokens, remaining: () => Infinity },
   });
