@@ -22,13 +22,13 @@ mod wording;
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
-use clauded_proto::{Env, ErrorCode, ScheduleId, SessionId, limits, one_line};
+use clauded_proto::{Env, ErrorCode, RunStatus, ScheduleId, SessionId, limits, one_line};
 use clauded_store::{ScheduleFilter, Store};
 use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard, Notify};
 
 pub(crate) use self::entry::Trigger;
-use self::entry::{Change, Entry};
+use self::entry::{Change, Entry, StoredRun};
 pub use self::webhooks::{Delivery, Receipt};
 use crate::{Engine, EngineError};
 
@@ -128,6 +128,17 @@ pub(crate) async fn pause_restored(store: &Store) -> Result<(), EngineError> {
     for mut entry in entries(store, ScheduleFilter::All).await? {
         entry.pause("it was restored from a backup, and may have run since that was made".into());
         store.save_schedule(entry.to_write(Change::default())?).await?;
+        // A pause does not hold back runs that were asked for by hand.
+        for state in store.runs(entry.id(), true).await? {
+            let mut run: StoredRun = serde_json::from_str(&state)?;
+            if run.about.status == RunStatus::Waiting {
+                run.about.status = RunStatus::Skipped;
+                run.about.summary = "It may have run after the restored backup was made.".into();
+                entry.about.open_runs = entry.about.open_runs.saturating_sub(1);
+                let change = Change { run: Some(&run), ..Change::default() };
+                store.save_schedule(entry.to_write(change)?).await?;
+            }
+        }
     }
     Ok(())
 }

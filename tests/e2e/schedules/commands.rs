@@ -180,10 +180,17 @@ async fn continuing_passes_over_a_routines_sessions() {
 async fn a_restored_backup_has_its_schedules_paused() {
     let mut world = world_at(START).await;
     add(&world, cron("0 9 * * *"), json!({})).await;
+    let gate = Gate::new();
+    world.model.script([Reply::new().hold(&gate).text("Slow.")]);
+    for _ in 0..2 {
+        call(&world, "schedule/run", json!({ "schedule": "it" })).await;
+    }
+    gate.reached().await;
     let backup = world.home.join("backup.db").to_str().unwrap().to_owned();
     world.claudectl(&["backup", &backup]).await.success();
     world.stop_daemon().await;
     Process::spawn(&mut world.clauded_command(&["--restore", &backup])).finish().await.success();
     world.start_daemon().await;
     assert_holds(&schedule(&world, &["ls"]).await, &["restored from a backup"]);
+    assert_eq!(of_runs(&until(&world, "it", |_| true).await, "status"), ["running", "skipped"]);
 }
