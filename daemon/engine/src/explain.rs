@@ -12,7 +12,7 @@ use clauded_settings::OnBroken;
 use clauded_store::Cursor;
 use serde_json::{Value, json};
 
-use crate::log::record::view_of;
+use crate::log::view_of;
 use crate::log::{Log, needed_blob};
 use crate::permissions::Situation;
 use crate::queries::page_size;

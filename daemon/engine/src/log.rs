@@ -16,6 +16,7 @@ mod state;
 mod step;
 pub(crate) mod tally;
 mod turn;
+mod view;
 pub(crate) mod workflow;
 
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub(crate) use gauge::CACHE_LIFETIME_MS;
 pub(crate) use state::State;
 pub(crate) use step::Step;
 pub(crate) use turn::{PendingCall, Stage};
+pub(crate) use view::view_of;
 
 use crate::agents::letter::Letter;
 use crate::budget::day_of;

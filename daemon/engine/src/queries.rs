@@ -7,7 +7,7 @@ use clauded_proto::{
 };
 use clauded_store::{Cursor, ListPosition, SessionFilter};
 
-use crate::log::record::view_of;
+use crate::log::view_of;
 use crate::{Engine, EngineError};
 
 impl Engine {

@@ -14,7 +14,7 @@ use tokio::sync::broadcast::error::TryRecvError;
 use tokio::sync::{broadcast, watch};
 
 use crate::feed::{Feed, Live, ends_request};
-use crate::log::record::view_of;
+use crate::log::view_of;
 use crate::{Engine, EngineError, now_ms};
 
 /// A stalled client holds one page, so it is small.

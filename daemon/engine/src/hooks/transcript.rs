@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::log::record::view_of;
+use crate::log::view_of;
 use crate::{Engine, EngineError, blocking};
 
 /// Sessions share these by the hash of their id, so that none needs its own.
