@@ -192,6 +192,25 @@ pub enum RequestStatus {
     Other,
 }
 
+impl TurnOutcome {
+    /// For a prompt that ended before it had a turn.
+    pub fn unstarted(prompt_id: PromptId, reason: TurnEnd, error: Option<String>) -> Self {
+        Self {
+            prompt_id,
+            reason,
+            started: false,
+            error,
+            structured_output: None,
+            steered_prompt_ids: Vec::new(),
+            denials: Vec::new(),
+            replies: 0,
+            usage: Usage::ZERO,
+            duration_ms: 0,
+            model_duration_ms: 0,
+        }
+    }
+}
+
 impl Reply {
     /// The text blocks, joined.
     pub fn text(&self) -> String {

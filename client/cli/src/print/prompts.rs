@@ -3,7 +3,7 @@
 
 use clauded_proto::{
     ApiClient, InterruptParams, PromptContent, PromptId, PromptMode, PromptParams, TurnEnd,
-    TurnOutcome, Usage, limits,
+    TurnOutcome, limits,
 };
 use serde::Deserialize;
 
@@ -165,20 +165,7 @@ impl Run<'_> {
 
     /// Each prompt gets a result, and the next may fare better.
     async fn refuse(&mut self, prompt_id: PromptId, reason: TurnEnd, error: String) -> Result<()> {
-        self.conclude(&TurnOutcome {
-            prompt_id,
-            reason,
-            started: false,
-            error: Some(error),
-            structured_output: None,
-            steered_prompt_ids: Vec::new(),
-            denials: Vec::new(),
-            replies: 0,
-            usage: Usage::ZERO,
-            duration_ms: 0,
-            model_duration_ms: 0,
-        })
-        .await
+        self.conclude(&TurnOutcome::unstarted(prompt_id, reason, Some(error))).await
     }
 }
 

@@ -3,7 +3,7 @@
 
 use clauded_proto::{
     Approval, ApprovalOutcome, CallId, ContentBlock, PromptId, Refusal, Resolution, Task,
-    TaskStatus, ToolOutcome, ToolResult, TurnEnd, TurnOutcome, Usage,
+    TaskStatus, ToolOutcome, ToolResult, TurnEnd, TurnOutcome,
 };
 
 use super::record::{Ending, Record};
@@ -107,19 +107,8 @@ impl Log {
 
     /// For a prompt that is still in the queue.
     pub(crate) fn end_unstarted(&mut self, prompt_id: PromptId, ending: Ending) {
-        self.append(Record::TurnCompleted(TurnOutcome {
-            prompt_id,
-            reason: ending.reason,
-            started: false,
-            error: ending.error,
-            structured_output: None,
-            steered_prompt_ids: Vec::new(),
-            denials: Vec::new(),
-            replies: 0,
-            usage: Usage::ZERO,
-            duration_ms: 0,
-            model_duration_ms: 0,
-        }));
+        let outcome = TurnOutcome::unstarted(prompt_id, ending.reason, ending.error);
+        self.append(Record::TurnCompleted(outcome));
     }
 
     pub(crate) fn withdraw_queue(&mut self) {
