@@ -4,6 +4,7 @@ use super::{rate_limit, runs, start_in, start_until, until_state};
 use crate::chat::terminal::Terminal;
 use crate::support::{Reply, Signal, Value, World, json, wait_until};
 
+const UP: &str = "\x1b[A";
 const DOWN: &str = "\x1b[B";
 const RIGHT: &str = "\x1b[C";
 const END: &str = "\x1b[F";
@@ -94,6 +95,31 @@ number, then Enter   Tab note   Enter attach   Space reply   x stop"
         ["waiting", "retrying", "done"]
     );
     assert!(world.claudectl(&["agents"]).await.success().contains("run: pytest -k div"));
+}
+
+/// A reader that takes only one of the two leaves the other unseen until the next key.
+#[tokio::test]
+async fn a_key_and_a_resize_that_come_together_both_count() {
+    let world = World::start().await;
+    world.model.respond_with(|_| Reply::says("Done."));
+    start_until(&world, "First", "done").await;
+    start_until(&world, "Second", "done").await;
+    let mut terminal = fleet(&world, 80, "Second").await;
+    let rule_width = |text: &str| {
+        text.lines().find(|line| line.starts_with("──")).map(|rule| rule.chars().count())
+    };
+    for (key, row, columns) in [(DOWN, 3, 60), (UP, 2, 70)].into_iter().cycle().take(10) {
+        terminal.signal(Signal::STOP);
+        terminal.resize(24, columns);
+        terminal.press(key).await;
+        terminal.signal(Signal::CONT);
+        terminal
+            .until("both to be drawn", |text| {
+                text.lines().nth(row).is_some_and(|row| row.starts_with('>'))
+                    && rule_width(text) == Some(columns.into())
+            })
+            .await;
+    }
 }
 
 #[tokio::test]
