@@ -92,6 +92,9 @@ pub enum EventBody {
         /// Present when a schedule sent it. `command` then holds the schedule's prompt.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         trigger: Option<Box<crate::PromptTrigger>>,
+        /// The name of the paired device that sent it. Absent for the owner.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        device: Option<String>,
     },
     /// A steering prompt joined the running turn, and gets no turn of its own.
     #[serde(rename = "prompt.steered")]
@@ -331,6 +334,9 @@ pub enum ContextKind {
 pub struct ApprovalOutcome {
     pub approval_id: ApprovalId,
     pub decision: Resolution,
+    /// The name of the paired device that answered. Absent for the owner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
     #[serde(default, skip_serializing_if = "Answers::is_empty")]

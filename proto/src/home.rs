@@ -73,6 +73,26 @@ impl Home {
         self.0.join("credentials.json")
     }
 
+    /// The paired devices, with their tokens' hashes.
+    pub fn devices(&self) -> PathBuf {
+        self.0.join("devices.json")
+    }
+
+    /// Whether and where the daemon listens on the LAN.
+    pub fn remote(&self) -> PathBuf {
+        self.0.join("remote.json")
+    }
+
+    /// The generated certificate of that listener, with its key.
+    pub fn certificate(&self) -> PathBuf {
+        self.0.join("remote.pem")
+    }
+
+    /// The other machines that the client knows, with its tokens for them.
+    pub fn hosts(&self) -> PathBuf {
+        self.0.join("hosts.json")
+    }
+
     /// Holds the tokens for MCP servers, a private file for each.
     pub fn mcp_logins(&self) -> PathBuf {
         self.0.join("mcp-logins")

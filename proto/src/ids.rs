@@ -48,6 +48,8 @@ string_ids! {
     ClientId;
     /// One request to such a client.
     CallbackId;
+    /// A paired machine or browser.
+    DeviceId;
     /// A tool call. Unique in its session.
     CallId;
     /// Background work. Unique in its session.

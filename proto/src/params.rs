@@ -138,6 +138,9 @@ params! {
         /// With `headless`: approvals wait all the same, since the client answers them.
         #[serde(default)]
         pub answers_approvals: bool,
+        /// The daemon fills this in from the connection. It is never on the wire.
+        #[serde(skip)]
+        pub device: Option<String>,
         /// Refuses the prompt unless this is the session's `client`.
         pub client_id: Option<crate::ClientId>,
         /// Stands in for the session's mode during this turn.
@@ -257,6 +260,9 @@ params! {
         pub decision: Decision,
         /// Passed on to the model with the result.
         pub note: Option<String>,
+        /// The daemon fills this in from the connection. It is never on the wire.
+        #[serde(skip)]
+        pub device: Option<String>,
         /// Needed to allow a question: one answer for each of its questions.
         pub answers: Option<Answers>,
         /// With `allow`: rules to save, such as the approval's `suggestions`.
@@ -395,6 +401,7 @@ impl PromptParams {
             pauses_on_failure: false,
             headless: false,
             answers_approvals: false,
+            device: None,
             client_id: None,
             permission_mode: None,
             allowed_tools: None,
@@ -413,6 +420,7 @@ impl AnswerParams {
             approval_id,
             decision,
             note: None,
+            device: None,
             answers: None,
             remember: None,
             input: None,

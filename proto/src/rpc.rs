@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
+use jsonrpsee::RpcModule;
 use jsonrpsee::core::traits::ToRpcParams;
 use jsonrpsee::core::{JsonRawValue, RegisterMethodError};
 use jsonrpsee::types::{ErrorObjectOwned, Params};
-use jsonrpsee::{Extensions, RpcModule};
 use schemars::SchemaGenerator;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -71,18 +71,9 @@ macro_rules! methods {
                 ) -> impl Future<Output = Result<$response, ApiError>> + Send;
             )*
 
-            /// Sees each call first, with what the transport knows of its sender.
-            fn authorize(
-                &self,
-                method: &str,
-                params: &Params<'_>,
-                sender: &Extensions,
-            ) -> Result<(), ApiError>;
-
             fn into_rpc(self) -> Result<RpcModule<Self>, RegisterMethodError> {
                 let mut module = RpcModule::new(self);
-                $(module.register_async_method($name, |raw, server: Arc<Self>, sender| async move {
-                    server.authorize($name, &raw, &sender)?;
+                $(module.register_async_method($name, |raw, server: Arc<Self>, _| async move {
                     Ok::<_, ErrorObjectOwned>(server.$function(parse_params(&raw)?).await?)
                 })?;)*
                 Ok(module)
@@ -129,6 +120,20 @@ methods! {
     "daemon/backup" => fn daemon_backup(BackupParams) -> BackupResponse;
     /// Checks the database, the disk, the settings and the key. It makes no model request.
     "daemon/check" => fn daemon_check(CheckParams) -> CheckResponse;
+    /// Opens the TLS listener for other machines, now and at each start.
+    "remote/enable" => fn remote_enable(RemoteEnableParams) -> RemoteStatus;
+    /// Closes it, and cuts its connections. Devices stay paired.
+    "remote/disable" => fn remote_disable(NoParams) -> RemoteStatus;
+    /// Whether and where it listens.
+    "remote/status" => fn remote_status(NoParams) -> RemoteStatus;
+    /// Makes a short-lived code, which one device can trade for a token at `POST /pair`.
+    "device/invite" => fn device_invite(InviteParams) -> Invitation;
+    /// The paired machines and browsers.
+    "device/list" => fn device_list(NoParams) -> DeviceListResponse;
+    /// Ends a device's token, and cuts its connections. A device may revoke only itself.
+    "device/revoke" => fn device_revoke(RevokeParams) -> Device;
+    /// Who the caller is, and what it may do.
+    "device/self" => fn device_self(NoParams) -> DeviceSelfResponse;
     /// Saves a key and its endpoint, for sessions whose environment has no key.
     "auth/login" => fn auth_login(LoginParams) -> LoginResponse;
     /// Whether a new session would have a key, or an endpoint that needs none. Nobody is contacted.

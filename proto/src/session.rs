@@ -206,7 +206,7 @@ impl Session {
                 (self.cwd, self.origin_cwd) = (cwd.clone(), origin_cwd.clone());
             }
             EventBody::SessionClosed => self.status = SessionStatus::Closed,
-            EventBody::PromptQueued { prompt_id, mode, content, command, trigger } => {
+            EventBody::PromptQueued { prompt_id, mode, content, command, trigger, .. } => {
                 let mut text = command.clone().unwrap_or_else(|| plain_text(content));
                 let was_scheduled = self.schedule_id.take();
                 if let Some(trigger) = trigger {

@@ -247,7 +247,7 @@ async fn a_wrong_token_is_named() {
     let world = World::start().await;
     let endpoint = Endpoint { url: world.endpoint().url, token: "wrong".to_owned(), pid: 0 };
     let opened = Connection::open(Target::Remote(endpoint), Options::default()).await;
-    assert!(matches!(opened, Err(Error::Unauthorized)));
+    assert!(matches!(opened, Err(Error::Refused(reason)) if reason.contains("endpoint.json")));
 }
 
 #[tokio::test]

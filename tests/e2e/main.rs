@@ -28,6 +28,7 @@ mod hooks;
 mod import;
 mod instructions;
 mod invariants;
+mod lan;
 mod limits;
 mod long_session;
 mod lsp;

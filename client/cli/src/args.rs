@@ -10,6 +10,7 @@ mod mcp;
 mod memory;
 mod permissions;
 mod plugin;
+mod remote;
 mod schedule;
 mod system_prompt;
 mod tasks;
@@ -29,6 +30,10 @@ pub(crate) use self::mcp::{AddFlags, McpCommand, ServerFlags};
 pub(crate) use self::memory::{MemoryCommand, MemoryFlags};
 pub(crate) use self::permissions::{ApproveFlags, PermissionFlags, SubjectFlags, TrustFlags};
 pub(crate) use self::plugin::PluginCommand;
+pub(crate) use self::remote::{
+    DeviceCommand, EnableFlags, HostAddFlags, HostCommand, HostFlags, PairFlags, RemoteCommand,
+    WebFlags,
+};
 pub(crate) use self::schedule::{
     KeyFlags, RoutineFlags, ScheduleAddFlags, ScheduleCommand, TimeFlags,
 };
@@ -61,6 +66,8 @@ pub(crate) struct Args {
     pub session: SessionFlags,
     #[command(flatten)]
     pub headless: HeadlessFlags,
+    #[command(flatten)]
+    pub host: HostFlags,
     /// A flag that was given, and that the chat has no use for.
     #[arg(skip)]
     print_only: Option<String>,
@@ -376,6 +383,19 @@ pub(crate) enum Command {
     },
     /// Remove the saved key
     Logout,
+    /// Open the console in a browser, with a link that logs in once
+    Web(WebFlags),
+    /// Let other machines connect over TLS, or stop that
+    #[command(subcommand)]
+    Remote(RemoteCommand),
+    /// Show a code with which one other machine or phone can pair
+    Pair(PairFlags),
+    /// List and revoke the machines and browsers that are paired with this daemon
+    #[command(subcommand)]
+    Device(DeviceCommand),
+    /// Add, list, find and remove the other machines that --host can name
+    #[command(subcommand)]
+    Host(HostCommand),
     /// Copy all sessions to a new file, while they go on
     Backup { file: PathBuf },
     /// Replace all sessions with those in a backup

@@ -1,4 +1,4 @@
-//! Reaching the local daemon, and what this process tells it about itself.
+//! Reaching the daemon, and what this process tells it about itself.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -10,17 +10,26 @@ use clauded_proto::{Env, Home};
 use tokio::time::{sleep, timeout};
 
 use crate::error::{Error, Result};
+use crate::host;
 use crate::service::Service;
 
 const STOP_WAIT: Duration = Duration::from_secs(60);
 const STOP_POLL: Duration = Duration::from_millis(10);
 
-/// Connects, and starts the daemon if none runs.
+/// Connects to the host that `--host` names, or else to the local daemon, which it starts if need be.
 pub(crate) async fn connect() -> Result<Connection> {
     connect_with(Options::default()).await
 }
 
 pub(crate) async fn connect_with(options: Options) -> Result<Connection> {
+    match host::target() {
+        Some(target) => Ok(Connection::open(target, options).await?),
+        None => connect_locally(options).await,
+    }
+}
+
+/// Whatever `--host` says.
+pub(crate) async fn connect_locally(options: Options) -> Result<Connection> {
     let home = Home::from_env()?;
     if !daemon_holds_lock(&home)
         && let Some(service) = Service::of_home(&home)
@@ -34,6 +43,9 @@ pub(crate) async fn connect_with(options: Options) -> Result<Connection> {
 
 /// `None` if no daemon runs.
 pub(crate) async fn connect_if_running() -> Result<Option<Connection>> {
+    if host::chosen().is_some() {
+        return connect().await.map(Some);
+    }
     let target = Target::Local { home: Home::from_env()?, launcher: None };
     match Connection::open(target, Options::default()).await {
         Err(clauded_connection::Error::NotRunning) => Ok(None),
@@ -89,6 +101,7 @@ pub(crate) fn environment() -> Env {
         .collect()
 }
 
+/// On the daemon's machine.
 pub(crate) fn working_directory() -> Result<PathBuf> {
-    std::env::current_dir().map_err(Error::io("find the current directory"))
+    host::directory().map_err(Error::io("find the current directory"))
 }

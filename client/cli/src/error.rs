@@ -16,6 +16,8 @@ pub(crate) enum Error {
     Connection(#[from] clauded_connection::Error),
     #[error(transparent)]
     NoHome(#[from] NoHome),
+    #[error(transparent)]
+    Hosts(#[from] clauded_connection::HostsError),
     /// The command line asks for something that can't be done.
     #[error("{0}")]
     Usage(String),

@@ -58,7 +58,13 @@ enum Next {
 pub(crate) async fn ensure_model(flags: &SessionFlags) -> Result<bool> {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     let is_resumed = flags.resume.is_some() || flags.latest;
-    if KEY_VARIABLES.into_iter().any(is_set) || is_resumed || !fullscreen::is_possible() {
+    // Another machine's login is saved on that machine.
+    let is_elsewhere = crate::host::chosen().is_some();
+    if KEY_VARIABLES.into_iter().any(is_set)
+        || is_resumed
+        || is_elsewhere
+        || !fullscreen::is_possible()
+    {
         return Ok(true);
     }
     let connection = daemon::connect().await?;

@@ -5,6 +5,7 @@
 //! keeps control sequences out of it.
 
 mod args;
+mod browser;
 mod chat;
 mod commands;
 mod confirm;
@@ -14,6 +15,7 @@ mod error;
 mod first_run;
 mod fleet;
 mod fullscreen;
+mod host;
 mod output;
 mod piped_input;
 mod print;
@@ -42,6 +44,7 @@ pub fn run() -> ExitCode {
 }
 
 fn dispatch(mut args: Args) -> Result<ExitCode> {
+    host::choose(&args)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::io("start"))?;
     let result = runtime.block_on(async {

@@ -9,6 +9,7 @@ use clauded_proto::{
 use jsonrpsee::core::client::Subscription;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -28,6 +29,8 @@ const REPEATABLE: &[&str] = &[
     "checklist/list",
     "daemon/check",
     "daemon/info",
+    "device/list",
+    "device/self",
     "draft/get",
     "draft/save",
     "file/complete",
@@ -38,6 +41,7 @@ const REPEATABLE: &[&str] = &[
     "memory/list",
     "memory/save",
     "memory/search",
+    "remote/status",
     "rpc.discover",
     "session/describe",
     "session/diff",
@@ -52,6 +56,8 @@ const REPEATABLE: &[&str] = &[
     "worktree/diff",
     "worktree/list",
 ];
+/// The places in any method's parameters at which `env` holds the client's variables.
+const ENV_HOLDERS: [&str; 3] = ["", "/newSession", "/place"];
 /// Covers a daemon that backs up and migrates a large database as it starts.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_DELAY: Duration = Duration::from_millis(5);
@@ -63,6 +69,7 @@ const DELAY_AFTER_FAILED_START: Duration = Duration::from_secs(10);
 pub struct Connection {
     status: watch::Receiver<Status>,
     patience: Option<Duration>,
+    withholds_env: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -82,12 +89,23 @@ pub enum ConnectionState {
     },
     /// The local daemon was stopped on purpose. The connection heals once someone starts it.
     Stopped,
+    /// The daemon no longer takes the token. The connection has given up.
+    Refused {
+        reason: String,
+    },
 }
 
 #[derive(Clone)]
 struct Status {
     state: ConnectionState,
     link: Option<Arc<Link>>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Outgoing<P> {
+    Whole(P),
+    Stripped(Value),
 }
 
 /// Delays that double up to a bound, spread so that clients don't return all at once.
@@ -113,13 +131,14 @@ impl Connection {
         };
         let link = Arc::new(timeout(DIAL_TIMEOUT, first_link).await.map_err(|_| Error::NoAnswer)??);
         let (publisher, status) = watch::channel(Status::up(&link));
+        let withholds_env = target.withholds_env();
         tokio::spawn(async move {
             tokio::select! {
                 () = publisher.closed() => {}
                 () = keep_connected(&target, options, link, &publisher) => {}
             }
         });
-        Ok(Self { status, patience: options.patience })
+        Ok(Self { status, patience: options.patience, withholds_env })
     }
 
     pub fn state(&self) -> ConnectionState {
@@ -211,6 +230,7 @@ impl Connection {
         let link = timeout(patience.unwrap_or(Duration::MAX), link).await.ok().flatten();
         link.ok_or_else(|| match self.state() {
             ConnectionState::Stopped => Error::Stopped,
+            ConnectionState::Refused { reason } => Error::Refused(reason),
             ConnectionState::Reconnecting { cause: Some(cause) } => Error::Unreachable(cause),
             ConnectionState::Reconnecting { cause: None } | ConnectionState::Connected => {
                 Error::NoAnswer
@@ -227,12 +247,25 @@ impl ApiClient for Connection {
         method: &'static str,
         params: P,
     ) -> Result<R, Error> {
-        let params = &params;
+        let params = &match self.withholds_env {
+            true => Outgoing::Stripped(without_env(serde_json::to_value(params)?)),
+            false => Outgoing::Whole(params),
+        };
         self.send(REPEATABLE.contains(&method), |link| async move {
             link.checked(link.request(method, params)).await
         })
         .await
     }
+}
+
+/// All calls pass here, so no command can send its variables to another machine by oversight.
+fn without_env(mut params: Value) -> Value {
+    for holder in ENV_HOLDERS {
+        if let Some(Value::Object(fields)) = params.pointer_mut(holder) {
+            fields.remove("env");
+        }
+    }
+    params
 }
 
 async fn keep_connected(
@@ -260,6 +293,9 @@ async fn keep_connected(
             let dial = target.dial(Start::IfCrashed, options.ping_interval);
             let error = match timeout(DIAL_TIMEOUT, dial).await.unwrap_or(Err(Error::NoAnswer)) {
                 Ok(link) => break Arc::new(link),
+                Err(Error::Refused(reason)) => {
+                    return report_down(ConnectionState::Refused { reason });
+                }
                 Err(error) => error,
             };
             report_down(match &error {

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use clauded_proto::{ApiError, ErrorCode, PROTOCOL_VERSION};
 use jsonrpsee::core::ClientError;
 
+use crate::Fingerprint;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The daemon refused the call.
@@ -23,8 +25,15 @@ pub enum Error {
     Unreachable(String),
     #[error("the daemon does not answer; `claudectl daemon logs` may say why")]
     NoAnswer,
-    #[error("the daemon refused the token; the current one is in its endpoint.json")]
-    Unauthorized,
+    /// In the daemon's own words. Trying again would not help.
+    #[error("{0}")]
+    Refused(String),
+    #[error(
+        "{address} shows another certificate than expected ({found}), so nothing was sent. Someone \
+         may be in between. If `claudectl remote status` on that machine shows this fingerprint, \
+         remove any host for it with `claudectl host rm`, and pair again"
+    )]
+    OtherCertificate { address: String, found: Fingerprint },
     #[error("the connection was lost before the daemon answered; check whether the call acted")]
     Lost,
     #[error(

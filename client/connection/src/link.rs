@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clauded_proto::{ByName, NoParams, PROTOCOL_VERSION, Topic, limits};
+use clauded_proto::{ByName, NoParams, PROTOCOL_VERSION, Topic, limits, one_line};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use jsonrpsee::core::client::async_client::PingConfig;
@@ -22,6 +22,7 @@ use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
 use crate::Error;
 
+const REASON_CHARS: usize = 400;
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// Notifications that wait for their reader before the subscription is given up and resumed.
 const BUFFERED_NOTIFICATIONS: usize = 1024;
@@ -111,8 +112,16 @@ impl Link {
 
 fn handshake_error(error: tungstenite::Error) -> Error {
     match error {
-        tungstenite::Error::Http(response) if response.status() == StatusCode::UNAUTHORIZED => {
-            Error::Unauthorized
+        tungstenite::Error::Http(response) => {
+            let body = String::from_utf8_lossy(response.body().as_deref().unwrap_or_default());
+            let reason = match one_line(&body, REASON_CHARS) {
+                reason if reason.is_empty() => format!("it answers {}", response.status()),
+                reason => reason,
+            };
+            match response.status() {
+                StatusCode::UNAUTHORIZED => Error::Refused(reason),
+                _ => Error::Unreachable(reason),
+            }
         }
         // The daemon went away between accepting and answering.
         tungstenite::Error::Io(_) | tungstenite::Error::Protocol(_) => Error::Lost,

@@ -6,11 +6,12 @@ use std::time::Duration;
 use clauded_proto::{Endpoint, Home};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::handshake::client::Request;
 use tokio_tungstenite::tungstenite::http::HeaderValue;
 use tokio_tungstenite::tungstenite::http::header::AUTHORIZATION;
 
 use crate::link::Link;
-use crate::{Error, Launcher, daemon_holds_lock};
+use crate::{Error, Host, Launcher, Pairing, Route, Unchecked, daemon_holds_lock};
 
 #[derive(Clone)]
 pub enum Target {
@@ -18,6 +19,9 @@ pub enum Target {
     Local { home: Home, launcher: Option<Launcher> },
     /// A TCP address and its token.
     Remote(Endpoint),
+    /// Another machine. Unless `sends_env`, no call takes the client's variables, and so its key,
+    /// there.
+    Host { host: Host, sends_env: bool },
 }
 
 /// When an attempt may start a daemon.
@@ -29,11 +33,16 @@ pub(crate) enum Start {
 }
 
 impl Target {
+    pub(crate) fn withholds_env(&self) -> bool {
+        matches!(self, Self::Host { sends_env: false, .. })
+    }
+
     /// [`Error::Lost`] means that a daemon is on its way in or out, so another attempt may do.
     pub(crate) async fn dial(&self, start: Start, ping_interval: Duration) -> Result<Link, Error> {
         let (home, launcher) = match self {
             Self::Local { home, launcher } => (home, launcher),
             Self::Remote(endpoint) => return dial_tcp(endpoint, ping_interval).await,
+            Self::Host { host, .. } => return dial_host(host, ping_interval).await,
         };
         if let Some(link) = dial_socket(home, ping_interval).await? {
             return Ok(link);
@@ -71,19 +80,37 @@ async fn dial_socket(home: &Home, ping_interval: Duration) -> Result<Option<Link
 
 async fn dial_tcp(endpoint: &Endpoint, ping_interval: Duration) -> Result<Link, Error> {
     let url = endpoint.url.as_str();
-    let mut request = url.into_client_request().map_err(|error| unreachable(url, error))?;
+    let request = with_token(url, &endpoint.token)?;
     let uri = request.uri();
     let (Some("ws"), Some(host)) = (uri.scheme_str(), uri.host()) else {
         return Err(unreachable(url, "the address must look like ws://HOST:PORT/rpc"));
     };
     let address = format!("{host}:{}", uri.port_u16().unwrap_or(80));
-    let bearer = HeaderValue::try_from(format!("Bearer {}", endpoint.token));
-    request.headers_mut().insert(AUTHORIZATION, bearer.map_err(|_| Error::Unauthorized)?);
     let stream = TcpStream::connect(address).await.map_err(|error| unreachable(url, error))?;
     stream.set_nodelay(true).map_err(|error| unreachable(url, error))?;
     Link::handshake(stream, request, ping_interval).await
 }
 
-fn unreachable(place: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
+async fn dial_host(host: &Host, ping_interval: Duration) -> Result<Link, Error> {
+    match &host.route {
+        Route::Tls(pairing) => dial_tls(pairing, ping_interval).await,
+    }
+}
+
+async fn dial_tls(pairing: &Pairing, ping_interval: Duration) -> Result<Link, Error> {
+    let pinned = Unchecked::connect(&pairing.address).await?.pin(pairing.fingerprint)?;
+    let request = with_token(&format!("wss://{}/rpc", pinned.authority), &pairing.token)?;
+    Link::handshake(pinned.stream, request, ping_interval).await
+}
+
+fn with_token(url: &str, token: &str) -> Result<Request, Error> {
+    let mut request = url.into_client_request().map_err(|error| unreachable(url, error))?;
+    let bearer = HeaderValue::try_from(format!("Bearer {token}"));
+    let bearer = bearer.map_err(|_| unreachable(url, "its token holds a control character"))?;
+    request.headers_mut().insert(AUTHORIZATION, bearer);
+    Ok(request)
+}
+
+pub(crate) fn unreachable(place: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
     Error::Unreachable(format!("{place}: {cause}"))
 }

@@ -9,15 +9,17 @@ use clauded_engine::Engine;
 use clauded_proto::*;
 use clauded_settings::Config;
 use jsonrpsee::core::{RegisterMethodError, SubscriptionResult};
-use jsonrpsee::types::Params;
-use jsonrpsee::{Extensions, Methods, PendingSubscriptionSink};
+use jsonrpsee::{Methods, PendingSubscriptionSink};
 use serde::Serialize;
 use tokio::sync::mpsc;
 
+use crate::access::Access;
+use crate::devices::now_ms;
 use crate::guard::Peer;
 
 pub(crate) struct Api {
     engine: Arc<Engine>,
+    access: Access,
     home: Home,
     url: String,
     program: PathBuf,
@@ -38,13 +40,13 @@ const DONE: Answer<EmptyResponse> = Ok(EmptyResponse {});
 impl Api {
     pub(crate) fn new(
         engine: Arc<Engine>,
+        access: Access,
         home: Home,
         url: String,
         program: PathBuf,
         exits: mpsc::Sender<Exit>,
     ) -> Self {
-        let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { engine, home, url, program, started_at_ms: since_epoch.as_millis() as TimeMs, exits }
+        Self { engine, access, home, url, program, started_at_ms: now_ms(), exits }
     }
 
     pub(crate) fn into_methods(self) -> Result<Methods, RegisterMethodError> {
@@ -189,10 +191,6 @@ async fn forward(
 }
 
 impl ApiServer for Api {
-    fn authorize(&self, method: &str, params: &Params<'_>, sender: &Extensions) -> Answer<()> {
-        sender.get::<Peer>().copied().unwrap_or_default().may_call(method, params)
-    }
-
     async fn discover(&self, _: NoParams) -> Answer<serde_json::Value> {
         Ok(openrpc_document())
     }
@@ -244,6 +242,34 @@ impl ApiServer for Api {
         Ok(CheckResponse { checks: self.engine.check(params).await })
     }
 
+    async fn remote_enable(&self, params: RemoteEnableParams) -> Answer<RemoteStatus> {
+        self.access.remote.enable(params).await
+    }
+
+    async fn remote_disable(&self, _: NoParams) -> Answer<RemoteStatus> {
+        self.access.remote.disable().await
+    }
+
+    async fn remote_status(&self, _: NoParams) -> Answer<RemoteStatus> {
+        Ok(self.access.remote.status().await)
+    }
+
+    async fn device_invite(&self, params: InviteParams) -> Answer<Invitation> {
+        self.access.invite(params).await
+    }
+
+    async fn device_list(&self, _: NoParams) -> Answer<DeviceListResponse> {
+        Ok(DeviceListResponse { devices: self.access.devices.list() })
+    }
+
+    async fn device_revoke(&self, params: RevokeParams) -> Answer<Device> {
+        self.access.revoke(params, &Peer::current())
+    }
+
+    async fn device_self(&self, _: NoParams) -> Answer<DeviceSelfResponse> {
+        Ok(Peer::current().into())
+    }
+
     async fn auth_login(&self, params: LoginParams) -> Answer<LoginResponse> {
         Ok(LoginResponse { base_url: self.engine.login(params)? })
     }
@@ -265,6 +291,7 @@ impl ApiServer for Api {
     }
 
     async fn session_prompt(&self, params: PromptParams) -> Answer<PromptResponse> {
+        let params = PromptParams { device: Peer::current().device_name(), ..params };
         Ok(PromptResponse { seq: self.engine.prompt(params).await? })
     }
 
@@ -434,7 +461,9 @@ impl ApiServer for Api {
     }
 
     async fn approval_answer(&self, params: AnswerParams) -> Answer<EmptyResponse> {
-        self.engine.answer(params).await?;
+        self.engine
+            .answer(AnswerParams { device: Peer::current().device_name(), ..params })
+            .await?;
         DONE
     }
 

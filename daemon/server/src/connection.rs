@@ -22,7 +22,13 @@ const PING_AFTER: Duration = Duration::from_secs(30);
 const SILENT_PERIODS: u32 = 4;
 const LAST_WRITES: Duration = Duration::from_secs(1);
 
-pub(crate) async fn serve(socket: WebSocket, dispatcher: Dispatcher, closing: &CancellationToken) {
+/// `cut` ends the connection at once, and gives the reason.
+pub(crate) async fn serve(
+    socket: WebSocket,
+    dispatcher: Dispatcher,
+    closing: &CancellationToken,
+    cut: impl Future<Output = CloseFrame>,
+) {
     let (mut outgoing, incoming) = socket.split();
     let (sender, mut queue) = mpsc::channel(QUEUED_MESSAGES);
     let sink = MethodSink::new(sender);
@@ -36,6 +42,7 @@ pub(crate) async fn serve(socket: WebSocket, dispatcher: Dispatcher, closing: &C
     let farewell = tokio::select! {
         farewell = read(incoming, &dispatcher, &sink, &calls, &ping) => farewell,
         _ = write(&mut outgoing, &mut queue, &ping) => return,
+        farewell = cut => Some(farewell),
         () = stopped => Some(CloseFrame { code: close_code::AWAY, reason: "the daemon is stopping".into() }),
     };
     queue.close();

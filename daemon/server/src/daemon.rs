@@ -1,14 +1,14 @@
 //! The daemon from its start to its stop.
 
 use std::fs::{File, Permissions};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 
 use clauded_engine::{Engine, EngineParts};
-use clauded_proto::{Endpoint, Env, Home};
+use clauded_proto::{DeviceScope, Endpoint, Env, Home, InviteParams};
 use clauded_settings::{Config, write_private};
 use clauded_store::Store;
 use clauded_tools::process::Processes;
@@ -17,6 +17,7 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use crate::access::Access;
 use crate::api::{Api, Exit};
 use crate::restart::{self, Inheritance};
 use crate::webhooks::{self, Webhooks};
@@ -45,6 +46,7 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
     let tcp = listen(arguments.listen.or(config.listen), usual).await?;
     let address = tcp.local_addr().map_err(DaemonError::system("find its port"))?;
     let webhook_listener = webhooks::listen(config.schedules.webhook_port).await?;
+    let access = Access::load(&home, address)?;
     let unix = listen_on_socket(&home)?;
 
     let store =
@@ -70,7 +72,14 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
     .await?;
 
     let url = format!("ws://{address}/rpc");
-    let api = Api::new(Arc::clone(&engine), home.clone(), url.clone(), program.clone(), exits);
+    let api = Api::new(
+        Arc::clone(&engine),
+        access.clone(),
+        home.clone(),
+        url.clone(),
+        program.clone(),
+        exits,
+    );
     // Both listeners accept already. The file comes first, so whoever gets an answer finds it.
     let endpoint = serde_json::json!(Endpoint {
         url: url.clone(),
@@ -79,9 +88,10 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
     });
     write_private(&home.endpoint(), &endpoint.to_string())?;
     let webhooks = Webhooks::new(&engine, webhook_listener, address);
-    let server = http::Server::start(api.into_methods()?, tcp, unix, token, processes, webhooks);
+    let methods = api.into_methods()?;
+    let server = http::Server::start(methods, tcp, unix, token, &access, processes, webhooks).await;
     tracing::info!("clauded {} listens on {url}", env!("CARGO_PKG_VERSION"));
-    announce(arguments, &home, &url, &program)?;
+    announce(arguments, &home, &url, &program, &access).await?;
 
     let exit = exit.recv().await.unwrap_or(Exit::Stop);
     tracing::info!("{}", if exit == Exit::Restart { "restarting" } else { "stopping" });
@@ -93,6 +103,7 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
     let _ = std::fs::remove_file(home.socket());
     let secrets = engine.stop().await;
     server.stop().await;
+    access.remote.stop().await;
     reaper.dismiss();
     if exit == Exit::Restart {
         let _ = setrlimit(Resource::Nofile, open_files);
@@ -107,7 +118,7 @@ fn exit_on_signals(exits: &mpsc::Sender<Exit>) -> Result<(), DaemonError> {
     drop(signal(too_large).map_err(DaemonError::system("handle signals"))?);
     for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
         // Under `nohup` the user has asked for the terminal's end to be ignored.
-        if kind == SignalKind::hangup() && !std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+        if kind == SignalKind::hangup() && !std::io::stdout().is_terminal() {
             continue;
         }
         let mut signals = signal(kind).map_err(DaemonError::system("handle signals"))?;
@@ -167,11 +178,12 @@ fn own_environment() -> Env {
     std::env::vars_os().filter_map(text).collect()
 }
 
-fn announce(
+async fn announce(
     arguments: &Arguments,
     home: &Home,
     url: &str,
     program: &std::path::Path,
+    access: &Access,
 ) -> Result<(), DaemonError> {
     if arguments.auto_started {
         let silence = File::options().write(true).open("/dev/null");
@@ -187,13 +199,26 @@ fn announce(
         ),
         Err(_) => format!("\"{}\"", client.display()),
     };
+    // Output that is no terminal is kept somewhere, and the link is as good as a key.
+    let invitation = match std::io::stdout().is_terminal() {
+        true => access.invite(InviteParams::local(DeviceScope::Control)).await.ok(),
+        false => None,
+    };
+    let console = invitation.map_or_else(String::new, |invitation| {
+        format!(
+            "Or open the console. This link works once, and not for long:\n\n  {}\n\n",
+            invitation.local_url
+        )
+    });
     let text = format_args!(
         "clauded {version} listens on {url}, and keeps its state in {home}.\n\n\
          Next, in another terminal, from your project's directory:\n\n  \
          alias claudectl='{client}'\n  \
          claudectl login                      # unless ANTHROPIC_API_KEY is set\n  \
          claudectl                            # chat\n  \
-         claudectl -p \"what does this do?\"    # one answer\n\n\
+         claudectl -p \"what does this do?\"    # one answer\n  \
+         claudectl web                        # the console, in a browser\n\n\
+         {console}\
          Ctrl-C stops the daemon. Running turns go on at its next start."
     );
     logging::say(std::io::stdout(), text);

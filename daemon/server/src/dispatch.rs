@@ -25,7 +25,7 @@ static SERIAL: AtomicU64 = AtomicU64::new(1);
 pub(crate) struct Dispatcher {
     methods: Methods,
     id: ConnectionId,
-    sender: Extensions,
+    peer: Peer,
     /// Where notifications go. A POST has no such place.
     sink: Option<MethodSink>,
     subscriptions: BoundedSubscriptions,
@@ -56,13 +56,11 @@ struct SerialIds;
 
 impl Dispatcher {
     pub(crate) fn new(methods: Methods, peer: Peer) -> Self {
-        let mut sender = Extensions::new();
-        sender.insert(peer);
         let id = ConnectionId(SERIAL.fetch_add(1, Ordering::Relaxed) as usize);
         Self {
             methods,
             id,
-            sender,
+            peer,
             sink: None,
             subscriptions: BoundedSubscriptions::new(limits::SUBSCRIPTIONS),
         }
@@ -147,10 +145,17 @@ impl Dispatcher {
         params: Params<'_>,
         may_subscribe: bool,
     ) -> Answer {
-        let (sender, size) = (self.sender.clone(), limits::MESSAGE_BYTES);
-        match self.methods.method(method) {
+        let (sender, size) = (Extensions::new(), limits::MESSAGE_BYTES);
+        let callback = self.methods.method(method);
+        if callback.is_some()
+            && let Err(error) = self.peer.may_call(method, &params)
+        {
+            return refuse(id, error.code, error.message);
+        }
+        match callback {
             Some(MethodCallback::Async(run)) => {
-                run(id, params.into_owned(), self.id, size, sender).map(Some).boxed()
+                let response = run(id, params.into_owned(), self.id, size, sender);
+                self.peer.calling(response).map(Some).boxed()
             }
             Some(MethodCallback::Sync(run)) => ready(Some(run(id, params, size, sender))).boxed(),
             Some(MethodCallback::Unsubscription(run)) => {

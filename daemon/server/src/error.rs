@@ -10,7 +10,7 @@ pub(crate) enum DaemonError {
     AlreadyRunning { home: PathBuf },
     #[error(
         "refusing to listen on {0}: without TLS, only loopback is safe. \
-         From another machine, use an SSH tunnel"
+         For other machines, use `claudectl remote enable`"
     )]
     NotLoopback(SocketAddr),
     #[error("could not listen on {address}: {source}; choose another with --listen")]

@@ -10,12 +10,20 @@ use axum::response::IntoResponse;
 use clauded_proto::{ApiError, ErrorCode};
 use jsonrpsee::types::Params;
 use serde_json::Value;
-use subtle::ConstantTimeEq;
 use tower_http::validate_request::ValidateRequest;
 
+use crate::devices::{Identity, REVOKED};
+use crate::scopes;
+
+tokio::task_local! {
+    static CALLER: Peer;
+}
+
 /// What the transport knows of a caller.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Peer {
+    /// `None` for the owner.
+    pub(crate) device: Option<Arc<Identity>>,
     /// It is a command that some session runs.
     pub(crate) is_agent: bool,
 }
@@ -23,9 +31,6 @@ pub(crate) struct Peer {
 /// Keeps web pages out, also those whose own name resolves to loopback.
 #[derive(Clone)]
 pub(crate) struct LocalOnly;
-
-#[derive(Clone)]
-pub(crate) struct BearerToken(pub(crate) Arc<str>);
 
 impl<B> ValidateRequest<B> for LocalOnly {
     type ResponseBody = Body;
@@ -41,25 +46,40 @@ impl<B> ValidateRequest<B> for LocalOnly {
     }
 }
 
-impl<B> ValidateRequest<B> for BearerToken {
-    type ResponseBody = Body;
-
-    fn validate(&mut self, request: &mut Request<B>) -> Result<(), Response<Body>> {
-        let sent = bearer_token(request.headers());
-        if sent.is_some_and(|token| token.as_bytes().ct_eq(self.0.as_bytes()).into()) {
-            return Ok(());
-        }
-        let advice = "Send `Authorization: Bearer TOKEN`, with the token from endpoint.json.\n";
-        Err((StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], advice)
-            .into_response())
-    }
-}
-
 impl Peer {
-    /// This guards against accidents. A command has the user's full power, and could get around it.
-    pub(crate) fn may_call(self, method: &str, params: &Params<'_>) -> Result<(), ApiError> {
+    /// Who made the call that is running. It panics outside a method's own task.
+    pub(crate) fn current() -> Self {
+        CALLER.get()
+    }
+
+    /// Runs a call with this peer as the current one.
+    pub(crate) fn calling<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
+        CALLER.scope(self.clone(), call)
+    }
+
+    pub(crate) fn device_name(&self) -> Option<String> {
+        self.device.as_ref().map(|device| device.name.clone())
+    }
+
+    /// Every call and every subscription passes here first.
+    pub(crate) fn may_call(&self, method: &str, params: &Params<'_>) -> Result<(), ApiError> {
+        if let Some(device) = &self.device {
+            // A slow request can have shown its token long before.
+            if device.revoked.is_cancelled() {
+                return Err(ErrorCode::Forbidden.with(REVOKED));
+            }
+            return scopes::check(device.scope, method, params);
+        }
+        // What follows guards against accidents. A command has the user's full power, and could get
+        // around it.
         if !self.is_agent {
             return Ok(());
+        }
+        if matches!(method, "device/invite" | "device/revoke" | "remote/enable" | "remote/disable")
+        {
+            let message = "a command that a session runs may not change who can reach the daemon; \
+                           the user can, from a terminal of their own";
+            return Err(ErrorCode::Forbidden.with(message));
         }
         // That would get around the rules on the Memory tool, and pass for the user's own writing.
         if method
@@ -153,18 +173,21 @@ fn resumes_or_saves_workflow(params: &Value) -> bool {
     words.next() == Some("/workflows") && matches!(words.next(), Some("resume" | "save"))
 }
 
+/// The name or address in `Host`, unless the request comes from a page of another origin.
+pub(crate) fn own_host(headers: &HeaderMap, scheme: &str) -> Option<String> {
+    let host = headers.get(header::HOST)?.to_str().ok()?;
+    let own_origin = format!("{scheme}://{host}");
+    let is_own = headers.get_all(header::ORIGIN).iter().all(|origin| *origin == *own_origin);
+    let authority = host.parse::<Authority>().ok().filter(|_| is_own)?;
+    Some(authority.host().trim_matches(['[', ']']).to_owned())
+}
+
 /// Any port will do for the host, since an SSH tunnel has its own.
 fn is_local(headers: &HeaderMap) -> bool {
-    let Some(host) = headers.get(header::HOST).and_then(|host| host.to_str().ok()) else {
-        return false;
-    };
-    let is_loopback = host.parse::<Authority>().is_ok_and(|authority| {
-        let name = authority.host().trim_matches(['[', ']']);
+    own_host(headers, "http").is_some_and(|name| {
         name.eq_ignore_ascii_case("localhost")
             || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    });
-    let own_origin = format!("http://{host}");
-    is_loopback && headers.get_all(header::ORIGIN).iter().all(|origin| *origin == *own_origin)
+    })
 }
 
 #[cfg(test)]

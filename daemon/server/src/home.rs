@@ -2,11 +2,13 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
 
 use clauded_proto::Home;
-use clauded_settings::{CONFIG_TEMPLATE, write_private};
+use clauded_settings::{CONFIG_TEMPLATE, read_text, write_private};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
+use serde::de::DeserializeOwned;
 
 use crate::DaemonError;
 
@@ -41,9 +43,20 @@ pub(crate) fn token(home: &Home) -> Result<String, DaemonError> {
     if !saved.trim().is_empty() {
         return Ok(saved.trim().to_owned());
     }
-    let token = format!("{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple());
+    let token = new_token();
     write_private(&home.token(), &token)?;
     Ok(token)
+}
+
+pub(crate) fn new_token() -> String {
+    format!("{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple())
+}
+
+/// The default if there is no such file.
+pub(crate) fn read_json<T: DeserializeOwned + Default>(path: &Path) -> Result<T, DaemonError> {
+    let Some(text) = read_text(path)? else { return Ok(T::default()) };
+    let damaged = |error| std::io::Error::other(format!("{error}; mend or remove it"));
+    serde_json::from_str(&text).map_err(damaged).map_err(DaemonError::file(path))
 }
 
 /// Gives a new home a config file that shows every setting.

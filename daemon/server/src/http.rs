@@ -1,17 +1,18 @@
-//! The two listeners, and `/rpc` on each: WebSocket, and POST for single exchanges.
+//! The listeners, and `/rpc` on each: WebSocket, and POST for single exchanges.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::connect_info::Connected;
+use axum::extract::ws::{CloseFrame, close_code};
 use axum::extract::{ConnectInfo, DefaultBodyLimit, State, WebSocketUpgrade};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::serve::{IncomingStream, ListenerExt};
 use axum::{Extension, Router};
-use clauded_proto::limits;
+use clauded_proto::{SUBPROTOCOL, limits};
 use clauded_tools::process::Processes;
 use jsonrpsee::Methods;
 use tokio::net::{TcpListener, UnixListener};
@@ -23,9 +24,13 @@ use tower::limit::GlobalConcurrencyLimitLayer;
 use tower_http::limit::RequestBodyLimitLayer;
 use tower_http::validate_request::ValidateRequestHeaderLayer;
 
+use crate::access::Access;
 use crate::connection;
+use crate::devices::REVOKED;
 use crate::dispatch::Dispatcher;
-use crate::guard::{BearerToken, LocalOnly, Peer};
+use crate::entrance::Entrance;
+use crate::guard::{LocalOnly, Peer};
+use crate::remote::Visit;
 use crate::webhooks::Webhooks;
 
 /// How long a stop waits for clients to take their last messages.
@@ -47,11 +52,12 @@ pub(crate) struct Server {
 struct PeerPid(Option<u32>);
 
 impl Server {
-    pub(crate) fn start(
+    pub(crate) async fn start(
         methods: Methods,
         tcp: TcpListener,
         unix: UnixListener,
         token: String,
+        access: &Access,
         processes: Arc<Processes>,
         webhooks: Webhooks,
     ) -> Self {
@@ -70,15 +76,24 @@ impl Server {
         let rpc = rpc.with_state(server.clone());
         let health = Router::new().route("/healthz", get("ok\n"));
 
-        // The socket's file mode does for it what the token does for TCP.
-        let on_socket =
-            rpc.clone().merge(health.clone()).into_make_service_with_connect_info::<PeerPid>();
-        let on_tcp = rpc
-            .layer(Extension(ConnectInfo(PeerPid(None))))
-            .layer(ValidateRequestHeaderLayer::custom(BearerToken(token.into())))
-            .merge(health)
+        // What anyone who reaches a TCP listener may fetch.
+        let public = health.clone();
+        let behind = |owner_token| {
+            let entrance = Entrance { devices: Arc::clone(&access.devices), owner_token };
+            rpc.clone()
+                .layer(Extension(ConnectInfo(PeerPid(None))))
+                .layer(ValidateRequestHeaderLayer::custom(entrance.clone()))
+                .merge(entrance.pairing())
+                .merge(public.clone())
+        };
+
+        access.remote.start(behind(None)).await;
+        let on_tcp = behind(Some(token.into()))
             .merge(webhooks.routes.clone())
             .layer(ValidateRequestHeaderLayer::custom(LocalOnly));
+        // The socket's file mode does for it what the token does for TCP.
+        let on_socket = rpc.layer(Extension(Peer::default())).merge(health);
+        let on_socket = on_socket.into_make_service_with_connect_info::<PeerPid>();
         let tcp = tcp.tap_io(|stream| drop(stream.set_nodelay(true)));
         let closed = || server.closing.clone().cancelled_owned();
         server
@@ -98,9 +113,9 @@ impl Server {
         let _ = tokio::time::timeout(FAREWELL, self.tasks.wait()).await;
     }
 
-    fn dispatcher(&self, PeerPid(pid): PeerPid) -> Dispatcher {
+    fn dispatcher(&self, PeerPid(pid): PeerPid, peer: Peer) -> Dispatcher {
         let is_agent = pid.is_some_and(|pid| self.processes.is_descendant(pid));
-        Dispatcher::new(self.methods.clone(), Peer { is_agent })
+        Dispatcher::new(self.methods.clone(), Peer { is_agent, ..peer })
     }
 }
 
@@ -113,6 +128,8 @@ impl Connected<IncomingStream<'_, UnixListener>> for PeerPid {
 async fn upgrade(
     State(server): State<Server>,
     ConnectInfo(pid): ConnectInfo<PeerPid>,
+    Extension(peer): Extension<Peer>,
+    visit: Option<Extension<Visit>>,
     upgrade: WebSocketUpgrade,
 ) -> Response {
     let Ok(permit) = Arc::clone(&server.connections).try_acquire_owned() else {
@@ -121,20 +138,34 @@ async fn upgrade(
     };
     let upgrade =
         upgrade.max_message_size(limits::MESSAGE_BYTES).max_frame_size(limits::MESSAGE_BYTES);
+    let upgrade = upgrade.protocols([SUBPROTOCOL]);
     upgrade.read_buffer_size(READ_BUFFER_BYTES).on_upgrade(async move |socket| {
-        let served = connection::serve(socket, server.dispatcher(pid), &server.closing);
+        let revoked = peer.device.as_ref().map(|device| device.revoked.clone());
+        let cut = cut(revoked, visit.map(|Extension(visit)| visit.ended));
+        let served = connection::serve(socket, server.dispatcher(pid, peer), &server.closing, cut);
         server.tasks.track_future(served).await;
         drop(permit);
     })
 }
 
+/// Waits until a connection has lost its right to be.
+async fn cut(revoked: Option<CancellationToken>, ended: Option<CancellationToken>) -> CloseFrame {
+    let (revoked, ended) = (revoked.unwrap_or_default(), ended.unwrap_or_default());
+    let (code, reason) = tokio::select! {
+        () = revoked.cancelled() => (close_code::POLICY, REVOKED),
+        () = ended.cancelled() => (close_code::AWAY, "the listener for other machines has closed"),
+    };
+    CloseFrame { code, reason: reason.into() }
+}
+
 async fn post(
     State(server): State<Server>,
     ConnectInfo(pid): ConnectInfo<PeerPid>,
+    Extension(peer): Extension<Peer>,
     body: Bytes,
 ) -> Response {
     // A task of its own finishes the call even if the client hangs up.
-    match tokio::spawn(server.dispatcher(pid).dispatch(&body)).await {
+    match tokio::spawn(server.dispatcher(pid, peer).dispatch(&body)).await {
         Ok(Some(answer)) => {
             ([(header::CONTENT_TYPE, "application/json")], String::from(Box::<str>::from(answer)))
                 .into_response()

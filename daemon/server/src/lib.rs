@@ -1,16 +1,21 @@
 //! The daemon as a process: its start and stop, its listeners, and the RPC methods.
 
+mod access;
 mod api;
 mod connection;
 mod daemon;
+mod devices;
 mod dispatch;
+mod entrance;
 mod error;
 mod guard;
 mod home;
 mod http;
 mod logging;
+mod remote;
 mod restart;
 mod restore;
+mod scopes;
 mod webhooks;
 
 use std::net::SocketAddr;

@@ -144,7 +144,8 @@ impl Args {
     /// Reads the process's arguments, or exits with the reason why they are wrong.
     pub(crate) fn read() -> Self {
         let mut command = Self::command();
-        let parsed = command.try_get_matches_from_mut(std::env::args_os()).and_then(|matches| {
+        let words = super::remote::command_first(&command, std::env::args_os().collect());
+        let parsed = command.try_get_matches_from_mut(words).and_then(|matches| {
             let mut args = Self::from_arg_matches(&matches)?;
             args.print_only = print_only(&command, &matches);
             Ok(args)

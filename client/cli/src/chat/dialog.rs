@@ -401,6 +401,7 @@ impl Dialog {
             approval_id,
             decision,
             note: Some(self.words()).filter(|note| !note.trim().is_empty()),
+            device: None,
             answers: None,
             remember: None,
             input: None,

@@ -1,7 +1,7 @@
 //! `claudectl mcp`.
 
 use std::io::IsTerminal;
-use std::process::{ExitCode, Stdio};
+use std::process::ExitCode;
 
 use clauded_connection::Connection;
 use clauded_proto::{
@@ -194,16 +194,7 @@ async fn login(connection: &Connection, server: McpServerParams, no_browser: boo
         "if the browser then can't load the page that it is sent to, paste that page's address here",
     );
     if !no_browser && std::io::stdout().is_terminal() {
-        let usual = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
-        let mut browser =
-            std::process::Command::new(std::env::var_os("BROWSER").unwrap_or(usual.into()));
-        // The address is on the screen, should there be no browser.
-        let _ = browser
-            .arg(&login.url)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn();
+        crate::browser::open(login.url.as_ref());
     }
     // A thread of its own, since the runtime would wait for the read before it lets the process end.
     let (sender, mut pasted) = tokio::sync::mpsc::channel(1);

@@ -6,12 +6,14 @@ mod backup;
 mod control;
 mod cost;
 mod daemon;
+mod devices;
 mod diff;
 pub(crate) mod doctor;
 mod explain;
 mod export;
 mod goal;
 mod hooks;
+mod hosts;
 mod import;
 mod instructions;
 mod keys;
@@ -25,6 +27,7 @@ mod memory;
 mod notify;
 mod panes;
 mod plugin;
+mod remote;
 pub(crate) mod rewind;
 mod schedule;
 mod search;
@@ -95,6 +98,11 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Kill { id, task } => control::stop_task(&id, task).await,
         Command::Login { base_url, model } => login::login(base_url, model).await,
         Command::Logout => login::logout().await,
+        Command::Web(flags) => devices::web(flags).await,
+        Command::Remote(command) => return remote::run(command).await,
+        Command::Pair(flags) => devices::pair(flags).await,
+        Command::Device(command) => devices::run(command).await,
+        Command::Host(command) => hosts::run(command).await,
         Command::Backup { file } => backup::backup(&file).await,
         Command::Restore { file, yes } => backup::restore(&file, yes).await,
         Command::Completions { shell } => manual::completions(shell),

@@ -43,8 +43,10 @@ impl Document {
                     .insert(prompt_id.clone(), format!("[{trigger}]\n{}", as_typed(content, None)));
                 String::new()
             }
-            EventBody::PromptQueued { prompt_id, content, command, .. } => {
-                self.queued.insert(prompt_id.clone(), as_typed(content, command.as_deref()));
+            EventBody::PromptQueued { prompt_id, content, command, device, .. } => {
+                let sender = device.as_ref().map(|name| format!("[from {name}]\n"));
+                let text = sender.unwrap_or_default() + &as_typed(content, command.as_deref());
+                self.queued.insert(prompt_id.clone(), text);
                 String::new()
             }
             EventBody::CommandCompleted { prompt_id, text } => {
@@ -79,8 +81,9 @@ impl Document {
             EventBody::ApprovalResolved(outcome) => {
                 let note = outcome.note.as_ref().map(|note| fence("text", note));
                 format!(
-                    "\nApproval: {}.\n{}",
+                    "\nApproval: {}{}.\n{}",
                     wire_name(outcome.decision),
+                    super::from_device(outcome.device.as_deref().map(span).as_deref()),
                     note.unwrap_or_default()
                 )
             }

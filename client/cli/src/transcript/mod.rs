@@ -46,6 +46,8 @@ pub(crate) struct Transcript {
     queued: HashMap<PromptId, String>,
     /// For those of them that a schedule sent.
     triggers: HashMap<PromptId, PromptTrigger>,
+    /// The paired device that each of those came from, if any.
+    devices: HashMap<PromptId, String>,
     /// What to call each call that has not ended.
     calls: HashMap<CallId, String>,
     /// What auto mode made of each call that has not ended.
@@ -88,6 +90,7 @@ impl Transcript {
             detail,
             queued: HashMap::new(),
             triggers: HashMap::new(),
+            devices: HashMap::new(),
             calls: HashMap::new(),
             judgements: HashMap::new(),
             agents: HashSet::new(),
@@ -98,7 +101,8 @@ impl Transcript {
 
     pub(crate) fn apply(&mut self, event: &Event) {
         match &event.body {
-            EventBody::PromptQueued { prompt_id, content, command, trigger, .. } => {
+            EventBody::PromptQueued { prompt_id, content, command, trigger, device, .. } => {
+                self.devices.extend(device.clone().map(|device| (prompt_id.clone(), device)));
                 self.triggers.extend(trigger.clone().map(|trigger| (prompt_id.clone(), *trigger)));
                 self.queued.insert(prompt_id.clone(), as_typed(content, command.as_deref()));
             }
@@ -157,10 +161,12 @@ impl Transcript {
                 for (question, answer) in &outcome.answers {
                     self.note(&format!("{question} → {answer}"), FAINT);
                 }
-                if let Some(note) = &outcome.note {
-                    let is_allowed = outcome.decision == Resolution::Allow;
-                    let verb = if is_allowed { "Allowed" } else { "Denied" };
-                    self.note(&format!("{verb}, with a note: {note}"), FAINT);
+                let verb = if outcome.decision == Resolution::Allow { "Allowed" } else { "Denied" };
+                let sender = from_device(outcome.device.as_deref());
+                match &outcome.note {
+                    Some(note) => self.note(&format!("{verb}{sender}, with a note: {note}"), FAINT),
+                    None if !sender.is_empty() => self.note(&format!("{verb}{sender}."), FAINT),
+                    None => {}
                 }
             }
             EventBody::ToolCompleted(result) => {
@@ -240,6 +246,7 @@ impl Transcript {
                     self.show_prompt(&outcome.prompt_id);
                 }
                 self.queued.remove(&outcome.prompt_id);
+                self.devices.remove(&outcome.prompt_id);
                 match outcome.reason {
                     TurnEnd::Completed | TurnEnd::Withdrawn => {}
                     TurnEnd::Interrupted => self.note("Interrupted.", ATTENTION),
@@ -316,7 +323,10 @@ impl Transcript {
             Paragraph::new(line, STRONG).lead(if index == 0 { "> " } else { "  " }, ACCENT)
         });
         self.page.separate();
-        self.page.add(Kind::Prompt, lines);
+        // Above it, where no line of the prompt itself can stand.
+        let sender = self.devices.remove(prompt_id).map(|name| format!("From {name}:"));
+        self.page
+            .add(Kind::Prompt, sender.map(|it| Paragraph::new(it, FAINT)).into_iter().chain(lines));
         if let hidden @ 1.. = text.lines().count().saturating_sub(limit) {
             let more = format!("  … {}", count(hidden, "more line"));
             self.page.add(Kind::Prompt, [Paragraph::new(more, FAINT)]);
@@ -412,6 +422,11 @@ impl Page {
             self.finished.push(Paragraph::default());
         }
     }
+}
+
+/// Nothing for the owner.
+fn from_device(name: Option<&str>) -> String {
+    name.map(|name| format!(" from {name}")).unwrap_or_default()
 }
 
 #[cfg(test)]

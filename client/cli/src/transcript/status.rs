@@ -43,6 +43,7 @@ pub(crate) fn outage(state: &ConnectionState) -> Option<String> {
         ConnectionState::Reconnecting { cause: Some(cause) } => {
             Some(format!("reconnecting to the daemon: {cause}"))
         }
+        ConnectionState::Refused { reason } => Some(reason.clone()),
         ConnectionState::Stopped => {
             Some("the daemon was stopped; waiting for `claudectl daemon start`".to_owned())
         }

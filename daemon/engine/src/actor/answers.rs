@@ -43,13 +43,22 @@ impl Actor {
         }
 
         let AnswerParams {
-            approval_id, decision, note, answers, plan, input, permission_mode, ..
+            approval_id,
+            decision,
+            note,
+            answers,
+            plan,
+            input,
+            permission_mode,
+            device,
+            ..
         } = params;
         let is_allowed = decision == Decision::Allow;
         let denial = notes::denied_by_user(&request, note.as_deref());
         self.log.append(Record::Answered(ApprovalOutcome {
             approval_id: approval_id.clone(),
             decision: if is_allowed { Resolution::Allow } else { Resolution::Deny },
+            device,
             note,
             answers: answers.unwrap_or_default(),
             input: input.map(|input| *input).filter(|input| *input != request.input),

@@ -295,7 +295,8 @@ impl Actor {
             self.log.attach(blob);
         }
         let mode = if options.mcp_prompt.is_some() { Default::default() } else { params.mode };
-        let prompt = Prompt { id, mode, content: content.blocks, options, env, typed: saved };
+        let (blocks, device) = (content.blocks, params.device);
+        let prompt = Prompt { id, mode, content: blocks, options, env, typed: saved, device };
         if let Some(terms) = goal {
             return Ok(self.take_goal(prompt, hash, terms, command.is_some()));
         }

@@ -391,6 +391,7 @@ impl Actor {
             content: vec![ContentBlock::text(text)],
             options: TurnOptions { skills: self.skills_passed_on(), ..self.options_passed_on() },
             typed: None,
+            device: None,
             env: None,
         };
         log.append_prompt(prompt, hash);

@@ -62,6 +62,7 @@ impl Actor {
                     content: vec![ContentBlock::text(text)],
                     options: TurnOptions::default(),
                     typed: Some(shown),
+                    device: None,
                     env: None,
                 };
                 let _ = self.engine.restore_results(self.log.state()).await;

@@ -383,6 +383,7 @@ impl Converter {
             content,
             options,
             typed: None,
+            device: None,
             env: None,
         }));
         self.log.append(match steers {

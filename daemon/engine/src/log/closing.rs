@@ -32,6 +32,7 @@ impl Log {
             self.append(Record::Answered(ApprovalOutcome {
                 approval_id,
                 decision: Resolution::Cancelled,
+                device: None,
                 note: None,
                 answers: Default::default(),
                 input: None,

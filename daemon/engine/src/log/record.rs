@@ -301,6 +301,9 @@ pub(crate) struct Prompt {
     pub(crate) options: TurnOptions,
     /// The slash command that it came from.
     pub(crate) typed: Option<String>,
+    /// The paired device that sent it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) device: Option<String>,
     /// For its own turn, if it came while another ran.
     pub(crate) env: Option<StoredEnv>,
 }

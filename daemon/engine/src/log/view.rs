@@ -66,9 +66,16 @@ impl Record {
             Self::CommandCompleted { prompt_id, text } => {
                 EventBody::CommandCompleted { prompt_id, text }
             }
-            Self::Queued(Prompt { id, mode, content, typed, options, .. }) => {
+            Self::Queued(Prompt { id, mode, content, typed, options, device, .. }) => {
                 let trigger = options.trigger.map(|trigger| Box::new(trigger.about));
-                EventBody::PromptQueued { prompt_id: id, mode, content, command: typed, trigger }
+                EventBody::PromptQueued {
+                    prompt_id: id,
+                    mode,
+                    content,
+                    command: typed,
+                    trigger,
+                    device,
+                }
             }
             Self::Steered { prompt_id, .. } => EventBody::PromptSteered { prompt_id },
             Self::TurnStarted { prompt_id, .. } => EventBody::TurnStarted { prompt_id },

@@ -1,0 +1,178 @@
+//! What each scope may call. A method that is not listed here is the owner's alone.
+
+use clauded_proto::{ApiError, DeviceScope, ErrorCode};
+use jsonrpsee::types::Params;
+use serde_json::{Map, Value};
+
+/// These show what transcripts hold. They change nothing, start no program, and show no settings.
+const WATCH: &[&str] = &[
+    "approval/list",
+    "blob/get",
+    "checklist/get",
+    "checklist/list",
+    "checklist/subscribe",
+    "checklist/unsubscribe",
+    "cost/report",
+    "daemon/info",
+    "daemon/subscribe",
+    "daemon/unsubscribe",
+    // Of itself only, which the method sees to.
+    "device/revoke",
+    "device/self",
+    "fleet/list",
+    "fleet/subscribe",
+    "fleet/unsubscribe",
+    "permission/why",
+    "rpc.discover",
+    "schedule/list",
+    "session/events",
+    "session/get",
+    "session/list",
+    "session/recap",
+    "session/search",
+    "session/subscribe",
+    "session/tree",
+    "session/unsubscribe",
+    "workflow/get",
+    "workflow/list",
+];
+
+/// Marking a session as read also keeps its notices from the user.
+const APPROVE: &[&str] = &["approval/answer", "session/seen"];
+
+/// Any other part of an answer saves a rule, widens the mode, or runs what the model did not ask.
+const PLAIN_ANSWER: &[&str] = &["approvalId", "decision", "note", "answers"];
+
+const CONTROL: &[&str] = &[
+    "agent/types",
+    "auth/status",
+    "buddy/hatch",
+    "callback/answer",
+    "chat/configure",
+    "chat/setup",
+    "checklist/add",
+    "checklist/update",
+    "client/subscribe",
+    "client/unsubscribe",
+    "command/list",
+    "daemon/check",
+    "draft/get",
+    "draft/save",
+    "file/complete",
+    "goal/clear",
+    "history/add",
+    "history/list",
+    "hook/list",
+    "hook/setup",
+    "import/status",
+    "import/transcript",
+    "instructions/list",
+    "lsp/list",
+    "lsp/stop",
+    "mcp/add",
+    "mcp/authorize",
+    "mcp/call",
+    "mcp/deliver",
+    "mcp/list",
+    "mcp/login",
+    "mcp/logout",
+    "mcp/logs",
+    "mcp/remove",
+    "mcp/restart",
+    "memory/delete",
+    "memory/dream",
+    "memory/get",
+    "memory/import",
+    "memory/list",
+    "memory/save",
+    "memory/search",
+    "memory/snapshot",
+    "notify/test",
+    "permission/check",
+    "plugin/enable",
+    "plugin/fetch",
+    "plugin/install",
+    "plugin/list",
+    "plugin/remove",
+    "schedule/add",
+    "schedule/delete",
+    "schedule/file",
+    "schedule/get",
+    "schedule/repository",
+    "schedule/run",
+    "schedule/update",
+    "session/background",
+    "session/close",
+    "session/context",
+    "session/continue",
+    "session/create",
+    "session/delete",
+    "session/describe",
+    "session/diff",
+    "session/fork",
+    "session/interrupt",
+    "session/prompt",
+    "session/retry",
+    "session/rewind",
+    "session/update",
+    "settings/get",
+    "skill/list",
+    "statusline/run",
+    "task/stop",
+    "trust/get",
+    "trust/grant",
+    "trust/list",
+    "trust/revoke",
+    "workflow/pause",
+    "workflow/resume",
+    "workflow/save",
+    "workflow/stop",
+    "worktree/diff",
+    "worktree/list",
+    "worktree/merge",
+    "worktree/prune",
+];
+
+/// `method` must exist, as its name goes into the error.
+pub(crate) fn check(scope: DeviceScope, method: &str, params: &Params<'_>) -> Result<(), ApiError> {
+    let needed = needed(method);
+    if scope < needed {
+        return Err(refusal(scope, method, needed));
+    }
+    if scope < DeviceScope::Control && method == "approval/answer" {
+        let unreadable = |_| ErrorCode::InvalidParams.with("send parameters by name, as an object");
+        let answer: Map<String, Value> = params.parse().map_err(unreadable)?;
+        let is_plain = |name: &str, value: &Value| {
+            PLAIN_ANSWER.contains(&name)
+                || value.is_null()
+                || (name == "permissionMode" && value == "default")
+        };
+        if let Some((name, _)) = answer.iter().find(|(name, value)| !is_plain(name, value)) {
+            let what = format!("an answer with `{}`", clauded_proto::one_line(name, 40));
+            return Err(refusal(scope, &what, DeviceScope::Control));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn refusal(scope: DeviceScope, what: &str, needed: DeviceScope) -> ApiError {
+    ErrorCode::Forbidden.with(match needed {
+        DeviceScope::Owner => {
+            format!("{what} is not open to any device; use claudectl on the daemon's own machine")
+        }
+        _ => format!(
+            "{what} needs the scope `{needed}`, and this device has `{scope}`; pair it again with \
+             `claudectl pair --scope {needed}`"
+        ),
+    })
+}
+
+fn needed(method: &str) -> DeviceScope {
+    let lists = [
+        (WATCH, DeviceScope::Watch),
+        (APPROVE, DeviceScope::Approve),
+        (CONTROL, DeviceScope::Control),
+    ];
+    let listed = lists.into_iter().find(|(methods, _)| methods.contains(&method));
+    listed.map_or(DeviceScope::Owner, |(_, scope)| scope)
+}
