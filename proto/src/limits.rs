@@ -30,6 +30,8 @@ pub const CALLS_IN_FLIGHT: usize = 4096;
 pub const SUBSCRIPTIONS: u32 = 16_384;
 /// Open WebSocket connections.
 pub const CONNECTIONS: usize = 4096;
+/// Those of one paired device.
+pub const DEVICE_CONNECTIONS: usize = 256;
 /// Jobs, routines and subscriptions in the whole daemon.
 pub const SCHEDULES: u32 = 10_000;
 /// The body of one webhook.

@@ -8,6 +8,7 @@ mod agents;
 mod chat;
 mod crowd;
 mod fleet;
+mod followers;
 mod hooks;
 mod import;
 mod long_session;
@@ -43,6 +44,7 @@ async fn main() {
         ("start", |report| Box::pin(start::run(report))),
         ("crowd-new", |report| Box::pin(crowd::run(report, 0))),
         ("crowd-history", |report| Box::pin(crowd::run(report, 100))),
+        ("followers", |report| Box::pin(followers::run(report))),
         ("agents", |report| Box::pin(agents::run(report))),
         ("workflow", |report| Box::pin(workflows::run(report))),
         ("stored", |report| Box::pin(stored::run(report))),

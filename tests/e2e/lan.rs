@@ -1,6 +1,12 @@
 //! Other machines: the TLS listener, pairing, and `--host`. Here the listener is bound to loopback;
 //! `namespaces` has the tests over a network.
 
+mod hosts;
+mod listener;
+mod namespaces;
+mod pairing;
+mod scopes;
+
 use crate::support::*;
 
 /// A daemon that listens with TLS on loopback.
@@ -27,6 +33,63 @@ pub(crate) async fn paired_with(server: &World, scope: &str) -> World {
     let client = World::without_daemon();
     client.claudectl(&host_add(&invite(server, scope).await)).await.success();
     client
+}
+
+/// The address of the TLS listener.
+async fn lan_address(server: &World) -> String {
+    let status = server.connect().await.call("remote/status", json!({})).await;
+    status["listen"].as_str().unwrap().to_owned()
+}
+
+/// A POST to either listener from `source`, which is on loopback. It believes any certificate.
+async fn post_from(source: &str, url: &str, headers: &[(&str, &str)], body: Value) -> HttpResponse {
+    let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
+    let client = client.local_address(source.parse::<std::net::IpAddr>().unwrap()).build().unwrap();
+    let request = client.post(url).body(body.to_string());
+    let request = headers.iter().fold(request, |it, (name, value)| it.header(*name, *value));
+    let response = in_time("an HTTP response", request.send()).await.unwrap();
+    HttpResponse { status: response.status().as_u16(), body: response.text().await.unwrap() }
+}
+
+/// `origin` is a listener's scheme and address.
+async fn redeem(origin: &str, code: &Value) -> HttpResponse {
+    let body = json!({ "code": code, "name": "phone" });
+    post_from("127.0.0.1", &format!("{origin}/pair"), &[], body).await
+}
+
+/// `device/self` with a token.
+async fn who(origin: &str, token: &str, headers: &[(&str, &str)]) -> HttpResponse {
+    let bearer = format!("Bearer {token}");
+    let headers = [&[("authorization", bearer.as_str())], headers].concat();
+    let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "device/self" });
+    post_from("127.0.0.1", &format!("{origin}/rpc"), &headers, call).await
+}
+
+/// Pairs the device `phone` with the listener at `origin`, and returns its token.
+async fn token_from(server: &World, origin: &str, scope: &str) -> String {
+    let invitation = server.connect().await.call("device/invite", json!({ "scope": scope })).await;
+    redeem(origin, &invitation["code"]).await.json()["token"].as_str().unwrap().to_owned()
+}
+
+fn loopback(server: &World) -> String {
+    format!("http://{}", server.endpoint().address())
+}
+
+async fn lan(server: &World) -> String {
+    format!("https://{}", lan_address(server).await)
+}
+
+/// A new device, connected as a browser on the daemon's machine would be.
+pub(crate) async fn browser(server: &World, scope: &str) -> Client {
+    let token = token_from(server, &loopback(server), scope).await;
+    let offers = format!("clauded, bearer.{token}");
+    let headers = [("sec-websocket-protocol", &*offers), ("origin", &loopback(server))];
+    Client::over_tcp(&server.endpoint(), &headers).await.unwrap()
+}
+
+#[track_caller]
+fn assert_refused(response: &HttpResponse, status: u16, reason: &str) {
+    assert!(response.status == status && response.body.contains(reason), "{response:?}");
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -15,6 +16,8 @@ const LOGIN_PAGE: &str = "login.html";
 pub(crate) fn open(address: &OsStr) {
     let usual = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
     let mut browser = Command::new(std::env::var_os("BROWSER").unwrap_or(usual.into()));
+    // In a group of its own, it outlives the terminal.
+    browser.process_group(0);
     let _ = browser
         .arg(address)
         .stdin(Stdio::null())

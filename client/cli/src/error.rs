@@ -4,8 +4,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clauded_proto::{NoHome, limits};
+use clauded_proto::{ErrorCode, NoHome, limits};
 
+use crate::host::{self, claudectl};
 use crate::text::units::count;
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
@@ -13,7 +14,7 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error(transparent)]
-    Connection(#[from] clauded_connection::Error),
+    Connection(clauded_connection::Error),
     #[error(transparent)]
     NoHome(#[from] NoHome),
     #[error(transparent)]
@@ -48,9 +49,13 @@ pub(crate) enum Error {
     BadMessage(String),
     #[error("the session was deleted")]
     SessionDeleted,
-    #[error("{source}\nThe turn goes on at the daemon's next start: claudectl attach {session}")]
+    #[error(
+        "{source}\nThe turn goes on {}: {} attach {session}",
+        where_turn_goes_on(),
+        claudectl()
+    )]
     DaemonLeftTurn { source: clauded_connection::Error, session: String },
-    #[error("the turn is paused: {message}\nTo go on: claudectl continue {session}")]
+    #[error("the turn is paused: {message}\nTo go on: {} continue {session}", claudectl())]
     Paused { message: String, session: String },
     #[error("the daemon is still stopping; `claudectl daemon logs` may say what it waits for")]
     StillStopping,
@@ -122,4 +127,21 @@ impl Error {
             _ => ExitCode::FAILURE,
         }
     }
+}
+
+impl From<clauded_connection::Error> for Error {
+    fn from(mut error: clauded_connection::Error) -> Self {
+        // The daemon can't know that the directory was only the client's guess.
+        if let (clauded_connection::Error::Api(refusal), Some(host)) = (&mut error, host::chosen())
+            && refusal.code == ErrorCode::MissingDirectory
+        {
+            refusal.message +=
+                &format!("\nIt is looked for on {}; --cwd names another.", host.name);
+        }
+        Self::Connection(error)
+    }
+}
+
+fn where_turn_goes_on() -> String {
+    host::chosen().map_or("at the daemon's next start".to_owned(), |it| format!("on {}", it.name))
 }

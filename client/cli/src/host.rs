@@ -27,6 +27,7 @@ pub(crate) fn choose(args: &Args) -> Result<()> {
             false => Ok(()),
         };
     };
+    let send_env = &(*send_env || asks_to_send_env(args));
     match &args.command {
         // These need no daemon.
         Some(
@@ -92,4 +93,28 @@ pub(crate) fn directory_on(host: &Host, named: Option<&Path>) -> io::Result<Path
         Some(home) => Ok(home.join(path).components().collect()),
         None => Err(io::Error::other("the host's home is not known, so --cwd must be absolute")),
     }
+}
+
+/// Whether the daemon gets none of this process's variables, and so not its key.
+pub(crate) fn withholds_env() -> bool {
+    matches!(target(), Some(Target::Host { sends_env: false, .. }))
+}
+
+/// How a command starts that reaches the same daemon, for hints.
+pub(crate) fn claudectl() -> String {
+    chosen().map_or("claudectl".to_owned(), |host| format!("claudectl --host {}", host.name))
+}
+
+/// A path as the daemon needs it, which has a working directory of its own.
+pub(crate) fn absolute(path: &Path) -> io::Result<PathBuf> {
+    match chosen() {
+        Some(_) if !path.as_os_str().is_empty() => std::path::absolute(directory()?.join(path)),
+        _ => std::path::absolute(path),
+    }
+}
+
+/// Whether that is the very purpose of the command.
+fn asks_to_send_env(args: &Args) -> bool {
+    use crate::args::ScheduleCommand::Edit;
+    matches!(args.command, Some(Command::Schedule(Edit { env: true, .. })))
 }

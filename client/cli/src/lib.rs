@@ -45,6 +45,10 @@ pub fn run() -> ExitCode {
 
 fn dispatch(mut args: Args) -> Result<ExitCode> {
     host::choose(&args)?;
+    if host::chosen().is_some() {
+        // Only now is it known which directory the paths among them start from.
+        args = Args::read();
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::io("start"))?;
     let result = runtime.block_on(async {

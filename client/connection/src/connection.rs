@@ -57,7 +57,7 @@ const REPEATABLE: &[&str] = &[
     "worktree/list",
 ];
 /// The places in any method's parameters at which `env` holds the client's variables.
-const ENV_HOLDERS: [&str; 3] = ["", "/newSession", "/place"];
+const ENV_HOLDERS: [&str; 4] = ["", "/newSession", "/place", "/subject/newSession"];
 /// Covers a daemon that backs up and migrates a large database as it starts.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_DELAY: Duration = Duration::from_millis(5);

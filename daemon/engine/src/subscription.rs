@@ -13,7 +13,7 @@ use clauded_store::Cursor;
 use tokio::sync::broadcast::error::TryRecvError;
 use tokio::sync::{broadcast, watch};
 
-use crate::feed::{Feed, Live, ends_request};
+use crate::feed::{Feed, Live, Unwatched, ends_request};
 use crate::log::view_of;
 use crate::{Engine, EngineError, now_ms};
 
@@ -22,9 +22,10 @@ const CATCH_UP_EVENTS: u32 = 64;
 
 pub struct Subscription {
     engine: Arc<Engine>,
-    _feed: Arc<Feed>,
+    feed: Arc<Feed>,
     recent: broadcast::Receiver<Arc<Event>>,
     live: watch::Receiver<Live>,
+    unwatched: Option<Unwatched>,
     /// The last stored event when it began. Replies after that are also sent as deltas.
     joined_at: u64,
     sent: Sent,
@@ -70,11 +71,24 @@ impl Engine {
             deleted: false,
             outbox: Vec::new(),
         };
-        Ok(Subscription { engine: Arc::clone(self), _feed: feed, recent, live, joined_at, sent })
+        Ok(Subscription {
+            engine: Arc::clone(self),
+            feed,
+            recent,
+            live,
+            unwatched: None,
+            joined_at,
+            sent,
+        })
     }
 }
 
 impl Subscription {
+    /// For a client that can't act on what it sees, and so must not keep notices from the user.
+    pub fn look_on(&mut self) {
+        self.unwatched = Some(Arc::clone(&self.feed).unwatched());
+    }
+
     /// Waits for the next events. There are none once the session is deleted.
     pub async fn next(&mut self) -> Result<Vec<Arc<Event>>, EngineError> {
         while self.sent.outbox.is_empty() && !self.sent.deleted {

@@ -53,11 +53,8 @@ impl Access {
 }
 
 impl From<Peer> for DeviceSelfResponse {
-    fn from(Peer { device, .. }: Peer) -> Self {
-        Self {
-            device_id: device.as_ref().map(|it| it.id.clone()),
-            name: device.as_ref().map(|it| it.name.clone()),
-            scope: device.map_or(DeviceScope::Owner, |it| it.scope),
-        }
+    fn from(peer: Peer) -> Self {
+        let device_id = peer.device.as_ref().map(|device| device.id.clone());
+        Self { device_id, name: peer.device_name(), scope: peer.scope() }
     }
 }

@@ -56,8 +56,14 @@ impl Api {
             subscribe,
             notification,
             unsubscribe,
-            |params, pending, api, _| async move {
-                let source = async { Ok(api.engine.subscribe(parse_params(&params)?).await?) };
+            |params, pending, api, sender| async move {
+                let source = async {
+                    let mut events = api.engine.subscribe(parse_params(&params)?).await?;
+                    if sender.get() == Some(&DeviceScope::Watch) {
+                        events.look_on();
+                    }
+                    Ok(events)
+                };
                 forward(pending, source.await).await
             },
         )?;

@@ -13,11 +13,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use axum::http::StatusCode;
 use clauded_proto::{
     ApiError, Device, DeviceId, DeviceScope, ErrorCode, Home, InviteParams, PairRequest,
-    PairResponse, TimeMs, one_line,
+    PairResponse, TimeMs, limits, one_line,
 };
 use clauded_settings::{SettingsError, write_private};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::invitations::Invitations;
@@ -47,6 +48,8 @@ pub(crate) struct Identity {
     pub(crate) name: String,
     pub(crate) scope: DeviceScope,
     pub(crate) revoked: CancellationToken,
+    /// Its share of the WebSockets, so that it can't leave the owner none to revoke it with.
+    pub(crate) connections: Arc<Semaphore>,
 }
 
 /// Where a request comes from.
@@ -266,12 +269,13 @@ impl Paired {
             name: record.name.clone(),
             scope: record.scope.min(DeviceScope::Control),
             revoked: CancellationToken::new(),
+            connections: Arc::new(Semaphore::new(limits::DEVICE_CONNECTIONS)),
         };
         Self { record, identity: Arc::new(identity) }
     }
 
     fn is_connected(&self) -> bool {
-        Arc::strong_count(&self.identity) > 1
+        self.identity.connections.available_permits() < limits::DEVICE_CONNECTIONS
     }
 
     fn view(&self) -> Device {

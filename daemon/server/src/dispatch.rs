@@ -145,7 +145,7 @@ impl Dispatcher {
         params: Params<'_>,
         may_subscribe: bool,
     ) -> Answer {
-        let (sender, size) = (Extensions::new(), limits::MESSAGE_BYTES);
+        let (mut sender, size) = (Extensions::new(), limits::MESSAGE_BYTES);
         let callback = self.methods.method(method);
         if callback.is_some()
             && let Err(error) = self.peer.may_call(method, &params)
@@ -188,6 +188,8 @@ impl Dispatcher {
                     id_provider: &SerialIds,
                     subscription_permit,
                 };
+                // It runs as a task of its own, in which no peer is current.
+                sender.insert(self.peer.scope());
                 // Accepting and rejecting both answer through the sink, ahead of any notification.
                 let response = run(id, params, sink, state, sender);
                 response.map(|response| Some(response).filter(|r| !r.is_subscription())).boxed()

@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Request, Response, StatusCode, header};
 use axum::response::IntoResponse;
-use clauded_proto::{ApiError, ErrorCode};
+use clauded_proto::{ApiError, DeviceScope, ErrorCode};
 use jsonrpsee::types::Params;
 use serde_json::Value;
 use tower_http::validate_request::ValidateRequest;
@@ -55,6 +55,10 @@ impl Peer {
     /// Runs a call with this peer as the current one.
     pub(crate) fn calling<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
         CALLER.scope(self.clone(), call)
+    }
+
+    pub(crate) fn scope(&self) -> DeviceScope {
+        self.device.as_ref().map_or(DeviceScope::Owner, |device| device.scope)
     }
 
     pub(crate) fn device_name(&self) -> Option<String> {

@@ -136,6 +136,12 @@ async fn upgrade(
         let message = format!("{} connections are open; close some.\n", limits::CONNECTIONS);
         return (StatusCode::SERVICE_UNAVAILABLE, message).into_response();
     };
+    let share = peer.device.as_ref().map(|it| Arc::clone(&it.connections).try_acquire_owned());
+    let Ok(share) = share.transpose() else {
+        let most = limits::DEVICE_CONNECTIONS;
+        let message = format!("this device has {most} connections open; close some.\n");
+        return (StatusCode::SERVICE_UNAVAILABLE, message).into_response();
+    };
     let upgrade =
         upgrade.max_message_size(limits::MESSAGE_BYTES).max_frame_size(limits::MESSAGE_BYTES);
     let upgrade = upgrade.protocols([SUBPROTOCOL]);
@@ -144,7 +150,7 @@ async fn upgrade(
         let cut = cut(revoked, visit.map(|Extension(visit)| visit.ended));
         let served = connection::serve(socket, server.dispatcher(pid, peer), &server.closing, cut);
         server.tasks.track_future(served).await;
-        drop(permit);
+        drop((permit, share));
     })
 }
 

@@ -1,6 +1,6 @@
 //! What each scope may call. A method that is not listed here is the owner's alone.
 
-use clauded_proto::{ApiError, DeviceScope, ErrorCode};
+use clauded_proto::{ApiError, DeviceScope, ErrorCode, one_line};
 use jsonrpsee::types::Params;
 use serde_json::{Map, Value};
 
@@ -24,7 +24,9 @@ const WATCH: &[&str] = &[
     "fleet/unsubscribe",
     "permission/why",
     "rpc.discover",
+    "schedule/get",
     "schedule/list",
+    "session/context",
     "session/events",
     "session/get",
     "session/list",
@@ -97,13 +99,11 @@ const CONTROL: &[&str] = &[
     "schedule/add",
     "schedule/delete",
     "schedule/file",
-    "schedule/get",
     "schedule/repository",
     "schedule/run",
     "schedule/update",
     "session/background",
     "session/close",
-    "session/context",
     "session/continue",
     "session/create",
     "session/delete",
@@ -133,26 +133,37 @@ const CONTROL: &[&str] = &[
     "worktree/prune",
 ];
 
-/// `method` must exist, as its name goes into the error.
+/// For a device's call. `method` must exist, as its name goes into the error.
 pub(crate) fn check(scope: DeviceScope, method: &str, params: &Params<'_>) -> Result<(), ApiError> {
     let needed = needed(method);
     if scope < needed {
         return Err(refusal(scope, method, needed));
     }
-    if scope < DeviceScope::Control && method == "approval/answer" {
+    // Parameters that can't be read here must not pass for harmless ones.
+    let named = || {
         let unreadable = |_| ErrorCode::InvalidParams.with("send parameters by name, as an object");
-        let answer: Map<String, Value> = params.parse().map_err(unreadable)?;
-        let is_plain = |name: &str, value: &Value| {
-            PLAIN_ANSWER.contains(&name)
-                || value.is_null()
-                || (name == "permissionMode" && value == "default")
-        };
-        if let Some((name, _)) = answer.iter().find(|(name, value)| !is_plain(name, value)) {
-            let what = format!("an answer with `{}`", clauded_proto::one_line(name, 40));
-            return Err(refusal(scope, &what, DeviceScope::Control));
+        let mut named: Map<String, Value> = params.parse().map_err(unreadable)?;
+        named.retain(|_, value| !value.is_null());
+        Ok::<_, ApiError>(named)
+    };
+    match method {
+        "approval/answer" if scope < DeviceScope::Control => {
+            let is_plain = |name: &str, value: &Value| {
+                PLAIN_ANSWER.contains(&name) || (name == "permissionMode" && value == "default")
+            };
+            named()?.iter().find(|(name, value)| !is_plain(name, value)).map_or(
+                Ok(()),
+                |(name, _)| {
+                    let what = format!("an answer with `{}`", one_line(name, 40));
+                    Err(refusal(scope, &what, DeviceScope::Control))
+                },
+            )
         }
+        "session/retry" if named()?.contains_key("apiKey") => {
+            Err(refusal(scope, "saving a key", DeviceScope::Owner))
+        }
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 pub(crate) fn refusal(scope: DeviceScope, what: &str, needed: DeviceScope) -> ApiError {

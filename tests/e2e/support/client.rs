@@ -143,6 +143,19 @@ impl Client {
         }
     }
 
+    /// Skips all messages, and returns the close code and reason with which the daemon hangs up.
+    pub(crate) async fn farewell(mut self) -> (u16, String) {
+        loop {
+            match in_time("a close frame", self.socket.next()).await {
+                Some(Ok(Message::Close(Some(it)))) => {
+                    return (it.code.into(), it.reason.to_string());
+                }
+                Some(Ok(_)) => {}
+                other => panic!("expected a close frame, got {other:?}"),
+            }
+        }
+    }
+
     async fn take(&mut self, wanted: impl Fn(&Value) -> bool) -> Value {
         if let Some(index) = self.unclaimed.iter().position(&wanted) {
             return self.unclaimed.remove(index).unwrap();

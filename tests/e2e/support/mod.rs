@@ -3,6 +3,7 @@
 mod client;
 mod command_gate;
 mod http;
+mod network;
 mod process;
 pub(crate) mod procfs;
 mod session;
@@ -15,6 +16,7 @@ pub(crate) use serde_json::{Value, json};
 
 pub(crate) use self::client::Client;
 pub(crate) use self::http::HttpResponse;
+pub(crate) use self::network::Network;
 pub(crate) use self::process::{Process, Signal, is_alive, send_signal};
 pub(crate) use self::session::{Session, Turn};
 pub(crate) use self::tool_use::assert_says;

@@ -166,9 +166,8 @@ fn permission_mode(name: &str) -> Result<PermissionMode, serde_json::Error> {
     serde_json::from_value(name.into())
 }
 
-/// The daemon has a working directory of its own.
 fn absolute(path: &str) -> std::io::Result<PathBuf> {
-    std::path::absolute(path)
+    crate::host::absolute(path.as_ref())
 }
 
 fn sources(list: &str) -> Result<Sources, String> {

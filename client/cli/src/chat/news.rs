@@ -215,6 +215,12 @@ impl Chat {
                 self.unsent.pop_front();
                 self.composer.put_back(draft);
             }
+            // The user did not ask for these, and was told of the device's scope at the start.
+            Request::SaveDraft { .. } | Request::Seen(_)
+                if error.code() == Some(ErrorCode::Forbidden) =>
+            {
+                return;
+            }
             Request::SaveDraft { .. } => {
                 self.chores.forget_attachments();
                 return self.flash(&format!("the draft is not saved: {error}"), now_ms);

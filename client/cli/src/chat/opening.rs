@@ -2,8 +2,8 @@
 
 use clauded_connection::Connection;
 use clauded_proto::{
-    ApiClient, ChatSetup, CreateParams, DraftParams, DraftPlace, EventsParams, Layer, PromptMode,
-    Session, SessionParams, SettingsParams, TrustResponse, UpdateParams,
+    ApiClient, ChatSetup, CreateParams, DraftParams, DraftPlace, ErrorCode, EventsParams, Layer,
+    PromptMode, Session, SessionParams, SettingsParams, TrustResponse, UpdateParams,
 };
 
 use super::composer::plain_draft;
@@ -13,12 +13,14 @@ use super::state::Chat;
 use crate::args::SessionFlags;
 use crate::error::Result;
 use crate::piped_input::Prompt;
-use crate::text::theme::BAD;
+use crate::text::theme::{BAD, FAINT};
 use crate::text::units::now_ms;
 use crate::{daemon, sessions, trust};
 
 /// Events that are shown on attaching.
 const PAGE_EVENTS: u32 = 200;
+const ONLOOKER: &str =
+    "This device follows the session. Sending prompts needs the scope `control`.";
 
 /// The session that the flags name, changed as they say.
 pub(super) async fn named(
@@ -63,8 +65,12 @@ pub(super) async fn open(
         trust_to_ask_for(connection, session.as_ref().unwrap_or(&subject), flags),
     );
     let mut chat = chat?;
-    chat.composer.put_back(draft?);
+    let is_onlooker = draft.as_ref().is_err_and(|it| it.code() == Some(ErrorCode::Forbidden));
+    if !is_onlooker {
+        chat.composer.put_back(draft?);
+    }
     match trust {
+        _ if is_onlooker => chat.transcript.note(ONLOOKER, FAINT),
         Ok(trust) => trust.into_iter().for_each(|trust| chat.ask_for_trust(trust)),
         // The file may be mended while the chat is open.
         Err(error) => chat.transcript.note(&error.to_string(), BAD),

@@ -403,7 +403,9 @@ impl Caller {
     /// A key in the environment wins over a login, so it is that one which must be replaced.
     async fn use_key(&mut self, session_id: SessionId, key: String) -> Result<Outcome, Error> {
         let env = self.template.env.get_or_insert_with(daemon::environment);
-        let holds_key = |env: &Env, name: &str| env.get(name).is_some_and(|key| !key.is_empty());
+        let is_sent = !crate::host::withholds_env();
+        let holds_key =
+            |env: &Env, name: &str| is_sent && env.get(name).is_some_and(|key| !key.is_empty());
         let (api_key, said) = match KEY_VARIABLES.into_iter().find(|name| holds_key(env, name)) {
             Some(name) => {
                 env.retain(|known, _| !KEY_VARIABLES.contains(&known.as_str()));

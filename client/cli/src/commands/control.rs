@@ -58,7 +58,11 @@ pub(super) async fn fork(id: &str, at_seq: Option<u64>) -> Result<()> {
     let params = ForkParams { session_id, at_seq, new_session_id: None };
     let fork = connection.session_fork(params).await?.session_id;
     output::line(&fork)?;
-    output::note(format!("to go on in the copy: claudectl attach {}", sessions::short_id(&fork)));
+    output::note(format!(
+        "to go on in the copy: {} attach {}",
+        crate::host::claudectl(),
+        sessions::short_id(&fork)
+    ));
     Ok(())
 }
 

@@ -20,13 +20,19 @@ type Finding = std::result::Result<String, String>;
 
 pub(super) async fn run(json: bool) -> Result<()> {
     let home = Home::from_env()?;
-    let mut checks = vec![check("program", program().await), check("home", folder(&home))];
-    let was_running = daemon_holds_lock(&home);
+    // Of another machine, only what its daemon says can be checked.
+    let (is_local, mut checks) = (crate::host::chosen().is_none(), Vec::new());
+    if is_local {
+        checks.extend([check("program", program().await), check("home", folder(&home))]);
+    }
+    let was_running = !is_local || daemon_holds_lock(&home);
     let from_daemon = async { ask_daemon(&daemon::connect().await?, was_running).await };
     checks.extend(
         from_daemon.await.unwrap_or_else(|error| vec![check("daemon", Err(error.to_string()))]),
     );
-    checks.push(check("service", service(&home).await));
+    if is_local {
+        checks.push(check("service", service(&home).await));
+    }
 
     if json {
         output::json(&checks)?;

@@ -29,6 +29,11 @@ pub(super) async fn save(connection: &Connection, login: LoginParams) -> Result<
 
 /// The key in this shell's variables, with its endpoint. `--save-key` needs there to be one.
 pub(super) fn from_shell(is_needed: bool) -> Result<Option<LoginParams>> {
+    if let Some(host) = crate::host::chosen() {
+        let advice =
+            format!("a key is saved on its own machine; run `claudectl login` on {}", host.name);
+        return if is_needed { Err(Error::usage(advice)) } else { Ok(None) };
+    }
     let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
     let (api_key, base_url) = (variable("ANTHROPIC_API_KEY"), variable("ANTHROPIC_BASE_URL"));
     if api_key.is_none() && is_needed {

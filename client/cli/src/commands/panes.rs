@@ -6,12 +6,13 @@ use std::io::IsTerminal;
 use std::path::Path;
 use std::process::Command;
 
-use clauded_proto::{AgentKind, ApiClient, NoParams, Session, SessionStatus};
+use clauded_connection::LOCAL_HOST;
+use clauded_proto::{AgentKind, ApiClient, Home, NoParams, Session, SessionStatus};
 
 use super::tree::Tree;
 use crate::error::{Error, Result};
-use crate::output;
 use crate::sessions::{self, short_id};
+use crate::{host, output};
 
 /// More would be too small to read, so they go to further windows.
 const PANES_IN_WINDOW: usize = 6;
@@ -42,7 +43,10 @@ pub(super) async fn run(id: &str) -> Result<()> {
     }
     let members: Vec<_> = [&root].into_iter().chain(agents.iter().filter(is_teammate)).collect();
 
-    let daemon_home = connection.daemon_info(NoParams {}).await?.home;
+    let daemon_home = match host::chosen() {
+        Some(_) => Home::from_env()?.root().to_owned(),
+        None => connection.daemon_info(NoParams {}).await?.home,
+    };
     let is_in_tmux = std::env::var_os("TMUX").is_some_and(|value| !value.is_empty());
     let (name, mut new_session, mut window) = (format!("team-{id}"), None::<String>, String::new());
     for (index, member) in members.into_iter().enumerate() {
@@ -84,7 +88,8 @@ fn open_pane(opening: &[&str], member: &Session, daemon_home: &Path) -> Result<S
         .args(opening)
         .args(["-P", "-F", "#{session_id} #{window_id} #{pane_id}", "-e"])
         .arg(home);
-    tmux(command.arg(program).args(["attach", member.session_id.as_str()]))
+    let host = host::chosen().map_or(LOCAL_HOST, |host| &host.name);
+    tmux(command.arg(program).args(["attach", "--host", host, member.session_id.as_str()]))
 }
 
 fn label(pane: &str, member: &Session, index: usize) -> Result<()> {

@@ -48,6 +48,11 @@ pub(super) async fn run(command: PluginCommand) -> Result<()> {
 
 /// The daemon has a working directory of its own.
 fn located(source: String) -> Result<String> {
+    // What is on this machine says nothing of another.
+    if crate::host::chosen().is_some() {
+        let path = crate::host::absolute(source.as_ref()).map_err(Error::io("find the plugin"))?;
+        return Ok(if source.starts_with('.') { path.display().to_string() } else { source });
+    }
     if !Path::new(&source).exists() && !source.starts_with('.') {
         return Ok(source);
     }

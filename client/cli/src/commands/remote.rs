@@ -37,7 +37,7 @@ pub(super) fn why_closed(status: &RemoteStatus) -> String {
 }
 
 fn params(flags: EnableFlags) -> Result<RemoteEnableParams> {
-    let absolute = |path: PathBuf| std::path::absolute(&path).map_err(Error::file(&path));
+    let absolute = |path: PathBuf| crate::host::absolute(&path).map_err(Error::file(&path));
     let certificate = match flags.cert.zip(flags.key) {
         Some((chain, key)) => {
             Some(CertificateFiles { chain: absolute(chain)?, key: absolute(key)? })

@@ -97,7 +97,8 @@ pub(super) async fn run(flags: RewindFlags) -> Result<()> {
         _ if restorable(&done.files) == 0 => "the conversation".to_owned(),
         _ => format!("the conversation and {files}"),
     };
-    let undo = format!("claudectl rewind {id} {}{scope_flag}", done.undo_seq + 1);
+    let undo =
+        format!("{} rewind {id} {}{scope_flag}", crate::host::claudectl(), done.undo_seq + 1);
     output::line(format!("Rewound {what}. To undo this: {undo}"))?;
     if unforeseen.is_empty() { Ok(()) } else { Err(Error::PartialRewind(unforeseen.len())) }
 }

@@ -47,7 +47,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     trust::notices(&connection, &session).await.iter().for_each(output::note);
     output::line(&session.session_id)?;
     let id = short_id(&session.session_id);
-    output::note(format!("started; to follow it: claudectl attach {id}, or claudectl agents"));
+    let claudectl = crate::host::claudectl();
+    output::note(format!("started; to follow it: {claudectl} attach {id}, or {claudectl} agents"));
     Ok(())
 }
 

@@ -80,7 +80,7 @@ impl Wishes {
 
     pub(super) fn add_plugins(&mut self, plugins: Vec<Plugin>) -> Result<()> {
         for Plugin { path } in plugins {
-            let path = std::path::absolute(&path).map_err(Error::file(&path))?;
+            let path = crate::host::absolute(&path).map_err(Error::file(&path))?;
             let known = self.shape.plugin_dirs.get_or_insert_default();
             known.retain(|it| *it != path);
             known.push(path);

@@ -175,7 +175,8 @@ async fn until_signal(run: &mut Run<'_>, first: Option<Incoming>) -> Result<Opti
     };
     if !has_ended {
         output::note(format!(
-            "the turn has not ended yet; `claudectl interrupt {id}` makes sure that it does"
+            "the turn has not ended yet; `{} interrupt {id}` makes sure that it does",
+            crate::host::claudectl()
         ));
     }
     Ok(Some(code))

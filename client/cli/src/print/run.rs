@@ -297,7 +297,8 @@ impl<'a> Run<'a> {
         let session_id = self.session.session_id.clone();
         let paused =
             |message| Error::Paused { message, session: short_id(&self.session.session_id) };
-        if pause.cause != PauseCause::KeyNeeded || self.key_offers == KEY_OFFERS {
+        let has_key_to_offer = self.key_offers < KEY_OFFERS && !crate::host::withholds_env();
+        if pause.cause != PauseCause::KeyNeeded || !has_key_to_offer {
             return Err(paused(pause.message.clone()));
         }
         self.key_offers += 1;
