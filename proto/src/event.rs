@@ -56,6 +56,9 @@ pub enum EventBody {
     /// The events before this one were copied from another session.
     #[serde(rename = "session.forked")]
     SessionForked { source_session_id: SessionId },
+    /// A step of a move to another daemon, or from one.
+    #[serde(rename = "transfer.changed")]
+    TransferChanged(crate::TransferChange),
     /// The model's view goes back to how it was after `toSeq`. The events between stay in the log.
     #[serde(rename = "conversation.rewound")]
     ConversationRewound { to_seq: u64 },

@@ -123,4 +123,9 @@ impl Home {
     pub fn session(&self, id: &SessionId) -> PathBuf {
         self.sessions().join(id.as_str())
     }
+
+    /// The archives of sessions that are moving here.
+    pub fn arrivals(&self) -> PathBuf {
+        self.root().join("arrivals")
+    }
 }

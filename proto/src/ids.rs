@@ -54,6 +54,8 @@ string_ids! {
     TaskId;
     /// A job, a routine or a subscription.
     ScheduleId;
+    /// One move of a session to another daemon.
+    TransferId;
     /// One block of one attempt at a reply.
     BlockId;
     /// The BLAKE3 hash, in hex, of stored bytes.

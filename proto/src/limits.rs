@@ -22,6 +22,8 @@ pub const PAGE_ITEMS: u32 = 1000;
 pub const DEFAULT_PAGE_ITEMS: u32 = 200;
 /// A page ends early once it holds this much, but never before its first item.
 pub const PAGE_BYTES: usize = 4 << 20;
+/// What one `transfer/read` gives of a session that moves.
+pub const TRANSFER_CHUNK_BYTES: usize = 1 << 20;
 /// Calls in one JSON-RPC batch.
 pub const BATCH_CALLS: usize = 2000;
 /// Unanswered calls on one connection. Further calls wait in the socket.

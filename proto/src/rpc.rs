@@ -157,6 +157,8 @@ methods! {
     "session/tree" => fn session_tree(TreeParams) -> TreeResponse;
     /// The types of agent that a session can start, and what is wrong with their definitions.
     "agent/types" => fn agent_types(SettingsParams) -> AgentTypesResponse;
+    /// Gives a session a message from an agent on another machine, and returns once it is stored.
+    "agent/message" => fn agent_message(PeerMessageParams) -> PeerMessageResponse;
     /// A page of stored events.
     "session/events" => fn session_events(EventsParams) -> EventsResponse;
     /// Stops the running turn. Queued prompts and background tasks go on.
@@ -179,6 +181,22 @@ methods! {
     "import/transcript" => fn import_transcript(ImportParams) -> ImportResponse;
     /// How far the running import has got.
     "import/status" => fn import_status(NoParams) -> ImportStatusResponse;
+    /// Closes a session for a move to another daemon, and packs it. A repeat finds the same move.
+    "transfer/start" => fn transfer_start(TransferStartParams) -> TransferStartResponse;
+    /// A part of its archive, from the source.
+    "transfer/read" => fn transfer_read(TransferReadParams) -> TransferReadResponse;
+    /// Gives that part to the target.
+    "transfer/write" => fn transfer_write(TransferWriteParams) -> EmptyResponse;
+    /// Returns once the target has all of the archive on disk, and can use it. Nothing runs there yet.
+    "transfer/check" => fn transfer_check(ArrivalParams) -> EmptyResponse;
+    /// Has the source let the session go for good. Call it only after `transfer/check`.
+    "transfer/release" => fn transfer_release(TransferParams) -> EmptyResponse;
+    /// Makes the archive a session on the target. Call it only after `transfer/release`.
+    "transfer/finish" => fn transfer_finish(ArrivalParams) -> Session;
+    /// Keeps a session on its source. An error once it is released.
+    "transfer/cancel" => fn transfer_cancel(TransferParams) -> EmptyResponse;
+    /// Removes the archive of a cancelled move from the target.
+    "transfer/discard" => fn transfer_discard(TransferParams) -> EmptyResponse;
     /// Searches prompts, replies and tool calls, but not their results.
     "session/search" => fn session_search(SearchParams) -> SearchResponse;
     /// Ends the turn, the queue and every process of the session. A later prompt opens it again.

@@ -32,6 +32,9 @@ pub struct Session {
     /// While it is in a worktree, the directory that it came from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin_cwd: Option<PathBuf>,
+    /// Present while it moves to another daemon, and once it has. It then takes no work here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<Box<crate::Transfer>>,
     pub model: String,
     pub permission_mode: PermissionMode,
     pub allowed_tools: Vec<String>,
@@ -134,6 +137,7 @@ impl Session {
             schedule_id: None,
             cwd: PathBuf::new(),
             origin_cwd: None,
+            transfer: None,
             model: String::new(),
             permission_mode: PermissionMode::Default,
             allowed_tools: Vec::new(),
@@ -205,6 +209,7 @@ impl Session {
             EventBody::SessionMoved { cwd, origin_cwd } => {
                 (self.cwd, self.origin_cwd) = (cwd.clone(), origin_cwd.clone());
             }
+            EventBody::TransferChanged(change) => self.change_transfer(change.clone()),
             EventBody::SessionClosed => self.status = SessionStatus::Closed,
             EventBody::PromptQueued { prompt_id, mode, content, command, trigger } => {
                 let mut text = command.clone().unwrap_or_else(|| plain_text(content));
@@ -296,6 +301,7 @@ impl Session {
                 self.goal.iter_mut().for_each(|goal| goal.earlier_usd = 0.0);
                 self.approvals.clear();
                 self.last_turn_seq = 0;
+                self.transfer = None;
                 self.created_at_ms = time_ms;
                 self.archived = false;
                 self.status = SessionStatus::Idle;

@@ -16,6 +16,7 @@ mod environment;
 mod failures;
 mod goal;
 mod hooks;
+mod leaving;
 mod lifecycle;
 mod loading;
 mod mail;
@@ -179,6 +180,10 @@ impl Actor {
 
     /// The agent loop. It appends all that can be decided now, and returns when it must wait.
     async fn advance(&mut self) {
+        if self.is_frozen() {
+            self.has_mail = false;
+            return;
+        }
         if self.has_mail || self.log.state().setup.member.is_some() {
             Box::pin(self.catch_up()).await;
         }

@@ -5,6 +5,7 @@
 
 pub(crate) mod letter;
 pub(crate) mod messaging;
+pub(crate) mod peers;
 pub(crate) mod role;
 pub(crate) mod tool;
 pub(crate) mod tree;

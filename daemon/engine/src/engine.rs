@@ -40,6 +40,8 @@ pub struct EngineParts {
     /// started the daemon, since that key then belongs to one project's shell.
     pub lends_own_key: bool,
     pub handover: Handover,
+    /// Without it, no message leaves this machine.
+    pub machines: Option<Box<dyn crate::Machines>>,
 }
 
 impl Engine {
@@ -101,6 +103,8 @@ impl Engine {
             delays: Default::default(),
             notifier: Default::default(),
             imports: Default::default(),
+            transfers: Default::default(),
+            machines: parts.machines,
             prefixes: Default::default(),
             trees: Default::default(),
             watchers: Default::default(),

@@ -8,7 +8,8 @@ use clauded_store::Blob;
 use crate::actor::Command;
 use crate::intake::new_session_id;
 use crate::log::record::Record;
-use crate::log::{Log, needed_blob};
+use crate::log::transfer::Landing;
+use crate::log::{Log, State, needed_blob};
 use crate::{Engine, EngineError};
 
 impl Engine {
@@ -22,7 +23,7 @@ impl Engine {
         let (session, env) = (now.state().session.clone(), now.state().env.clone());
         let setup = now.state().setup.clone();
         let then = match params.at_seq {
-            Some(seq) => self.log_at(&source, seq, session.last_seq).await?,
+            Some(seq) => self.log_at(now.state(), seq).await?,
             None => now,
         };
 
@@ -61,18 +62,22 @@ impl Engine {
         Ok(id)
     }
 
-    /// The session as it was after an event that a client named.
-    pub(crate) async fn log_at(
-        &self,
-        id: &SessionId,
-        seq: u64,
-        last_seq: u64,
-    ) -> Result<Log, EngineError> {
+    /// The session as it was after an event that a client named. If it was on another machine then,
+    /// it comes as if it had moved here right after.
+    pub(crate) async fn log_at(&self, now: &State, seq: u64) -> Result<Log, EngineError> {
+        let (id, last_seq) = (&now.session.session_id, now.session.last_seq);
         if !(1..=last_seq).contains(&seq) {
             return Err(EngineError::invalid(format!(
                 "the session's events are 1 to {last_seq}, not {seq}"
             )));
         }
-        Log::load(&self.store, id, seq).await
+        let mut then = Log::load(&self.store, id, seq).await?;
+        if let Some(arrival) = now.arrival.as_ref().filter(|it| seq <= it.last_foreign_seq) {
+            let variables = Blob::new(needed_blob(&self.store, id, &now.env.plain).await?);
+            let landing = Landing::again(now, arrival, variables, self.home.sessions());
+            then.settle();
+            then.land(&landing, now.session.model.clone())?;
+        }
+        Ok(then)
     }
 }

@@ -57,6 +57,7 @@ mod subscription;
 mod tool_search;
 mod toolbox;
 mod transcript_tool;
+mod transfer;
 mod trust;
 mod tuning;
 mod watchers;
@@ -67,6 +68,7 @@ mod worktrees;
 
 use std::sync::Arc;
 
+pub use agents::peers::{Machines, Outgoing};
 pub use callbacks::Attendance;
 pub use care::pause_restored_turns;
 pub use checklists::ChecklistWatcher;
@@ -119,6 +121,9 @@ pub struct Engine {
     delays: fleet::Delays,
     notifier: notify::Notifier,
     imports: import::Imports,
+    /// Held during each step of a session's move.
+    transfers: locks::Locks<clauded_proto::SessionId>,
+    machines: Option<Box<dyn Machines>>,
     prefixes: prefixes::Prefixes,
     trees: agents::tree::Trees,
     watchers: watchers::Watchers,

@@ -15,6 +15,7 @@ pub(crate) mod skills;
 mod state;
 mod step;
 pub(crate) mod tally;
+pub(crate) mod transfer;
 mod turn;
 mod view;
 pub(crate) mod workflow;
@@ -122,7 +123,7 @@ impl Log {
     /// Turns a loaded log into a new session that starts with a copy of its events.
     pub(crate) fn into_copy(mut self, id: SessionId) -> Self {
         let source = std::mem::replace(&mut self.state.session.session_id, id);
-        self.copy_of = Some((source, self.state.session.last_seq));
+        self.copy_of = Some((source, self.state.session.last_seq - self.events.len() as u64));
         self.listing = None;
         self
     }

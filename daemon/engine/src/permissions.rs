@@ -315,6 +315,9 @@ impl Permissions {
         input: &serde_json::Value,
         access: &Access,
     ) -> Decision {
+        let is_like_local = *access == Access::OtherMachine
+            && self.settings.flag("isolatePeerMachines") == Some(false);
+        let access = if is_like_local { &Access::OtherSession } else { access };
         let is_network = matches!(access, Access::Network { .. });
         let is_locked = is_network && self.settings.flag(MANAGED_DOMAINS_ONLY) == Some(true);
         let mut decision = self.with_policy(situation, |mut policy| {

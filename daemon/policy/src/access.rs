@@ -41,6 +41,8 @@ pub enum Access {
     Workflow(Option<String>),
     /// A message to a session outside this one's tree of agents.
     OtherSession,
+    /// A message to a session on another machine.
+    OtherMachine,
     /// Work that goes on in other sessions, also after this one has closed.
     Routine,
     /// Only the session's own state, such as its tasks.

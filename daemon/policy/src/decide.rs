@@ -70,6 +70,11 @@ impl<'a> Policy<'a> {
                 Ruling::new(Verdict::Deny, "nobody is there to approve a plan").into()
             }
             Access::Agent | Access::OtherSession => self.decide_reach(call, access),
+            Access::OtherMachine if self.mode == PermissionMode::Plan => {
+                Ruling::new(Verdict::Deny, "no other machine may be told in plan mode").into()
+            }
+            // No rule or mode lets it pass.
+            Access::OtherMachine => self.ask_a_person("it messages another machine".into()).into(),
             Access::Workflow(saved) => self.decide_workflow(call, saved.as_deref()),
             Access::Routine => self.decide_routine(call),
             Access::Worktree if self.mode == PermissionMode::Plan => {

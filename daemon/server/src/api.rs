@@ -297,6 +297,11 @@ impl ApiServer for Api {
         Ok(self.engine.tree(params).await?)
     }
 
+    async fn agent_message(&self, params: PeerMessageParams) -> Answer<PeerMessageResponse> {
+        let params = crate::machines::with_known_sender(&self.home, params);
+        Ok(PeerMessageResponse { session_id: self.engine.receive_from_peer(params).await? })
+    }
+
     async fn agent_types(&self, params: SettingsParams) -> Answer<AgentTypesResponse> {
         Ok(self.engine.agent_types(params).await?)
     }
@@ -345,6 +350,43 @@ impl ApiServer for Api {
 
     async fn import_status(&self, _: NoParams) -> Answer<ImportStatusResponse> {
         Ok(self.engine.import_status())
+    }
+
+    async fn transfer_start(&self, params: TransferStartParams) -> Answer<TransferStartResponse> {
+        Ok(self.engine.start_transfer(params).await?)
+    }
+
+    async fn transfer_read(&self, params: TransferReadParams) -> Answer<TransferReadResponse> {
+        Ok(self.engine.read_transfer(params).await?)
+    }
+
+    async fn transfer_write(&self, params: TransferWriteParams) -> Answer<EmptyResponse> {
+        self.engine.write_transfer(params).await?;
+        DONE
+    }
+
+    async fn transfer_check(&self, params: ArrivalParams) -> Answer<EmptyResponse> {
+        self.engine.check_transfer(params).await?;
+        DONE
+    }
+
+    async fn transfer_release(&self, params: TransferParams) -> Answer<EmptyResponse> {
+        self.engine.release_transfer(params).await?;
+        DONE
+    }
+
+    async fn transfer_finish(&self, params: ArrivalParams) -> Answer<Session> {
+        Ok(self.engine.finish_transfer(params).await?)
+    }
+
+    async fn transfer_cancel(&self, params: TransferParams) -> Answer<EmptyResponse> {
+        self.engine.cancel_transfer(params).await?;
+        DONE
+    }
+
+    async fn transfer_discard(&self, params: TransferParams) -> Answer<EmptyResponse> {
+        self.engine.discard_transfer(&params.transfer_id).await?;
+        DONE
     }
 
     async fn session_search(&self, params: SearchParams) -> Answer<SearchResponse> {

@@ -116,13 +116,7 @@ impl Store {
         let mut writer = self.writer.lock().await;
         let mut transaction = writer.as_mut().ok_or(StoreError::Closed)?.begin().await?;
         for CountedLetter { meant_for, letter } in letters {
-            let sql = "INSERT INTO exchanges \
-                VALUES (?1, ?2, (SELECT count(*) FROM prompts WHERE session IN (?1, ?3)), 1) \
-                ON CONFLICT DO UPDATE SET prompts = excluded.prompts, \
-                messages = iif(prompts = excluded.prompts, messages + 1, 1) RETURNING messages";
-            let count = sqlx::query_scalar::<_, u32>(sql).bind(sender.as_str());
-            let count = count.bind(meant_for.as_str()).bind(root.as_str());
-            if count.fetch_one(&mut *transaction).await? > limit {
+            if count(&mut transaction, sender, root, meant_for.as_str()).await? > limit {
                 transaction.rollback().await?;
                 return Ok(Some(meant_for.clone()));
             }
@@ -131,6 +125,34 @@ impl Store {
         transaction.commit().await?;
         Ok(None)
     }
+
+    /// Counts a message that no letter carries, and returns how many that makes.
+    pub async fn count_message(
+        &self,
+        sender: &SessionId,
+        root: &SessionId,
+        recipient: &str,
+    ) -> Result<u32, StoreError> {
+        let mut writer = self.writer.lock().await;
+        let mut transaction = writer.as_mut().ok_or(StoreError::Closed)?.begin().await?;
+        let messages = count(&mut transaction, sender, root, recipient).await?;
+        transaction.commit().await?;
+        Ok(messages)
+    }
+}
+
+async fn count(
+    connection: &mut sqlx::SqliteConnection,
+    sender: &SessionId,
+    root: &SessionId,
+    recipient: &str,
+) -> Result<u32, StoreError> {
+    let sql = "INSERT INTO exchanges \
+        VALUES (?1, ?2, (SELECT count(*) FROM prompts WHERE session IN (?1, ?3)), 1) \
+        ON CONFLICT DO UPDATE SET prompts = excluded.prompts, \
+        messages = iif(prompts = excluded.prompts, messages + 1, 1) RETURNING messages";
+    let query = sqlx::query_scalar(sql).bind(sender.as_str()).bind(recipient).bind(root.as_str());
+    Ok(query.fetch_one(connection).await?)
 }
 
 /// A letter for a session that is gone is dropped.

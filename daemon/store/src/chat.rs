@@ -30,21 +30,7 @@ impl Store {
         text: &str,
         attachments: Option<&[Attachment]>,
     ) -> Result<(), StoreError> {
-        let key = serde_json::to_string(place)?;
-        if text.is_empty() {
-            return self.write(sqlx::query("DELETE FROM drafts WHERE place = ?").bind(key)).await;
-        }
-        let session = match place {
-            DraftPlace::Session(id) => Some(id.as_str()),
-            DraftPlace::Directory(_) => None,
-        };
-        let attachments = attachments.map(serde_json::to_string).transpose()?;
-        let script = "\
-            INSERT INTO drafts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET text = excluded.text; \
-            INSERT OR REPLACE INTO draft_attachments \
-                SELECT * FROM (SELECT ?, ? AS attachments) WHERE attachments IS NOT NULL";
-        let query = sqlx::query(script).bind(&key).bind(session).bind(text);
-        self.write(query.bind(&key).bind(attachments)).await
+        self.write(draft_query(place, text, attachments)?).await
     }
 
     /// The latest first. With a `query`, other directories follow.
@@ -98,4 +84,26 @@ impl Store {
         query.execute(&mut *transaction).await?;
         Ok(transaction.commit().await?)
     }
+}
+
+pub(crate) fn draft_query(
+    place: &DraftPlace,
+    text: &str,
+    attachments: Option<&[Attachment]>,
+) -> Result<Query<'static, Sqlite, SqliteArguments>, StoreError> {
+    let key = serde_json::to_string(place)?;
+    if text.is_empty() {
+        return Ok(sqlx::query("DELETE FROM drafts WHERE place = ?").bind(key));
+    }
+    let session = match place {
+        DraftPlace::Session(id) => Some(id.as_str()),
+        DraftPlace::Directory(_) => None,
+    };
+    let attachments = attachments.map(serde_json::to_string).transpose()?;
+    let script = "\
+        INSERT INTO drafts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET text = excluded.text; \
+        INSERT OR REPLACE INTO draft_attachments \
+            SELECT * FROM (SELECT ?, ? AS attachments) WHERE attachments IS NOT NULL";
+    let query = sqlx::query(script).bind(&key).bind(session).bind(text);
+    Ok(query.bind(&key).bind(attachments))
 }

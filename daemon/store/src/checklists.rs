@@ -2,7 +2,7 @@
 
 use clauded_proto::{Checklist, ChecklistId, SessionId};
 use serde_json::json;
-use sqlx::Connection;
+use sqlx::{Connection, SqliteConnection};
 
 use crate::{Store, StoreError};
 
@@ -21,29 +21,9 @@ impl Store {
 
     /// Writes the items that have the list's revision, and deletes those that it lacks.
     pub async fn save_checklist(&self, new: &Checklist, last_id: u64) -> Result<(), StoreError> {
-        let list = serde_json::to_string(&new.list)?;
-        let session = match &new.list {
-            ChecklistId::Own(id) | ChecklistId::Session(id) => Some(id.as_str()),
-            ChecklistId::Shared(_) => None,
-        };
-        let changed = new.items.iter().filter(|item| item.revision == new.revision).map(|item| {
-            let holder = item.owner.as_ref().filter(|_| item.is_open());
-            json!([item.id, holder.map(|owner| &owner.root_id), json!(item).to_string()])
-        });
-        let changed = json!(changed.collect::<Vec<_>>()).to_string();
-        let ids = json!(new.items.iter().map(|item| item.id).collect::<Vec<_>>()).to_string();
-        let script = "\
-            INSERT INTO checklists VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE \
-                SET revision = excluded.revision, last_item = excluded.last_item; \
-            DELETE FROM checklist_items WHERE list = ? AND id NOT IN (SELECT value FROM json_each(?)); \
-            INSERT OR REPLACE INTO checklist_items \
-                SELECT ?, value ->> 0, value ->> 1, value ->> 2 FROM json_each(?)";
-        let query = sqlx::query(script).bind(&list).bind(session).bind(new.revision as i64);
-        let query = query.bind(last_id as i64).bind(&list).bind(ids).bind(&list).bind(changed);
-
         let mut writer = self.writer.lock().await;
         let mut transaction = writer.as_mut().ok_or(StoreError::Closed)?.begin().await?;
-        query.execute(&mut *transaction).await?;
+        write(&mut transaction, new, last_id).await?;
         Ok(transaction.commit().await?)
     }
 
@@ -57,4 +37,32 @@ impl Store {
         let lists = query.fetch_all(&self.readers).await?;
         lists.iter().map(|list| Ok(serde_json::from_str(list)?)).collect()
     }
+}
+
+pub(crate) async fn write(
+    connection: &mut SqliteConnection,
+    new: &Checklist,
+    last_id: u64,
+) -> Result<(), StoreError> {
+    let list = serde_json::to_string(&new.list)?;
+    let session = match &new.list {
+        ChecklistId::Own(id) | ChecklistId::Session(id) => Some(id.as_str()),
+        ChecklistId::Shared(_) => None,
+    };
+    let changed = new.items.iter().filter(|item| item.revision == new.revision).map(|item| {
+        let holder = item.owner.as_ref().filter(|_| item.is_open());
+        json!([item.id, holder.map(|owner| &owner.root_id), json!(item).to_string()])
+    });
+    let changed = json!(changed.collect::<Vec<_>>()).to_string();
+    let ids = json!(new.items.iter().map(|item| item.id).collect::<Vec<_>>()).to_string();
+    let script = "\
+        INSERT INTO checklists VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE \
+            SET revision = excluded.revision, last_item = excluded.last_item; \
+        DELETE FROM checklist_items WHERE list = ? AND id NOT IN (SELECT value FROM json_each(?)); \
+        INSERT OR REPLACE INTO checklist_items \
+            SELECT ?, value ->> 0, value ->> 1, value ->> 2 FROM json_each(?)";
+    let query = sqlx::query(script).bind(&list).bind(session).bind(new.revision as i64);
+    let query = query.bind(last_id as i64).bind(&list).bind(ids).bind(&list).bind(changed);
+    query.execute(connection).await?;
+    Ok(())
 }

@@ -16,6 +16,7 @@ mod read;
 mod schedules;
 mod search;
 mod spending;
+mod transfers;
 mod trust;
 mod workflows;
 mod worktrees;
@@ -34,6 +35,7 @@ pub use schedules::*;
 pub use search::*;
 use sqlx::{SqliteConnection, SqlitePool};
 use tokio::sync::{Mutex, mpsc};
+pub use transfers::Piece;
 pub use worktrees::*;
 
 pub struct Store {

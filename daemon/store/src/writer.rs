@@ -95,6 +95,20 @@ async fn write(connection: &mut SqliteConnection, group: &[Pending]) -> Result<(
     Ok(())
 }
 
+/// For a transaction that the caller has begun, with a commit that reaches no other session.
+pub(crate) async fn write_within(
+    connection: &mut SqliteConnection,
+    commit: Arc<Commit>,
+) -> Result<(), StoreError> {
+    let group = [&Part { state: serde_json::to_string(&commit.session)?, commit }];
+    let mut script = Script(QueryBuilder::new(""));
+    script.sessions(&group);
+    script.rows(&group);
+    script.seen(&group);
+    script.0.build().persistent(false).execute(connection).await?;
+    Ok(())
+}
+
 struct Script(QueryBuilder<Sqlite>);
 
 impl Script {

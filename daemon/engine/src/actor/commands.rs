@@ -54,6 +54,7 @@ pub(crate) enum Command {
     Mcp(super::McpCommand),
     StopTask(TaskId, Reply<()>),
     Rewind(RewindParams, Reply<RewindResponse>),
+    Transfer(clauded_proto::TransferChange, Reply<()>),
     Close(CloseParams, Reply<()>),
     /// With a time, it spares a session that was used since.
     Delete(Option<TimeMs>, Reply<()>),
@@ -75,6 +76,7 @@ impl Command {
             | Self::Continue(_, reply)
             | Self::Answer(_, reply)
             | Self::StopTask(_, reply)
+            | Self::Transfer(_, reply)
             | Self::Close(_, reply)
             | Self::Delete(_, reply) => drop(reply.send(Err(error))),
         }
@@ -85,6 +87,7 @@ impl Actor {
     /// Boxed, so that the rare large futures in here don't weigh on every waiting actor.
     pub(super) fn handle(&mut self, command: Command) -> futures_util::future::BoxFuture<'_, ()> {
         Box::pin(async move {
+            let Some(command) = self.unless_frozen(command).await else { return };
             match command {
                 Command::Create(..) => {
                     let message = format!(
@@ -141,6 +144,10 @@ impl Actor {
                         }
                         outcome => self.answer(reply, outcome),
                     }
+                }
+                Command::Transfer(change, reply) => {
+                    let outcome = self.change_transfer(change);
+                    self.answer(reply, outcome);
                 }
                 Command::Close(params, reply) => self.begin_close(params.only_if_idle, reply),
                 Command::Delete(time, reply) => self.begin_delete(time, reply),

@@ -27,7 +27,7 @@ impl Actor {
             return Err(EngineError::new(ErrorCode::Conflict, message));
         }
         let undo_seq = state.session.last_seq;
-        let mut then = engine.log_at(&id, to_seq, undo_seq).await?;
+        let mut then = engine.log_at(state, to_seq).await?;
         then.settle();
         let commands_since = state.commands.saturating_sub(then.state().commands);
         let prompts_undone = match scope {

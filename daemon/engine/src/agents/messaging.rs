@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use clauded_policy::Access;
-use clauded_proto::{AgentMessage, ListParams, MessageKind, SessionId, one_line};
+use clauded_proto::{AgentMessage, ListParams, MessageKind, Session, SessionId, one_line};
 use clauded_store::{Address, CountedLetter};
 use clauded_tools::{Arguments, Call, Control, ToolContext, ToolError, ToolOutput};
 use serde_json::Value;
 
 use super::letter::{Envelope, Letter};
+use super::peers::Outgoing;
 use crate::Engine;
 use crate::own_tools::Prepared;
 
@@ -18,7 +19,7 @@ pub(crate) const LEAD: &str = "team-lead";
 const PARENT: &str = "parent";
 const EVERYONE: &str = "*";
 const NAME_BYTES: usize = 64;
-const MESSAGE_BYTES: usize = 100_000;
+pub(super) const MESSAGE_BYTES: usize = 100_000;
 const LISTED_NAMES: usize = 30;
 
 struct Send {
@@ -77,6 +78,9 @@ pub(super) fn check_name(name: &str) -> Result<(), &'static str> {
 #[async_trait]
 impl Call for Send {
     fn access(&self) -> Access {
+        if self.on_other_machine().is_some() {
+            return Access::OtherMachine;
+        }
         let is_outside = is_session_id(&self.to) && self.to != self.context.root_id.as_str();
         if is_outside { Access::OtherSession } else { Access::Session }
     }
@@ -85,7 +89,12 @@ impl Call for Send {
         self.summary.trim_end_matches([':', ' ']).to_owned()
     }
 
-    async fn run(self: Box<Self>, _: Control) -> Result<ToolOutput, ToolError> {
+    async fn run(self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError> {
+        if let Some((name, host)) = self.on_other_machine() {
+            let sent = control.cancel.run_until_cancelled(self.send_to_machine(name, host)).await;
+            let stopped = "Stopped before the other machine answered. It may have the message.";
+            return sent.unwrap_or_else(|| Err(ToolError::Failed(stopped.into())));
+        }
         let ToolContext { session_id: me, root_id, agent_name, .. } = &self.context;
         let engine = &self.engine;
         let mut tree = engine.store.addresses(root_id).await.map_err(crate::EngineError::from)?;
@@ -116,11 +125,7 @@ impl Call for Send {
         let posted = engine.store.post_counted(me, root_id, &letters, limit).await;
         if let Some(full) = posted.map_err(crate::EngineError::from)? {
             let name = recipients.iter().find(|to| to.id == full).map_or("", |to| &to.name);
-            return Err(ToolError::Failed(format!(
-                "Not sent: you have sent {name} {limit} messages since the user last spoke, which \
-                 is the limit (agents.max_messages in config.toml). End your turn, and say where \
-                 things stand."
-            )));
+            return Err(too_many(name, limit));
         }
         letters.iter().for_each(|counted| engine.ring(&counted.letter.recipient));
         let names: Vec<_> = recipients.iter().map(|recipient| &*recipient.name).collect();
@@ -137,6 +142,29 @@ impl Call for Send {
 }
 
 impl Send {
+    /// The name and the host. No agent's name holds an `@`.
+    fn on_other_machine(&self) -> Option<(&str, &str)> {
+        self.to.rsplit_once('@')
+    }
+
+    async fn send_to_machine(&self, name: &str, host: &str) -> Result<ToolOutput, ToolError> {
+        let (engine, ToolContext { session_id, root_id, env, .. }) = (&self.engine, &self.context);
+        let Some(machines) = engine.machines.as_ref().filter(|_| self.kind == MessageKind::Text)
+        else {
+            return Err(ToolError::Failed("Only plain text goes to another machine.".into()));
+        };
+        let sent = engine.store.count_message(session_id, root_id, &format!("@{host}")).await;
+        let limit = engine.config.agents.max_messages;
+        if sent.map_err(crate::EngineError::from)? > limit {
+            return Err(too_many(host, limit));
+        }
+        let message = Outgoing { host, to: name, from_session: root_id, text: &self.text, env };
+        let id = machines.send(message).await.map_err(ToolError::Failed)?;
+        let id = one_line(id.as_str(), NAME_BYTES);
+        let text = format!("Sent to {id}@{host}. Any answer comes by itself.");
+        Ok(ToolOutput { text, ..Default::default() })
+    }
+
     fn parent<'a>(&self, tree: &'a [Address]) -> Option<&'a SessionId> {
         let me = tree.iter().find(|agent| agent.session_id == self.context.session_id);
         me.map(|me| &me.parent_id)
@@ -194,6 +222,9 @@ impl Send {
             session.agent.is_none() && session.session_id != self.context.root_id
         });
         match &found[..] {
+            [Session { session_id, transfer: Some(transfer), .. }] => {
+                Err(crate::transfer::frozen(session_id, transfer).into())
+            }
             [one] => {
                 let id = one.session_id.clone();
                 Ok(Recipient { name: id.to_string(), id, via: None, is_teammate: false })
@@ -236,7 +267,14 @@ impl Send {
     }
 }
 
-fn is_session_id(text: &str) -> bool {
+fn too_many(name: &str, limit: u32) -> ToolError {
+    ToolError::Failed(format!(
+        "Not sent: you have sent {name} {limit} messages since the user last spoke, which is the \
+         limit (agents.max_messages in config.toml). End your turn, and say where things stand."
+    ))
+}
+
+pub(super) fn is_session_id(text: &str) -> bool {
     text.len() >= 8 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
 }
 

@@ -206,6 +206,13 @@ impl Role {
         *self == Self::default()
     }
 
+    /// Without its hooks, its servers and any mode that widens.
+    pub(crate) fn restrictions(&self) -> Self {
+        let mut role = Self { hooks: None, mcp_servers: None, ..self.clone() };
+        role.modes.retain(|mode| matches!(mode, PermissionMode::Plan | PermissionMode::DontAsk));
+        role
+    }
+
     /// The mode under a root that is in this one.
     pub(crate) fn mode_under(&self, root: PermissionMode) -> PermissionMode {
         use PermissionMode::*;

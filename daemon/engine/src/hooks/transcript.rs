@@ -110,7 +110,9 @@ impl Progress {
     fn entries(&mut self, body: EventBody, time: &str) -> Vec<Value> {
         let user = |content: Value| json!({ "type": "user", "message": { "role": "user", "content": content } });
         match body {
-            EventBody::SessionCreated { cwd, .. } | EventBody::SessionMoved { cwd, .. } => {
+            EventBody::SessionCreated { cwd, .. }
+            | EventBody::SessionMoved { cwd, .. }
+            | EventBody::TransferChanged(clauded_proto::TransferChange::Arrived { cwd, .. }) => {
                 self.cwd = cwd
             }
             EventBody::PromptQueued { prompt_id, content, .. } if !content.is_empty() => {

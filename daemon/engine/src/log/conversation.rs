@@ -173,6 +173,22 @@ impl Conversation {
         self.release_held();
     }
 
+    /// For another machine, where it opens as a new one does and has read no file.
+    pub(super) fn transplanted(&self) -> Self {
+        let mut moved = Self {
+            history: Arc::clone(&self.history),
+            held: self.held.clone(),
+            is_imported: true,
+            prompts: self.prompts,
+            loaded: self.loaded.clone(),
+            is_planning: self.is_planning,
+            lasting: Lasting { recent_files: Vec::new(), ..self.lasting.clone() },
+            ..Self::default()
+        };
+        moved.release_held();
+        moved
+    }
+
     fn release_held(&mut self) {
         if self.epoch.is_some() || self.is_imported {
             for block in std::mem::take(&mut self.held) {

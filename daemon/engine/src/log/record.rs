@@ -59,6 +59,11 @@ pub(crate) enum Record {
         source_folder: PathBuf,
         folder: PathBuf,
     },
+    /// An arrival has a snapshot, which holds the state that the session was given here.
+    Transfer {
+        change: clauded_proto::TransferChange,
+        snapshot: Option<BlobId>,
+    },
     /// The conversation that follows comes from this transcript, and has no epoch yet.
     Imported {
         path: String,
@@ -442,7 +447,21 @@ impl Record {
 
     pub(crate) fn snapshot(&self) -> Option<&BlobId> {
         match self {
-            Self::EpochStarted { snapshot, .. } => snapshot.as_ref(),
+            Self::EpochStarted { snapshot, .. } | Self::Transfer { snapshot, .. } => {
+                snapshot.as_ref()
+            }
+            Self::ConversationRewound { snapshot, .. }
+            | Self::Compacted { snapshot, .. }
+            | Self::Cleared { snapshot } => Some(snapshot),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn snapshot_mut(&mut self) -> Option<&mut BlobId> {
+        match self {
+            Self::EpochStarted { snapshot, .. } | Self::Transfer { snapshot, .. } => {
+                snapshot.as_mut()
+            }
             Self::ConversationRewound { snapshot, .. }
             | Self::Compacted { snapshot, .. }
             | Self::Cleared { snapshot } => Some(snapshot),

@@ -70,6 +70,8 @@ pub(crate) struct State {
     /// Present if the session is the run of a workflow.
     #[serde(default)]
     pub(crate) run: Option<Box<super::workflow::Run>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) arrival: Option<super::transfer::Arrival>,
     pub(crate) queue: Vec<Prompt>,
     pub(crate) turn: Option<Turn>,
 }
@@ -101,6 +103,7 @@ impl State {
             is_freshly_compacted: false,
             family: Family::default(),
             run: None,
+            arrival: None,
             queue: Vec::new(),
             turn: None,
         })
@@ -154,6 +157,7 @@ impl State {
             }
             Record::Created { .. }
             | Record::Aside { .. }
+            | Record::Transfer { .. }
             | Record::ConnectionDecided { .. }
             | Record::CalledBack { .. }
             | Record::CallbackWithdrawn { .. }

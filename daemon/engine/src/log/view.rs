@@ -44,6 +44,7 @@ impl Record {
             Self::Imported { path } => notice(&format!("Imported from {path}.")),
             Self::Aside { text } => notice(&format!("Outside this conversation: {text}")),
             Self::Forked { source, .. } => EventBody::SessionForked { source_session_id: source },
+            Self::Transfer { change, .. } => EventBody::TransferChanged(change),
             Self::EpochStarted { reason, epoch, .. } => {
                 EventBody::EpochStarted { reason, model: epoch.model }
             }

@@ -88,6 +88,7 @@ const KEYS: &[Key] = {
         key("fastMode", Flag, Widens),
         key("hooks.", Hooks, Widens),
         key("httpHookAllowedEnvVars", List, Widens),
+        key("isolatePeerMachines", Flag, RestrictsIf("true")),
         key("messageIdleNotifThresholdMs", Count, Widens),
         key("model", Text, Widens),
         key("modelOverrides.", Text, Widens),
