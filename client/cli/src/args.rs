@@ -6,6 +6,7 @@ mod fleet;
 mod headless;
 mod hooks;
 mod lsp;
+mod machines;
 mod mcp;
 mod memory;
 mod permissions;
@@ -25,6 +26,7 @@ pub(crate) use self::cost::{CostFlags, SpendingFlags};
 pub(crate) use self::fleet::NotifyCommand;
 pub(crate) use self::headless::{Approver, HeadlessFlags};
 pub(crate) use self::lsp::{LspCommand, LspFlags};
+pub(crate) use self::machines::MoveFlags;
 pub(crate) use self::mcp::{AddFlags, McpCommand, ServerFlags};
 pub(crate) use self::memory::{MemoryCommand, MemoryFlags};
 pub(crate) use self::permissions::{ApproveFlags, PermissionFlags, SubjectFlags, TrustFlags};
@@ -312,6 +314,14 @@ pub(crate) enum Command {
         /// Copy only up to and with this event. `log` shows the numbers
         #[arg(long, value_name = "SEQ")]
         at: Option<u64>,
+    },
+    /// Move a session to another machine, without its files
+    Move(MoveFlags),
+    /// Join standard input and output to the daemon's socket. ssh:// hosts run this
+    #[command(hide = true)]
+    Relay {
+        #[arg(long)]
+        unless_stopped: bool,
     },
     /// Take the conversation and the edited files back to before a prompt
     Rewind(RewindFlags),

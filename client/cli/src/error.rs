@@ -60,6 +60,14 @@ pub(crate) enum Error {
     NoteKept { name: String, path: PathBuf },
     #[error("the dream did not finish: {0}")]
     DreamFailed(String),
+    #[error("{host} has no directory {}; create it, or name another with --cwd", path.display())]
+    NoDirectoryThere { host: String, path: PathBuf },
+    #[error("{0}\nThe session stays where it was.")]
+    NotMoved(Box<Error>),
+    #[error("{0}\nThe move is not finished, and nothing is lost. The same command finishes it.")]
+    MoveUnfinished(Box<Error>),
+    #[error("interrupted")]
+    Interrupted,
     #[error("nothing was changed")]
     Declined,
     #[error("a turn is running; wait for it, or end it with `claudectl interrupt {0}`")]

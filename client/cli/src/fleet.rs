@@ -7,6 +7,8 @@ mod answer;
 pub(crate) mod background;
 mod board;
 mod keys;
+mod listing;
+mod machines;
 pub(crate) mod picker;
 mod requests;
 mod state;
@@ -16,16 +18,17 @@ mod wording;
 use std::time::Duration;
 
 use clauded_connection::{Connection, Options};
-use clauded_proto::{ApiClient, FleetListParams, FleetParams, SessionId};
+use clauded_proto::{FleetParams, SessionId};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 
+use self::board::Board;
+use self::machines::{Machines, News, OWN};
 use self::state::Fleet;
 use crate::error::{Error, Result};
 use crate::fullscreen::{self, Fullscreen, Input};
-use crate::sessions::short_id;
-use crate::text::{table, units};
+use crate::host::Place;
 use crate::{chat, daemon, output};
 
 /// Keeps ages and countdowns current, and lets the rows move once the keys rest.
@@ -33,19 +36,31 @@ const CLOCK_TICK: Duration = Duration::from_millis(250);
 /// How long a prompt or an answer that is still on its way may hold up the exit.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
 
+/// A session to attach to.
+pub(crate) struct Chosen {
+    pub session_id: SessionId,
+    /// Its machine, unless that is the one that the caller is connected to.
+    pub elsewhere: Option<Place>,
+}
+
 /// Shows the fleet until the user picks a session to attach to. `None` if they leave instead, also
 /// by a signal. The cursor starts on the most pressing session, and `current` is marked. Nothing else
 /// may read the terminal meanwhile, and it is given back as it was.
 pub(crate) async fn run(
     connection: &Connection,
     current: Option<&SessionId>,
-) -> Result<Option<SessionId>> {
-    let mut fleet = Fleet::new(daemon::working_directory()?, current.cloned());
+) -> Result<Option<Chosen>> {
+    let others = Place::others()?;
+    let places = [Place::current()].into_iter().chain(others.iter().cloned());
+    let names = places.map(|place| (place.name().to_owned(), !others.is_empty() && !place.is_local()));
+    let mut fleet = Fleet::new(Board::of(names), daemon::working_directory()?, current.cloned());
+    let mut machines = Machines::follow(connection, &others);
     let mut screen = Fullscreen::enter()?;
     let (mut events, mut states) =
         (connection.fleet_events(FleetParams::default()), connection.clone());
     let (mut actions, mut looks) = (FuturesUnordered::new(), FuturesUnordered::new());
     let chosen = loop {
+        let due = fleet.take_actions();
         fleet.settle();
         if screen.draw(|size| view::draw(&mut fleet, size)).is_err() {
             break Ok(None);
@@ -53,10 +68,21 @@ pub(crate) async fn run(
         if std::mem::take(&mut fleet.rings) {
             screen.ring();
         }
-        actions.extend(fleet.actions.drain(..).map(|action| requests::act(connection, action)));
-        looks.extend(fleet.looks().into_iter().map(|look| requests::look(connection, look)));
+        for (machine, action) in due {
+            actions.extend(machines.connection(machine).map(|connection| async move {
+                (machine, requests::act(&connection, action).await)
+            }));
+        }
+        for (machine, look) in fleet.looks() {
+            looks.extend(machines.connection(machine).map(|connection| async move {
+                (machine, requests::look(&connection, look).await)
+            }));
+        }
         if let Some(chosen) = fleet.leaving.take() {
-            break Ok(chosen);
+            break Ok(chosen.map(|session_id| {
+                let other = fleet.board.machine_of(&session_id).and_then(|it| it.checked_sub(OWN + 1));
+                Chosen { session_id, elsewhere: other.map(|index| others[index].clone()) }
+            }));
         }
         tokio::select! {
             biased;
@@ -66,18 +92,23 @@ pub(crate) async fn run(
                 Input::Redraw => {}
                 Input::Quit => break Ok(None),
             },
-            Some(outcome) = actions.next() => fleet.on_outcome(outcome),
-            Some(sight) = looks.next() => fleet.on_sight(sight),
-            state = states.state_changed() => fleet.connection = state,
+            Some((machine, outcome)) = actions.next() => fleet.on_outcome(machine, outcome),
+            Some((machine, sight)) = looks.next() => fleet.on_sight(machine, sight),
+            state = states.state_changed() => fleet.on_connection(state),
             Some(event) = events.next() => match event {
-                Ok(event) => fleet.on_event(event),
+                Ok(event) => fleet.on_event(OWN, event),
                 Err(error) => break Err(Error::from(error)),
+            },
+            Some((machine, news)) = machines.next() => match news {
+                News::Reached(_) => {}
+                News::Event(event) => fleet.on_event(machine, event),
+                News::Lost(outage) => fleet.board.set_outage(machine, Some(outage)),
             },
             () = sleep(CLOCK_TICK) => {}
         }
     };
     screen.leave().await;
-    while let Some(outcome) = timeout(EXIT_WAIT, actions.next()).await.unwrap_or_default() {
+    while let Some((_, outcome)) = timeout(EXIT_WAIT, actions.next()).await.unwrap_or_default() {
         outcome.failure().into_iter().for_each(output::note);
     }
     chosen
@@ -85,28 +116,12 @@ pub(crate) async fn run(
 
 /// `claudectl agents`. Without a terminal it prints the rows once.
 pub(crate) async fn command(json: bool) -> Result<()> {
-    if !json && fullscreen::is_possible() {
-        let connection =
-            daemon::connect_with(Options { patience: None, ..Options::default() }).await?;
-        let Some(chosen) = run(&connection, None).await? else { return Ok(()) };
-        drop(connection);
-        return chat::attach(Some(chosen.to_string())).await;
+    if json || !fullscreen::is_possible() {
+        return listing::print(json).await;
     }
-    let rows = daemon::connect().await?.fleet_list(FleetListParams::default()).await?.sessions;
-    if json {
-        return output::json(&rows);
-    }
-    let now_ms = units::now_ms();
-    let cells = rows.iter().map(|row| {
-        [
-            short_id(&row.session_id),
-            units::wire_name(row.state),
-            wording::age(now_ms - row.since_ms),
-            wording::place(&row.cwd),
-            clauded_proto::one_line(&row.title, 40),
-            wording::doing(row, None, now_ms),
-        ]
-    });
-    let headings = ["ID", "STATE", "AGE", "PLACE", "TITLE", "NOW"];
-    output::line(table::render(headings, cells, table::terminal_width()))
+    let connection = daemon::connect_with(Options { patience: None, ..Options::default() }).await?;
+    let Some(chosen) = run(&connection, None).await? else { return Ok(()) };
+    drop(connection);
+    chosen.elsewhere.into_iter().for_each(Place::visit);
+    chat::attach(Some(chosen.session_id.to_string())).await
 }

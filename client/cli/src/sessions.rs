@@ -285,7 +285,12 @@ pub(crate) fn prompt_params(session_id: SessionId, text: String) -> PromptParams
 }
 
 pub(crate) fn status_name(session: &Session) -> String {
-    if session.archived { "archived".to_owned() } else { units::wire_name(session.status) }
+    match &session.transfer {
+        Some(transfer) if transfer.is_released => format!("moved to {}", transfer.to),
+        Some(transfer) => format!("moving to {}", transfer.to),
+        None if session.archived => "archived".to_owned(),
+        None => units::wire_name(session.status),
+    }
 }
 
 /// As much of an id as is shown in lists and hints.

@@ -16,6 +16,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::Error;
+use crate::target::Start;
 
 /// The line after which the relay carries the bytes of the daemon's socket.
 pub const RELAY_READY: &str = "clauded relay: ready";
@@ -52,13 +53,13 @@ pub struct SshAddress {
 )]
 pub struct BadSshAddress;
 
-/// How one login is made.
-#[derive(Clone, Copy)]
-pub(crate) struct Login<'a> {
-    pub(crate) may_prompt: bool,
-    pub(crate) starts_stopped: bool,
+/// How a host is reached through ssh.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct SshLogin {
+    pub address: SshAddress,
     /// In place of this process's `SSH_AUTH_SOCK`.
-    pub(crate) agent: Option<&'a str>,
+    #[serde(skip)]
+    pub agent: Option<String>,
 }
 
 /// What ssh prints. Dropping it ends ssh.
@@ -76,14 +77,16 @@ impl SshAddress {
     pub fn host(&self) -> &str {
         &self.host
     }
+}
 
+impl SshLogin {
     /// The bytes of the daemon's socket.
     pub(crate) async fn connect(
         &self,
-        login: Login<'_>,
+        start: Start, may_prompt: bool,
     ) -> Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>, Error> {
-        let failed = |cause: String| Error::Unreachable(format!("{}: {cause}", self.text));
-        let spawned = self.command(login).spawn();
+        let failed = |cause: String| Error::Unreachable(format!("{}: {cause}", self.address.text));
+        let spawned = self.command(start, may_prompt).spawn();
         let mut ssh = spawned.map_err(|error| failed(format!("can't run ssh: {error}")))?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (ssh.stdin.take(), ssh.stdout.take(), ssh.stderr.take())
@@ -112,10 +115,10 @@ impl SshAddress {
                 "claudectl was not found there ({said}); install it, or end the address with its \
                  path, such as /~/bin/claudectl"
             )),
-            _ if is_refused && login.may_prompt => Error::Refused(format!("{}: {said}", self.text)),
+            _ if is_refused && may_prompt => Error::Refused(format!("{}: {said}", self.address.text)),
             _ if is_refused => Error::Refused(format!(
                 "{}: {said} (ssh may ask nothing here; use a key in ssh-agent, or ControlMaster)",
-                self.text
+                self.address.text
             )),
             Ok(status) if said.is_empty() => failed(format!("ssh ended with {status}")),
             Ok(_) => failed(said),
@@ -123,19 +126,20 @@ impl SshAddress {
         })
     }
 
-    fn command(&self, Login { may_prompt, starts_stopped, agent }: Login<'_>) -> Command {
+    fn command(&self, start: Start, may_prompt: bool) -> Command {
+        let SshAddress { user, host, port, program, .. } = &self.address;
         let mut ssh = Command::new("ssh");
         // What the user's config sets up for a shell would get in the way of the relay.
         ssh.args(["-T", "-o", "ClearAllForwardings=yes", "-o", "RemoteCommand=none"]);
         if !may_prompt {
             ssh.args(["-o", "BatchMode=yes"]).env("SSH_ASKPASS_REQUIRE", "never");
         }
-        ssh.envs(agent.map(|socket| ("SSH_AUTH_SOCK", socket)));
-        ssh.args(self.user.iter().flat_map(|user| ["-l", user]));
-        ssh.args(self.port.iter().flat_map(|port| ["-p".to_owned(), port.to_string()]));
-        let program = self.program.as_deref().unwrap_or(FINDING_PROGRAM);
-        let flag = if starts_stopped { "" } else { " --unless-stopped" };
-        ssh.args(["--", &self.host, &format!("{program} relay{flag}")]);
+        ssh.envs(self.agent.iter().map(|socket| ("SSH_AUTH_SOCK", socket)));
+        ssh.args(user.iter().flat_map(|user| ["-l", user]));
+        ssh.args(port.iter().flat_map(|port| ["-p".to_owned(), port.to_string()]));
+        let program = program.as_deref().unwrap_or(FINDING_PROGRAM);
+        let flag = if start == Start::IfAbsent { "" } else { " --unless-stopped" };
+        ssh.args(["--", host, &format!("{program} relay{flag}")]);
         ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let set_apart = move || {
             #[cfg(target_os = "linux")]

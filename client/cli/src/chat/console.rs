@@ -140,7 +140,14 @@ impl Console {
             chat.leaving = id.filter(|id| *id != chat.session.session_id).map(Leaving::For);
         };
         Ok(match effect {
-            Effect::Fleet => self.lend(fleet::run(connection, current.as_ref())).await?.map(go_to),
+            Effect::Fleet => match self.lend(fleet::run(connection, current.as_ref())).await? {
+                Ok(Some(fleet::Chosen { session_id, elsewhere: Some(place) })) => {
+                    chat.leaving = Some(Leaving::For(session_id));
+                    self.next_place = Some(place);
+                    Ok(())
+                }
+                chosen => chosen.map(|chosen| go_to(chosen.map(|chosen| chosen.session_id))),
+            },
             Effect::Resume(query) => match sessions::find(connection, &query).await {
                 Ok(session) => Ok(Some(session.session_id)),
                 Err(_) => self.lend(fleet::picker::pick(connection, &query)).await?,

@@ -76,7 +76,8 @@ pub(crate) async fn attach(id: Option<String>) -> Result<()> {
 }
 
 async fn open(mut flags: SessionFlags, first_prompt: Option<Prompt>) -> Result<()> {
-    let connection = daemon::connect_with(Options { patience: None, ..Options::default() }).await?;
+    let options = Options { patience: None, ..Options::default() };
+    let mut connection = daemon::connect_with(options).await?;
     let session = opening::named(&connection, &flags).await?;
     let (mut chat, mut requests) =
         opening::open(&connection, &flags, session, first_prompt).await?;
@@ -98,7 +99,12 @@ async fn open(mut flags: SessionFlags, first_prompt: Option<Prompt>) -> Result<(
         };
         // That id is taken now.
         flags.session_id = None;
+        let next_place = console.next_place.take();
         let next = async {
+            if let Some(place) = next_place {
+                place.visit();
+                connection = daemon::connect_with(Options { may_prompt: false, ..options }).await?;
+            }
             let session = match session_id {
                 Some(session_id) => {
                     Some(connection.session_get(SessionParams { session_id }).await?)

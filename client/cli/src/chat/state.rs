@@ -310,21 +310,22 @@ impl Chat {
             .map(|draft| format!("This may not have been sent: {}", expanded(draft)));
         let mut lines: Vec<_> = unsent.collect();
         let Some(id) = self.session_id().as_ref().map(short_id) else { return lines };
+        let on_host = crate::host::Place::current().flag();
         match (&self.leaving, &self.session.turn, self.session.tasks.len()) {
             (Some(Leaving::Ended), ..) => {
                 lines.push("The session has ended. A prompt opens it again.".to_owned())
             }
             (_, Some(_), _) => lines.extend([
                 "The turn goes on.".to_owned(),
-                format!("Stop it:   claudectl interrupt {id}"),
+                format!("Stop it:   claudectl {on_host}interrupt {id}"),
             ]),
             (_, None, 0) => {}
             (_, None, tasks) => lines.extend([
                 format!("In the background: {}.", units::count(tasks, "task")),
-                format!("End all:   claudectl close {id}"),
+                format!("End all:   claudectl {on_host}close {id}"),
             ]),
         }
-        lines.push(format!("Come back: claudectl attach {id}"));
+        lines.push(format!("Come back: claudectl {on_host}attach {id}"));
         lines
     }
 

@@ -26,11 +26,13 @@ mod notify;
 mod panes;
 mod plugin;
 pub(crate) mod rewind;
+mod relay;
 mod schedule;
 mod search;
 mod service;
 mod skills;
 mod tasks;
+mod transfer;
 pub(crate) mod tree;
 mod trust;
 mod watch;
@@ -57,6 +59,8 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Watch { json } => watch::run(json).await,
         Command::Notify(crate::args::NotifyCommand::Test) => notify::test().await,
         Command::Fork { id, at } => control::fork(&id, at).await,
+        Command::Move(flags) => transfer::run(flags).await,
+        Command::Relay { unless_stopped } => relay::run(unless_stopped).await,
         Command::Rewind(flags) => rewind::run(flags).await,
         Command::Diff { id, after, json } => diff::run(&id, after, json).await,
         Command::Tasks(flags) => tasks::run(flags).await,

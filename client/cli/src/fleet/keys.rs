@@ -6,6 +6,7 @@ use clauded_proto::FleetState;
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::answer::{Answer, Pressed};
+use super::machines::OWN;
 use super::requests::{Action, Start};
 use super::state::{Fleet, Mode};
 use crate::fullscreen::Field;
@@ -52,7 +53,8 @@ impl Fleet {
             (_, KeyCode::Esc) => {}
             (mode, KeyCode::Enter) => self.submit(mode),
             (Mode::Starting(cwd), KeyCode::Tab) => {
-                let other = self.board.selected().map(|row| &row.cwd).filter(|_| cwd == self.cwd);
+                let other = self.board.selected().filter(|row| cwd == self.cwd && self.board.machine_of(&row.session_id) == Some(OWN));
+                let other = other.map(|row| &row.cwd);
                 self.mode = Mode::Starting(other.unwrap_or(&self.cwd).clone());
             }
             (Mode::Finding, KeyCode::Up | KeyCode::Down) => {
@@ -134,7 +136,12 @@ impl Fleet {
     fn act(&mut self, code: KeyCode) -> bool {
         let Some(row) = self.board.selected() else { return false };
         let id = row.session_id.clone();
+        let machine = &self.board.machines[self.board.machine_of(&id).unwrap_or(OWN)];
         match code {
+            KeyCode::Enter if let Some(outage) = &machine.outage => {
+                let text = super::wording::out_of_reach(&machine.name, outage);
+                self.message = Some(Paragraph::new(text, ATTENTION));
+            }
             KeyCode::Enter => self.leaving = Some(Some(id)),
             KeyCode::Char(' ') => self.write(Mode::Replying(id), ""),
             KeyCode::Char('x') if row.state.is_at_work() => self.mode = Mode::Stopping(id),
@@ -146,7 +153,8 @@ impl Fleet {
             }
             KeyCode::Char('A') if row.state > FleetState::Running => {
                 let undo = format!(
-                    "Archived. To undo it: claudectl unarchive {}",
+                    "Archived. To undo it: claudectl {}unarchive {}",
+                    crate::host::flag_for(&machine.name),
                     crate::sessions::short_id(&id)
                 );
                 self.message = Some(Paragraph::new(undo, FAINT));

@@ -3,14 +3,15 @@
 
 use std::time::Duration;
 
-use clauded_connection::{Connection, ConnectionState, Error, Options};
+use clauded_connection::{Connection, ConnectionState, Error as ConnectionError, Options};
 use clauded_proto::{ApiClient, FleetEvent, FleetListParams, FleetParams, FleetRow};
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::daemon::Place;
+use crate::error::Error;
+use crate::host::Place;
 use crate::transcript::status;
 
 /// The index of the daemon that the command itself talks to.
@@ -79,11 +80,11 @@ impl Machines {
 impl Follower {
     async fn run(mut self, place: Place) {
         loop {
-            let error = match place.connect(OPTIONS).await {
-                Ok(connection) => self.follow(connection).await,
+            let error = match place.connect(OPTIONS, false).await {
+                Ok(connection) => self.follow(connection).await.into(),
                 Err(error) => error,
             };
-            let is_refused = matches!(error, Error::Refused(_));
+            let is_refused = matches!(error, Error::Connection(ConnectionError::Refused(_)));
             self.rest_after(error).await;
             if is_refused {
                 sleep(REFUSED_DELAY).await;
@@ -92,7 +93,7 @@ impl Follower {
     }
 
     /// Returns only when the connection has given up.
-    async fn follow(&mut self, mut connection: Connection) -> Error {
+    async fn follow(&mut self, mut connection: Connection) -> ConnectionError {
         self.tell(News::Reached(connection.clone())).await;
         let mut events = connection.fleet_events(FleetParams::default());
         loop {
@@ -102,25 +103,21 @@ impl Follower {
                         self.delay = FIRST_DELAY;
                         self.tell(News::Event(event)).await;
                     }
-                    Err(error @ Error::Refused(_)) => return error,
+                    Err(error @ ConnectionError::Refused(_)) => return error,
                     Err(error) => {
                         // While it is away, subscribing does the waiting.
                         if connection.state() == ConnectionState::Connected {
-                            self.rest_after(error).await;
+                            self.rest_after(error.into()).await;
                         }
                         events = connection.fleet_events(FleetParams::default());
                     }
                 },
                 _ = connection.state_changed() => {}
             }
-            let outage = match connection.state() {
-                ConnectionState::Refused { reason } => return Error::Refused(reason),
-                ConnectionState::Reconnecting { cause } => {
-                    Some(cause.unwrap_or_else(|| "the connection was lost".into()))
-                }
-                state => status::outage(&state),
-            };
-            if let Some(outage) = outage {
+            if let ConnectionState::Refused { reason } = connection.state() {
+                return ConnectionError::Refused(reason);
+            }
+            if let Some(outage) = outage(connection.state()) {
                 self.tell(News::Lost(outage)).await;
             }
         }
@@ -140,14 +137,24 @@ impl Follower {
 
 /// The rows of a host now, or why there are none.
 pub(super) async fn list(place: &Place) -> Result<Vec<FleetRow>, String> {
-    let rows = async { place.connect(OPTIONS).await?.fleet_list(FleetListParams::default()).await };
+    let rows = async { Ok(place.connect(OPTIONS, false).await?.fleet_list(FleetListParams::default()).await?) };
     let late = || format!("it did not answer within {} s", LIST_WAIT.as_secs());
     Ok(timeout(LIST_WAIT, rows).await.map_err(|_| late())?.map_err(cause_of)?.sessions)
 }
 
+/// Why a machine's rows are stale, if they are.
+pub(super) fn outage(state: ConnectionState) -> Option<String> {
+    match state {
+        ConnectionState::Reconnecting { cause } => {
+            Some(cause.unwrap_or_else(|| "the connection was lost".into()))
+        }
+        state => status::outage(&state),
+    }
+}
+
 fn cause_of(error: Error) -> String {
     match error {
-        Error::Unreachable(cause) => cause,
+        Error::Connection(ConnectionError::Unreachable(cause)) => cause,
         error => error.to_string(),
     }
 }

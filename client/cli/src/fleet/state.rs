@@ -1,14 +1,16 @@
 //! All that the fleet view knows, and how the daemon's news changes it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clauded_connection::ConnectionState;
-use clauded_proto::{AnswerParams, ApprovalId, FleetEvent, FleetRow, Recap, SessionId};
+use clauded_proto::{AnswerParams, Approval, ApprovalId, FleetEvent, FleetRow, Recap, SessionId};
 
 use super::answer::Answer;
-use super::board::Board;
+use super::board::{Board, Machine};
+use super::machines::{self, OWN};
+use super::wording;
 use super::requests::{Action, Done, Look, Outcome, Sight, Start};
 use crate::fullscreen::Field;
 use crate::text::Paragraph;
@@ -78,13 +80,14 @@ pub(super) struct Peek {
     session: Option<SessionId>,
     /// The row for which the tail was last asked for, and when.
     asked: Option<(FleetRow, Instant)>,
-    is_on_its_way: bool,
+    /// The machines that have yet to answer for a tail. A slow one must not hold up the others.
+    on_its_way: HashSet<usize>,
 }
 
 impl Fleet {
-    pub(super) fn new(cwd: PathBuf, current: Option<SessionId>) -> Self {
+    pub(super) fn new(board: Board, cwd: PathBuf, current: Option<SessionId>) -> Self {
         Self {
-            board: Board::default(),
+            board,
             cwd,
             current,
             mode: Mode::Browsing,
@@ -105,9 +108,56 @@ impl Fleet {
         }
     }
 
-    pub(super) fn on_event(&mut self, event: FleetEvent) {
-        self.rings |= self.board.apply(event);
+    pub(super) fn on_event(&mut self, machine: usize, event: FleetEvent) {
+        let is_reset = event.reset;
+        self.rings |= self.board.apply(machine, event);
+        // Machines answer in any order, and until a key is pressed the cursor is for what presses most.
+        if is_reset && self.last_key.is_none() {
+            self.board.arrange();
+            self.board.move_to_first();
+        }
         self.recaps.retain(|id, _| self.board.row(id).is_some_and(|row| row.unread));
+    }
+
+    pub(super) fn on_connection(&mut self, state: ConnectionState) {
+        // With one machine, the heading says it all.
+        if let Some(outage) = machines::outage(state.clone()).filter(|_| self.board.machines.len() > 1) {
+            self.board.set_outage(OWN, Some(outage));
+        }
+        self.connection = state;
+    }
+
+    /// Takes the actions that can be carried out now, each with its machine.
+    pub(super) fn take_actions(&mut self) -> Vec<(usize, Action)> {
+        let mut due = Vec::new();
+        for action in std::mem::take(&mut self.actions) {
+            let machine = self.machine_for(&action);
+            match &self.board.machines[machine] {
+                Machine { name, outage: Some(outage), .. } => {
+                    self.message = Some(Paragraph::new(wording::out_of_reach(name, outage), BAD));
+                    self.offer_again(action);
+                }
+                _ => due.push((machine, action)),
+            }
+        }
+        due
+    }
+
+    fn machine_for(&self, action: &Action) -> usize {
+        let id = match action {
+            Action::Answer(params) => {
+                let asks = |it: &Approval| it.approval_id == params.approval_id;
+                let asker = self.board.rows().find(|row| row.approval.as_ref().is_some_and(asks));
+                asker.map(|row| &row.session_id)
+            }
+            Action::Reply(id, _)
+            | Action::Stop(id)
+            | Action::Retry(id)
+            | Action::MarkRead(id, _)
+            | Action::Archive(id) => Some(id),
+            Action::Start(_) => None,
+        };
+        id.and_then(|id| self.board.machine_of(id)).unwrap_or(OWN)
     }
 
     /// Before each frame: lets the rows move unless the user is at them, and follows the cursor.
@@ -125,12 +175,10 @@ impl Fleet {
         let row = self.board.selected();
         let (id, approval) =
             (row.map(|row| &row.session_id), row.and_then(|row| row.approval.as_ref()));
+        let approval = approval.filter(|_| id.is_some_and(|id| self.board.outage_of(id).is_none()));
         if self.peek.session.as_ref() != id {
-            self.peek = Peek {
-                session: id.cloned(),
-                is_on_its_way: self.peek.is_on_its_way,
-                ..Peek::default()
-            };
+            let on_its_way = std::mem::take(&mut self.peek.on_its_way);
+            self.peek = Peek { session: id.cloned(), on_its_way, ..Peek::default() };
         }
         if self.answer.as_ref().map(|it| &it.approval.approval_id)
             != approval.map(|it| &it.approval_id)
@@ -144,24 +192,27 @@ impl Fleet {
         }
     }
 
-    /// What the last frame lacked.
-    pub(super) fn looks(&mut self) -> Vec<Look> {
+    /// What the last frame lacked, each with its machine.
+    pub(super) fn looks(&mut self) -> Vec<(usize, Look)> {
         let mut looks = Vec::new();
+        let in_reach = |row: &FleetRow| {
+            let machine = self.board.machine_of(&row.session_id)?;
+            self.board.machines[machine].outage.is_none().then_some(machine)
+        };
         let shown = self.visible.iter().filter_map(|id| self.board.row(id));
         for row in shown.filter(|row| row.unread && !row.state.is_at_work()) {
-            if self.recaps.get(&row.session_id).is_none_or(|(seq, _)| *seq != row.last_turn_seq) {
+            if let Some(machine) = in_reach(row) && self.recaps.get(&row.session_id).is_none_or(|(seq, _)| *seq != row.last_turn_seq) {
                 self.recaps.insert(row.session_id.clone(), (row.last_turn_seq, None));
-                looks.push(Look::Recap(row.session_id.clone()));
+                looks.push((machine, Look::Recap(row.session_id.clone())));
             }
         }
-        if let Some(row) = self.board.selected().filter(|row| row.approval.is_none()) {
+        if let Some(row) = self.board.selected().filter(|row| row.approval.is_none()) && let Some(machine) = in_reach(row) {
             let is_old = |(asked, at): &(FleetRow, Instant)| {
                 asked != row || row.state.is_at_work() && at.elapsed() > TAIL_REFRESH
             };
-            if !self.peek.is_on_its_way && self.peek.asked.as_ref().is_none_or(is_old) {
-                (self.peek.asked, self.peek.is_on_its_way) =
-                    (Some((row.clone(), Instant::now())), true);
-                looks.push(Look::Tail(row.session_id.clone()));
+            if self.peek.asked.as_ref().is_none_or(is_old) && self.peek.on_its_way.insert(machine) {
+                self.peek.asked = Some((row.clone(), Instant::now()));
+                looks.push((machine, Look::Tail(row.session_id.clone())));
             }
         }
         looks
@@ -171,10 +222,10 @@ impl Fleet {
         self.recaps.get(&row.session_id).filter(|_| !row.state.is_at_work())?.1.as_ref()
     }
 
-    pub(super) fn on_sight(&mut self, sight: Sight) {
+    pub(super) fn on_sight(&mut self, machine: usize, sight: Sight) {
         match sight {
             Sight::Tail(id, tail) => {
-                self.peek.is_on_its_way = false;
+                self.peek.on_its_way.remove(&machine);
                 if self.peek.session == Some(id) {
                     self.peek.tail = tail;
                 }
@@ -185,7 +236,7 @@ impl Fleet {
         }
     }
 
-    pub(super) fn on_outcome(&mut self, Outcome { action, result }: Outcome) {
+    pub(super) fn on_outcome(&mut self, machine: usize, Outcome { action, result }: Outcome) {
         match (result, action) {
             (Ok(Done::Started(id, notices)), _) => {
                 self.board.await_row(id);
@@ -197,7 +248,11 @@ impl Fleet {
             }
             (Ok(_), _) => {}
             (Err(error), action) => {
-                self.message = Some(Paragraph::new(error.to_string(), BAD));
+                let text = match &self.board.machines[machine] {
+                    Machine { name, is_named_in_rows: true, .. } => format!("{name}: {error}"),
+                    _ => error.to_string(),
+                };
+                self.message = Some(Paragraph::new(text, BAD));
                 self.offer_again(action);
             }
         }

@@ -5,6 +5,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::board::Line;
 use super::keys::HELP;
+use super::machines::OWN;
 use super::state::{Fleet, Mode};
 use super::wording;
 use crate::fullscreen::{Frame, Size, cell, hints, scrolled};
@@ -17,14 +18,18 @@ use crate::transcript::status;
 /// Below this, a row leaves its directory out.
 const WIDE: usize = 64;
 const MESSAGE_ROWS: usize = 4;
+const OUTAGE_ROWS: usize = 3;
+const HOST_WIDTH: usize = 12;
 const INDENT: &str = "  ";
 
 pub(super) fn draw(fleet: &mut Fleet, Size { width, height }: Size) -> Frame {
-    let needing = fleet.board.rows().filter(|row| row.state.needs_user()).count();
+    let is_fresh = |row: &&FleetRow| fleet.board.outage_of(&row.session_id).is_none();
+    let needing = fleet.board.rows().filter(|row| row.state.needs_user()).filter(is_fresh).count();
     let title =
         if needing > 0 { format!("({needing}) waiting on you") } else { "sessions".to_owned() };
     let mut frame = Frame { title: format!("{title} - claudectl"), ..Frame::default() };
     frame.line(header(fleet, width), width);
+    outages(fleet, &mut frame, width);
     let foot = foot(fleet, width);
     let end = height.saturating_sub(foot.rows.len());
     if let Mode::Help = fleet.mode {
@@ -50,17 +55,23 @@ pub(super) fn draw(fleet: &mut Fleet, Size { width, height }: Size) -> Frame {
 /// Title, directory and age, in columns. The picker's rows begin the same.
 pub(super) fn columns(
     title: &str,
-    cwd: &std::path::Path,
+    place: Option<String>,
     age_ms: i64,
     title_width: usize,
-    width: usize,
 ) -> [String; 2] {
-    let place = if width < WIDE {
-        String::new()
-    } else {
-        cell(&wording::place(cwd), (width / 7).min(24)) + " "
-    };
+    let place = place.map(|place| place + " ").unwrap_or_default();
     [cell(wording::title(title), title_width), format!(" {place}{:>4}  ", wording::age(age_ms))]
+}
+
+/// The cell for a directory. It is wider by `host_width`, and keeps the host when the directory is cut.
+pub(super) fn place(cwd: &std::path::Path, host: Option<&str>, host_width: usize, width: usize) -> Option<String> {
+    let host = cell(&wording::at_host(host), host_width);
+    if width < WIDE {
+        return (host_width > 0).then_some(host);
+    }
+    let (host, room) = (host.trim_end(), (width / 7).min(24) + host_width);
+    let directory = cell(&wording::place(cwd), room.saturating_sub(host.width()));
+    Some(cell(&format!("{}{host}", directory.trim_end()), room))
 }
 
 /// A rule across the screen, with a label in it.
@@ -82,7 +93,7 @@ fn header(fleet: &Fleet, width: usize) -> Paragraph {
         true => format!(
             "{}, {} today",
             count(board.rows().count(), "session"),
-            units::cost(Some(board.today_usd))
+            units::cost(Some(board.today_usd()))
         ),
         false => String::new(),
     };
@@ -94,6 +105,19 @@ fn header(fleet: &Fleet, width: usize) -> Paragraph {
             .plain();
     let gap = " ".repeat(width.saturating_sub(text.width() + keys.width()));
     Paragraph::new(text, STRONG).then(gap + &keys, FAINT)
+}
+
+/// A line for each machine that is out of reach, since it may have no row to say so.
+fn outages(fleet: &Fleet, frame: &mut Frame, width: usize) {
+    let others = fleet.board.machines.iter().skip(OWN + 1);
+    let mut lines: Vec<_> = others
+        .filter_map(|machine| Some(wording::out_of_reach(&machine.name, machine.outage.as_ref()?)))
+        .collect();
+    if lines.len() > OUTAGE_ROWS {
+        let more = lines.drain(OUTAGE_ROWS - 1..).count();
+        lines.push(format!("{more} more hosts are out of reach"));
+    }
+    lines.into_iter().for_each(|line| frame.line(Paragraph::new(line, ATTENTION), width));
 }
 
 fn list(fleet: &mut Fleet, frame: &mut Frame, width: usize, height: usize) {
@@ -140,9 +164,14 @@ fn row_line(
     width: usize,
     now_ms: TimeMs,
 ) -> Paragraph {
-    let [title, rest] =
-        columns(&row.title, &row.cwd, now_ms - row.since_ms, (width * 3 / 10).clamp(8, 50), width);
+    let named = fleet.board.machines.iter().filter(|machine| machine.is_named_in_rows);
+    let host_width = named.map(|machine| HOST_WIDTH.min(machine.name.width() + 1)).max().unwrap_or(0);
+    let place = place(&row.cwd, fleet.board.host_of(&row.session_id), host_width, width);
+    let [title, rest] = columns(&row.title, place, now_ms - row.since_ms, (width * 3 / 10).clamp(8, 50));
+    let outage = fleet.board.outage_of(&row.session_id);
+    let doing = outage.map_or_else(|| wording::doing(row, fleet.recap(row), now_ms), |outage| format!("stale: {outage}"));
     let style = match row.state {
+        _ if outage.is_some() => FAINT,
         FleetState::Waiting | FleetState::Paused | FleetState::Retrying | FleetState::Silent => {
             ATTENTION
         }
@@ -164,7 +193,7 @@ fn row_line(
     )
     .then(title, if is_selected { STRONG } else { PLAIN })
     .then(rest, FAINT)
-    .then(wording::doing(row, fleet.recap(row), now_ms), style)
+    .then(doing, style)
 }
 
 /// Fills the rows up to `end`.
@@ -200,8 +229,10 @@ fn peek(fleet: &mut Fleet, frame: &mut Frame, width: usize, end: usize) {
                 .shares_checkout_with
                 .as_ref()
                 .map(|other| format!("shares a checkout with {}", wording::title(&other.title)));
-            let remarks =
-                delay.into_iter().chain(shared).map(|text| Paragraph::new(text, ATTENTION));
+            let stale = fleet.board.outage_of(&row.session_id).map(|outage| {
+                format!("stale, and last seen as: {}. {outage}", wording::doing(row, None, now_ms))
+            });
+            let remarks = delay.into_iter().chain(shared).chain(stale).map(|text| Paragraph::new(text, ATTENTION));
             let present: Vec<_> =
                 calls.chain(remarks).chain(recap.map(|text| Paragraph::new(text, FAINT))).collect();
             // A long reply is laid out only as far back as could be shown.
@@ -219,6 +250,7 @@ fn peek(fleet: &mut Fleet, frame: &mut Frame, width: usize, end: usize) {
         (_, true) => format!(" {} ↓", count(unshown, "more row")),
         (_, false) => format!(" {} →", count(unshown, "more row")),
     };
+    let note = note + &wording::at_host(fleet.board.host_of(&row.session_id).filter(|_| unshown == 0));
     frame.line(divider(wording::title(&row.title), &note, width), width);
     frame.rows.extend(rows.iter().skip(start).take(room).cloned().map(|mut row| {
         row.prepend(INDENT, PLAIN);

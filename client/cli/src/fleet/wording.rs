@@ -10,6 +10,8 @@ use clauded_proto::{
 use crate::text::revealed;
 use crate::text::units::{self, count, duration};
 
+pub(super) const STALE: &str = "OUT OF REACH";
+
 pub(super) fn heading(state: FleetState) -> &'static str {
     match state {
         FleetState::Waiting => "WAITING ON YOU",
@@ -33,6 +35,15 @@ pub(super) fn place(cwd: &Path) -> String {
         Some((project, worktree)) => format!("{}@{}", last(project), last(worktree)),
         None => last(&path),
     }
+}
+
+/// What follows the place of a session on another machine.
+pub(super) fn at_host(host: Option<&str>) -> String {
+    host.map(|host| format!("@{host}")).unwrap_or_default()
+}
+
+pub(super) fn out_of_reach(machine: &str, outage: &str) -> String {
+    format!("{machine} is out of reach: {outage}")
 }
 
 /// In at most four characters.

@@ -112,6 +112,9 @@ impl Transcript {
                 let place = if origin_cwd.is_some() { "In the worktree" } else { "Back in" };
                 self.note(&format!("{place} {}.", crate::text::units::directory(cwd)), ATTENTION);
             }
+            EventBody::TransferChanged(change) => {
+                status::transfer(change).iter().for_each(|text| self.note(text, ATTENTION))
+            }
             EventBody::ConversationCleared => self.note(window::CLEARED, ATTENTION),
             EventBody::ToolsSummarized { text, .. } => {
                 let lines = text.lines().map(|line| Paragraph::new(line, FAINT).lead("  ", FAINT));

@@ -1,7 +1,7 @@
 //! Words for what a turn waits for, and for how it failed.
 
 use clauded_connection::ConnectionState;
-use clauded_proto::{RequestStatus, TimeMs, TurnOutcome};
+use clauded_proto::{RequestStatus, TimeMs, TransferChange, TurnOutcome};
 
 use crate::text::units::{duration, wire_name};
 
@@ -52,4 +52,17 @@ pub(crate) fn outage(state: &ConnectionState) -> Option<String> {
 pub(crate) fn turn_failure(outcome: &TurnOutcome) -> String {
     let fallback = || format!("the turn ended early ({})", wire_name(outcome.reason));
     outcome.error.clone().unwrap_or_else(fallback)
+}
+
+/// A step of a move between machines.
+pub(super) fn transfer(change: &TransferChange) -> Option<String> {
+    Some(match change {
+        TransferChange::Started { to, .. } => format!("Moving to {to}."),
+        TransferChange::Cancelled => "The move was cancelled.".to_owned(),
+        TransferChange::Released { to, .. } => format!("Moved to {to}."),
+        TransferChange::Arrived { from, cwd, .. } => {
+            format!("Arrived from {from}, in {}.", cwd.display())
+        }
+        TransferChange::Other => return None,
+    })
 }
