@@ -211,7 +211,7 @@ impl Session {
             }
             EventBody::TransferChanged(change) => self.change_transfer(change.clone()),
             EventBody::SessionClosed => self.status = SessionStatus::Closed,
-            EventBody::PromptQueued { prompt_id, mode, content, command, trigger } => {
+            EventBody::PromptQueued { prompt_id, mode, content, command, trigger, .. } => {
                 let mut text = command.clone().unwrap_or_else(|| plain_text(content));
                 let was_scheduled = self.schedule_id.take();
                 if let Some(trigger) = trigger {
