@@ -22,6 +22,9 @@ responses! {
         pub pid: u32,
         pub started_at_ms: TimeMs,
         pub home: PathBuf,
+        /// The home directory of the daemon's user.
+        #[serde(default)]
+        pub user_home: Option<PathBuf>,
         /// The WebSocket address on TCP.
         pub url: String,
         /// Sessions that are in memory now.

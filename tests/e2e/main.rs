@@ -32,6 +32,7 @@ mod lan;
 mod limits;
 mod long_session;
 mod lsp;
+mod machines;
 mod mcp;
 mod media;
 mod memory;

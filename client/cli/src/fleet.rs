@@ -52,7 +52,8 @@ pub(crate) async fn run(
 ) -> Result<Option<Chosen>> {
     let others = Place::others()?;
     let places = [Place::current()].into_iter().chain(others.iter().cloned());
-    let names = places.map(|place| (place.name().to_owned(), !others.is_empty() && !place.is_local()));
+    let names =
+        places.map(|place| (place.name().to_owned(), !others.is_empty() && !place.is_local()));
     let mut fleet = Fleet::new(Board::of(names), daemon::working_directory()?, current.cloned());
     let mut machines = Machines::follow(connection, &others);
     let mut screen = Fullscreen::enter()?;
@@ -80,7 +81,8 @@ pub(crate) async fn run(
         }
         if let Some(chosen) = fleet.leaving.take() {
             break Ok(chosen.map(|session_id| {
-                let other = fleet.board.machine_of(&session_id).and_then(|it| it.checked_sub(OWN + 1));
+                let other =
+                    fleet.board.machine_of(&session_id).and_then(|it| it.checked_sub(OWN + 1));
                 Chosen { session_id, elsewhere: other.map(|index| others[index].clone()) }
             }));
         }

@@ -1,16 +1,23 @@
 //! The other machine that this run is for, if `--host` names one.
 
+mod place;
+
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
-use clauded_connection::{Host, Hosts, LOCAL_HOST, Target};
+use clauded_connection::{Host, Hosts, LOCAL_HOST, Route, SshLogin, Target};
 use clauded_proto::Home;
 
+pub(crate) use self::place::{Place, flag_for};
 use crate::args::{Args, Command, DaemonCommand, HostFlags};
 use crate::error::{Error, Result};
 
-static CHOICE: OnceLock<Choice> = OnceLock::new();
+/// It changes only when the user attaches to a session on another machine.
+static CHOICE: Mutex<Option<&'static Choice>> = Mutex::new(None);
+/// Whether `--host` was given, be it for this machine.
+static IS_NAMED: AtomicBool = AtomicBool::new(false);
 
 struct Choice {
     host: Host,
@@ -21,8 +28,11 @@ struct Choice {
 /// Called once, before anything connects.
 pub(crate) fn choose(args: &Args) -> Result<()> {
     let HostFlags { host, cwd, send_env } = &args.host;
+    IS_NAMED.store(host.as_ref().is_some_and(|name| !name.is_empty()), Ordering::Relaxed);
+    // In a move, those two are for the target.
+    let is_move = matches!(args.command, Some(Command::Move(_)));
     let Some(name) = host.as_deref().filter(|name| !["", LOCAL_HOST].contains(name)) else {
-        return match cwd.is_some() || *send_env {
+        return match (cwd.is_some() || *send_env) && !is_move {
             true => Err(Error::usage("--cwd and --send-env are for another machine; add --host")),
             false => Ok(()),
         };
@@ -33,7 +43,8 @@ pub(crate) fn choose(args: &Args) -> Result<()> {
             Command::Host(_)
             | Command::Completions { .. }
             | Command::Man { .. }
-            | Command::Keys { .. },
+            | Command::Keys { .. }
+            | Command::Relay { .. },
         ) => Ok(()),
         Some(
             Command::Web(_)
@@ -49,28 +60,49 @@ pub(crate) fn choose(args: &Args) -> Result<()> {
         ))),
         _ => {
             let host = find(name)?;
-            let _ = CHOICE.set(Choice { host, cwd: cwd.clone(), sends_env: *send_env });
+            set_choice(Some(Choice { host, cwd: cwd.clone(), sends_env: *send_env && !is_move }));
             Ok(())
         }
     }
 }
 
+/// By its name, or at an ssh:// address.
 pub(crate) fn find(name: &str) -> Result<Host> {
+    if let Some(route) = ssh_route(name)? {
+        return Ok(Host { name: name.to_owned(), route, user_home: None });
+    }
     Ok(Hosts::of(&Home::from_env()?).get(name)?)
 }
 
+/// `None` for an address of another kind.
+pub(crate) fn ssh_route(address: &str) -> Result<Option<Route>> {
+    let parsed = address.starts_with("ssh:").then(|| address.parse()).transpose();
+    let address = parsed
+        .map_err(|error: clauded_connection::BadSshAddress| Error::usage(error.to_string()))?;
+    Ok(address.map(|address| Route::Ssh(SshLogin { address, agent: None })))
+}
+
+fn choice() -> Option<&'static Choice> {
+    *CHOICE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn set_choice(choice: Option<Choice>) {
+    *CHOICE.lock().unwrap_or_else(PoisonError::into_inner) =
+        choice.map(|it| &*Box::leak(Box::new(it)));
+}
+
 pub(crate) fn chosen() -> Option<&'static Host> {
-    CHOICE.get().map(|choice| &choice.host)
+    choice().map(|choice| &choice.host)
 }
 
 pub(crate) fn target() -> Option<Target> {
-    let Choice { host, sends_env, .. } = CHOICE.get()?;
+    let Choice { host, sends_env, .. } = choice()?;
     Some(Target::Host { host: host.clone(), sends_env: *sends_env })
 }
 
 /// The current directory, or what stands for it on the chosen host.
 pub(crate) fn directory() -> io::Result<PathBuf> {
-    match CHOICE.get() {
+    match choice() {
         Some(Choice { host, cwd, .. }) => directory_on(host, cwd.as_deref()),
         None => std::env::current_dir(),
     }

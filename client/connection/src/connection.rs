@@ -53,6 +53,14 @@ const REPEATABLE: &[&str] = &[
     "session/search",
     "session/seen",
     "session/update",
+    "transfer/cancel",
+    "transfer/check",
+    "transfer/discard",
+    "transfer/finish",
+    "transfer/read",
+    "transfer/release",
+    "transfer/start",
+    "transfer/write",
     "worktree/diff",
     "worktree/list",
 ];
@@ -62,6 +70,7 @@ const ENV_HOLDERS: [&str; 3] = ["", "/newSession", "/place"];
 const DIAL_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_DELAY: Duration = Duration::from_millis(5);
 const LONGEST_DELAY: Duration = Duration::from_secs(1);
+const LONGEST_COSTLY_DELAY: Duration = Duration::from_secs(15);
 const DELAY_AFTER_FAILED_START: Duration = Duration::from_secs(10);
 
 /// A handle on a daemon. Clones share one socket, which closes with the last of them.
@@ -78,6 +87,8 @@ pub struct Options {
     pub patience: Option<Duration>,
     /// A daemon that stays silent for two to four of these is taken for gone.
     pub ping_interval: Duration,
+    /// Whether ssh may ask for a password on the terminal as the connection opens. It never may later.
+    pub may_prompt: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -113,7 +124,11 @@ struct Backoff(Duration);
 
 impl Default for Options {
     fn default() -> Self {
-        Self { patience: Some(Duration::from_secs(30)), ping_interval: Duration::from_secs(10) }
+        Self {
+            patience: Some(Duration::from_secs(30)),
+            ping_interval: Duration::from_secs(10),
+            may_prompt: true,
+        }
     }
 }
 
@@ -123,7 +138,7 @@ impl Connection {
         let first_link = async {
             let mut backoff = Backoff(FIRST_DELAY);
             loop {
-                match target.dial(Start::IfAbsent, options.ping_interval).await {
+                match target.dial(Start::IfAbsent, options).await {
                     Err(Error::Lost) => backoff.wait().await,
                     result => break result,
                 }
@@ -288,9 +303,10 @@ async fn keep_connected(
         if opened.elapsed() > LONGEST_DELAY {
             backoff = Backoff(FIRST_DELAY);
         }
+        let lost = Instant::now();
         link = loop {
             backoff.wait().await;
-            let dial = target.dial(Start::IfCrashed, options.ping_interval);
+            let dial = target.dial(Start::IfCrashed, options);
             let error = match timeout(DIAL_TIMEOUT, dial).await.unwrap_or(Err(Error::NoAnswer)) {
                 Ok(link) => break Arc::new(link),
                 Err(Error::Refused(reason)) => {
@@ -308,6 +324,8 @@ async fn keep_connected(
             });
             if matches!(error, Error::StartFailed(_)) {
                 sleep(DELAY_AFTER_FAILED_START).await;
+            } else if target.is_costly() {
+                sleep(LONGEST_COSTLY_DELAY.min(lost.elapsed() / 2)).await;
             }
         };
         publisher.send_replace(Status::up(&link));

@@ -31,6 +31,7 @@ pub struct Host {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Route {
     Tls(Pairing),
+    Ssh(crate::SshLogin),
 }
 
 /// What pairing with a daemon's LAN listener leaves on this side.
@@ -64,11 +65,19 @@ pub enum HostsError {
     File { path: PathBuf, source: io::Error },
 }
 
+/// This machine's name, as fit for a host's.
+pub fn machine_name() -> String {
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    let label = name.split(|it: char| !it.is_ascii_alphanumeric() && it != '-').next();
+    label.filter(|label| !label.is_empty()).unwrap_or("machine").to_owned()
+}
+
 impl Route {
     /// Where it leads, for the user to read.
     pub fn address(&self) -> &str {
         match self {
             Self::Tls(pairing) => &pairing.address,
+            Self::Ssh(login) => login.address.as_str(),
         }
     }
 }

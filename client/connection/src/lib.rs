@@ -12,14 +12,16 @@ mod launcher;
 mod link;
 mod pinned;
 mod resume;
+mod ssh;
 mod streams;
 mod target;
 
 pub use connection::{Connection, ConnectionState, Options};
 pub use error::Error;
 pub use fleet::FleetEvents;
-pub use hosts::{Host, Hosts, HostsError, LOCAL_HOST, Pairing, Route};
+pub use hosts::{Host, Hosts, HostsError, LOCAL_HOST, Pairing, Route, machine_name};
 pub use launcher::{Launcher, daemon_holds_lock};
 pub use pinned::{BadFingerprint, Fingerprint, Pinned, Unchecked, with_port};
+pub use ssh::{BadSshAddress, RELAY_READY, RELAY_STOPPED, SshAddress, SshLogin};
 pub use streams::{DaemonUpdate, DaemonUpdates, SessionEvents};
 pub use target::Target;

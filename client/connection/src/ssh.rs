@@ -83,7 +83,8 @@ impl SshLogin {
     /// The bytes of the daemon's socket.
     pub(crate) async fn connect(
         &self,
-        start: Start, may_prompt: bool,
+        start: Start,
+        may_prompt: bool,
     ) -> Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>, Error> {
         let failed = |cause: String| Error::Unreachable(format!("{}: {cause}", self.address.text));
         let spawned = self.command(start, may_prompt).spawn();
@@ -93,14 +94,16 @@ impl SshLogin {
         else {
             return Err(Error::Lost);
         };
-        let (mut output, mut complaint) = (Output { stdout: BufReader::new(stdout), ssh }, tail(stderr));
+        let (mut output, mut complaint) =
+            (Output { stdout: BufReader::new(stdout), ssh }, tail(stderr));
         let ending = match timeout(LOGIN_TIMEOUT, output.greeting()).await {
             Ok(Some(RELAY_READY)) => return Ok(tokio::io::join(output, stdin)),
             Ok(Some(_)) => return Err(Error::Stopped),
             Ok(None) => {
                 drop(stdin);
                 let all_said = async { while complaint.changed().await.is_ok() {} };
-                let _ = timeout(EXIT_WAIT, async { tokio::join!(output.ssh.wait(), all_said) }).await;
+                let _ =
+                    timeout(EXIT_WAIT, async { tokio::join!(output.ssh.wait(), all_said) }).await;
                 output.ssh.try_wait().ok().flatten().ok_or("something else than claudectl answers")
             }
             Err(_) => Err("the login did not end in time"),
@@ -115,7 +118,9 @@ impl SshLogin {
                 "claudectl was not found there ({said}); install it, or end the address with its \
                  path, such as /~/bin/claudectl"
             )),
-            _ if is_refused && may_prompt => Error::Refused(format!("{}: {said}", self.address.text)),
+            _ if is_refused && may_prompt => {
+                Error::Refused(format!("{}: {said}", self.address.text))
+            }
             _ if is_refused => Error::Refused(format!(
                 "{}: {said} (ssh may ask nothing here; use a key in ssh-agent, or ControlMaster)",
                 self.address.text
@@ -220,13 +225,15 @@ impl FromStr for SshAddress {
 
     fn from_str(text: &str) -> Result<Self, BadSshAddress> {
         let plain = |part: &str, also: &str| {
-            let is_plain = |it: char| it.is_ascii_alphanumeric() || ".-_".contains(it) || also.contains(it);
+            let is_plain =
+                |it: char| it.is_ascii_alphanumeric() || ".-_".contains(it) || also.contains(it);
             let is_fit = !part.is_empty() && !part.starts_with('-') && part.chars().all(is_plain);
             is_fit.then(|| part.to_owned()).ok_or(BadSshAddress)
         };
         let rest = text.strip_prefix(SCHEME).ok_or(BadSshAddress)?;
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let (user, place) = authority.rsplit_once('@').map_or((None, authority), |(a, b)| (Some(a), b));
+        let (user, place) =
+            authority.rsplit_once('@').map_or((None, authority), |(a, b)| (Some(a), b));
         let (host, port) = match place.rsplit_once(':') {
             Some((host, port)) if !place.ends_with(']') => {
                 (host, Some(port.parse::<std::num::NonZeroU16>().map_err(|_| BadSshAddress)?.get()))
@@ -238,8 +245,7 @@ impl FromStr for SshAddress {
             None => plain(host, "")?,
         };
         let program = match path.strip_prefix("/~/") {
-            // A command starts in the user's home.
-            Some(in_home) => Some(plain(&format!("./{in_home}"), "/+")?),
+            Some(in_home) => Some(format!("~/{}", plain(in_home, "/+")?)),
             None if path.len() > 1 => Some(plain(path, "/+")?),
             None => None,
         };

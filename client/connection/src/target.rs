@@ -11,7 +11,9 @@ use tokio_tungstenite::tungstenite::http::HeaderValue;
 use tokio_tungstenite::tungstenite::http::header::AUTHORIZATION;
 
 use crate::link::Link;
-use crate::{Error, Host, Launcher, Pairing, Route, Unchecked, daemon_holds_lock};
+use crate::{Error, Host, Launcher, Options, Pairing, Route, Unchecked, daemon_holds_lock};
+
+const SOCKET_URL: &str = "ws://localhost/rpc";
 
 #[derive(Clone)]
 pub enum Target {
@@ -37,12 +39,18 @@ impl Target {
         matches!(self, Self::Host { sends_env: false, .. })
     }
 
+    /// Whether each attempt starts a program and logs in.
+    pub(crate) fn is_costly(&self) -> bool {
+        matches!(self, Self::Host { host: Host { route: Route::Ssh(_), .. }, .. })
+    }
+
     /// [`Error::Lost`] means that a daemon is on its way in or out, so another attempt may do.
-    pub(crate) async fn dial(&self, start: Start, ping_interval: Duration) -> Result<Link, Error> {
+    pub(crate) async fn dial(&self, start: Start, options: Options) -> Result<Link, Error> {
+        let ping_interval = options.ping_interval;
         let (home, launcher) = match self {
             Self::Local { home, launcher } => (home, launcher),
             Self::Remote(endpoint) => return dial_tcp(endpoint, ping_interval).await,
-            Self::Host { host, .. } => return dial_host(host, ping_interval).await,
+            Self::Host { host, .. } => return dial_host(host, start, options).await,
         };
         if let Some(link) = dial_socket(home, ping_interval).await? {
             return Ok(link);
@@ -73,7 +81,7 @@ async fn dial_socket(home: &Home, ping_interval: Duration) -> Result<Option<Link
             };
         }
     };
-    let request = "ws://localhost/rpc".into_client_request();
+    let request = SOCKET_URL.into_client_request();
     let request = request.map_err(|error| unreachable(path.display(), error))?;
     Link::handshake(stream, request, ping_interval).await.map(Some)
 }
@@ -91,9 +99,17 @@ async fn dial_tcp(endpoint: &Endpoint, ping_interval: Duration) -> Result<Link, 
     Link::handshake(stream, request, ping_interval).await
 }
 
-async fn dial_host(host: &Host, ping_interval: Duration) -> Result<Link, Error> {
+async fn dial_host(host: &Host, start: Start, options: Options) -> Result<Link, Error> {
     match &host.route {
-        Route::Tls(pairing) => dial_tls(pairing, ping_interval).await,
+        Route::Tls(pairing) => dial_tls(pairing, options.ping_interval).await,
+        Route::Ssh(login) => {
+            // Later attempts come at any moment, such as while a screen is drawn.
+            let stream =
+                login.connect(start, options.may_prompt && start == Start::IfAbsent).await?;
+            let request = SOCKET_URL.into_client_request();
+            let request = request.map_err(|error| unreachable(&host.name, error))?;
+            Link::handshake(stream, request, options.ping_interval).await
+        }
     }
 }
 

@@ -206,6 +206,7 @@ impl ApiServer for Api {
             pid: std::process::id(),
             started_at_ms: self.started_at_ms,
             home: self.home.root().to_owned(),
+            user_home: std::env::home_dir().and_then(|home| home.canonicalize().ok()),
             url: self.url.clone(),
             loaded_sessions: self.engine.loaded_sessions(),
         })
@@ -325,7 +326,8 @@ impl ApiServer for Api {
     }
 
     async fn agent_message(&self, params: PeerMessageParams) -> Answer<PeerMessageResponse> {
-        let params = crate::machines::with_known_sender(&self.home, params);
+        let params =
+            crate::machines::with_known_sender(&self.home, Peer::current().device_name(), params);
         Ok(PeerMessageResponse { session_id: self.engine.receive_from_peer(params).await? })
     }
 

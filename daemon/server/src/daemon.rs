@@ -19,6 +19,7 @@ use tokio::sync::mpsc;
 
 use crate::access::Access;
 use crate::api::{Api, Exit};
+use crate::machines::PairedHosts;
 use crate::restart::{self, Inheritance};
 use crate::webhooks::{self, Webhooks};
 use crate::{Arguments, DaemonError, home, http, logging};
@@ -68,6 +69,7 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
         daemon_env: own_environment(),
         lends_own_key: !arguments.auto_started,
         handover: inherited.map(|inherited| inherited.secrets).unwrap_or_default(),
+        machines: Some(Box::new(PairedHosts { home: home.clone(), access: access.clone() })),
     })
     .await?;
 

@@ -81,6 +81,12 @@ impl Peer {
                            the user can, from a terminal of their own";
             return Err(ErrorCode::Forbidden.with(message));
         }
+        // What a move brings in counts as the user's word, and a message would skip its approval.
+        if method.starts_with("transfer/") || method == "agent/message" {
+            let message = "a command that a session runs may not move sessions, or write as another \
+                           machine's agent";
+            return Err(ErrorCode::Forbidden.with(message));
+        }
         // That would get around the rules on the Memory tool, and pass for the user's own writing.
         if method
             .strip_prefix("memory/")

@@ -12,6 +12,7 @@ mod guard;
 mod home;
 mod http;
 mod logging;
+mod machines;
 mod remote;
 mod restart;
 mod restore;

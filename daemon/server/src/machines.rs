@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use clauded_connection::{
-    Connection, Error, Host, Hosts, Options, Route, Target, machine_name,
-};
+use clauded_connection::{Connection, Error, Host, Hosts, Options, Route, Target, machine_name};
 use clauded_engine::{Machines, Outgoing};
 use clauded_proto::{ApiClient, Home, PeerMessageParams, SessionId, one_line};
 use futures_util::future::BoxFuture;

@@ -44,6 +44,7 @@ const APPROVE: &[&str] = &["approval/answer", "session/seen"];
 const PLAIN_ANSWER: &[&str] = &["approvalId", "decision", "note", "answers"];
 
 const CONTROL: &[&str] = &[
+    "agent/message",
     "agent/types",
     "auth/status",
     "buddy/hatch",
@@ -119,6 +120,14 @@ const CONTROL: &[&str] = &[
     "skill/list",
     "statusline/run",
     "task/stop",
+    "transfer/cancel",
+    "transfer/check",
+    "transfer/discard",
+    "transfer/finish",
+    "transfer/read",
+    "transfer/release",
+    "transfer/start",
+    "transfer/write",
     "trust/get",
     "trust/grant",
     "trust/list",

@@ -302,7 +302,7 @@ async fn starting_in_a_busy_checkout_offers_a_worktree() {
     terminal.press("\r").await;
     let screen = terminal
         .until("the second", |text| {
-            text.lines().any(|row| row.starts_with("> Second job") && row.contains("project@"))
+            text.lines().any(|row| row.starts_with("> Second job") && row.contains("project:"))
         })
         .await;
     assert!(!screen.contains("shares a checkout"), "{screen}");

@@ -13,7 +13,7 @@ const HEADING: &str = "Another machine";
 
 #[derive(clap::Args)]
 pub(crate) struct HostFlags {
-    /// Use the daemon on this host, which `claudectl host ls` lists. `local` is this machine
+    /// Use the daemon on this host: a name from `claudectl host ls`, ssh://USER@HOST, or `local`
     #[arg(id = "on_host", global = true, help_heading = HEADING)]
     #[arg(long = "host", value_name = "NAME", env = "CLAUDED_HOST", hide_env_values = true)]
     pub host: Option<String>,
@@ -132,7 +132,7 @@ pub(crate) enum HostCommand {
 pub(crate) struct HostAddFlags {
     /// What --host will call it
     pub name: String,
-    /// HOST, HOST:PORT, or the link that `claudectl pair` shows
+    /// HOST, HOST:PORT, the link that `claudectl pair` shows, or ssh://USER@HOST
     pub address: String,
     /// The code that `claudectl pair` shows, unless the link has it
     #[arg(long)]

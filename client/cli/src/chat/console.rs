@@ -37,6 +37,8 @@ pub(super) type ReadingHeld = oneshot::Sender<()>;
 
 pub(super) struct Console {
     pub screen: Screen,
+    /// The machine of the session that the user has picked, if it is another one.
+    pub next_place: Option<crate::host::Place>,
     events: mpsc::Receiver<(Event, ReadingHeld)>,
     /// The first two are also what Ctrl+C and Ctrl+\ send to a guest.
     signals: [Signal; 4],
@@ -54,7 +56,7 @@ impl Console {
             listen(SignalKind::terminate())?,
         ];
         let screen = Screen::enter().map_err(Error::io("set up the terminal"))?;
-        Ok(Self { screen, events: read_terminal(), signals, keys_stamp: None })
+        Ok(Self { screen, next_place: None, events: read_terminal(), signals, keys_stamp: None })
     }
 
     /// `None` once the terminal has gone, or a signal says to leave. It is safe to cancel.
@@ -136,7 +138,7 @@ impl Console {
         connection: &Connection,
     ) -> io::Result<Result<()>> {
         let current = chat.session_id();
-        let go_to = |id: Option<SessionId>| {
+        let mut go_to = |id: Option<SessionId>| {
             chat.leaving = id.filter(|id| *id != chat.session.session_id).map(Leaving::For);
         };
         Ok(match effect {

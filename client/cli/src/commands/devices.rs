@@ -2,13 +2,13 @@
 
 use std::io::IsTerminal;
 
+use clauded_connection::machine_name;
 use clauded_proto::{
     ApiClient, Device, DeviceScope, Invitation, InviteParams, NoParams, RevokeParams,
 };
 use qrcode::render::unicode::Dense1x2;
 use qrcode::{EcLevel, QrCode};
 
-use super::hosts::machine_name;
 use super::remote::why_closed;
 use crate::args::{DeviceCommand, PairFlags, WebFlags};
 use crate::error::{Error, Result};

@@ -5,9 +5,12 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use clauded_connection::{
-    Connection, Fingerprint, Host, Hosts, Options, Pairing, Route, Target, Unchecked, with_port,
+    Connection, Fingerprint, Host, Hosts, Options, Pairing, Route, Target, Unchecked, machine_name,
+    with_port,
 };
-use clauded_proto::{ApiClient, Home, LOGIN_FRAGMENT, MDNS_SERVICE, PairRequest, RevokeParams};
+use clauded_proto::{
+    ApiClient, DeviceScope, Home, LOGIN_FRAGMENT, MDNS_SERVICE, NoParams, PairRequest, RevokeParams,
+};
 use mdns_sd::{ServiceDaemon, ServiceEvent};
 use serde_json::json;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -33,16 +36,17 @@ pub(super) async fn run(command: HostCommand) -> Result<()> {
     }
 }
 
-/// This machine's name, as fit for a host's.
-pub(super) fn machine_name() -> String {
-    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    let label = name.split(|it: char| !it.is_ascii_alphanumeric() && it != '-').next();
-    label.filter(|label| !label.is_empty()).unwrap_or("machine").to_owned()
-}
-
 async fn add(hosts: &Hosts, flags: HostAddFlags) -> Result<()> {
     let HostAddFlags { name, address, code, fingerprint } = flags;
     hosts.check_name(&name)?;
+    if let Some(route) = crate::host::ssh_route(address.trim())? {
+        if code.is_some() || fingerprint.is_some() {
+            return Err(Error::usage(
+                "ssh does its own login, and takes no --code or --fingerprint",
+            ));
+        }
+        return add_by_ssh(hosts, Host { name, route, user_home: None }).await;
+    }
     let place = address.trim().trim_start_matches("https://");
     let (place, linked_code) = match place.split_once(LOGIN_FRAGMENT) {
         Some((place, code)) => (place, Some(code.to_owned())),
@@ -68,6 +72,15 @@ async fn add(hosts: &Hosts, flags: HostAddFlags) -> Result<()> {
     );
     let route = Route::Tls(Pairing { address, fingerprint, token: paired.token, device, scope });
     hosts.add(Host { name, route, user_home: paired.user_home })?;
+    output::line(report)
+}
+
+/// It logs in once, so that a host that can't be used is not saved.
+async fn add_by_ssh(hosts: &Hosts, host: Host) -> Result<()> {
+    let target = Target::Host { host: host.clone(), sends_env: false };
+    let info = Connection::open(target, Options::default()).await?.daemon_info(NoParams {}).await?;
+    let report = format!("Added {0}. Try: claudectl --host {0} ls", host.name);
+    hosts.add(Host { user_home: info.user_home, ..host })?;
     output::line(report)
 }
 
@@ -99,6 +112,7 @@ fn list(hosts: &[Host], json: bool) -> Result<()> {
     let row = |host: &Host| {
         let scope = match &host.route {
             Route::Tls(pairing) => pairing.scope,
+            Route::Ssh(_) => DeviceScope::Owner,
         };
         [host.name.clone(), host.route.address().to_owned(), scope.to_string()]
     };
@@ -114,7 +128,7 @@ async fn remove(hosts: &Hosts, name: &str) -> Result<()> {
                 "{name} could not be told; to end the token, run there: claudectl device revoke {device}"
             ))
         }
-        Route::Tls(_) => {}
+        Route::Tls(_) | Route::Ssh(_) => {}
     }
     output::line(format!("Removed {name}."))
 }

@@ -24,7 +24,9 @@ pub(super) async fn run(flags: MoveFlags) -> Result<()> {
     let is_own_name = |error| if *to == machine_name() { Ok(Place::Local) } else { Err(error) };
     let (here, there) = (Place::current(), Place::named(to).or_else(is_own_name)?);
     if here.name() == there.name() {
-        return Err(Error::usage(format!("the session is on {to} already; --host names its source")));
+        return Err(Error::usage(format!(
+            "the session is on {to} already; --host names its source"
+        )));
     }
     let target = there.connect(Options::default(), flags.send_env).await?;
     let cwd = directory_there(&source, &target, &there, &session, flags.cwd.as_deref()).await?;
@@ -43,7 +45,8 @@ pub(super) async fn run(flags: MoveFlags) -> Result<()> {
         TransferStartParams { session_id: session_id.clone(), to: label(&there), stop: flags.stop };
     let started = source.transfer_start(start).await?;
     let transfer_id = started.transfer.transfer_id;
-    let transfer = TransferParams { session_id: session_id.clone(), transfer_id: transfer_id.clone() };
+    let transfer =
+        TransferParams { session_id: session_id.clone(), transfer_id: transfer_id.clone() };
     let arrival = ArrivalParams { session_id, transfer_id, from: label(&here), cwd, env };
     let id = short_id(&arrival.session_id);
     let unfinished = |cause: Error| Error::MoveUnfinished(Box::new(cause));
@@ -66,7 +69,9 @@ pub(super) async fn run(flags: MoveFlags) -> Result<()> {
     let mut notes = trust::notices(&target, &moved).await;
     let left_behind = started.left_behind.join("; ");
     notes.extend((!left_behind.is_empty()).then(|| format!("left behind: {left_behind}")));
-    notes.extend((moved.model != session.model).then(|| format!("its model there is {}", moved.model)));
+    notes.extend(
+        (moved.model != session.model).then(|| format!("its model there is {}", moved.model)),
+    );
     notes.extend((!login.ready).then(|| format!("{to} has no key; run `claudectl login` there")));
     notes.push(format!("to go on: claudectl {}attach {id}", there.flag()));
     notes.iter().for_each(output::note);
@@ -97,7 +102,9 @@ async fn hand_over(
 
 async fn cancel(source: &Connection, Session { session_id, transfer, .. }: Session) -> Result<()> {
     let Some(transfer) = transfer else { return output::line("The session is not being moved.") };
-    source.transfer_cancel(TransferParams { session_id, transfer_id: transfer.transfer_id }).await?;
+    source
+        .transfer_cancel(TransferParams { session_id, transfer_id: transfer.transfer_id })
+        .await?;
     output::line("The session stays where it is.")
 }
 
@@ -113,9 +120,10 @@ async fn directory_there(
         tokio::try_join!(source.daemon_info(NoParams {}), target.daemon_info(NoParams {}))?;
     let found = match (named, there) {
         (Some(named), Place::Local) => std::path::absolute(named),
-        (Some(named), Place::Host(host)) => {
-            host::directory_on(&Host { user_home: target.user_home, ..Host::clone(host) }, Some(named))
-        }
+        (Some(named), Place::Host(host)) => host::directory_on(
+            &Host { user_home: target.user_home, ..Host::clone(host) },
+            Some(named),
+        ),
         (None, _) => {
             let cwd = session.first_cwd();
             let homes = source.user_home.zip(target.user_home);

@@ -47,7 +47,8 @@ pub(super) enum Line {
 impl Board {
     /// Each with its name, and whether its rows say that.
     pub(super) fn of(machines: impl Iterator<Item = (String, bool)>) -> Self {
-        let machine = |(name, is_named_in_rows)| Machine { name, is_named_in_rows, ..Machine::default() };
+        let machine =
+            |(name, is_named_in_rows)| Machine { name, is_named_in_rows, ..Machine::default() };
         Self { machines: machines.map(machine).collect(), ..Self::default() }
     }
 
@@ -73,7 +74,8 @@ impl Board {
             forget(copies);
             copies.push((machine, row));
         }
-        (self.machines[machine].is_loaded, self.machines[machine].today_usd) = (true, event.today_usd);
+        (self.machines[machine].is_loaded, self.machines[machine].today_usd) =
+            (true, event.today_usd);
         self.set_outage(machine, None);
         self.is_loaded = true;
         if event.reset && self.machines.len() == 1 {
@@ -130,7 +132,9 @@ impl Board {
             let host = self.host_of(id).map(|host| format!(" @{host}")).unwrap_or_default();
             wording::matches(&self.filter, id, &format!("{title}{host}"), cwd)
         });
-        let heading = |row: &FleetRow| if is_stale(row) { wording::STALE } else { wording::heading(row.state) };
+        let heading = |row: &FleetRow| {
+            if is_stale(row) { wording::STALE } else { wording::heading(row.state) }
+        };
         let mut lines = Vec::new();
         for group in rows.chunk_by(|a, b| heading(a) == heading(b)) {
             lines.push(Line::Heading(heading(group[0])));
@@ -182,7 +186,9 @@ impl Board {
     /// To another session that waits for an answer, if there is one.
     pub(super) fn move_to_waiting(&mut self) {
         let is_waiting = |id: &&SessionId| {
-            Some(*id) != self.selected.as_ref() && self.outage_of(id).is_none() && self.row(id).is_some_and(|row| row.approval.is_some())
+            Some(*id) != self.selected.as_ref()
+                && self.outage_of(id).is_none()
+                && self.row(id).is_some_and(|row| row.approval.is_some())
         };
         let next = self.ids().map(|(_, id)| id).find(is_waiting).cloned();
         self.selected = next.or(self.selected.take());

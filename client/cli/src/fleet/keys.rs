@@ -53,7 +53,9 @@ impl Fleet {
             (_, KeyCode::Esc) => {}
             (mode, KeyCode::Enter) => self.submit(mode),
             (Mode::Starting(cwd), KeyCode::Tab) => {
-                let other = self.board.selected().filter(|row| cwd == self.cwd && self.board.machine_of(&row.session_id) == Some(OWN));
+                let other = self.board.selected().filter(|row| {
+                    cwd == self.cwd && self.board.machine_of(&row.session_id) == Some(OWN)
+                });
                 let other = other.map(|row| &row.cwd);
                 self.mode = Mode::Starting(other.unwrap_or(&self.cwd).clone());
             }

@@ -137,7 +137,9 @@ impl Follower {
 
 /// The rows of a host now, or why there are none.
 pub(super) async fn list(place: &Place) -> Result<Vec<FleetRow>, String> {
-    let rows = async { Ok(place.connect(OPTIONS, false).await?.fleet_list(FleetListParams::default()).await?) };
+    let rows = async {
+        Ok(place.connect(OPTIONS, false).await?.fleet_list(FleetListParams::default()).await?)
+    };
     let late = || format!("it did not answer within {} s", LIST_WAIT.as_secs());
     Ok(timeout(LIST_WAIT, rows).await.map_err(|_| late())?.map_err(cause_of)?.sessions)
 }

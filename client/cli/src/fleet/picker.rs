@@ -243,8 +243,12 @@ impl Picker {
 
     fn line(&self, entry: &Entry, is_selected: bool, width: usize) -> Paragraph {
         let age_ms = units::now_ms() - entry.updated_at_ms;
-        let [title, rest] =
-            view::columns(&entry.title, view::place(&entry.cwd, None, 0, width), age_ms, (width * 3 / 5).min(80));
+        let [title, rest] = view::columns(
+            &entry.title,
+            view::place(&entry.cwd, None, 0, width),
+            age_ms,
+            (width * 3 / 5).min(80),
+        );
         let is_resting = matches!(entry.status, SessionStatus::Idle | SessionStatus::Closed);
         Paragraph::new(if is_selected { "> " } else { "  " }, ACCENT)
             .then(title, if is_selected { STRONG } else { PLAIN })

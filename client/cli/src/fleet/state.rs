@@ -10,8 +10,8 @@ use clauded_proto::{AnswerParams, Approval, ApprovalId, FleetEvent, FleetRow, Re
 use super::answer::Answer;
 use super::board::{Board, Machine};
 use super::machines::{self, OWN};
-use super::wording;
 use super::requests::{Action, Done, Look, Outcome, Sight, Start};
+use super::wording;
 use crate::fullscreen::Field;
 use crate::text::Paragraph;
 use crate::text::theme::{ATTENTION, BAD};
@@ -121,7 +121,9 @@ impl Fleet {
 
     pub(super) fn on_connection(&mut self, state: ConnectionState) {
         // With one machine, the heading says it all.
-        if let Some(outage) = machines::outage(state.clone()).filter(|_| self.board.machines.len() > 1) {
+        if let Some(outage) =
+            machines::outage(state.clone()).filter(|_| self.board.machines.len() > 1)
+        {
             self.board.set_outage(OWN, Some(outage));
         }
         self.connection = state;
@@ -201,12 +203,16 @@ impl Fleet {
         };
         let shown = self.visible.iter().filter_map(|id| self.board.row(id));
         for row in shown.filter(|row| row.unread && !row.state.is_at_work()) {
-            if let Some(machine) = in_reach(row) && self.recaps.get(&row.session_id).is_none_or(|(seq, _)| *seq != row.last_turn_seq) {
+            if let Some(machine) = in_reach(row)
+                && self.recaps.get(&row.session_id).is_none_or(|(seq, _)| *seq != row.last_turn_seq)
+            {
                 self.recaps.insert(row.session_id.clone(), (row.last_turn_seq, None));
                 looks.push((machine, Look::Recap(row.session_id.clone())));
             }
         }
-        if let Some(row) = self.board.selected().filter(|row| row.approval.is_none()) && let Some(machine) = in_reach(row) {
+        if let Some(row) = self.board.selected().filter(|row| row.approval.is_none())
+            && let Some(machine) = in_reach(row)
+        {
             let is_old = |(asked, at): &(FleetRow, Instant)| {
                 asked != row || row.state.is_at_work() && at.elapsed() > TAIL_REFRESH
             };

@@ -64,7 +64,12 @@ pub(super) fn columns(
 }
 
 /// The cell for a directory. It is wider by `host_width`, and keeps the host when the directory is cut.
-pub(super) fn place(cwd: &std::path::Path, host: Option<&str>, host_width: usize, width: usize) -> Option<String> {
+pub(super) fn place(
+    cwd: &std::path::Path,
+    host: Option<&str>,
+    host_width: usize,
+    width: usize,
+) -> Option<String> {
     let host = cell(&wording::at_host(host), host_width);
     if width < WIDE {
         return (host_width > 0).then_some(host);
@@ -165,11 +170,16 @@ fn row_line(
     now_ms: TimeMs,
 ) -> Paragraph {
     let named = fleet.board.machines.iter().filter(|machine| machine.is_named_in_rows);
-    let host_width = named.map(|machine| HOST_WIDTH.min(machine.name.width() + 1)).max().unwrap_or(0);
+    let host_width =
+        named.map(|machine| HOST_WIDTH.min(machine.name.width() + 1)).max().unwrap_or(0);
     let place = place(&row.cwd, fleet.board.host_of(&row.session_id), host_width, width);
-    let [title, rest] = columns(&row.title, place, now_ms - row.since_ms, (width * 3 / 10).clamp(8, 50));
+    let [title, rest] =
+        columns(&row.title, place, now_ms - row.since_ms, (width * 3 / 10).clamp(8, 50));
     let outage = fleet.board.outage_of(&row.session_id);
-    let doing = outage.map_or_else(|| wording::doing(row, fleet.recap(row), now_ms), |outage| format!("stale: {outage}"));
+    let doing = outage.map_or_else(
+        || wording::doing(row, fleet.recap(row), now_ms),
+        |outage| format!("stale: {outage}"),
+    );
     let style = match row.state {
         _ if outage.is_some() => FAINT,
         FleetState::Waiting | FleetState::Paused | FleetState::Retrying | FleetState::Silent => {
@@ -232,7 +242,11 @@ fn peek(fleet: &mut Fleet, frame: &mut Frame, width: usize, end: usize) {
             let stale = fleet.board.outage_of(&row.session_id).map(|outage| {
                 format!("stale, and last seen as: {}. {outage}", wording::doing(row, None, now_ms))
             });
-            let remarks = delay.into_iter().chain(shared).chain(stale).map(|text| Paragraph::new(text, ATTENTION));
+            let remarks = delay
+                .into_iter()
+                .chain(shared)
+                .chain(stale)
+                .map(|text| Paragraph::new(text, ATTENTION));
             let present: Vec<_> =
                 calls.chain(remarks).chain(recap.map(|text| Paragraph::new(text, FAINT))).collect();
             // A long reply is laid out only as far back as could be shown.
@@ -250,7 +264,8 @@ fn peek(fleet: &mut Fleet, frame: &mut Frame, width: usize, end: usize) {
         (_, true) => format!(" {} ↓", count(unshown, "more row")),
         (_, false) => format!(" {} →", count(unshown, "more row")),
     };
-    let note = note + &wording::at_host(fleet.board.host_of(&row.session_id).filter(|_| unshown == 0));
+    let note =
+        note + &wording::at_host(fleet.board.host_of(&row.session_id).filter(|_| unshown == 0));
     frame.line(divider(wording::title(&row.title), &note, width), width);
     frame.rows.extend(rows.iter().skip(start).take(room).cloned().map(|mut row| {
         row.prepend(INDENT, PLAIN);

@@ -26,13 +26,13 @@ pub(super) fn title(title: &str) -> &str {
     if title.is_empty() { "(no prompt yet)" } else { title }
 }
 
-/// The directory's name, or for a worktree `project@worktree`.
+/// The directory's name, or for a worktree `project:worktree`.
 pub(super) fn place(cwd: &Path) -> String {
     let path = units::directory(cwd);
     let last =
         |path: &str| path.rsplit('/').find(|name| !name.is_empty()).unwrap_or("/").to_owned();
     match path.split_once(WORKTREES_FOLDER) {
-        Some((project, worktree)) => format!("{}@{}", last(project), last(worktree)),
+        Some((project, worktree)) => format!("{}:{}", last(project), last(worktree)),
         None => last(&path),
     }
 }
