@@ -108,7 +108,7 @@ async fn a_cancelled_move_can_not_be_released_and_a_copy_of_a_moved_session_runs
 
 #[tokio::test]
 async fn a_move_to_the_same_daemon_under_another_name_is_taken_back() {
-    let desk = crate::lan::listening().await;
+    let desk = super::listening().await;
     super::pair(&desk, &desk, "mirror", "control").await;
     let mut session = desk.session().await;
     let refused = desk.claudectl(&["move", &session.id, "--to", "mirror"]).await;

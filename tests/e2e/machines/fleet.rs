@@ -33,7 +33,7 @@ async fn answers_replies_stops_and_attaching_reach_the_rows_host() {
     terminal.press("1\r").await;
     assert_eq!(there.until_turn_ends().await.answer(), "Done.");
     assert!(desk.project.join("made").exists());
-    terminal.until_shown("\n  Done.").await;
+    terminal.until("its end", |text| text.contains("\n  Done.") && !text.contains("x stop")).await;
     desk.model.script([Reply::new().stall()]);
     terminal.press(" Once more\r").await;
     there.until("turn.started").await;
@@ -50,7 +50,7 @@ async fn answers_replies_stops_and_attaching_reach_the_rows_host() {
     terminal.until_shown("From the desk.").await;
 
     // From that chat, the view still has all machines.
-    terminal.press("/agents\r").await;
+    terminal.press("\x1b[D").await;
     terminal.until_shown("2 sessions").await;
     terminal.press("/at-home\r").await;
     terminal.until_shown("with “at-home”").await;

@@ -59,7 +59,7 @@ async fn a_message_always_asks_arrives_as_outside_words_and_can_be_answered() {
 #[tokio::test]
 async fn what_can_not_be_delivered_says_why() {
     let (laptop, mut desk) = laptop_and_desk("control").await;
-    let watched = crate::lan::listening().await;
+    let watched = super::listening().await;
     pair(&laptop, &watched, "watched", "watch").await;
     let mut here = laptop.session().await;
     for (to, words) in [

@@ -51,7 +51,7 @@ async fn a_session_goes_on_at_its_target_and_can_come_back() {
     assert_has(&request.all_text(), &told);
     assert!(json!(request.messages()).to_string().contains("image/png"));
 
-    assert_eq!(listed(&laptop).await, [""; 0]);
+    assert_eq!(ctl(&laptop, &["ls"]).await, "");
     assert_has(&ctl(&laptop, &["ls", "--all"]).await, &["moved to desk"]);
     assert_has(&ctl(&laptop, &["log", &id]).await, &["Look at the screenshot.", "Moved to desk."]);
     assert_has(laptop.claudectl(&["send", &id, "Hi"]).await.failure(), &["has moved to desk"]);
@@ -60,7 +60,8 @@ async fn a_session_goes_on_at_its_target_and_can_come_back() {
     ctl(&laptop, &["--host", "desk", "move", &id, "--to", "local", "--cwd", "."]).await;
     work(&laptop, &mut join(&laptop, &id).await, "Back again.", []).await;
     assert_has(&laptop.model.last_request().all_text(), &["And now?", "happened on desk"]);
-    assert_eq!((listed(&laptop).await, listed(&desk).await), (vec![id.clone()], vec![]));
+    assert_has(&ctl(&laptop, &["ls"]).await, &["idle"]);
+    assert_eq!(ctl(&desk, &["ls"]).await, "");
     assert_eq!(ctl(&laptop, &["search", "screenshot"]).await.matches(&id[..8]).count(), 1);
     for world in [&laptop, &desk] {
         assert_eq!(world.state.join("arrivals").read_dir().unwrap().count(), 0);
@@ -75,7 +76,7 @@ async fn variables_and_permissions_stay_behind_and_restrictions_go_along() {
         .env
         .extend([("COLOUR".into(), "laptop-teal".into()), ("A_TOKEN".into(), "s3cr3t".into())]);
     let params = json!({
-        "permissionMode": "acceptEdits", "allowedTools": ["Bash"],
+        "permissionMode": "acceptEdits", "allowedTools": ["Bash"], "additionalDirectories": [laptop.home],
         "disallowedTools": ["Bash(rm *)"], "settings": { "env": { "SHADE": "laptop-mauve" } },
     });
     let mut session = laptop.session_with(params).await;
@@ -85,7 +86,10 @@ async fn variables_and_permissions_stay_behind_and_restrictions_go_along() {
     work(&laptop, &mut session, "Two.", []).await;
 
     let said = move_to(&laptop, &desk, &session.id, &[]).await.unwrap();
-    assert_has(&said, &["the mode acceptEdits", "the allow rules Bash", "A_TOKEN", "own settings"]);
+    assert_has(
+        &said,
+        &["the mode acceptEdits", "the allow rules Bash", "A_TOKEN", "own settings", "directories"],
+    );
     for file in ["clauded.db", "clauded.db-wal"] {
         let stored = std::fs::read(desk.state.join(file)).unwrap_or_default();
         let stored = String::from_utf8_lossy(&stored);
@@ -189,6 +193,11 @@ async fn a_rewind_or_fork_to_before_the_move_stays_on_the_target() {
         assert!(!text.contains("Second."), "{text}");
         session.stored_events().await;
     }
+
+    // Where the edits were made, they can still be taken back.
+    ctl(&laptop, &["--host", "desk", "move", &session.id, "--to", "local", "--cwd", "."]).await;
+    session.call("session/rewind", json!({ "toSeq": after_first })).await;
+    assert_eq!(laptop.read("a.txt"), "one");
 }
 
 #[tokio::test]

@@ -85,7 +85,15 @@ async fn the_daemon_is_started_and_uses_its_own_key_and_variables() {
     fs::write(lab.home.join(".profile"), profile).unwrap();
     lab.script_call("Bash", json!({ "command": "echo [$COLOUR] $PWD" }));
 
-    let args = ["--host", LAB, "--cwd", project(&lab), "--allowedTools=Bash", "-p", "Where?"];
+    let args = [
+        "--host",
+        "ssh://[::1]:2222",
+        "--cwd",
+        project(&lab),
+        "--allowedTools=Bash",
+        "-p",
+        "Where?",
+    ];
     assert_eq!(ctl(&laptop, &args).await, "Done.\n");
     assert_says(&lab.last_result(), false, &[&format!("[] {}", project(&lab))]);
     assert!(laptop.model.requests().is_empty() && !laptop.state.join("clauded.db").exists());

@@ -110,6 +110,7 @@ impl State {
             (narrowed(session.permission_mode) != session.permission_mode, mode),
             (!rules.is_empty(), format!("the allow rules {rules}")),
             (!variables.is_empty(), format!("the secret variables {variables}")),
+            (setup.sandbox, "its sandbox".into()),
             (!setup.directories.is_empty(), "its additional directories".into()),
             (session.origin_cwd.is_some(), format!("its worktree {}", session.cwd.display())),
             (has_settings, "its own settings, with any deny rules in them".into()),
@@ -124,8 +125,7 @@ impl State {
     /// A new state, with what may be taken over of this one.
     fn landed(&self, landing: &Landing) -> Result<Self, EngineError> {
         let (id, mode) = (&self.session.session_id, narrowed(self.session.permission_mode));
-        let mut setup = self.setup.portable();
-        setup.sources = Sources { is_bare: setup.sources.is_bare, ..landing.sources.clone() };
+        let setup = Setup { sources: landing.sources.clone(), ..self.setup.portable() };
         let created = Record::Created {
             cwd: landing.cwd.clone(),
             model: self.session.model.clone(),
@@ -201,7 +201,8 @@ impl Record {
 }
 
 impl Setup {
-    /// Without all that runs a program, names a place or widens a permission.
+    /// Without all that runs a program, names a place or widens a permission. The sandbox does, since
+    /// commands in it don't ask.
     fn portable(&self) -> Self {
         let mut member = self.member.clone();
         member.iter_mut().for_each(|member| member.root_mode = narrowed(member.root_mode));
@@ -210,8 +211,6 @@ impl Setup {
             disallowed_tools: self.disallowed_tools.clone(),
             system_prompt: self.system_prompt.clone(),
             append_system_prompt: self.append_system_prompt.clone(),
-            sources: Sources { is_bare: self.sources.is_bare, ..Sources::default() },
-            sandbox: self.sandbox,
             agent_teams: self.agent_teams,
             role: self.role.restrictions(),
             member,
