@@ -19,9 +19,12 @@ pub(crate) struct PairedHosts {
 }
 
 impl Machines for PairedHosts {
+    fn know(&self, host: &str) -> Result<(), String> {
+        self.find(host).map(drop).map_err(not_sent)
+    }
+
     fn send<'a>(&'a self, message: Outgoing<'a>) -> BoxFuture<'a, Result<SessionId, String>> {
         Box::pin(async move {
-            let not_sent = |cause: String| format!("Not sent: {}", one_line(&cause, CAUSE_CHARS));
             let connection = self.connect(&message).await.map_err(not_sent)?;
             let params = PeerMessageParams {
                 to: message.to.to_owned(),
@@ -44,17 +47,21 @@ impl Machines for PairedHosts {
 
 impl PairedHosts {
     /// Only a name from the file counts, so a model can't make the daemon dial an address of its own.
-    async fn connect(&self, message: &Outgoing<'_>) -> Result<Connection, String> {
+    fn find(&self, name: &str) -> Result<Host, String> {
         let hosts = Hosts::of(&self.home).list().map_err(|error| error.to_string())?;
-        let Some(mut host) = hosts.iter().find(|host| host.name == message.host).cloned() else {
+        hosts.iter().find(|host| host.name == name).cloned().ok_or_else(|| {
             let names: Vec<_> = hosts.iter().map(|host| host.name.as_str()).collect();
-            return Err(format!(
+            format!(
                 "this machine knows no host `{}`, until the user adds it with `claudectl host add`. \
                  It knows: {}.",
-                one_line(message.host, 64),
+                one_line(name, 64),
                 if names.is_empty() { "none".to_owned() } else { names.join(", ") }
-            ));
-        };
+            )
+        })
+    }
+
+    async fn connect(&self, message: &Outgoing<'_>) -> Result<Connection, String> {
+        let mut host = self.find(message.host)?;
         if let Route::Ssh(login) = &mut host.route {
             login.agent = message.env.get("SSH_AUTH_SOCK").cloned();
         }
@@ -86,4 +93,8 @@ pub(crate) fn with_known_sender(
         params.from_machine.clone_from(&host.name);
     }
     params
+}
+
+fn not_sent(cause: String) -> String {
+    format!("Not sent: {}", one_line(&cause, CAUSE_CHARS))
 }

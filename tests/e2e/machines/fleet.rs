@@ -44,7 +44,7 @@ async fn answers_replies_stops_and_attaching_reach_the_rows_host() {
 
     terminal.press("\r").await;
     let is_chat = |text: &str| text.contains("> Once more") && !text.contains("2 sessions");
-    terminal.until("the chat", is_chat).await;
+    assert_has(&terminal.until("the chat", is_chat).await, &["/project on desk"]);
     desk.model.script([Reply::says("From the desk.")]);
     terminal.press("Hello\r").await;
     terminal.until_shown("From the desk.").await;

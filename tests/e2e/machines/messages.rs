@@ -62,12 +62,14 @@ async fn what_can_not_be_delivered_says_why() {
     let watched = super::listening().await;
     pair(&laptop, &watched, "watched", "watch").await;
     let mut here = laptop.session().await;
-    for (to, words) in [
-        ("nobody@desk", "0 sessions there"),
-        ("x@attic", "It knows: desk, watched."),
-        ("x@ssh://127.0.0.1:9", "knows no host"),
-        ("x@watched", "needs the scope `control`"),
-    ] {
+    // The user is not asked about these.
+    for to in ["x@attic", "x@ssh://127.0.0.1:9"] {
+        let result = laptop.use_tool(&mut here, "SendMessage", message(to, "Hi")).await;
+        assert_says(&result, true, &["knows no host", "It knows: desk, watched."]);
+    }
+    for (to, words) in
+        [("nobody@desk", "0 sessions there"), ("x@watched", "needs the scope `control`")]
+    {
         assert_has(&send(&laptop, &mut here, message(to, "Hi")).await, &["Not sent", words]);
     }
     desk.stop_daemon().await;

@@ -168,6 +168,25 @@ async fn agents_move_with_their_root_and_can_be_continued() {
     assert_has(left.failure(), &["has moved to desk"]);
 }
 
+#[tokio::test]
+async fn agents_at_work_and_scheduled_jobs_end_only_with_stop() {
+    let (laptop, desk) = laptop_and_desk("control").await;
+    let (cast, gate) = (Cast::new(&laptop), Gate::new());
+    let job = Reply::calls("CronCreate", json!({ "cron": "0 0 29 2 *", "prompt": "Leap." }));
+    cast.script("root", [job, start("digger", json!({ "run_in_background": true }))]);
+    cast.script("digger", [Reply::says("Digging").hold(&gate)]);
+    let mut session = trusted_session(&laptop).await;
+    session.run("Dig.").await.answer();
+    gate.reached().await;
+
+    let refused = move_to(&laptop, &desk, &session.id, &[]).await.unwrap_err();
+    assert_has(&refused, &["agents or tasks at work and scheduled jobs"]);
+    move_to(&laptop, &desk, &session.id, &["--stop"]).await.unwrap();
+    assert_eq!(session.client.call("schedule/list", json!({})).await["schedules"], json!([]));
+    work(&desk, &mut join(&desk, &session.id).await, "What of it?", []).await;
+    assert_has(&desk.model.last_request().all_text(), &["digger", "was stopped"]);
+}
+
 /// Both homes are on one disk here, so a rewind that used the source's paths would find its files.
 #[tokio::test]
 async fn a_rewind_or_fork_to_before_the_move_stays_on_the_target() {

@@ -383,7 +383,9 @@ impl Chat {
     }
 
     fn introduce(&mut self, name: String) {
-        let place = format!(" in {}", units::directory(&self.session.cwd));
+        let host =
+            crate::host::chosen().map(|host| format!(" on {}", host.name)).unwrap_or_default();
+        let place = format!(" in {}{host}", units::directory(&self.session.cwd));
         self.transcript.insert([Paragraph::new(name, STRONG).then(place, FAINT)]);
     }
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use clauded_policy::Access;
-use clauded_proto::{AgentMessage, ListParams, MessageKind, Session, SessionId, one_line};
+use clauded_proto::{
+    AgentMessage, ListParams, MessageKind, Session, SessionId, ToolDetail, one_line,
+};
 use clauded_store::{Address, CountedLetter};
 use clauded_tools::{Arguments, Call, Control, ToolContext, ToolError, ToolOutput};
 use serde_json::Value;
@@ -87,6 +89,15 @@ impl Call for Send {
 
     fn summary(&self) -> String {
         self.summary.trim_end_matches([':', ' ']).to_owned()
+    }
+
+    async fn preview(&self) -> Result<Option<ToolDetail>, ToolError> {
+        if let Some(((_, host), machines)) =
+            self.on_other_machine().zip(self.engine.machines.as_ref())
+        {
+            machines.know(host).map_err(ToolError::Failed)?;
+        }
+        Ok(None)
     }
 
     async fn run(self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError> {

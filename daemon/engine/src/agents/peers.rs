@@ -16,6 +16,9 @@ use crate::{Engine, EngineError};
 
 /// The way to the user's other machines.
 pub trait Machines: Send + Sync {
+    /// The error has words for the model on why there is no such host. Nothing is contacted.
+    fn know(&self, host: &str) -> Result<(), String>;
+
     /// Tries once. Returns the session that has the message, or words for the model on why none has.
     fn send<'a>(&'a self, message: Outgoing<'a>) -> BoxFuture<'a, Result<SessionId, String>>;
 }
