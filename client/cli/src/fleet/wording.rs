@@ -10,6 +10,8 @@ use clauded_proto::{
 use crate::text::revealed;
 use crate::text::units::{self, count, duration};
 
+pub(super) const STALE: &str = "OUT OF REACH";
+
 pub(super) fn heading(state: FleetState) -> &'static str {
     match state {
         FleetState::Waiting => "WAITING ON YOU",
@@ -24,15 +26,24 @@ pub(super) fn title(title: &str) -> &str {
     if title.is_empty() { "(no prompt yet)" } else { title }
 }
 
-/// The directory's name, or for a worktree `project@worktree`.
+/// The directory's name, or for a worktree `project:worktree`.
 pub(super) fn place(cwd: &Path) -> String {
     let path = units::directory(cwd);
     let last =
         |path: &str| path.rsplit('/').find(|name| !name.is_empty()).unwrap_or("/").to_owned();
     match path.split_once(WORKTREES_FOLDER) {
-        Some((project, worktree)) => format!("{}@{}", last(project), last(worktree)),
+        Some((project, worktree)) => format!("{}:{}", last(project), last(worktree)),
         None => last(&path),
     }
+}
+
+/// What follows the place of a session on another machine.
+pub(super) fn at_host(host: Option<&str>) -> String {
+    host.map(|host| format!("@{host}")).unwrap_or_default()
+}
+
+pub(super) fn out_of_reach(machine: &str, outage: &str) -> String {
+    format!("{machine} is out of reach: {outage}")
 }
 
 /// In at most four characters.
