@@ -12,6 +12,13 @@ use crate::{CallId, Effort, Env, PermissionMode, PromptBlock, SessionId, Setting
 /// The reason in the ruling on a command that came with `shell`.
 pub const TYPED_BY_USER: &str = "the user typed it";
 
+/// Takes [`DraftParams`] and reports [`DraftEvent`]s.
+pub const DRAFT_TOPIC: crate::Topic = crate::Topic {
+    subscribe: "draft/subscribe",
+    notification: "draft/event",
+    unsubscribe: "draft/unsubscribe",
+};
+
 /// Whose prompt box it is.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -105,6 +112,11 @@ responses! {
     pub struct Draft {
         pub text: String,
         pub attachments: Vec<Attachment>,
+    }
+
+    /// A draft's present text. Its attachments can be large, so only `draft/get` has them.
+    pub struct DraftEvent {
+        pub text: String,
     }
 
     /// A paste or an image, for which its label stands in a draft's text.

@@ -36,6 +36,11 @@ pub fn openrpc_document() -> Value {
         crate::CHECKLIST_TOPIC,
         "Reports at once how a list of tasks differs from `afterRevision`, and then its changes.",
     ));
+    methods.extend(describe_topic::<crate::DraftParams, crate::DraftEvent>(
+        &mut schemas,
+        crate::DRAFT_TOPIC,
+        "Reports a draft at once, and again whenever it has been saved.",
+    ));
     methods.extend(describe_topic::<crate::ClientParams, crate::EmptyResponse>(
         &mut schemas,
         crate::CLIENT_TOPIC,

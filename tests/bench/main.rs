@@ -6,6 +6,7 @@
 
 mod agents;
 mod chat;
+mod console;
 mod crowd;
 mod fleet;
 mod hooks;
@@ -23,8 +24,14 @@ mod workflows;
 mod workload;
 
 #[allow(dead_code)]
+#[path = "../e2e/components.rs"]
+mod components;
+#[allow(dead_code)]
 #[path = "../e2e/mcp/server.rs"]
 mod mcp_server;
+#[allow(dead_code)]
+#[path = "../e2e/console/scenario.rs"]
+mod scenario;
 #[allow(dead_code, unused_imports)]
 #[path = "../e2e/support/mod.rs"]
 mod support;
@@ -54,6 +61,7 @@ async fn main() {
         ("mcp", |report| Box::pin(mcp::run(report))),
         ("attach", |report| Box::pin(long_session::attach(report))),
         ("chat", |report| Box::pin(chat::run(report))),
+        ("console", |report| Box::pin(console::run(report))),
         ("steps", |report| Box::pin(long_session::steps(report))),
         ("hooks", |report| Box::pin(hooks::run(report))),
         ("sandbox", |report| Box::pin(sandbox::run(report))),

@@ -1,21 +1,12 @@
 //! Commands in the sandbox, and commands that are held to reading, through the real daemon.
 
-use std::io::Write;
 use std::process::Command;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
+pub(crate) use crate::components::leave_out;
 use crate::support::*;
-
-/// Says that a test can't run on this system, which CI does not accept.
-pub(crate) fn leave_out(reason: &str) {
-    assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "{reason}");
-    // The test harness would swallow `eprintln!`.
-    let test = std::thread::current();
-    let line = format!("Left out {}: {reason}\n", test.name().unwrap());
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
-}
 
 pub(crate) async fn world() -> Option<World> {
     let options = ["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"];

@@ -1,6 +1,7 @@
 //! What interactive clients ask for beside a session's work: their set-up, drafts and history.
 
 mod buddy;
+mod drafts;
 mod files;
 mod status_line;
 
@@ -13,6 +14,8 @@ use clauded_proto::{
     limits, one_line,
 };
 use clauded_settings::{OnBroken, Settings, save_text};
+pub(crate) use drafts::DraftSaves;
+pub use drafts::DraftWatcher;
 pub(crate) use files::FileIndexes;
 
 use crate::log::record::Setup;
@@ -100,7 +103,9 @@ impl Engine {
         if let DraftPlace::Session(id) = &place {
             self.session(id).await?;
         }
-        Ok(self.store.save_draft(&place, &text, attachments.as_deref()).await?)
+        self.store.save_draft(&place, &text, attachments.as_deref()).await?;
+        self.watchers.draft_saves.tell(place);
+        Ok(())
     }
 
     pub async fn prompt_history(&self, params: HistoryParams) -> Result<Vec<String>, EngineError> {

@@ -69,6 +69,7 @@ use std::sync::Arc;
 
 pub use callbacks::Attendance;
 pub use care::pause_restored_turns;
+pub use chat::DraftWatcher;
 pub use checklists::ChecklistWatcher;
 use clauded_model::{Catalog, Provider};
 use clauded_proto::{Home, TimeMs};

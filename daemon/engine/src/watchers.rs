@@ -12,6 +12,7 @@ use crate::{Engine, EngineError};
 pub(crate) struct Watchers {
     inboxes: Mutex<Vec<Weak<Inbox>>>,
     pub(crate) followers: crate::fleet::Followers,
+    pub(crate) draft_saves: crate::chat::DraftSaves,
 }
 
 pub struct Watcher(Arc<Inbox>);

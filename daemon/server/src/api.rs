@@ -95,6 +95,16 @@ impl Api {
                 forward(pending, source.await).await
             },
         )?;
+        let Topic { subscribe, notification, unsubscribe } = DRAFT_TOPIC;
+        module.register_subscription(
+            subscribe,
+            notification,
+            unsubscribe,
+            |params, pending, api, _| async move {
+                let watch = |DraftParams { place }| api.engine.watch_draft(place);
+                forward(pending, parse_params(&params).map(watch)).await
+            },
+        )?;
         let Topic { subscribe, notification, unsubscribe } = CLIENT_TOPIC;
         module.register_subscription(
             subscribe,
@@ -154,6 +164,14 @@ impl Source for clauded_engine::ChecklistWatcher {
     }
 }
 
+impl Source for clauded_engine::DraftWatcher {
+    type Event = DraftEvent;
+
+    async fn next(&mut self) -> Answer<Vec<Arc<DraftEvent>>> {
+        Ok(vec![Arc::new(self.next().await?)])
+    }
+}
+
 impl Source for clauded_engine::Attendance {
     type Event = EmptyResponse;
 
@@ -196,9 +214,10 @@ impl ApiServer for Api {
     }
 
     async fn daemon_info(&self, _: NoParams) -> Answer<InfoResponse> {
-        let topics = [SESSION_TOPIC, DAEMON_TOPIC, CLIENT_TOPIC, FLEET_TOPIC, CHECKLIST_TOPIC]
-            .into_iter()
-            .flat_map(|t| [t.subscribe, t.unsubscribe]);
+        let topics =
+            [SESSION_TOPIC, DAEMON_TOPIC, CLIENT_TOPIC, FLEET_TOPIC, CHECKLIST_TOPIC, DRAFT_TOPIC]
+                .into_iter()
+                .flat_map(|t| [t.subscribe, t.unsubscribe]);
         Ok(InfoResponse {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             protocol_version: PROTOCOL_VERSION,

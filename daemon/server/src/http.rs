@@ -77,7 +77,7 @@ impl Server {
         let health = Router::new().route("/healthz", get("ok\n"));
 
         // What anyone who reaches a TCP listener may fetch.
-        let public = health.clone();
+        let public = health.clone().merge(crate::console::routes());
         let behind = |owner_token| {
             let entrance = Entrance { devices: Arc::clone(&access.devices), owner_token };
             rpc.clone()

@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod connection;
+mod console;
 mod daemon;
 mod devices;
 mod dispatch;

@@ -58,6 +58,8 @@ const CONTROL: &[&str] = &[
     "daemon/check",
     "draft/get",
     "draft/save",
+    "draft/subscribe",
+    "draft/unsubscribe",
     "file/complete",
     "goal/clear",
     "history/add",
