@@ -71,6 +71,7 @@ use std::sync::Arc;
 pub use agents::peers::{Machines, Outgoing};
 pub use callbacks::Attendance;
 pub use care::pause_restored_turns;
+pub use chat::DraftWatcher;
 pub use checklists::ChecklistWatcher;
 use clauded_model::{Catalog, Provider};
 use clauded_proto::{Home, TimeMs};
