@@ -65,6 +65,26 @@ impl ApprovalRequest {
     pub fn outlives_its_call(&self) -> bool {
         self.elicitation.as_ref().is_some_and(|asked| !asked.continuation.is_null())
     }
+
+    /// `given` has a value for each question, in order.
+    pub fn answers<'a>(&self, given: impl Iterator<Item = &'a Value>) -> Answers {
+        fn text(value: &Value) -> String {
+            match value {
+                Value::Null => String::new(),
+                Value::String(text) => text.clone(),
+                Value::Array(choices) => choices.iter().map(text).collect::<Vec<_>>().join(", "),
+                other => other.to_string(),
+            }
+        }
+        self.questions.iter().map(|it| it.question.clone()).zip(given.map(text)).collect()
+    }
+
+    /// For a client that has shown the elicitation's `schema`, and got `content` for it.
+    pub fn form_answers(&self, content: &Value) -> Answers {
+        let fields =
+            self.elicitation.iter().filter_map(|form| form.schema["properties"].as_object());
+        self.answers(fields.flatten().map(|(name, _)| &content[name]))
+    }
 }
 
 /// A question from the model. The user may always answer in their own words.

@@ -200,6 +200,8 @@ params! {
         pub max_budget_usd: Option<f64>,
         /// Adds to those of `session/create`.
         pub additional_directories: Option<Vec<PathBuf>>,
+        /// As under `mcpServers`. Each joins those of `mcp`, in place of any of its name.
+        pub additional_mcp_servers: Option<serde_json::Map<String, serde_json::Value>>,
         /// These four replace those of `session/create`.
         pub plugin_dirs: Option<Vec<PathBuf>>,
         pub settings: Option<serde_json::Value>,
@@ -436,6 +438,7 @@ impl UpdateParams {
             fast: None,
             max_budget_usd: None,
             additional_directories: None,
+            additional_mcp_servers: None,
             settings: None,
             setting_sources: None,
             plugin_dirs: None,

@@ -10,12 +10,12 @@ use crate::support::{Reply, Session, World, json};
 use crate::terminal::Terminal;
 use crate::workload::{self, median, memory, prose, scaled, timed, typical};
 
-const LAST_WORDS: &str = "That was the last step.";
+pub(crate) const LAST_WORDS: &str = "That was the last step.";
 /// The steps up to a reported one whose median is taken.
 const WINDOW: usize = 15;
 
 /// One request, as the model saw it.
-struct Step {
+pub(crate) struct Step {
     arrived_at: Instant,
     answered_at: Instant,
     bytes: usize,
@@ -69,7 +69,11 @@ pub(crate) async fn steps(report: &mut Report) {
 }
 
 /// Runs one turn of `replies` replies, each of which reads a file `calls` times.
-async fn long_turn(replies: usize, calls: usize, file_bytes: usize) -> (World, Session, Steps) {
+pub(crate) async fn long_turn(
+    replies: usize,
+    calls: usize,
+    file_bytes: usize,
+) -> (World, Session, Steps) {
     let (mut world, steps) = (workload::world(), Steps::default());
     world.write("file.txt", prose(file_bytes, 0));
     let read = |reply: Reply, _| reply.call("Read", json!({ "file_path": "file.txt" }));

@@ -4,6 +4,7 @@
 //! write a function that fills in the report, and name it in `main`.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod acp;
 mod agents;
 mod chat;
 mod crowd;
@@ -22,6 +23,9 @@ mod stored;
 mod workflows;
 mod workload;
 
+#[allow(dead_code)]
+#[path = "../e2e/acp/editor.rs"]
+mod editor;
 #[allow(dead_code)]
 #[path = "../e2e/mcp/server.rs"]
 mod mcp_server;
@@ -54,6 +58,7 @@ async fn main() {
         ("mcp", |report| Box::pin(mcp::run(report))),
         ("attach", |report| Box::pin(long_session::attach(report))),
         ("chat", |report| Box::pin(chat::run(report))),
+        ("acp", |report| Box::pin(acp::run(report))),
         ("steps", |report| Box::pin(long_session::steps(report))),
         ("hooks", |report| Box::pin(hooks::run(report))),
         ("sandbox", |report| Box::pin(sandbox::run(report))),

@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binaries, in a temporary home, against the scripted model.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod acp;
 mod agents;
 mod approvals;
 mod auto_mode;
@@ -12,6 +13,7 @@ mod chat;
 mod chat_rpc;
 mod checklists;
 mod cli;
+mod client_authors;
 mod compaction;
 mod components;
 mod connection;

@@ -1,5 +1,6 @@
 //! The command line. Flags keep the names that users' scripts know.
 
+mod acp;
 mod agents;
 mod cost;
 mod fleet;
@@ -20,6 +21,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
 
+pub(crate) use self::acp::AcpFlags;
 use self::agents::AgentFlags;
 pub(crate) use self::cost::{CostFlags, SpendingFlags};
 pub(crate) use self::fleet::NotifyCommand;
@@ -137,6 +139,8 @@ pub(crate) enum Manager {
 pub(crate) enum Command {
     /// Open a session in the chat [default: the latest in this directory]
     Attach { id: Option<String> },
+    /// Serve an editor over the Agent Client Protocol, on standard input and output
+    Acp(Box<AcpFlags>),
     /// Show all sessions by what they need, and answer, stop, start and attach from there
     Agents {
         /// Print a JSON array, the most pressing first

@@ -1,9 +1,10 @@
 //! The commands and terminal UI of claudectl.
 //!
-//! `print` is `-p`, `chat` is the interactive screen, and `commands` holds the rest. They turn
-//! events into text with `transcript`, and all text reaches the terminal through `text`, which
-//! keeps control sequences out of it.
+//! `print` is `-p`, `chat` is the interactive screen, `acp` serves editors, and `commands` holds the
+//! rest. They turn events into text with `transcript`, and all text reaches the terminal through
+//! `text`, which keeps control sequences out of it.
 
+mod acp;
 mod args;
 mod chat;
 mod commands;

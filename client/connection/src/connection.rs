@@ -134,6 +134,11 @@ impl Connection {
         self.state()
     }
 
+    /// A handle on the same socket whose calls and streams wait for as long as the daemon is away.
+    pub fn without_deadline(&self) -> Self {
+        Self { patience: None, ..self.clone() }
+    }
+
     /// `session/create`, made safe to repeat by choosing the id here.
     pub async fn create_session(&self, mut params: CreateParams) -> Result<SessionId, Error> {
         let fresh_id = || uuid::Uuid::new_v4().to_string().into();

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clauded_proto::{
-    AnswerParams, Answers, ApiClient, ApprovalId, ApprovalRequest, Callback, CallbackAnswer,
+    AnswerParams, ApiClient, ApprovalId, ApprovalRequest, Callback, CallbackAnswer,
     CallbackAnswerParams, Decision, ErrorCode, Event, EventBody, Layer, McpCallParams,
     PermissionMode, Remember, UpdateParams, permission_updates,
 };
@@ -188,11 +188,10 @@ impl Run<'_> {
         response: &Value,
     ) -> Result<()> {
         let mut answer = AnswerParams::new(id.into(), Decision::Deny);
-        if let Some(form) = &asked.elicitation {
+        if asked.elicitation.is_some() {
             if response["action"] == "accept" {
-                let fields = form.schema["properties"].as_object().into_iter().flatten();
-                let given = fields.map(|(name, _)| &response["content"][name]);
-                (answer.decision, answer.answers) = (Decision::Allow, Some(answers(asked, given)));
+                let answers = asked.form_answers(&response["content"]);
+                (answer.decision, answer.answers) = (Decision::Allow, Some(answers));
             }
             return self.send_answer(answer).await;
         }
@@ -212,7 +211,7 @@ impl Run<'_> {
         match input {
             Some(input) if !asked.questions.is_empty() => {
                 let given = asked.questions.iter().map(|it| &input["answers"][&it.question]);
-                answer.answers = Some(answers(asked, given));
+                answer.answers = Some(asked.answers(given));
             }
             Some(input) if asked.plan.is_some() => {
                 answer.plan = input["plan"]
@@ -334,17 +333,4 @@ fn approval_request(asked: &ApprovalRequest) -> Value {
         request["agent_id"] = json!(agent.session_id);
     }
     request
-}
-
-/// `given` has a value for each question, in order.
-fn answers<'a>(asked: &ApprovalRequest, given: impl Iterator<Item = &'a Value>) -> Answers {
-    fn text(value: &Value) -> String {
-        match value {
-            Value::Null => String::new(),
-            Value::String(text) => text.clone(),
-            Value::Array(choices) => choices.iter().map(text).collect::<Vec<_>>().join(", "),
-            other => other.to_string(),
-        }
-    }
-    asked.questions.iter().map(|it| it.question.clone()).zip(given.map(text)).collect()
 }

@@ -30,6 +30,7 @@ use self::opening::{Opened, Wishes};
 use self::progress::Progress;
 use self::prompts::Waiting;
 use self::run::Run;
+pub(crate) use self::run::until_heard;
 use self::wire::{Incoming, Wire};
 use crate::args::{Approver, Args, OutputFormat};
 use crate::error::{Error, Result};

@@ -314,7 +314,7 @@ impl<'a> Run<'a> {
 }
 
 /// For a call that does no harm when it is sent again after a lost connection.
-pub(super) async fn until_heard<
+pub(crate) async fn until_heard<
     T,
     F: Future<Output = std::result::Result<T, clauded_connection::Error>>,
 >(

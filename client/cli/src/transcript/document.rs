@@ -143,7 +143,7 @@ fn blocks(reply: &Reply) -> String {
     blocks.collect()
 }
 
-fn fence(language: &str, text: &str) -> String {
+pub(crate) fn fence(language: &str, text: &str) -> String {
     let ticks = ticks_around(text, 3);
     let lines: String = text.lines().map(|line| printable_with_tabs(line) + "\n").collect();
     format!("\n{ticks}{language}\n{lines}{ticks}\n")
@@ -157,7 +157,7 @@ fn span(text: &str) -> String {
 }
 
 /// More backticks than any run in `text` has.
-fn ticks_around(text: &str, at_least: usize) -> String {
+pub(crate) fn ticks_around(text: &str, at_least: usize) -> String {
     let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
     "`".repeat(at_least.max(longest + 1))
 }

@@ -8,6 +8,7 @@ pub(crate) mod checklist;
 mod diff;
 pub(crate) mod document;
 pub(crate) mod hooks;
+pub(crate) mod remark;
 mod reply;
 pub(crate) mod ruling;
 mod scheduled;
@@ -347,7 +348,7 @@ impl Transcript {
 
     fn drop_blocks(&mut self, block_ids: &[BlockId]) {
         if self.reply.forget(&mut self.page, block_ids) {
-            self.note("The unfinished text above was dropped.", ATTENTION);
+            self.note(remark::DROPPED, ATTENTION);
         }
     }
 

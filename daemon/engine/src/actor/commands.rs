@@ -352,6 +352,9 @@ impl Actor {
         setup.directories.extend(new_directories);
         setup.sandbox = params.sandbox.unwrap_or(setup.sandbox);
         setup.mcp = params.mcp.map_or(Ok(setup.mcp), |mcp| self.engine.checked_mcp(mcp))?;
+        if let Some(servers) = params.additional_mcp_servers.filter(|it| !it.is_empty()) {
+            self.engine.add_mcp_servers(&mut setup.mcp, servers)?;
+        }
         setup.sources.layers = checked_layers(params.setting_sources)?.or(setup.sources.layers);
         if let Some(paths) = params.plugin_dirs {
             setup.sources.plugin_dirs = checked_plugin_dirs(paths)?;

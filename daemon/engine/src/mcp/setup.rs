@@ -18,10 +18,7 @@ const KEPT: usize = 1024;
 impl Engine {
     /// Each secret gives way to a variable that only the daemon's memory holds.
     pub(crate) fn checked_mcp(&self, mut setup: McpSetup) -> Result<McpSetup, EngineError> {
-        if serde_json::to_vec(&setup)?.len() > limits::SETTINGS_BYTES {
-            let message = format!("mcp may take {} bytes; name a file", limits::SETTINGS_BYTES);
-            return Err(EngineError::new(ErrorCode::LimitExceeded, message));
-        }
+        check_size(&setup)?;
         for config in &mut setup.configs {
             if let Some(path) = config.as_str().map(Path::new).filter(|path| path.is_absolute()) {
                 self.mcp.reader.check_file(path).map_err(EngineError::invalid)?;
@@ -43,6 +40,25 @@ impl Engine {
             self.keep_secrets("", config);
         }
         Ok(setup)
+    }
+
+    /// Adding the same servers again changes nothing.
+    pub(crate) fn add_mcp_servers(
+        &self,
+        setup: &mut McpSetup,
+        servers: serde_json::Map<String, Value>,
+    ) -> Result<(), EngineError> {
+        setup.configs.retain_mut(|config| {
+            config.get_mut("mcpServers").and_then(Value::as_object_mut).is_none_or(|known| {
+                known.retain(|name, _| !servers.contains_key(name));
+                !known.is_empty()
+            })
+        });
+        let configs = vec![serde_json::json!({ "mcpServers": servers })];
+        setup
+            .configs
+            .extend(self.checked_mcp(McpSetup { configs, ..McpSetup::default() })?.configs);
+        check_size(setup)
     }
 
     pub(super) fn with_kept_secrets<'a>(&self, setup: &McpSetup, env: &'a Env) -> Cow<'a, Env> {
@@ -101,4 +117,12 @@ impl Engine {
 /// Whether a restart has lost a secret that this text stood for.
 pub(super) fn lacks_secret(warning: &str) -> bool {
     warning.contains(VARIABLE)
+}
+
+fn check_size(setup: &McpSetup) -> Result<(), EngineError> {
+    if serde_json::to_vec(setup)?.len() > limits::SETTINGS_BYTES {
+        let message = format!("mcp may take {} bytes; name a file", limits::SETTINGS_BYTES);
+        return Err(EngineError::new(ErrorCode::LimitExceeded, message));
+    }
+    Ok(())
 }

@@ -1,0 +1,102 @@
+//! An editor and other clients on one session.
+
+use super::*;
+
+#[tokio::test]
+async fn an_editor_that_quits_answers_nothing_and_the_next_one_is_asked() {
+    let world = World::start().await;
+    world.script_call("Bash", json!({ "command": "touch ran" }));
+    let mut first = Editor::in_new_session(&world, &[]).await;
+    first.prompt("Go.").await;
+    first.permission().await;
+    let mut session = world.attach(&first.id, 0).await;
+    first.quit().await;
+    assert_eq!(session.call("session/get", json!({})).await["status"], "waiting");
+
+    let mut second = Editor::loading(&world, &session.id).await;
+    assert!(second.choose("project").await["content"].to_string().contains("$ touch ran"));
+    second.until("agent_message_chunk", "Done.").await;
+    assert_eq!(second.text("user_message"), "Go.");
+    assert!(world.read(".claude/settings.local.json").contains("touch"));
+}
+
+#[tokio::test]
+async fn another_clients_turn_appears_and_its_answer_withdraws_the_question() {
+    let world = World::start().await;
+    world.script_call("Write", json!({ "file_path": "a.txt", "content": "a" }));
+    let mut editor = Editor::in_new_session(&world, &[]).await;
+    let mut session = world.attach(&editor.id, 0).await;
+    session.prompt("From the terminal.").await;
+    let request = editor.permission().await;
+    session.answer_next("deny").await;
+    let withdrawn = editor.find("a withdrawal", |it| it["method"] == "$/cancel_request").await;
+    assert_eq!(withdrawn["params"]["requestId"], request["id"]);
+    editor.reply(&request, json!({ "outcome": "selected", "optionId": "allow" })).await;
+    editor.until("agent_message_chunk", "Done.").await;
+    assert_eq!(editor.text("user_message"), "From the terminal.");
+    assert!(!world.project.join("a.txt").exists());
+
+    let changes = json!({ "permissionMode": "plan", "model": "haiku", "title": "Renamed" });
+    session.call("session/update", changes).await;
+    editor.until("current_mode_update", "plan").await;
+    editor.until("config_option_update", r#""currentValue":"claude-haiku"#).await;
+    editor.until("session_info_update", "Renamed").await;
+    let item = json!({ "list": { "session": session.id }, "item": { "subject": "Pick plums" } });
+    session.client.call("checklist/add", item).await;
+    editor.until("plan", "Pick plums").await;
+}
+
+#[tokio::test]
+async fn a_load_joins_in_mid_answer_and_a_close_leaves_that_turn_running() {
+    let (world, gates) = (World::start().await, [Gate::new(), Gate::new()]);
+    world.model.script([Reply::says("One, ")
+        .hold(&gates[0])
+        .more("two, ")
+        .hold(&gates[1])
+        .more("three.")]);
+    let mut session = world.session().await;
+    session.prompt("Count.").await;
+    session.until("text.delta").await;
+    let mut editor = Editor::loading(&world, &session.id).await;
+    editor.until("agent_message_chunk", "One").await;
+    gates[0].release();
+    editor.until("agent_message_chunk", "two").await;
+    assert_eq!(editor.text("agent_message"), "One, two, ");
+    let queued = editor.prompt("Never.").await;
+    editor.call("session/close", json!({})).await;
+    assert_eq!(editor.stop_reason(queued).await, "cancelled");
+    gates[1].release();
+    session.until("reply.completed").await;
+    assert_eq!(session.until("turn.completed").await["reason"], "completed");
+}
+
+#[tokio::test]
+async fn the_editors_servers_join_those_of_the_session() {
+    let (world, server) = (World::start().await, Scripted::start(Era::Legacy).await);
+    let mut session = world.session_with(crate::mcp::with_server(server.config())).await;
+    let mut editor = Editor::start(&world, &[]).await;
+    let own =
+        json!({ "name": "own", "command": "bash", "args": server.config()["args"], "env": [] });
+    let params = session.params(json!({ "cwd": world.project, "mcpServers": [own] }));
+    editor.call("session/resume", params.clone()).await;
+    let last_seq = session.call("session/get", json!({})).await["lastSeq"].take();
+    editor.call("session/resume", params).await;
+    assert_eq!(session.call("session/get", json!({})).await["lastSeq"], last_seq);
+    let listed = session.call("mcp/list", json!({})).await;
+    assert_eq!([&listed["servers"][0]["name"], &listed["servers"][1]["name"]], ["it", "own"]);
+}
+
+#[tokio::test]
+async fn deleting_the_session_elsewhere_answers_the_prompt() {
+    let world = World::start().await;
+    world.model.script([Reply::says("So,").stall()]);
+    let mut editor = Editor::in_new_session(&world, &[]).await;
+    let prompt = editor.prompt("Go.").await;
+    editor.until("agent_message_chunk", "So,").await;
+    world.claudectl(&["rm", &editor.id]).await.success();
+    let response = editor.response(prompt).await;
+    // The turn's end may be overtaken by the deletion.
+    let is_told = response["error"].to_string().contains("deleted");
+    assert!(is_told || response["result"]["stopReason"] == "cancelled", "{response}");
+    editor.until("tool_call", "deleted").await;
+}
