@@ -80,7 +80,9 @@ async fn the_editors_servers_join_those_of_the_session() {
     let params = session.params(json!({ "cwd": world.project, "mcpServers": [own] }));
     editor.call("session/resume", params.clone()).await;
     let last_seq = session.call("session/get", json!({})).await["lastSeq"].take();
+    let closing = editor.send("session/close", session.params(json!({}))).await;
     editor.call("session/resume", params).await;
+    assert_eq!(editor.response(closing).await["result"], json!({}));
     assert_eq!(session.call("session/get", json!({})).await["lastSeq"], last_seq);
     let listed = session.call("mcp/list", json!({})).await;
     assert_eq!([&listed["servers"][0]["name"], &listed["servers"][1]["name"]], ["it", "own"]);

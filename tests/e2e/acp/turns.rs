@@ -39,6 +39,21 @@ async fn a_daemon_that_dies_in_mid_answer_loses_and_doubles_nothing() {
 }
 
 #[tokio::test]
+async fn a_key_that_a_restart_has_lost_is_brought_again() {
+    let mut world = World::start().await;
+    world.model.script([Reply::says("One, ").stall(), Reply::says("One, two.")]);
+    let mut editor = Editor::in_new_session(&world, &[]).await;
+    let prompt = editor.prompt("Count.").await;
+    editor.until("agent_message_chunk", "One").await;
+    world.stop_daemon().await;
+    world.start_daemon_with(|daemon| _ = daemon.env_remove("ANTHROPIC_API_KEY")).await;
+    assert_eq!(editor.stop_reason(prompt).await, "end_turn");
+    let events = world.attach(&editor.id, 0).await.stored_events().await;
+    assert!(events.iter().any(|event| event["cause"] == "key_needed"));
+    assert!(editor.text("agent_message").ends_with("One, two."));
+}
+
+#[tokio::test]
 async fn cancelling_ends_the_turn_and_the_prompts_behind_it() {
     let world = World::start().await;
     let gate = world.command_gate();

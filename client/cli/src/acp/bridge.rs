@@ -19,8 +19,8 @@ use serde_json::{Map, Value, json};
 use tokio::sync::{OnceCell, mpsc};
 use tokio_util::task::TaskTracker;
 
-use super::editor::{Abilities, Editor, Outcome, invalid, key_wanted, refusal, respond};
-use super::follower::{self, Opening, Order};
+use super::editor::{Abilities, Editor, Outcome, invalid, key_wanted, refusal, refuse, respond};
+use super::follower::{self, Follower, Opening, Order};
 use super::options::MODE;
 use crate::args::{AcpFlags, SessionFlags};
 use crate::{daemon, sessions};
@@ -41,6 +41,7 @@ pub(super) struct Bridge {
 }
 
 /// What the editor brings to a session that it opens.
+#[derive(Default)]
 pub(super) struct Additions {
     pub servers: Map<String, Value>,
     pub directories: Vec<PathBuf>,
@@ -83,15 +84,15 @@ impl Bridge {
             }
             ClientRequest::NewSessionRequest(request) => drop(self.tasks.spawn_local(async move {
                 match bridge.create(request).await {
-                    Ok(id) => bridge.open(id, Opening::New, Ok(Additions::none()), responder),
-                    Err(error) => respond(responder, Err::<(), _>(error)),
+                    Ok(id) => bridge.open(id, Opening::New, Ok(Additions::default()), responder),
+                    Err(error) => refuse(responder, error),
                 }
             })),
             ClientRequest::ForkSessionRequest(request) => {
                 drop(self.tasks.spawn_local(async move {
                     match bridge.fork(request).await {
                         Ok((id, added)) => bridge.open(id, Opening::Fork, Ok(added), responder),
-                        Err(error) => respond(responder, Err::<(), _>(error)),
+                        Err(error) => refuse(responder, error),
                     }
                 }))
             }
@@ -106,29 +107,21 @@ impl Bridge {
                 self.open(id_of(&it.session_id), Opening::Resume, added, responder);
             }
             ClientRequest::PromptRequest(request) => {
-                self.pass(&request.session_id, responder, |it| Order::Prompt(request.prompt, it));
+                self.deliver(id_of(&request.session_id), Order::Prompt(request.prompt, responder));
             }
             ClientRequest::SetSessionModeRequest(request) => {
                 let (id, value) = (MODE.to_owned(), request.mode_id.to_string());
-                self.pass(&request.session_id, responder, |responder| Order::Choose {
-                    id,
-                    value,
-                    responder,
-                });
+                self.deliver(id_of(&request.session_id), Order::Choose { id, value, responder });
             }
             ClientRequest::SetSessionConfigOptionRequest(request) => {
                 let value = request.value.as_value_id().map(ToString::to_string);
                 let (id, value) = (request.config_id.to_string(), value.unwrap_or_default());
-                self.pass(&request.session_id, responder, |responder| Order::Choose {
-                    id,
-                    value,
-                    responder,
-                });
+                self.deliver(id_of(&request.session_id), Order::Choose { id, value, responder });
             }
             ClientRequest::CloseSessionRequest(request) => {
-                self.pass(&request.session_id, responder, Order::Close);
+                self.deliver(id_of(&request.session_id), Order::Close(responder));
             }
-            _ => respond(responder, Err::<(), _>(RpcError::method_not_found())),
+            _ => refuse(responder, RpcError::method_not_found()),
         }
     }
 
@@ -159,18 +152,6 @@ impl Bridge {
         followers.get(id).cloned()
     }
 
-    fn pass(
-        &self,
-        id: &acp::SessionId,
-        responder: Responder,
-        order: impl FnOnce(Responder) -> Order,
-    ) {
-        match self.follower(&id_of(id)) {
-            Some(follower) => drop(follower.send(order(responder))),
-            None => respond(responder, Err::<(), _>(not_open(&id_of(id)))),
-        }
-    }
-
     fn open(
         self: &Rc<Self>,
         id: SessionId,
@@ -180,36 +161,43 @@ impl Bridge {
     ) {
         let added = match added {
             Ok(added) => added,
-            Err(error) => return respond(responder, Err::<(), _>(error)),
+            Err(error) => return refuse(responder, error),
         };
-        let orders = self.follower(&id).unwrap_or_else(|| {
-            let ((orders, mut inbox), bridge) = (mpsc::unbounded_channel(), Rc::clone(self));
-            let (thread, own_orders) = (self.editor.thread(id.clone()), orders.downgrade());
-            if !self.tasks.is_closed() {
-                self.followers.borrow_mut().insert(id, orders.clone());
+        self.deliver(id, Order::Open { how, added, responder });
+    }
+
+    fn deliver(self: &Rc<Self>, id: SessionId, order: Order) {
+        let orders = match (self.follower(&id), &order) {
+            (Some(orders), _) => orders,
+            (None, Order::Open { .. }) => self.start_follower(id),
+            (None, _) => return order.refuse(not_open(&id)),
+        };
+        let _ = orders.send(order);
+    }
+
+    fn start_follower(self: &Rc<Self>, id: SessionId) -> mpsc::UnboundedSender<Order> {
+        let ((orders, mut inbox), bridge) = (mpsc::unbounded_channel(), Rc::clone(self));
+        let (thread, own_orders) = (self.editor.thread(id.clone()), orders.downgrade());
+        if !self.tasks.is_closed() {
+            self.followers.borrow_mut().insert(id.clone(), orders.clone());
+        }
+        self.tasks.spawn_local(async move {
+            let connection = bridge.connection().await;
+            if let Ok(connection) = connection.clone() {
+                Follower::new(thread, connection, own_orders, bridge.may_bypass)
+                    .run(&mut inbox)
+                    .await;
             }
-            self.tasks.spawn_local(async move {
-                let error = match bridge.connection().await {
-                    Ok(connection) => {
-                        let follower = follower::Follower::new(
-                            thread.clone(),
-                            connection,
-                            own_orders,
-                            bridge.may_bypass,
-                        );
-                        follower.run(&mut inbox).await;
-                        not_open(&thread.id)
-                    }
-                    Err(error) => error,
-                };
-                inbox.close();
-                while let Some(order) = inbox.recv().await {
-                    order.refuse(error.clone());
+            inbox.close();
+            while let Ok(order) = inbox.try_recv() {
+                match &connection {
+                    // Such as a load that came right behind a close.
+                    Ok(_) => bridge.deliver(id.clone(), order),
+                    Err(error) => order.refuse(error.clone()),
                 }
-            });
-            orders
+            }
         });
-        let _ = orders.send(Order::Open { how, added, responder });
+        orders
     }
 
     async fn connection(&self) -> Outcome<Connection> {
@@ -304,10 +292,6 @@ impl Bridge {
 }
 
 impl Additions {
-    fn none() -> Self {
-        Self { servers: Map::new(), directories: Vec::new() }
-    }
-
     fn read(
         servers: Vec<acp::McpServer>,
         directories: Vec<PathBuf>,

@@ -160,6 +160,10 @@ pub(super) fn respond(responder: Responder, outcome: Outcome<impl Serialize>) {
     let _ = responder.respond_with_result(outcome.and_then(|it| Ok(serde_json::to_value(it)?)));
 }
 
+pub(super) fn refuse(responder: Responder, error: RpcError) {
+    respond(responder, Err::<(), _>(error));
+}
+
 pub(super) fn invalid(message: impl Into<String>) -> RpcError {
     RpcError::new(RpcCode::INVALID_PARAMS, message)
 }

@@ -23,7 +23,7 @@ use self::state::Shown;
 pub(super) use self::state::updated_at;
 use super::agents::{Agents, News};
 use super::bridge::Additions;
-use super::editor::{Thread, failed, refusal, respond};
+use super::editor::{Thread, failed, refusal, refuse, respond};
 use super::narrator::Narrator;
 use super::options::Options;
 use super::{asking, content, notes};
@@ -86,7 +86,7 @@ impl Order {
         | Self::Choose { responder, .. }
         | Self::Close(responder) = self
         {
-            respond(responder, Err::<(), _>(error));
+            refuse(responder, error);
         }
     }
 }

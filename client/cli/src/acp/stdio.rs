@@ -2,9 +2,9 @@
 
 use std::io;
 
-use agent_client_protocol::Lines;
+use agent_client_protocol::{Agent, ConnectTo, Lines};
 use clauded_proto::limits;
-use futures_util::{Sink, Stream, sink, stream};
+use futures_util::{sink, stream};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Stdin};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
@@ -17,14 +17,7 @@ const BACKLOG_LINES: usize = 128;
 pub(super) struct Backlog(watch::Sender<usize>);
 
 /// The task ends once the transport is dropped and all is written, or when the editor stops reading.
-pub(super) fn open() -> (
-    Lines<
-        impl Sink<String, Error = io::Error> + Send,
-        impl Stream<Item = io::Result<String>> + Send,
-    >,
-    Backlog,
-    JoinHandle<io::Result<()>>,
-) {
+pub(super) fn open() -> (impl ConnectTo<Agent>, Backlog, JoinHandle<io::Result<()>>) {
     let (backlog, (sender, lines)) = (Backlog::default(), mpsc::channel(BACKLOG_LINES));
     let outgoing = sink::unfold(sender, |sender, line: String| async move {
         sender.send(line).await.map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe))?;

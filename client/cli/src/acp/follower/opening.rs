@@ -2,8 +2,8 @@
 
 use agent_client_protocol::v1::{Responder, schema as acp};
 use clauded_proto::{
-    ApiClient, CloseParams, EventsParams, SeenParams, SessionParams, SessionStatus, UpdateParams,
-    limits,
+    ApiClient, CloseParams, EventBody, EventsParams, SeenParams, SessionParams, SessionStatus,
+    UpdateParams, limits,
 };
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use super::Follower;
 use super::state::Shown;
 use crate::acp::agents::Agents;
 use crate::acp::bridge::Additions;
-use crate::acp::editor::{Outcome, refusal, respond};
+use crate::acp::editor::{Outcome, refusal, refuse, respond};
 use crate::acp::narrator::Narrator;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,12 +25,16 @@ pub(in crate::acp) enum Opening {
 
 impl Follower {
     pub(super) async fn open(&mut self, how: Opening, added: Additions, responder: Responder) {
+        // Its prompts are cancelled, and the rest is no longer wanted.
+        if let Some(closing) = self.closing.take() {
+            respond(closing, Ok(acp::CloseSessionResponse::new()));
+        }
         match self.attach(how, added).await {
             Ok(response) => respond(responder, Ok(response)),
             Err(error) => {
                 self.fail_all(&error);
                 self.has_ended = true;
-                return respond(responder, Err::<(), _>(error));
+                return refuse(responder, error);
             }
         }
         // An editor may not know the session before it has the response.
@@ -105,7 +109,7 @@ impl Follower {
             seq = events.last().and_then(|event| event.seq).unwrap_or(end);
             for event in &events {
                 self.show(event).await;
-                if let clauded_proto::EventBody::TurnCompleted(outcome) = &event.body {
+                if let EventBody::TurnCompleted(outcome) = &event.body {
                     self.conclude(outcome);
                 }
             }

@@ -11,7 +11,7 @@ use tokio::task::spawn_local;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Follower, Order};
-use crate::acp::editor::{Outcome, failed, invalid, key_wanted, refusal, respond};
+use crate::acp::editor::{Outcome, failed, invalid, key_wanted, refusal, refuse, respond};
 use crate::acp::narrator::stop_reason;
 use crate::acp::{asking, content};
 use crate::print::until_heard;
@@ -54,7 +54,7 @@ impl Follower {
                 content,
                 ..sessions::prompt_params(self.thread.id.clone(), String::new())
             },
-            Err(error) => return respond(responder, Err::<(), _>(error)),
+            Err(error) => return refuse(responder, error),
         };
         let (id, cancellation) = (params.prompt_id.clone(), responder.cancellation());
         let cancel = Order::Cancel(Some(id.clone()));
@@ -201,6 +201,8 @@ impl Follower {
         response: &Outcome<acp::PromptResponse>,
     ) {
         for prompt in self.prompts.extract_if(.., |prompt| is_meant(prompt)) {
+            // What else becomes of it has to be told in the transcript.
+            self.narrator.own.remove(&prompt.id);
             let mut response = response.clone();
             // The protocol wants this reason after a cancel, however the turn has ended.
             if prompt.is_cancelled {
