@@ -71,6 +71,43 @@ async fn a_load_joins_in_mid_answer_and_a_close_leaves_that_turn_running() {
 }
 
 #[tokio::test]
+async fn a_resume_follows_an_agent_that_is_at_work_under_another() {
+    let world = World::start().await;
+    let (cast, gate) = (Cast::new(&world), Gate::new());
+    cast.script("root", [start("outer", json!({})), Reply::says("Over.")]);
+    cast.script("outer", [start("inner", json!({}))]);
+    let write = json!({ "file_path": "x.txt", "content": "x" });
+    cast.script("inner", [Reply::new().hold(&gate).call("Write", write)]);
+    let mut session = world.session().await;
+    session.prompt("Delegate.").await;
+    gate.reached().await;
+    let mut editor = Editor::start(&world, &[]).await;
+    editor.call("session/resume", session.params(json!({ "cwd": world.project }))).await;
+    gate.release();
+    let asked = editor.choose("allow").await;
+    editor.until("agent_message_chunk", "Over.").await;
+    let announced = editor.until("tool_call", "inner: Write").await;
+    assert_eq!(announced["toolCallId"], asked["toolCallId"]);
+    assert_eq!(announced["locations"][0]["path"], json!(world.project.join("x.txt")));
+    assert_eq!(editor.until("tool_call_update", "newText").await["status"], "completed");
+}
+
+#[tokio::test]
+async fn a_load_that_outruns_the_editor_shows_each_call_once() {
+    let world = World::start().await;
+    world.write("a.txt", "plums\n".repeat(100));
+    let read = |reply: Reply, _| reply.call("Read", json!({ "file_path": "a.txt" }));
+    world.model.script([(0..150).fold(Reply::new(), read), Reply::says("Done.")]);
+    let mut session = world.session().await;
+    session.run("Read.").await.answer();
+    let editor = Editor::loading(&world, &session.id).await;
+    let ended = editor.updates("tool_call_update");
+    let ended = ended.iter().filter(|update| update["status"] == "completed").count();
+    assert_eq!((editor.updates("tool_call").len(), ended), (150, 150));
+    assert_eq!(editor.text("agent_message"), "Done.");
+}
+
+#[tokio::test]
 async fn the_editors_servers_join_those_of_the_session() {
     let (world, server) = (World::start().await, Scripted::start(Era::Legacy).await);
     let mut session = world.session_with(crate::mcp::with_server(server.config())).await;

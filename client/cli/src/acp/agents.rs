@@ -22,7 +22,7 @@ pub(super) struct Agents {
     streams: SelectAll<BoxStream<'static, News>>,
     followed: HashMap<SessionId, Followed>,
     /// How far those were read that have ended. One may be set to work again.
-    read: HashMap<SessionId, u64>,
+    read: HashMap<SessionId, (u64, Calls)>,
 }
 
 struct Followed {
@@ -53,9 +53,9 @@ impl Agents {
             for task in &parent.tasks {
                 let Some(id) = &task.agent_id else { continue };
                 let Some(agent) = self.state(id).await else { continue };
-                self.read.insert(id.clone(), agent.last_seq);
+                let calls = Calls::new(caller(id, task, agent.cwd.clone()));
+                self.read.insert(id.clone(), (agent.last_seq, calls));
                 let followed = self.follow(&parent.session_id, task, id);
-                followed.calls = Calls::new(caller(id, task, agent.cwd.clone()));
                 followed.pause = agent.turn.as_ref().and_then(|turn| turn.pause.clone());
                 parents.push(agent);
             }
@@ -128,13 +128,13 @@ impl Agents {
 
     fn follow(&mut self, parent: &SessionId, task: &Task, id: &SessionId) -> &mut Followed {
         let followed = self.followed.entry(id.clone()).or_insert_with(|| {
-            let last_seq = self.read.remove(id).unwrap_or(0);
+            // Its first event names the directory.
+            let unread = || (0, Calls::new(caller(id, task, "/".into())));
+            let (last_seq, calls) = self.read.remove(id).unwrap_or_else(unread);
             let events = self.connection.session_events_after(id.clone(), last_seq);
             let (events, agent) = (events.map(Result::ok).chain(stream::iter([None])), id.clone());
             let (news, stream) = abortable(events.map(move |event| (agent.clone(), event)));
             self.streams.push(news.boxed());
-            // Its first event names the directory.
-            let calls = Calls::new(caller(id, task, "/".into()));
             Followed { task: None, last_seq, due_seq: 0, calls, pause: None, stream }
         });
         followed.task = Some((parent.clone(), task.task_id.clone()));
@@ -147,7 +147,7 @@ impl Agents {
         if self.followed.get(id).is_some_and(is_done)
             && let Some(agent) = self.followed.remove(id)
         {
-            self.read.insert(id.clone(), agent.last_seq);
+            self.read.insert(id.clone(), (agent.last_seq, agent.calls.clone()));
         }
     }
 

@@ -22,6 +22,7 @@ pub(super) struct Caller {
     pub cwd: PathBuf,
 }
 
+#[derive(Clone)]
 pub(super) struct Calls {
     caller: Caller,
     /// Those that the editor has been told of, and that have not ended.
