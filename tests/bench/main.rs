@@ -4,6 +4,7 @@
 //! write a function that fills in the report, and name it in `main`.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod acp;
 mod agents;
 mod chat;
 mod console;
@@ -27,6 +28,9 @@ mod workload;
 #[allow(dead_code)]
 #[path = "../e2e/components.rs"]
 mod components;
+#[allow(dead_code)]
+#[path = "../e2e/acp/editor.rs"]
+mod editor;
 #[allow(dead_code)]
 #[path = "../e2e/mcp/server.rs"]
 mod mcp_server;
@@ -64,6 +68,7 @@ async fn main() {
         ("attach", |report| Box::pin(long_session::attach(report))),
         ("chat", |report| Box::pin(chat::run(report))),
         ("console", |report| Box::pin(console::run(report))),
+        ("acp", |report| Box::pin(acp::run(report))),
         ("steps", |report| Box::pin(long_session::steps(report))),
         ("hooks", |report| Box::pin(hooks::run(report))),
         ("sandbox", |report| Box::pin(sandbox::run(report))),
