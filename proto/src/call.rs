@@ -18,6 +18,9 @@ pub struct ToolResult {
     /// The whole text, when `content` holds only a part.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub full_result: Option<BlobId>,
+    /// The result as JSON, in the shape that hooks get. Only with `keepsOutputs`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<BlobId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<ToolDetail>,
     /// Present when the outcome is `denied`.

@@ -1,11 +1,13 @@
 //! What a program needs that embeds a session: callbacks into it, and a say in its requests.
 
+use std::path::PathBuf;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::params::{params, responses};
-use crate::{CallbackId, ClientId, McpServer, SessionId};
+use crate::{CallId, CallbackId, ClientId, Effort, McpServer, SessionId, TimeMs};
 
 /// The one client that a session calls back: for its hooks, and for its MCP servers of type `sdk`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +53,26 @@ pub struct RequestOptions {
     pub task_budget: Option<u64>,
 }
 
+/// What a script or a program asks of its own turns. Other clients' turns go without it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct RunOptions {
+    /// These three stand in for those of `session/create`.
+    pub output_schema: Option<Value>,
+    pub bare: bool,
+    pub request_options: Option<RequestOptions>,
+    /// Each call that succeeds stores its `output`.
+    pub keeps_outputs: bool,
+}
+
+/// A call that a PreToolUse hook has put off.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DeferredCall {
+    pub id: CallId,
+    pub name: String,
+    pub input: Value,
+}
+
 params! {
     pub struct ClientParams {
         pub session_id: SessionId,
@@ -62,11 +84,66 @@ params! {
         pub answer: CallbackAnswer,
     }
 
+    /// The mode and the further rules under which a client's own call is decided, as a prompt
+    /// would bring them.
+    #[derive(Default)]
+    pub struct CallTerms {
+        pub permission_mode: Option<crate::PermissionMode>,
+        pub allowed_tools: Option<Vec<String>>,
+        pub disallowed_tools: Option<Vec<String>>,
+        pub additional_directories: Option<Vec<PathBuf>>,
+    }
+
     pub struct McpCallParams {
         pub session_id: SessionId,
         /// As the model knows it: `mcp__SERVER__TOOL`.
         pub tool: String,
         pub input: Value,
+        /// With them, a call that would be denied is refused. Without, no rule is asked.
+        pub terms: Option<CallTerms>,
+        /// With `terms`: so is one that would ask.
+        #[serde(default)]
+        pub only_if_allowed: bool,
+    }
+
+    pub struct McpResourceParams {
+        pub session_id: SessionId,
+        /// The server's.
+        pub name: String,
+        pub uri: String,
+    }
+
+    pub struct FileReadParams {
+        pub session_id: SessionId,
+        /// As the Read tool takes it.
+        pub path: String,
+        /// Of the file's start. At most 4 MiB.
+        pub max_bytes: Option<usize>,
+        pub terms: Option<CallTerms>,
+    }
+
+    pub struct FileSeenParams {
+        pub session_id: SessionId,
+        /// As the Read tool takes it.
+        pub path: String,
+        /// The file's time when it was read. Nothing happens if it has changed since.
+        pub modified_at_ms: TimeMs,
+        pub terms: Option<CallTerms>,
+    }
+
+    pub struct SettingsSaveParams {
+        pub session_id: SessionId,
+        /// Goes to the project's local settings, and holds from the next turn on.
+        pub output_style: Option<String>,
+        /// Goes to the user's settings.
+        pub effort_level: Option<Effort>,
+    }
+
+    pub struct TranscriptParams {
+        pub session_id: SessionId,
+        /// The `cursor` of the page before.
+        #[serde(default)]
+        pub cursor: u64,
     }
 
     pub struct McpDeliverParams {
@@ -96,6 +173,27 @@ responses! {
     pub struct McpCallResponse {
         pub text: String,
         pub is_error: bool,
+        /// As the server sent it.
+        pub result: Value,
+    }
+
+    pub struct McpResourceResponse {
+        /// As the server sent them.
+        pub contents: Value,
+    }
+
+    pub struct FileReadResponse {
+        /// With links resolved.
+        pub path: PathBuf,
+        /// In base64.
+        pub data: String,
+        pub truncated: bool,
+    }
+
+    pub struct TranscriptResponse {
+        /// Empty at the end.
+        pub entries: Vec<Value>,
+        pub cursor: u64,
     }
 }
 
@@ -124,4 +222,21 @@ pub fn permission_updates(rules: &[String]) -> Vec<Value> {
     let rules: Vec<_> = rules.collect();
     let update = json!({ "type": "addRules", "rules": rules, "behavior": "allow", "destination": "localSettings" });
     Vec::from_iter((!rules.is_empty()).then_some(update))
+}
+
+/// The `uuid` of a message in stream-json and in transcripts. It holds its event's number and time,
+/// so that a later run, or a fork, finds the place with nothing else stored. `index` tells the
+/// messages of one event apart.
+pub fn message_uuid(session: &SessionId, seq: u64, time_ms: TimeMs, index: usize) -> String {
+    let start = session.as_str().get(..8).and_then(|it| u32::from_str_radix(it, 16).ok());
+    let mark = 1 << 31 | start.unwrap_or(0) >> 2;
+    format!(
+        "{:08x}-{:04x}-8{:03x}-{:04x}-{:04x}{:08x}",
+        (time_ms >> 16) as u32,
+        time_ms as u16,
+        index & 0xfff,
+        mark >> 16,
+        mark as u16,
+        seq as u32
+    )
 }

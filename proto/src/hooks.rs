@@ -72,6 +72,9 @@ pub struct HooksCompleted {
     /// The model never gets the latest prompt that began or joined the turn.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub withholds_prompt: bool,
+    /// The turn pauses for this call, once no other is under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deferred: Option<Box<crate::DeferredCall>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

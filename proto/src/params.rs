@@ -101,6 +101,8 @@ params! {
         /// The client that it calls back.
         pub client: Option<crate::ClientSetup>,
         pub request_options: Option<crate::RequestOptions>,
+        /// Holds between turns, until a close or a prompt of someone else's. Prompts bring their own.
+        pub run: Option<crate::RunOptions>,
         /// The session only directs agents, and has no other tools.
         #[serde(default)]
         pub coordinator: bool,
@@ -140,6 +142,12 @@ params! {
         pub answers_approvals: bool,
         /// Refuses the prompt unless this is the session's `client`.
         pub client_id: Option<crate::ClientId>,
+        /// For this turn.
+        pub run: Option<Box<crate::RunOptions>>,
+        /// This is no new prompt, and its id and content are not used: the turn whose call a hook
+        /// has deferred goes on, under these options in place of its own.
+        #[serde(default)]
+        pub resumes_deferred: bool,
         /// Stands in for the session's mode during this turn.
         pub permission_mode: Option<PermissionMode>,
         /// Further allow rules, for this turn.
@@ -210,6 +218,13 @@ params! {
         pub system_prompt: Option<String>,
         pub append_system_prompt: Option<String>,
         pub bare: Option<bool>,
+        /// First drops an earlier `systemPrompt` and `appendSystemPrompt`.
+        #[serde(default)]
+        pub resets_system_prompt: bool,
+        /// As for `session/create`. While a client is there, only that one can change it.
+        pub run: Option<crate::RunOptions>,
+        /// Refuses the update unless this is the session's `client`.
+        pub client_id: Option<crate::ClientId>,
         /// Refuses the update unless the session runs as this agent type.
         pub agent: Option<String>,
         /// These four replace those of `session/create` at any time.
@@ -396,6 +411,8 @@ impl PromptParams {
             headless: false,
             answers_approvals: false,
             client_id: None,
+            run: None,
+            resumes_deferred: false,
             permission_mode: None,
             allowed_tools: None,
             disallowed_tools: None,
@@ -443,6 +460,9 @@ impl UpdateParams {
             system_prompt: None,
             append_system_prompt: None,
             bare: None,
+            resets_system_prompt: false,
+            run: None,
+            client_id: None,
             agent: None,
             agents: None,
             agent_teams: None,

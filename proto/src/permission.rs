@@ -105,6 +105,8 @@ pub struct Setting {
     pub key: String,
     /// A value that looks secret is masked.
     pub value: Value,
+    #[serde(default, rename = "isItem", skip_serializing_if = "std::ops::Not::not")]
+    pub is_item: bool,
     pub status: SettingStatus,
     #[serde(flatten)]
     pub origin: Origin,

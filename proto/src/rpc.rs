@@ -159,6 +159,8 @@ methods! {
     "agent/types" => fn agent_types(SettingsParams) -> AgentTypesResponse;
     /// A page of stored events.
     "session/events" => fn session_events(EventsParams) -> EventsResponse;
+    /// A page of the conversation, as the lines of a transcript of Claude Code.
+    "session/transcript" => fn session_transcript(TranscriptParams) -> TranscriptResponse;
     /// Stops the running turn. Queued prompts and background tasks go on.
     "session/interrupt" => fn session_interrupt(InterruptParams) -> InterruptResponse;
     /// Lets a paused turn go on. A request that waits for a retry, or is silent, is sent again now.
@@ -243,6 +245,8 @@ methods! {
     "permission/why" => fn permission_why(WhyParams) -> WhyResponse;
     /// Every setting, with where it is from and whether it holds.
     "settings/get" => fn settings_get(SettingsParams) -> SettingsResponse;
+    /// Saves the settings that are named.
+    "settings/save" => fn settings_save(SettingsSaveParams) -> EmptyResponse;
     /// The instruction files and the output styles, and what is wrong with them.
     "instructions/list" => fn instructions_list(SettingsParams) -> InstructionsResponse;
     /// The language servers that a session would use, and all processes that run or have failed.
@@ -283,6 +287,10 @@ methods! {
     "history/add" => fn history_add(HistoryAddParams) -> EmptyResponse;
     /// The paths that best match what follows an `@`, without ignored ones and those that rules hide.
     "file/complete" => fn file_complete(CompleteParams) -> CompleteResponse;
+    /// The bytes of a file that the session's model could read without asking.
+    "file/read" => fn file_read(FileReadParams) -> FileReadResponse;
+    /// Has such a file count as read, so that the model may edit it.
+    "file/seen" => fn file_seen(FileSeenParams) -> EmptyResponse;
     /// Runs the status line command of the settings.
     "statusline/run" => fn statusline_run(StatusLineParams) -> StatusLineResponse;
     /// Hatches the companion if need be, and mutes or unmutes it.
@@ -305,8 +313,10 @@ methods! {
     "mcp/logs" => fn mcp_logs(McpServerParams) -> McpLogsResponse;
     /// Stops a server and starts it again, for all sessions that share it.
     "mcp/restart" => fn mcp_restart(McpServerParams) -> McpServer;
-    /// Calls a server's tool for the client. No rule is asked, and the model learns nothing of it.
+    /// Calls a server's tool for the client. The model learns nothing of it.
     "mcp/call" => fn mcp_call(McpCallParams) -> McpCallResponse;
+    /// Reads a server's resource for the client, likewise.
+    "mcp/resource" => fn mcp_resource(McpResourceParams) -> McpResourceResponse;
     /// Passes on what a server that lives in the client sends unasked.
     "mcp/deliver" => fn mcp_deliver(McpDeliverParams) -> EmptyResponse;
     /// Saves a server in one of the user's files.

@@ -80,6 +80,8 @@ pub enum PauseCause {
     SettingsRefused,
     /// A settings file can't be read, and no good version of it is remembered.
     SettingsUnreadable,
+    /// A PreToolUse hook has put a call off. Continuing asks the hook again.
+    Deferred,
     #[serde(other)]
     Other,
 }

@@ -1,9 +1,13 @@
 //! `-p` for scripts: stream-json by hand, and the flags that shape a run.
 
 mod callbacks;
+mod deferral;
 mod flags;
 mod mishaps;
+mod requests;
+mod runs;
 mod streams;
+mod transcripts;
 
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::ChildStdout;
@@ -36,14 +40,17 @@ impl Host {
 
     /// Reads up to the next message of this type or subtype, or request of this subtype.
     async fn until(&mut self, kind: &str) -> Value {
+        self.until_any(&[kind]).await
+    }
+
+    async fn until_any(&mut self, kinds: &[&str]) -> Value {
         loop {
-            let what = format!("{kind} after {:.2000}", json!(self.seen.last()).to_string());
+            let what = format!("{kinds:?} after {:.2000}", json!(self.seen.last()).to_string());
             let line = in_time(&what, self.lines.next_line()).await.unwrap().expect(&what);
             let message: Value = serde_json::from_str(&line).unwrap();
             self.seen.push(message.clone());
-            if [&message["type"], &message["subtype"], &message["request"]["subtype"]]
-                .contains(&&json!(kind))
-            {
+            let names = [&message["type"], &message["subtype"], &message["request"]["subtype"]];
+            if kinds.iter().any(|kind| names.contains(&&json!(kind))) {
                 return message;
             }
         }

@@ -1,6 +1,8 @@
 """Drives claudectl through the Python Agent SDK. tests/e2e/sdks.rs scripts the model for each."""
 
 import asyncio
+import base64
+import subprocess
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -33,6 +35,15 @@ def calculator() -> sdk.McpSdkServerConfig:
         return {"content": [{"type": "text", "text": f"The sum is {given['a'] + given['b']}."}]}
 
     return sdk.create_sdk_mcp_server("calc", tools=[add])
+
+
+def claudectl(*words: str) -> None:
+    subprocess.run([CLI, *words], check=True, stdin=subprocess.DEVNULL, capture_output=True)
+
+
+def texts(messages: list[sdk.SessionMessage]) -> list[str]:
+    contents = [message.message["content"] for message in messages]
+    return [it if isinstance(it, str) else it[0].get("text", it[0]["type"]) for it in contents]
 
 
 async def streaming() -> None:
@@ -156,9 +167,124 @@ async def resuming() -> None:
     ].session_id == session
     fork = await ask("Three.", resume=session, fork_session=True, resume_session_at=place)
     assert fork[-1].session_id != session
-    await ask("Four.", resume=session)
+    await ask("Four.", resume=session, system_prompt={"type": "preset", "preset": "claude_code"})
     [refusal] = await asyncio.gather(ask("Five.", resume="ffffffff"), return_exceptions=True)
     assert "no session's id starts with" in str(refusal), refusal
+
+
+async def results() -> None:
+    messages = await ask("Go.", allowed_tools=["Edit", "Bash"])
+    image, read, edit, ran, failed = only(sdk.UserMessage, messages)
+    picture = image.content[0].content[-1]
+    assert base64.b64decode(picture["source"]["data"]) == Path("dot.png").read_bytes()
+    assert image.tool_use_result["file"]["base64"] == picture["source"]["data"]
+    assert read.tool_use_result["file"]["content"] == "plums"
+    assert edit.tool_use_result["originalFile"] == "plums\n"
+    assert edit.tool_use_result["structuredPatch"][0]["lines"] == ["-plums", "+pears"]
+    assert ran.tool_use_result["stdout"] == "pears"
+    assert failed.tool_use_result.startswith("Error: ")
+
+
+async def deferring() -> None:
+    decisions = ["defer", "defer", "allow"]
+
+    async def guard(_event: Any, _call: str | None, _: Any) -> Any:
+        said = {"hookEventName": "PreToolUse", "permissionDecision": decisions.pop(0)}
+        return {"hookSpecificOutput": said}
+
+    async def nothing() -> AsyncIterator[dict[str, Any]]:
+        prompts: list[dict[str, Any]] = []
+        for prompt in prompts:
+            yield prompt
+
+    hooks = {"PreToolUse": [sdk.HookMatcher(matcher="Write", hooks=[guard])]}
+    first = (await ask("Go.", hooks=hooks))[-1]
+    call = sdk.DeferredToolUse("write", "Write", {"file_path": "late.txt", "content": "x"})
+    assert (first.deferred_tool_use, first.stop_reason) == (call, "tool_deferred"), first
+    [again] = only(sdk.ResultMessage, await ask("", hooks=hooks, resume=first.session_id))
+    assert again.deferred_tool_use == call and not Path("late.txt").exists()
+
+    chosen = options(hooks=hooks, resume=first.session_id)
+    messages = await collect(sdk.query(prompt=nothing(), options=chosen))
+    assert only(sdk.UserMessage, messages)[0].content[0].tool_use_id == "write"
+    assert (messages[-1].result, messages[-1].deferred_tool_use) == ("Done.", None)
+
+
+async def happenings() -> None:
+    async with sdk.ClaudeSDKClient(options()) as client:
+
+        async def turn(prompt: str) -> dict[str, Any]:
+            await client.query(prompt)
+            seen = {}
+            async for message in client.receive_response():
+                if isinstance(message, sdk.SystemMessage):
+                    seen[message.data.get("status") or message.subtype] = message.data
+                    if message.subtype == "api_retry":
+                        await client.interrupt()
+                    if message.data.get("status") == "compacting":
+                        Path("compacting").touch()
+            return seen
+
+        retry = (await turn("One."))["api_retry"]
+        assert (retry["attempt"], retry["error_status"], retry["error"]) == (1, 500, "server_error")
+        await turn("Two.")
+        await client.set_permission_mode("acceptEdits")
+        seen = await turn("/compact")
+        assert seen["compact_boundary"]["compact_metadata"]["trigger"] == "manual"
+        assert "compacting" in seen
+
+        claudectl("-p", "-c", "From elsewhere.")
+        result = (await collect(client.receive_response()))[-1]
+        assert (result.result, result.origin) == ("Heard.", {"kind": "unclassified"}), result
+
+
+async def networking() -> None:
+    asked = []
+
+    async def can_use_tool(name: str, given: dict[str, Any], _: Any) -> sdk.PermissionResult:
+        asked.append((name, given["host"].split(":")[0]))
+        return sdk.PermissionResultAllow()
+
+    async with sdk.ClaudeSDKClient(
+        options(can_use_tool=can_use_tool, sandbox={"enabled": True})
+    ) as client:
+        await client.query("Fetch.")
+        await collect(client.receive_response())
+    assert asked == [("SandboxNetworkAccess", "localhost")], asked
+
+
+async def storing() -> None:
+    store = sdk.InMemorySessionStore()
+    session = (await ask("One.", session_store=store))[-1].session_id
+    await ask("Two.", session_store=store, resume=session)
+    # As on another machine.
+    claudectl("rm", session)
+    assert (await ask("Three.", session_store=store, resume=session))[-1].session_id == session
+    await ask("Four.", session_store=store, continue_conversation=True)
+    said = texts(await sdk.get_session_messages_from_store(store, session))
+    assert said == ["One.", "ok", "Two.", "ok", "Three.", "ok", "Four.", "ok"], said
+    assert not (Path.home() / ".claude/projects").exists()
+
+
+async def helping() -> None:
+    flag = {"session-files": None}
+    first = await ask("One.", extra_args=flag | {"name": "Plums"})
+    session = first[-1].session_id
+    [listed] = sdk.list_sessions(".")
+    assert (listed.session_id, listed.summary, listed.first_prompt) == (session, "Plums", "One.")
+    [agent] = sdk.list_subagents(session)
+    assert texts(sdk.get_subagent_messages(session, agent))[-1] == "ok"
+
+    place = sdk.get_session_messages(session)[-1].uuid
+    assert place == only(sdk.AssistantMessage, first)[-1].uuid
+    await ask("Two.", extra_args=flag, resume=session)
+    await ask("Three.", extra_args=flag, resume=session, resume_session_at=place)
+    said = texts(sdk.get_session_messages(session))
+    assert said == ["One.", "tool_use", "tool_result", "ok", "Three.", "ok"], said
+
+    fork = sdk.fork_session(session).session_id
+    assert (await ask("Four.", extra_args=flag, resume=fork))[-1].session_id == fork
+    assert texts(sdk.get_session_messages(fork)) == [*said, "Four.", "ok"]
 
 
 asyncio.run(globals()[sys.argv[1]]())

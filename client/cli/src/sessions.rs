@@ -155,7 +155,6 @@ pub(crate) fn shape(flags: &SessionFlags) -> CreateParams {
         coordinator: flags.agents.coordinator,
         system_prompt: flags.system_prompt.replacement(),
         append_system_prompt: flags.system_prompt.addition(),
-        output_schema: flags.json_schema.clone().map(Into::into),
         agent_teams: flags.agents.agent_teams,
         bare: flags.requests.bare,
         request_options: flags.requests.options(),
@@ -221,7 +220,7 @@ pub(crate) fn for_one_turn(prompt: PromptParams, flags: &SessionFlags) -> Prompt
     }
 }
 
-/// Takes back the schema and the `--bare` of a run. An agent keeps what its parent gave it.
+/// Takes back a schema and `bare`, for a person. An agent keeps what its parent gave it.
 pub(crate) fn unshaped(session: &Session) -> UpdateParams {
     let unchanged = UpdateParams::new(session.session_id.clone());
     if session.agent.is_some() {
@@ -259,13 +258,13 @@ pub(crate) async fn update_to(
         tools: shape.tools.or(changes.tools),
         system_prompt: shape.system_prompt,
         append_system_prompt: shape.append_system_prompt,
-        output_schema: shape.output_schema.or(changes.output_schema),
+        run: shape.run,
         bare: shape.bare.then_some(true).or(changes.bare),
         agent: shape.agent,
         agents: shape.agents,
         agent_teams: shape.agent_teams.then_some(true),
         client: shape.client,
-        request_options: shape.request_options.or(changes.request_options),
+        request_options: shape.request_options,
         ..changes
     };
     let unchanged = UpdateParams::new(session.session_id.clone());

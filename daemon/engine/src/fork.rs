@@ -20,7 +20,7 @@ impl Engine {
             return Err(crate::agents::only_for_roots("be copied", &agent.root_id));
         }
         let (session, env) = (now.state().session.clone(), now.state().env.clone());
-        let setup = now.state().setup.clone();
+        let setup = now.state().setup.without_run();
         let then = match params.at_seq {
             Some(seq) => self.log_at(&source, seq, session.last_seq).await?,
             None => now,

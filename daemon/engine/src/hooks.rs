@@ -27,7 +27,7 @@ pub(crate) use events::subject_of;
 pub(crate) use firing::{Firing, PendingLine};
 pub(crate) use http::describe as describe_request_error;
 pub(crate) use model::conversation_end;
-pub(crate) use response::{replacement_text, tool_response};
+pub(crate) use response::{bounded_response, replacement_text, tool_response};
 use serde_json::{Value, json};
 pub(crate) use set::{AddedHooks, Entry, HookSet, ToolUse, list};
 

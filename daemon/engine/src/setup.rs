@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 
 use crate::hooks::AddedHooks;
 use crate::log::record::Setup;
+use crate::log::run_options::RunOptions;
 use crate::permissions::{Permissions, Scope};
 use crate::structured::OutputSchema;
 use crate::tuning::OPUS_PLAN;
@@ -69,8 +70,10 @@ impl Engine {
             agent_teams: params.agent_teams,
             client: params.client.map(checked_client).transpose()?,
             request_options: checked_request_options(params.request_options.unwrap_or_default())?,
+            run: RunOptions::checked(params.run)?,
             ..Setup::default()
         };
+        setup.put_in_force(setup.run.clone());
         let allowed_tools = checked_rules(RuleKind::Allow, params.allowed_tools)?;
         let scope = Scope { cwd: &cwd, setup: &setup, allowed_tools: &allowed_tools, turn: None };
         let mut permissions = self.permissions.load(scope, on_broken)?;

@@ -527,6 +527,24 @@ impl ApiServer for Api {
         Ok(TrustListResponse { projects: self.engine.trusted_projects() })
     }
 
+    async fn session_transcript(&self, params: TranscriptParams) -> Answer<TranscriptResponse> {
+        Ok(self.engine.transcript(params).await?)
+    }
+
+    async fn settings_save(&self, params: SettingsSaveParams) -> Answer<EmptyResponse> {
+        self.engine.save_settings(params).await?;
+        DONE
+    }
+
+    async fn file_read(&self, params: FileReadParams) -> Answer<FileReadResponse> {
+        Ok(self.engine.read_file(params).await?)
+    }
+
+    async fn file_seen(&self, params: FileSeenParams) -> Answer<EmptyResponse> {
+        self.engine.count_as_read(params).await?;
+        DONE
+    }
+
     async fn session_describe(&self, params: SessionParams) -> Answer<DescribeResponse> {
         Ok(self.engine.describe_session(&params.session_id).await?)
     }
@@ -622,6 +640,10 @@ impl ApiServer for Api {
 
     async fn mcp_call(&self, params: McpCallParams) -> Answer<McpCallResponse> {
         Ok(self.engine.mcp_call(params).await?)
+    }
+
+    async fn mcp_resource(&self, params: McpResourceParams) -> Answer<McpResourceResponse> {
+        Ok(self.engine.mcp_resource(params).await?)
     }
 
     async fn mcp_deliver(&self, params: McpDeliverParams) -> Answer<EmptyResponse> {

@@ -108,6 +108,9 @@ fn widens(method: &str, params: &Value) -> bool {
         || has("mcp")
         || params["client"]["hooks"].as_object().is_some_and(|hooks| !hooks.is_empty())
         || params["bare"] == true
+        || params["run"]["bare"] == true
+        || params["resetsSystemPrompt"] == true
+        || params["resumesDeferred"] == true
         || !params["settingSources"].is_null()
         || !params["pluginDirs"].is_null()
         || params["sandbox"] == true;
@@ -118,6 +121,7 @@ fn widens(method: &str, params: &Value) -> bool {
         "import/transcript" => true,
         "plugin/fetch" | "plugin/install" | "plugin/enable" | "plugin/remove" => true,
         "callback/answer" | "mcp/call" | "mcp/deliver" => true,
+        "mcp/resource" | "file/read" | "file/seen" | "settings/save" => true,
         "mcp/add" | "mcp/login" | "mcp/authorize" => true,
         // The one renews a budget, and the other writes where only the user may.
         "workflow/resume" | "workflow/save" => true,

@@ -24,7 +24,7 @@ pub mod web;
 
 pub use arguments::Arguments;
 pub use bash::check_sandbox;
-pub use bash::monitor::{Batch, Lines};
+pub use bash::monitor::{Batch, Lines, monitor_timeout_ms};
 pub use built_in::built_in;
 pub use disk::Disk;
 pub use files::{decode_text, diff_versions, load_file, replace_file};

@@ -196,6 +196,8 @@ pub struct ToolOutput {
     /// It ran and failed, as a command with a non-zero status does.
     pub is_error: bool,
     pub detail: Option<ToolDetail>,
+    /// For hooks and the Agent SDKs: what they expect of the result, and `text` does not tell.
+    pub fields: serde_json::Value,
     pub effects: Vec<Effect>,
     pub background: Option<BackgroundTask>,
 }

@@ -40,7 +40,8 @@ async fn serve_until_called(host: &mut Host) -> Value {
     }
 }
 
-const OWN_SERVER: &str = r#"--mcp-config={"mcpServers":{"own":{"type":"sdk","name":"own"}}}"#;
+pub(super) const OWN_SERVER: &str =
+    r#"--mcp-config={"mcpServers":{"own":{"type":"sdk","name":"own"}}}"#;
 
 #[tokio::test]
 async fn with_its_client_gone_a_tool_fails_and_a_guard_denies_until_someone_else_prompts() {

@@ -7,7 +7,9 @@ use crate::agents::{agent, cast_world, start};
 async fn a_flag_that_cannot_be_honoured_says_why_and_starts_nothing() {
     let world = World::without_daemon();
     for (flags, cause) in [
-        (&["--session-mirror"][..], "--session-mirror is not supported"),
+        (&["--session-mirror"][..], "needs --output-format stream-json"),
+        (&["--plugin-dir-no-mcp=x"], "--strict-mcp-config"),
+        (&["--fallback-model=opus,haiku"], "not a list"),
         (&["--bridge"], "SSH"),
         (&["--debug-file=x"], "daemon logs"),
         (&["--teammate-mode", "tmux"], "claudectl panes"),
@@ -160,11 +162,18 @@ async fn completions_work_in_bash_and_the_manual_has_a_page_for_each_command() {
     }
     let script =
         world.write("complete.bash", world.claudectl(&["completions", "bash"]).await.success());
-    let typed = "COMP_WORDS=(claudectl daemon res); COMP_CWORD=2; _claudectl claudectl res daemon";
-    let probe = format!("source {}; {typed}; echo ${{COMPREPLY[*]}}", script.display());
-    let output =
-        Process::spawn(tokio::process::Command::new("/bin/bash").args(["-c", &probe]).env_clear());
-    assert_eq!(output.finish().await.success(), "restart\n");
+    for (before, typed, completed) in
+        [("daemon", "res", "restart\n"), ("--permission-mode", "acc", "acceptEdits\n")]
+    {
+        let probe = format!(
+            "source {}; COMP_WORDS=(claudectl {before} {typed}); COMP_CWORD=2; \
+             _claudectl claudectl {typed} {before}; echo ${{COMPREPLY[*]}}",
+            script.display()
+        );
+        let mut bash = tokio::process::Command::new("/bin/bash");
+        let output = Process::spawn(bash.args(["-c", &probe]).env_clear()).finish().await;
+        assert_eq!(output.success(), completed);
+    }
 
     let page = world.claudectl(&["man"]).await;
     assert!(
@@ -174,6 +183,9 @@ async fn completions_work_in_bash_and_the_manual_has_a_page_for_each_command() {
     );
     world.claudectl(&["man", "--dir", "man1"]).await.success();
     assert!(world.read("man1/claudectl-mcp-add.1").contains("\\-\\-scope"));
+    for page in world.project.join("man1").read_dir().unwrap().map(|it| it.unwrap().path()) {
+        assert!(std::fs::read(&page).unwrap().is_ascii(), "{page:?} shows only in a UTF-8 locale");
+    }
     assert!(!world.state.exists());
 }
 

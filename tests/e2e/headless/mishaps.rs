@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn hands_in(value: Value) -> Reply {
+pub(super) fn hands_in(value: Value) -> Reply {
     Reply::calls("StructuredOutput", json!({ "value": value }))
 }
 
@@ -88,21 +88,6 @@ async fn a_session_that_is_open_gets_its_hooks_back_and_loses_the_schema_after_a
     let request = world.model.last_request();
     assert!(!request.tool_names().contains(&"StructuredOutput"));
     assert!(request.all_text().contains("From the hook."));
-}
-
-#[tokio::test]
-async fn a_program_keeps_its_schema_when_a_script_prompts_its_session() {
-    let world = World::start().await;
-    world.model.script([1, 2, 3].map(|number| hands_in(json!(number))));
-    let mut host = Host::spawn(&world, &[r#"--json-schema={"type":"integer"}"#]);
-    host.say("One.").await;
-    host.until("result").await;
-    assert_eq!(world.claudectl(&["-p", "Two.", "-c"]).await.success(), "2\n");
-    host.until("result").await;
-    let other = world.claudectl(&["-p", "No.", "-c", r#"--json-schema={"type":"string"}"#]).await;
-    assert!(other.failure().contains("a program is using the session"));
-    host.say("Three.").await;
-    assert_eq!(host.until("result").await["structured_output"], 3);
 }
 
 #[tokio::test]

@@ -143,7 +143,9 @@ async fn the_newer_tools_responses_have_the_fields_that_hooks_read() {
     }
     let page = response("WebFetch", json!({ "url": url })).await;
     assert!(
-        page["url"] == url && page["result"].as_str().unwrap().ends_with("The words."),
+        page["url"] == url
+            && page["code"] == 200
+            && page["result"].as_str().unwrap().ends_with("The words."),
         "{page}"
     );
     let monitor =

@@ -14,9 +14,9 @@ const REFUSED: &[(&str, &str)] = &[
     ("--bridge", "there is no relay; from another machine, reach the daemon through SSH"),
     ("--debug-file", "use --debug and redirect standard error, or `claudectl daemon logs`"),
     ("--managed-settings", "policy comes only from the administrator's files; use --settings"),
+    ("--plugin-dir-no-mcp", "use --plugin-dir, with --strict-mcp-config to leave its servers out"),
     ("--project-config-root", "a project's settings are read where it is; use --settings"),
     ("--server", "the daemon is the server already; `claudectl daemon status` gives its address"),
-    ("--session-mirror", "sessions stay in the daemon's database, so leave the session store out"),
 ];
 
 #[derive(clap::Args)]
@@ -61,6 +61,12 @@ pub(crate) struct HeadlessFlags {
     /// Delete the session at the end
     #[arg(long)]
     pub no_session_persistence: bool,
+    /// Keep a transcript in ~/.claude/projects too, where the Agent SDKs' session helpers look
+    #[arg(long, conflicts_with = "no_session_persistence")]
+    pub session_files: bool,
+    /// With stream-json: print the transcript's lines, for an Agent SDK's session store
+    #[arg(long, conflicts_with = "no_session_persistence")]
+    pub session_mirror: bool,
     /// The first line of input must be `initialize`
     #[arg(long, hide = true)]
     pub await_initialize: bool,

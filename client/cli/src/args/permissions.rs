@@ -8,12 +8,16 @@ use clauded_proto::{Layer, McpSetup, PermissionMode};
 use jsonc_parser::ast;
 use serde_json::Value;
 
+use super::cost::one_of;
 use super::split_tools;
+
+const MODES: &[&str] =
+    &["default", "manual", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions"];
 
 #[derive(clap::Args, Default)]
 pub(crate) struct PermissionFlags {
-    /// What runs without asking: default, acceptEdits, plan, auto, dontAsk or bypassPermissions
-    #[arg(long, value_name = "MODE", value_parser = permission_mode)]
+    /// What runs without asking. `manual` is `default`
+    #[arg(long, value_name = "MODE", value_parser = one_of::<PermissionMode>(MODES))]
     permission_mode: Option<PermissionMode>,
     /// The same as --permission-mode bypassPermissions
     #[arg(long, conflicts_with = "permission_mode")]
@@ -82,7 +86,7 @@ pub(crate) struct ApproveFlags {
     #[arg(long, value_name = "FILE")]
     pub plan_file: Option<PathBuf>,
     /// For a plan: the mode to go on in [default: the one before plan mode]
-    #[arg(long, value_name = "MODE", value_parser = permission_mode)]
+    #[arg(long, value_name = "MODE", value_parser = one_of::<PermissionMode>(MODES))]
     pub permission_mode: Option<PermissionMode>,
 }
 
@@ -160,10 +164,6 @@ impl ApproveFlags {
         };
         (self.always.is_some() || !self.rules.is_empty()).then_some(layer)
     }
-}
-
-fn permission_mode(name: &str) -> Result<PermissionMode, serde_json::Error> {
-    serde_json::from_value(name.into())
 }
 
 /// The daemon has a working directory of its own.

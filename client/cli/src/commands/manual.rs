@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
@@ -47,14 +47,26 @@ pub(super) fn completions(shell: Shell) -> Result<()> {
 
 /// With a directory, it writes a page for each command there. Without, it prints the main one.
 pub(super) fn man(directory: Option<&Path>) -> Result<()> {
-    let mut page = Vec::new();
-    Man::new(Args::command()).render(&mut page).map_err(Error::io("make the manual page"))?;
-    let page = String::from_utf8_lossy(&page) + CLOSING;
-    let Some(directory) = directory else { return output::verbatim(&page) };
-    let write = || {
-        std::fs::create_dir_all(directory)?;
-        clap_mangen::generate_to(Args::command(), directory)?;
-        std::fs::write(directory.join("claudectl.1"), &*page)
-    };
-    write().map_err(Error::file(directory))
+    let mut command = Args::command().disable_help_subcommand(true);
+    command.build();
+    match directory {
+        Some(directory) => write_pages(&command, CLOSING, directory),
+        None => output::verbatim(&(roff(&Man::new(command))? + CLOSING)),
+    }
+}
+
+fn write_pages(command: &Command, closing: &str, directory: &Path) -> Result<()> {
+    let page = Man::new(command.clone());
+    let (path, text) = (directory.join(page.get_filename()), roff(&page)? + closing);
+    let written = std::fs::create_dir_all(directory).and_then(|()| std::fs::write(&path, text));
+    written.map_err(Error::file(&path))?;
+    let mut shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+    shown.try_for_each(|subcommand| write_pages(subcommand, "", directory))
+}
+
+/// Outside a UTF-8 locale, `man` drops an ellipsis with a warning.
+fn roff(page: &Man) -> Result<String> {
+    let mut text = Vec::new();
+    page.render(&mut text).map_err(Error::io("make the manual page"))?;
+    Ok(String::from_utf8_lossy(&text).replace('…', r"\&..."))
 }

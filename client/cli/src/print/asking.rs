@@ -95,8 +95,13 @@ impl Run<'_> {
                 });
                 let (connection, is_a_form) =
                     (self.connection.clone(), asked.elicitation.is_some());
-                let params =
-                    McpCallParams { session_id: self.id().session_id, tool: tool.clone(), input };
+                let params = McpCallParams {
+                    session_id: self.id().session_id,
+                    tool: tool.clone(),
+                    input,
+                    terms: None,
+                    only_if_allowed: false,
+                };
                 self.asked.insert(id.to_string(), Asked::Approval(asked.into()));
                 let call = async move {
                     if is_a_form {

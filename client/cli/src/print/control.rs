@@ -5,22 +5,30 @@ use std::path::PathBuf;
 
 use clauded_connection::Connection;
 use clauded_proto::{
-    ApiClient, McpDeliverParams, McpListParams, McpServer, McpServerParams, McpSetup,
-    PermissionMode, RewindParams, RewindScope, SessionId, TaskStopParams, ToolDetail, UpdateParams,
-    one_line,
+    ApiClient, BackgroundParams, CallId, CallTerms, Effort, FileSeenParams, PermissionMode,
+    RewindParams, RewindScope, SessionId, SettingsSaveParams, TaskStopParams, TimeMs, ToolDetail,
+    UpdateParams, one_line,
 };
-use futures_util::FutureExt;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::initialize::Plugin;
-use super::run::{Done, Run};
+use super::run::Run;
 use super::wire::read;
 use super::{describe, place};
 use crate::error::{Error, Result};
 
 /// Of the end of a task's output.
 const TASK_OUTPUT_BYTES: u64 = 100_000;
+
+/// Each with what to say of it.
+const REFUSED: [(&str, &str); 2] = [
+    ("set_color", "a session has no colour"),
+    (
+        "set_mcp_permission_mode_override",
+        "give apply_flag_settings an ask rule such as mcp__SERVER instead",
+    ),
+];
 
 #[derive(Deserialize)]
 #[serde(tag = "subtype", rename_all = "snake_case")]
@@ -41,10 +49,23 @@ enum Request {
     },
     SetMaxThinkingTokens {
         max_thinking_tokens: Option<u32>,
-        thinking_display: Option<String>,
+        thinking_display: Option<ThinkingDisplay>,
     },
     ApplyFlagSettings {
         settings: Map<String, Value>,
+    },
+    UpdateSettings {
+        source: String,
+        settings: SavedSettings,
+    },
+    SeedReadState {
+        path: String,
+        mtime: f64,
+    },
+    /// It is for a program that holds output back while nobody watches, as we never do.
+    SetHasSubscribers,
+    BackgroundTasks {
+        tool_use_id: Option<CallId>,
     },
     RenameSession {
         title: String,
@@ -71,26 +92,28 @@ enum Request {
     ReloadPlugins {
         #[serde(default)]
         add_plugins: Vec<Plugin>,
-    },
-    McpStatus,
-    #[serde(rename_all = "camelCase")]
-    McpReconnect {
-        server_name: String,
-    },
-    #[serde(rename_all = "camelCase")]
-    McpToggle {
-        server_name: String,
-        enabled: bool,
-    },
-    McpSetServers {
-        servers: Map<String, Value>,
-    },
-    McpMessage {
-        server_name: String,
-        message: Value,
+        #[serde(default)]
+        refuse_if_busy: bool,
+        #[serde(default)]
+        hold_on_cache_impact: bool,
     },
     #[serde(other)]
-    Unsupported,
+    Other,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum ThinkingDisplay {
+    Summarized,
+    Omitted,
+}
+
+/// Any other key could widen a permission, or run a program.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct SavedSettings {
+    output_style: Option<String>,
+    effort_level: Option<Effort>,
 }
 
 impl Run<'_> {
@@ -105,8 +128,22 @@ impl Run<'_> {
         &self,
         change: impl FnOnce(UpdateParams) -> UpdateParams,
     ) -> Result<()> {
-        self.connection.session_update(change(UpdateParams::new(self.id().session_id))).await?;
+        let unchanged = UpdateParams::new(self.id().session_id);
+        let params = change(UpdateParams { client_id: self.client_id(), ..unchanged });
+        self.connection.session_update(params).await?;
         Ok(())
+    }
+
+    /// For what the host does itself. The run's rules go with its prompts, so between turns the
+    /// session knows nothing of them.
+    pub(super) fn terms(&self) -> CallTerms {
+        let flags = &self.args.session.permissions;
+        CallTerms {
+            permission_mode: self.wishes.mode,
+            allowed_tools: flags.allowed_tools(),
+            disallowed_tools: self.wishes.denied.clone(),
+            additional_directories: flags.directories.clone(),
+        }
     }
 
     /// Refuses a mode that the host may not switch to.
@@ -165,15 +202,29 @@ impl Run<'_> {
                 self.update(|it| UpdateParams { model, ..it }).await?;
             }
             Request::SetMaxThinkingTokens { max_thinking_tokens, thinking_display } => {
-                let mut options = self.wishes.shape.request_options.clone().unwrap_or_default();
+                let mut run = self.wishes.run.clone();
+                let options = run.request_options.get_or_insert_default();
                 options.thinking_tokens = max_thinking_tokens;
-                options.omits_thinking =
-                    thinking_display.map_or(options.omits_thinking, |it| it == "omitted");
-                self.update(|it| UpdateParams { request_options: Some(options.clone()), ..it })
-                    .await?;
-                self.wishes.shape.request_options = Some(options);
+                options.omits_thinking = thinking_display
+                    .map_or(options.omits_thinking, |it| it == ThinkingDisplay::Omitted);
+                self.update(|it| UpdateParams { run: Some(run.clone()), ..it }).await?;
+                self.wishes.run = run;
             }
             Request::ApplyFlagSettings { settings } => self.apply_settings(settings).await?,
+            Request::UpdateSettings { source, settings } => {
+                self.save_settings(&source, settings).await?
+            }
+            Request::SeedReadState { path, mtime } => {
+                let (modified_at_ms, terms) = (mtime as TimeMs, Some(self.terms()));
+                let params = FileSeenParams { session_id, path, modified_at_ms, terms };
+                connection.file_seen(params).await?;
+            }
+            Request::SetHasSubscribers => {}
+            Request::BackgroundTasks { tool_use_id: call_id } => {
+                let moved =
+                    connection.session_background(BackgroundParams { session_id, call_id }).await?;
+                response["backgrounded"] = (!moved.call_ids.is_empty()).into();
+            }
             Request::RenameSession { title } => {
                 self.update(|it| UpdateParams { title: Some(title), ..it }).await?
             }
@@ -211,7 +262,15 @@ impl Run<'_> {
             Request::ReloadOutputStyles => {
                 response["available_output_styles"] = self.reload().await?.styles()
             }
-            Request::ReloadPlugins { add_plugins } => {
+            Request::ReloadPlugins { add_plugins, refuse_if_busy, hold_on_cache_impact } => {
+                if refuse_if_busy && (self.session.turn.is_some() || !self.sent.is_empty()) {
+                    return Err(Error::BadMessage("the session is busy; ask again later".into()));
+                }
+                // Without new ones nothing changes: plugins are always read as they are on disk.
+                if hold_on_cache_impact && !add_plugins.is_empty() {
+                    let cause = "hold_on_cache_impact is not supported together with add_plugins";
+                    return Err(Error::BadMessage(cause.into()));
+                }
                 self.wishes.add_plugins(add_plugins)?;
                 let plugin_dirs = self.wishes.shape.plugin_dirs.clone();
                 self.update(|it| UpdateParams { plugin_dirs, ..it }).await?;
@@ -219,95 +278,32 @@ impl Run<'_> {
                 response["mcpServers"] =
                     describe::servers(&connection.session_describe(self.id()).await?.servers);
             }
-            Request::McpStatus => {
-                return self.later(id, async move {
-                    Ok(json!({ "mcpServers": describe::servers(&connected(&connection, session_id, None).await?) }))
-                });
+            Request::Other
+                if fields["subtype"].as_str().is_some_and(|it| it.starts_with("mcp_")) =>
+            {
+                return self.serve(id, fields).await;
             }
-            Request::McpReconnect { server_name: name } => {
-                let params =
-                    McpServerParams { session_id: Some(session_id), new_session: None, name };
-                return self.later(id, async move {
-                    let trouble = connection.mcp_restart(params).await?.reason;
-                    trouble.map_or(Ok(response), |reason| Err(Error::BadMessage(reason)))
-                });
-            }
-            Request::McpToggle { server_name, enabled } => {
-                let known = connection.session_describe(self.id()).await?.servers;
-                if !known.iter().any(|server| server.name == server_name) {
-                    return Err(Error::BadMessage(format!(
-                        "there is no MCP server `{}`",
-                        one_line(&server_name, 80)
-                    )));
-                }
-                self.change_servers(|setup| {
-                    setup.disabled.retain(|name| *name != server_name);
-                    setup.disabled.extend((!enabled).then(|| server_name.clone()));
-                })
-                .await?;
-                return self.later(id, async move {
-                    connected(&connection, session_id, Some(server_name)).await.map(|_| response)
-                });
-            }
-            Request::McpSetServers { servers } => return self.set_servers(id, servers).await,
-            Request::McpMessage { server_name: name, message } => {
-                connection.mcp_deliver(McpDeliverParams { session_id, name, message }).await?;
-            }
-            Request::Unsupported => {
-                let subtype = one_line(fields["subtype"].as_str().unwrap_or_default(), 80);
-                return Err(Error::BadMessage(format!(
-                    "the control request {subtype} is not supported"
-                )));
-            }
+            Request::Other => response = self.inspect(fields).await?,
         }
         Ok(Some(response))
     }
 
-    /// For what waits for servers, some of which may live in the host.
-    fn later(
-        &self,
-        id: &str,
-        work: impl Future<Output = Result<Value>> + 'static,
-    ) -> Result<Option<Value>> {
-        let id = id.to_owned();
-        self.jobs.push(work.map(|outcome| Done::Control(id, outcome)).boxed_local());
-        Ok(None)
-    }
-
-    async fn change_servers(&mut self, change: impl FnOnce(&mut McpSetup)) -> Result<()> {
-        let mut setup = self.wishes.shape.mcp.clone().unwrap_or_default();
-        change(&mut setup);
-        self.update(|it| UpdateParams { mcp: Some(setup.clone()), ..it }).await?;
-        self.wishes.shape.mcp = Some(setup);
+    async fn save_settings(&mut self, source: &str, settings: SavedSettings) -> Result<()> {
+        let SavedSettings { output_style, effort_level } = settings;
+        let fits = matches!(
+            (source, &output_style, effort_level),
+            ("localSettings", _, None) | ("userSettings", None, _)
+        );
+        if !fits {
+            let cause =
+                "only outputStyle of localSettings and effortLevel of userSettings can be saved";
+            return Err(Error::BadMessage(cause.into()));
+        }
+        let session_id = self.id().session_id;
+        let params = SettingsSaveParams { session_id, output_style, effort_level };
+        self.connection.settings_save(params).await?;
+        self.catalog = None;
         Ok(())
-    }
-
-    /// They replace all that the host has given inline, and leave those of files alone.
-    async fn set_servers(
-        &mut self,
-        id: &str,
-        servers: Map<String, Value>,
-    ) -> Result<Option<Value>> {
-        let configs = self.wishes.shape.mcp.iter().flat_map(|setup| &setup.configs);
-        let inline = configs.filter_map(|config| config["mcpServers"].as_object());
-        let before: Vec<_> = inline.flat_map(Map::keys).cloned().collect();
-        let added: Vec<_> = servers.keys().filter(|name| !before.contains(name)).collect();
-        let removed: Vec<_> = before.iter().filter(|name| !servers.contains_key(*name)).collect();
-        let mut response = json!({ "added": added, "removed": removed, "errors": {} });
-        self.change_servers(|setup| {
-            setup.configs.retain(Value::is_string);
-            setup.configs.push(json!({ "mcpServers": servers }));
-        })
-        .await?;
-        let (connection, session_id) = (self.connection.clone(), self.id().session_id);
-        self.later(id, async move {
-            for McpServer { name, reason, .. } in connected(&connection, session_id, None).await? {
-                if let Some(reason) = reason.filter(|_| servers.contains_key(&name)) {
-                    response["errors"][name] = reason.into();
-                }
-            }
-            Ok(response)
-        })
     }
 
     /// Each key replaces that of `--settings`, and null removes it.
@@ -355,14 +351,12 @@ impl Run<'_> {
     }
 }
 
-/// Once none of them is starting any more.
-async fn connected(
-    connection: &Connection,
-    id: SessionId,
-    name: Option<String>,
-) -> Result<Vec<McpServer>> {
-    let params = McpListParams { session_id: Some(id), new_session: None, name, connect: true };
-    Ok(connection.mcp_list(params).await?.servers)
+/// For a request that nothing here carries out.
+pub(super) fn unsupported(fields: &Value) -> Error {
+    let subtype = one_line(fields["subtype"].as_str().unwrap_or_default(), 80);
+    let why = REFUSED.iter().find(|(refused, _)| *refused == subtype).map(|(_, why)| *why);
+    let why = why.unwrap_or("it is for one of Anthropic's own services, or of a newer protocol");
+    Error::BadMessage(format!("the control request {subtype} is not supported: {why}"))
 }
 
 async fn rewind_files(

@@ -29,7 +29,7 @@ impl Run<'_> {
         let models = now.models.iter().map(|it| {
             json!({ "value": it.alias, "resolvedModel": it.model, "displayName": it.alias, "description": it.model })
         });
-        Ok(json!({
+        let mut introduction = json!({
             "commands": catalog.commands(),
             "agents": catalog.agents(),
             "models": models.collect::<Vec<_>>(),
@@ -42,7 +42,11 @@ impl Run<'_> {
             "plugins_applied": is_applied,
             "settings_applied": is_applied,
             "mcp_servers_applied": is_applied,
-        }))
+        });
+        if is_applied && self.began_with_deferred {
+            introduction["resumes_deferred_tool"] = true.into();
+        }
+        Ok(introduction)
     }
 
     /// Prints the `init` that opens a turn, unless it has had one.

@@ -15,6 +15,8 @@ use crate::error::{Error, Result};
 const BOUNDARY: &str = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__";
 const UNSUPPORTED: [&str; 4] =
     ["agentProgressSummaries", "planModeInstructions", "promptSuggestions", "toolAliases"];
+const UNSUPPORTED_OF_AGENTS: [&str; 3] =
+    ["autoCompactWindow", "criticalSystemReminder_EXPERIMENTAL", "observer"];
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -26,6 +28,7 @@ struct Initialize {
     json_schema: Option<Value>,
     system_prompt: Option<Vec<String>>,
     append_system_prompt: Option<String>,
+    system_prompt_snapshot: Option<bool>,
     agents: Option<Map<String, Value>>,
     title: Option<String>,
     skills: Option<Vec<String>>,
@@ -44,8 +47,11 @@ struct Matcher {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Plugin {
     path: PathBuf,
+    #[serde(default)]
+    skip_mcp_discovery: bool,
 }
 
 impl Wishes {
@@ -70,16 +76,22 @@ impl Wishes {
                 "`initialize` lacks `{name}`, which a flag announces"
             )));
         }
-        if let Some(name) =
-            UNSUPPORTED.iter().find(|it| !request[it].is_null() && request[it] != false)
-        {
+        let is_given = |value: &Value| !value.is_null() && *value != false;
+        let agents = || request["agents"].as_object().into_iter().flat_map(Map::values);
+        let own = UNSUPPORTED.iter().find(|it| is_given(&request[it]));
+        let of_agent =
+            UNSUPPORTED_OF_AGENTS.iter().find(|it| agents().any(|one| is_given(&one[it])));
+        if let Some(name) = own.or(of_agent) {
             return Err(Error::usage(format!("the option {name} is not supported; leave it out")));
         }
         self.initialize(read(request)?)
     }
 
     pub(super) fn add_plugins(&mut self, plugins: Vec<Plugin>) -> Result<()> {
-        for Plugin { path } in plugins {
+        if plugins.iter().any(|plugin| plugin.skip_mcp_discovery) {
+            return Err(Error::usage("skipMcpDiscovery is not supported; use strictMcpConfig"));
+        }
+        for Plugin { path, .. } in plugins {
             let path = std::path::absolute(&path).map_err(Error::file(&path))?;
             let known = self.shape.plugin_dirs.get_or_insert_default();
             known.retain(|it| *it != path);
@@ -92,6 +104,8 @@ impl Wishes {
         self.add_plugins(given.plugins)?;
         self.title = given.title.or(self.title.take());
         self.skills = given.skills;
+        self.run.output_schema = given.json_schema.or(self.run.output_schema.take());
+        self.keeps_system_prompt = given.system_prompt_snapshot == Some(true);
         self.forwards_agents_text |= given.forward_subagent_text;
 
         let shape = &mut self.shape;
@@ -102,7 +116,6 @@ impl Wishes {
         shape.system_prompt = system_prompt.or(shape.system_prompt.take());
         shape.append_system_prompt =
             given.append_system_prompt.or(shape.append_system_prompt.take());
-        shape.output_schema = given.json_schema.or(shape.output_schema.take());
         shape.settings = given.settings.or(shape.settings.take());
         if let Some(agents) = given.agents {
             shape.agents.get_or_insert_default().extend(agents);

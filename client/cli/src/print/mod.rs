@@ -3,18 +3,22 @@
 //!
 //! `opening` finds or makes the session, and `run` feeds it prompts and follows its events. With
 //! stream-json, `stream` turns those into the SDKs' messages, `control` answers their requests, and
-//! `asking` puts the daemon's to them.
+//! `asking` puts the daemon's to them. `mirror` keeps the transcripts that they read.
 
 mod asking;
 mod control;
+mod deferral;
 mod describe;
 mod initialize;
+mod inspection;
+mod mirror;
 mod opening;
 mod place;
 mod progress;
 mod prompts;
 mod result;
 mod run;
+mod servers;
 mod stream;
 mod wire;
 
@@ -91,31 +95,29 @@ async fn converse(
             return Ok(None);
         }
     } else {
-        prompt = Some(Waiting::typed(piped_input::read_prompt(args.prompt.clone())?.ok_or_else(|| {
-            Error::usage(
-                "there is no prompt; give it as an argument or on standard input (before any flag \
-                 that takes a list, such as --allowedTools, and before a bare --worktree)",
-            )
-        })?));
+        prompt = piped_input::read_prompt(args.prompt.clone())?.map(Waiting::typed);
+        wishes.lacks_prompt = prompt.is_none();
+        // A deferred call needs none.
+        if wishes.lacks_prompt && args.session.resume.is_none() && !args.session.latest {
+            return Err(opening::no_prompt());
+        }
     }
     let opening = async {
         wishes.take_first(args, first.as_ref())?;
         opening::open(daemon::connect().await?, args, &mut wishes, progress).await
     };
-    let opened: Opened = opening.await.inspect_err(|error| {
+    let mut opened: Opened = opening.await.inspect_err(|error| {
         if let Some(Incoming::ControlRequest { request_id, .. }) = &first {
             wire.respond(request_id, Err(Error::BadMessage(error.to_string())));
         }
     })?;
 
-    let is_shaped = wishes.shape.bare || wishes.shape.output_schema.is_some();
-    let mut run = Run::new(args, &opened, wishes, wire, progress);
+    let mut run = Run::new(args, &mut opened, wishes, wire, progress);
     run.waiting.extend(prompt);
     let ending = until_signal(&mut run, first).await;
     let earlier_mode = run.earlier_mode;
     // Tidying up changes nothing about the answer, so a failure in it is not reported.
-    let _ =
-        timeout(EXIT_WAIT, opened.close(args, progress, earlier_mode, is_shaped, &ending)).await;
+    let _ = timeout(EXIT_WAIT, opened.close(args, progress, earlier_mode, &ending)).await;
     ending
 }
 
@@ -132,6 +134,12 @@ fn check_flags(args: &Args) -> Result<()> {
         (flags.include_partial_messages && !streams, "--include-partial-messages", output),
         (flags.forward_subagent_text && !streams, "--forward-subagent-text", output),
         (flags.replay_user_messages && !streams, "--replay-user-messages", output),
+        (flags.session_mirror && !streams, "--session-mirror", output),
+        (
+            args.session.fallback_model.as_ref().is_some_and(|names| names.contains(',')),
+            "--fallback-model",
+            "one model, and not a list",
+        ),
         (asks_host && !is_duplex, "--permission-prompt-tool stdio", input),
         (flags.await_initialize && !is_duplex, "--await-initialize", input),
         (
@@ -189,6 +197,7 @@ fn print_answer(progress: &Progress) -> Result<()> {
     }
     let answer = &progress.answer;
     if answer.is_empty()
+        || progress.is_deferred
         || !matches!(reason, Some(TurnEnd::Completed | TurnEnd::OutputLimit | TurnEnd::Refusal))
     {
         return Ok(());

@@ -5,13 +5,15 @@ use std::process::ExitCode;
 use clauded_connection::Connection;
 use clauded_proto::{
     ApiClient, ClientParams, ClientSetup, CloseParams, CreateParams, HookSetupParams,
-    PermissionMode, RewindParams, RewindScope, Session, SessionParams, SessionStatus,
-    SettingsParams, UpdateParams,
+    PermissionMode, RewindParams, RewindScope, RunOptions, Session, SessionId, SessionParams,
+    SessionStatus, SettingsParams, UpdateParams,
 };
 
+use super::deferral::is_deferred;
+use super::mirror::{self, Mirror};
 use super::place;
 use super::progress::Progress;
-use crate::args::Args;
+use crate::args::{Args, OutputFormat};
 use crate::commands::worktree::mention_kept;
 use crate::error::{Error, Result};
 use crate::{daemon, output, sessions, trust};
@@ -20,19 +22,26 @@ use crate::{daemon, output, sessions, trust};
 pub(super) struct Wishes {
     pub shape: CreateParams,
     pub title: Option<String>,
-    /// These two go with each prompt, so that they end with the run.
+    /// These three go with each prompt, so that they end with the run.
+    pub run: RunOptions,
     pub mode: Option<PermissionMode>,
     pub denied: Option<Vec<String>>,
     /// The only ones that the model may load.
     pub skills: Option<Vec<String>>,
     pub forwards_agents_text: bool,
+    /// A session that is resumed keeps the system prompt that it has.
+    pub keeps_system_prompt: bool,
+    pub lacks_prompt: bool,
 }
 
 pub(super) struct Opened {
     pub connection: Connection,
     /// As it was before the run.
     pub session: Session,
+    pub mirror: Option<Mirror>,
     is_new: bool,
+    /// Where to go to undo `--resume-session-at`.
+    undo_seq: Option<u64>,
 }
 
 impl Wishes {
@@ -44,8 +53,17 @@ impl Wishes {
             // The SDKs promise that the model is not even offered these.
             shape.disallowed_tools = permissions.disallowed_tools();
         }
+        let run = RunOptions {
+            output_schema: args.session.json_schema.clone().map(Into::into),
+            bare: std::mem::take(&mut shape.bare),
+            request_options: shape.request_options.take(),
+            keeps_outputs: args.output_format == Some(OutputFormat::StreamJson),
+        };
         Self {
             shape,
+            run,
+            keeps_system_prompt: false,
+            lacks_prompt: false,
             title: args.headless.name.clone(),
             mode: permissions.mode(),
             denied: permissions.disallowed_tools(),
@@ -53,6 +71,19 @@ impl Wishes {
             forwards_agents_text: args.headless.forward_subagent_text,
         }
     }
+
+    /// As for a new session.
+    fn creation(&self) -> Result<CreateParams> {
+        let (cwd, env) = (daemon::working_directory()?, Some(daemon::environment()));
+        Ok(CreateParams { cwd, env, run: Some(self.run.clone()), ..self.shape.clone() })
+    }
+}
+
+pub(super) fn no_prompt() -> Error {
+    Error::usage(
+        "there is no prompt; give it as an argument or on standard input (before any flag that \
+         takes a list, such as --allowedTools, and before a bare --worktree)",
+    )
 }
 
 pub(super) async fn open(
@@ -61,28 +92,24 @@ pub(super) async fn open(
     wishes: &mut Wishes,
     progress: &mut Progress,
 ) -> Result<Opened> {
-    let resumed = resumed(&connection, args).await?;
-    let is_new = resumed.is_none() || args.session.fork_session;
-    let session = match resumed {
+    let named = match mirror::resumed(&connection, args).await? {
+        Some(session) => Some(session),
+        None => sessions::named(&connection, &args.session).await?,
+    };
+    let goes_on_at_its_end =
+        !args.session.fork_session && args.headless.resume_session_at.is_none();
+    if wishes.lacks_prompt && !(goes_on_at_its_end && named.as_ref().is_some_and(is_deferred)) {
+        return Err(no_prompt());
+    }
+    let is_new = named.is_none() || args.session.fork_session;
+    let (session, undo_seq) = match named {
         Some(session) => {
-            let changes = fresh_start(&session, args);
-            let copy = is_new.then(|| SessionParams { session_id: session.session_id.clone() });
-            let updated =
-                sessions::update_to(&connection, session, wishes.shape.clone(), changes).await;
-            // The next `-c` would go on in a copy that nobody has used.
-            if let Some(copy) = copy.filter(|_| updated.is_err()) {
-                let _ = connection.session_delete(copy).await;
-            }
-            let session = updated?;
+            let (session, undo_seq) = resume(&connection, session, args, wishes).await?;
             progress.told = trust::notices(&connection, &session).await;
             progress.told.iter().for_each(output::note);
-            session
+            (session, undo_seq)
         }
-        None => {
-            let (cwd, env) = (daemon::working_directory()?, Some(daemon::environment()));
-            let params = CreateParams { cwd, env, ..wishes.shape.clone() };
-            Session::new(connection.create_session(params).await?)
-        }
+        None => (Session::new(connection.create_session(wishes.creation()?).await?), None),
     };
     let id = || session.session_id.clone();
     progress.session_id = Some(id());
@@ -107,20 +134,19 @@ pub(super) async fn open(
         // The turn reports the runs, as it follows the events from before them.
         connection.hook_setup(HookSetupParams { session_id: id(), trigger }).await?;
     }
-    Ok(Opened { connection, session, is_new })
+    let mirror = Mirror::open(&connection, &session.session_id, args).await?;
+    Ok(Opened { connection, session, mirror, is_new, undo_seq })
 }
 
 impl Opened {
-    /// `is_shaped` says whether the run has made the session bare, or given it a schema.
     pub(super) async fn close(
         self,
         args: &Args,
         progress: &mut Progress,
         permission_mode: Option<PermissionMode>,
-        is_shaped: bool,
         ending: &Result<Option<ExitCode>>,
     ) -> Result<()> {
-        let Self { connection, session, is_new } = self;
+        let Self { connection, session, is_new, undo_seq, .. } = self;
         let id = || session.session_id.clone();
         // A prompt that got no answer may have been stored all the same.
         let is_sure = !matches!(ending, Err(Error::Connection(error)) if error.code().is_none());
@@ -135,15 +161,17 @@ impl Opened {
                 .session_update(UpdateParams { permission_mode, ..UpdateParams::new(id()) })
                 .await?;
         }
+        if let Some(seq) =
+            undo_seq.filter(|_| is_unused && (ending.is_err() || progress.failure().is_some()))
+        {
+            rewind(&connection, id(), seq).await?;
+        }
         // A program's session ends with it, unless it joined one that was open.
+        let is_shaped = args.session.requests.bare || args.session.json_schema.is_some();
         let had_ended =
             (args.headless.is_duplex() || is_shaped) && session.status == SessionStatus::Closed;
-        // Whoever has it open must get their hooks back. A closed one keeps its prefix, and so its
-        // cache, for a next run of the same kind.
-        if is_shaped && !is_new && !had_ended {
-            connection.session_update(sessions::unshaped(&session)).await?;
-        }
-        if (is_new || had_ended) && progress.outcome.is_some() {
+        // The run that deferred a call has left its session open for this one.
+        if (is_new || had_ended || is_deferred(&session)) && progress.outcome.is_some() {
             connection.session_close(CloseParams { session_id: id(), only_if_idle: true }).await?;
             if args.session.worktree.is_some() {
                 let _ = mention_kept(&connection, id()).await;
@@ -153,40 +181,79 @@ impl Opened {
     }
 }
 
-async fn resumed(connection: &Connection, args: &Args) -> Result<Option<Session>> {
-    let (flags, drops) = (&args.session, args.headless.resume_drops_turn.as_deref());
-    let Some(message) = &args.headless.resume_session_at else {
-        return sessions::resumed(connection, flags).await;
+/// Also returns where to go to undo its rewind.
+async fn resume(
+    connection: &Connection,
+    mut session: Session,
+    args: &Args,
+    wishes: &Wishes,
+) -> Result<(Session, Option<u64>)> {
+    let place = place(connection, &session, args).await?;
+    if args.session.fork_session {
+        session = sessions::fork(connection, session, &args.session, place).await?;
+        let copy = SessionParams { session_id: session.session_id.clone() };
+        let updated = update(connection, session, args, wishes).await;
+        // The next `-c` would go on in a copy that nobody has used.
+        if updated.is_err() {
+            let _ = connection.session_delete(copy).await;
+        }
+        return Ok((updated?, None));
+    }
+    let Some(seq) = place else {
+        return Ok((update(connection, session, args, wishes).await?, None));
     };
-    let Some(session) = sessions::named(connection, flags).await? else { return Ok(None) };
-    let found = place::find(connection, &session.session_id, message).await?;
-    if let Some(other) =
-        found.later_prompts.iter().find(|id| drops.is_some_and(|it| it != id.as_str()))
-    {
-        return Err(Error::DropsOtherTurn(other.to_string()));
-    }
-    if flags.fork_session {
-        return sessions::fork(connection, session, flags, Some(found.seq)).await.map(Some);
-    }
-    let (session_id, scope) = (session.session_id, RewindScope::Conversation);
-    let params =
-        RewindParams { session_id: session_id.clone(), to_seq: found.seq, scope, preview: false };
-    connection.session_rewind(params).await?;
-    Ok(Some(connection.session_get(SessionParams { session_id }).await?))
+    // The flags that go with a prompt would otherwise be checked only after the rewind.
+    let all = CreateParams {
+        fallback_model: args.session.fallback_model.clone(),
+        ..sessions::with_permissions(wishes.creation()?, &args.session.permissions)
+    };
+    connection.settings_get(SettingsParams { session_id: None, new_session: Some(all) }).await?;
+    let session_id = update(connection, session, args, wishes).await?.session_id;
+    let undo_seq = rewind(connection, session_id.clone(), seq).await?;
+    Ok((connection.session_get(SessionParams { session_id }).await?, Some(undo_seq)))
 }
 
-/// What an earlier run asked for must not bind this one. An agent keeps what its parent gave it.
-fn fresh_start(session: &Session, args: &Args) -> UpdateParams {
-    let unchanged = UpdateParams::new(session.session_id.clone());
-    if session.agent.is_some() {
-        return unchanged;
+/// The event that `--resume-session-at` names.
+async fn place(connection: &Connection, session: &Session, args: &Args) -> Result<Option<u64>> {
+    let Some(message) = &args.headless.resume_session_at else { return Ok(None) };
+    let found = place::find(connection, &session.session_id, message).await?;
+    let drops = args.headless.resume_drops_turn.as_deref();
+    match found.later_prompts.iter().find(|id| drops.is_some_and(|it| it != id.as_str())) {
+        Some(other) => Err(Error::DropsOtherTurn(other.to_string())),
+        None => Ok(Some(found.seq)),
     }
-    UpdateParams {
-        output_schema: Some(false.into()),
-        bare: Some(false),
-        tools: args.session.all_tools(),
-        request_options: Some(Default::default()),
-        mcp: args.headless.is_duplex().then(Default::default),
-        ..unchanged
+}
+
+/// Returns where to go to undo it.
+async fn rewind(connection: &Connection, session_id: SessionId, to_seq: u64) -> Result<u64> {
+    let params =
+        RewindParams { session_id, to_seq, scope: RewindScope::Conversation, preview: false };
+    Ok(connection.session_rewind(params).await?.undo_seq)
+}
+
+async fn update(
+    connection: &Connection,
+    session: Session,
+    args: &Args,
+    wishes: &Wishes,
+) -> Result<Session> {
+    let (mut shape, mut changes) =
+        (wishes.shape.clone(), UpdateParams::new(session.session_id.clone()));
+    if wishes.keeps_system_prompt {
+        (shape.system_prompt, shape.append_system_prompt) = (None, None);
     }
+    // An agent keeps what its parent gave it.
+    if session.agent.is_none() {
+        let is_program = args.headless.is_duplex();
+        // Between its turns, a session that someone has open stays theirs.
+        let is_ours =
+            is_program || args.session.fork_session || session.status == SessionStatus::Closed;
+        let has_options = is_program || wishes.run != RunOptions::default();
+        shape.run = (is_ours && has_options).then(|| wishes.run.clone());
+        changes.tools = args.session.all_tools();
+        // A program names all of these each time, so what it leaves out it does not want.
+        changes.mcp = is_program.then(Default::default);
+        changes.resets_system_prompt = is_program && !wishes.keeps_system_prompt;
+    }
+    sessions::update_to(connection, session, shape, changes).await
 }

@@ -1,5 +1,4 @@
-//! The `uuid` of a message. It holds its event's number and time, so that a later run, or a fork of
-//! the session, can find the place with nothing else stored.
+//! The `uuid` of a message, and the place in a session that it names.
 
 use clauded_connection::Connection;
 use clauded_proto::{ApiClient, Event, EventBody, PromptId, SessionId, SessionParams, one_line};
@@ -15,12 +14,11 @@ pub(super) struct Place {
 }
 
 /// `index` tells the messages of one event apart.
-pub(super) fn uuid(event: &Event, index: usize) -> Uuid {
-    let Some(seq) = event.seq else { return Uuid::new_v4() };
-    let session = Uuid::try_parse(event.session_id.as_str()).unwrap_or_default().as_fields().0;
-    let high = (event.time_ms as u64) << 16 | 0x8000 | (index as u64 & 0xfff);
-    let low = 1 << 63 | u64::from(session >> 2) << 32 | (seq & 0xffff_ffff);
-    Uuid::from_u64_pair(high, low)
+pub(super) fn uuid(event: &Event, index: usize) -> String {
+    match event.seq {
+        Some(seq) => clauded_proto::message_uuid(&event.session_id, seq, event.time_ms, index),
+        None => Uuid::new_v4().to_string(),
+    }
 }
 
 /// `message` is the uuid of one that was printed, or that a prompt was sent with.

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
 use clauded_proto::{
-    CallId, Event, EventBody, HookOutcome, HookRun, PromptId, Reply, ReplyBlock, RequestCause,
-    SessionId, ToolResult, TurnEnd, TurnOutcome, Usage, Verdict,
+    CallId, DeferredCall, Event, EventBody, HookOutcome, HookRun, PromptId, Reply, ReplyBlock,
+    RequestCause, SessionId, ToolResult, TurnEnd, TurnOutcome, Usage, Verdict,
 };
 
 use crate::args::{Args, OutputFormat};
@@ -19,6 +19,8 @@ pub(super) struct Progress {
     pub has_prompted: bool,
     /// Of all the turns that have ended.
     pub total: Usage,
+    pub total_model_duration_ms: u64,
+    pub run_began: Instant,
     /// Of the whole run too. Each model has the size of its window, once that is known.
     pub by_model: BTreeMap<String, (Usage, u64)>,
     /// Notices that were printed before the first turn began.
@@ -34,6 +36,13 @@ pub(super) struct Progress {
     pub replies: u32,
     pub usage: Usage,
     pub outcome: Option<TurnOutcome>,
+    /// The first call that a hook has put off.
+    pub deferred_call: Option<Box<DeferredCall>>,
+    /// The turn has paused for that, and `outcome` only stands in for its end.
+    pub is_deferred: bool,
+    /// The turn began before a deferral, and that part has had its own result.
+    pub is_taken_up: bool,
+    model_duration_ms: u64,
     /// The calls of the last reply, to name one that is judged.
     calls: HashMap<CallId, String>,
 
@@ -60,6 +69,12 @@ impl Progress {
             replies: 0,
             usage: Usage::ZERO,
             outcome: None,
+            deferred_call: None,
+            is_deferred: false,
+            is_taken_up: false,
+            model_duration_ms: 0,
+            total_model_duration_ms: 0,
+            run_began: Instant::now(),
             calls: HashMap::new(),
             shows_all_hooks: is_plain && args.session.hooks.include_hook_events,
             shows_calls: is_plain && args.headless.verbose,
@@ -76,12 +91,20 @@ impl Progress {
         }
         (self.is_open, self.outcome, self.stop_reason) = (true, None, None);
         (self.answer, self.replies, self.usage) = (String::new(), 0, Usage::ZERO);
+        (self.deferred_call, self.is_deferred, self.is_taken_up) = (None, false, false);
+        self.model_duration_ms = 0;
     }
 
     pub(super) fn end(&mut self, outcome: &TurnOutcome) {
         self.begin(outcome.prompt_id.clone());
+        let mut outcome = outcome.clone();
+        if self.is_deferred || self.is_taken_up {
+            (outcome.usage, outcome.replies) = (self.usage, self.replies);
+            outcome.model_duration_ms = self.model_duration_ms;
+        }
         self.total += outcome.usage;
-        (self.is_open, self.outcome) = (false, Some(outcome.clone()));
+        self.total_model_duration_ms += outcome.model_duration_ms;
+        (self.is_open, self.outcome) = (false, Some(outcome));
     }
 
     /// Of a prompt that ended with no turn, while another's goes on.
@@ -97,6 +120,7 @@ impl Progress {
             answer: String::new(),
             stop_reason: None,
             outcome: None,
+            deferred_call: None,
             began: Instant::now(),
             ..*self
         };
@@ -129,6 +153,7 @@ impl Progress {
                 output::note("the turn before this one waits for `claudectl approvals`");
             }
             EventBody::HooksCompleted(completed) => {
+                self.deferred_call = self.deferred_call.take().or(completed.deferred.clone());
                 let is_shown = |run: &&HookRun| {
                     self.shows_all_hooks
                         || run.outcome != HookOutcome::Ok
@@ -175,6 +200,7 @@ impl Progress {
         self.answer.push_str(&reply.text());
         self.stop_reason = Some(reply.stop_reason.clone());
         self.replies += 1;
+        self.model_duration_ms += reply.duration_ms;
         self.add_usage(&reply.model, reply.usage, reply.context_window);
     }
 }

@@ -2,8 +2,8 @@
 //! budget that hold by then.
 
 use clauded_proto::{
-    ApiClient, InterruptParams, PromptContent, PromptId, PromptMode, PromptParams, TurnEnd,
-    TurnOutcome, limits,
+    ApiClient, InterruptParams, PromptBlock, PromptContent, PromptId, PromptMode, PromptParams,
+    TurnEnd, TurnOutcome, limits,
 };
 use serde::Deserialize;
 
@@ -63,6 +63,14 @@ impl Run<'_> {
     pub(super) async fn take_message(&mut self, message: UserMessage) -> Result<()> {
         let id = message.uuid.filter(|uuid| !uuid.is_empty()).map_or_else(fresh_id, PromptId::from);
         let content = super::wire::read(&message.message.content);
+        // That is how a program that must give some prompt asks only for its deferred call.
+        if content.as_ref().is_ok_and(is_blank)
+            && (self.began_with_deferred || self.deferred_turn().is_some())
+        {
+            let was_asked_for = std::mem::take(&mut self.began_with_deferred);
+            return if was_asked_for { Ok(()) } else { self.take_up_deferred().await };
+        }
+        self.began_with_deferred = false;
         let prompt = Waiting { id, content, verbatim: message.client_composed };
         if message.should_query == Some(false) {
             let error = "shouldQuery: false is not supported; send the text with the next prompt";
@@ -90,7 +98,12 @@ impl Run<'_> {
         while self.sent.is_empty()
             && let Some(prompt) = self.waiting.pop_front()
         {
-            self.send(prompt, PromptMode::Queue).await?;
+            // Behind a deferred call it would wait for as long as the hook goes on deferring.
+            let joins = self.deferred_turn().is_some();
+            self.send(prompt, if joins { PromptMode::Steer } else { PromptMode::Queue }).await?;
+            if joins && !self.sent.is_empty() {
+                self.take_up_deferred().await?;
+            }
         }
         Ok(())
     }
@@ -107,6 +120,23 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// With all that holds by now.
+    pub(super) fn prompt_params(&self, id: PromptId, content: PromptContent) -> PromptParams {
+        let (flags, spent) = (&self.args.session, self.progress.total.cost_usd.unwrap_or(0.0));
+        PromptParams {
+            env: Some(daemon::environment()),
+            headless: true,
+            answers_approvals: self.args.headless.approver().is_some(),
+            client_id: self.client_id(),
+            run: Some(self.wishes.run.clone().into()),
+            max_budget_usd: flags.spending.max_budget_usd.map(|budget| budget - spent),
+            max_turns: flags.max_turns,
+            permission_mode: self.wishes.mode,
+            disallowed_tools: self.wishes.denied.clone(),
+            ..sessions::for_one_turn(PromptParams::new(self.id().session_id, id, content), flags)
+        }
+    }
+
     async fn send(
         &mut self,
         Waiting { id, content, verbatim }: Waiting,
@@ -119,32 +149,13 @@ impl Run<'_> {
                 return self.refuse(id, TurnEnd::CommandError, error).await;
             }
         };
-        let flags = &self.args.session;
-        let spent = self.progress.total.cost_usd.unwrap_or(0.0);
-        let left = flags.spending.max_budget_usd.map(|budget| budget - spent);
-        if left.is_some_and(|left| left <= 0.0) {
+        let replayed = self.args.headless.replay_user_messages.then(|| content.clone());
+        let params = PromptParams { mode, verbatim, ..self.prompt_params(id.clone(), content) };
+        if params.max_budget_usd.is_some_and(|left| left <= 0.0) {
+            let spent = self.progress.total.cost_usd.unwrap_or(0.0);
             let error = format!("the run has spent ${spent:.2}, which is all of --max-budget-usd");
             return self.refuse(id, TurnEnd::MaxBudget, error).await;
         }
-        let replayed = self.args.headless.replay_user_messages.then(|| content.clone());
-        let params = PromptParams {
-            mode,
-            env: Some(daemon::environment()),
-            headless: true,
-            answers_approvals: self.args.headless.approver().is_some(),
-            client_id: self.wishes.shape.client.as_ref().map(|client| client.client_id.clone()),
-            verbatim,
-            max_budget_usd: left,
-            max_turns: flags.max_turns,
-
-            permission_mode: self.wishes.mode,
-
-            disallowed_tools: self.wishes.denied.clone(),
-            ..sessions::for_one_turn(
-                PromptParams::new(self.id().session_id, id.clone(), content),
-                flags,
-            )
-        };
         let error = match self.connection.session_prompt(params).await {
             Ok(stored) if stored.seq > self.session.last_seq => {
                 self.progress.has_prompted = true;
@@ -166,6 +177,15 @@ impl Run<'_> {
     /// Each prompt gets a result, and the next may fare better.
     async fn refuse(&mut self, prompt_id: PromptId, reason: TurnEnd, error: String) -> Result<()> {
         self.conclude(&TurnOutcome::unstarted(prompt_id, reason, Some(error))).await
+    }
+}
+
+fn is_blank(content: &PromptContent) -> bool {
+    let is_empty =
+        |block: &_| matches!(block, PromptBlock::Text { text } if text.trim().is_empty());
+    match content {
+        PromptContent::Text(text) => text.trim().is_empty(),
+        PromptContent::Blocks(blocks) => blocks.iter().all(is_empty),
     }
 }
 

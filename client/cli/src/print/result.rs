@@ -44,6 +44,11 @@ pub(super) fn object(progress: &Progress, failure: Option<&str>) -> Value {
     if let Some(reason) = outcome.and_then(|outcome| terminal_reason(outcome.reason)) {
         object["terminal_reason"] = reason.into();
     }
+    if progress.is_deferred && failure.is_none() {
+        object["deferred_tool_use"] = json!(progress.deferred_call);
+        object["stop_reason"] = "tool_deferred".into();
+        object["terminal_reason"] = "tool_deferred".into();
+    }
     if let Some(value) = outcome.and_then(|outcome| outcome.structured_output.as_ref()) {
         object["result"] = value.to_string().into();
         object["structured_output"] = value.clone();
@@ -61,7 +66,7 @@ pub(super) fn usage(usage: Usage) -> Value {
     })
 }
 
-fn by_model(progress: &Progress) -> Map<String, Value> {
+pub(super) fn by_model(progress: &Progress) -> Map<String, Value> {
     let models = progress.by_model.iter().map(|(model, (usage, window))| {
         let mut fields = json!({
             "inputTokens": usage.input_tokens,

@@ -5,8 +5,8 @@ use std::collections::{HashMap, VecDeque};
 
 use clauded_connection::{Connection, SessionEvents};
 use clauded_proto::{
-    ApiClient, ContinueParams, ErrorCode, Event, EventBody, PauseCause, PromptId, SeenParams,
-    Session, SessionParams, TimeMs, TurnOutcome,
+    ApiClient, ClientId, ContinueParams, ErrorCode, Event, EventBody, PauseCause, PromptId,
+    SeenParams, Session, SessionParams, TimeMs, TurnOutcome,
 };
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
@@ -15,7 +15,9 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::asking::Asked;
+use super::deferral::is_deferred;
 use super::describe::Catalog;
+use super::mirror::Mirror;
 use super::opening::{Opened, Wishes};
 use super::progress::Progress;
 use super::prompts::{Sent, Waiting};
@@ -45,7 +47,10 @@ pub(super) struct Run<'a> {
     pub is_following: bool,
     /// The session's own mode, if the host has changed it. It is put back at the end.
     pub earlier_mode: Option<clauded_proto::PermissionMode>,
+    /// The run took a deferred call up at its start, and has had no prompt yet.
+    pub began_with_deferred: bool,
     pub stream: Stream,
+    pub mirror: Option<Mirror>,
     pub catalog: Option<Catalog>,
     /// What the host has yet to answer, by the id of the request.
     pub asked: HashMap<String, Asked>,
@@ -69,7 +74,7 @@ pub(super) enum Done {
 impl<'a> Run<'a> {
     pub(super) fn new(
         args: &'a Args,
-        Opened { connection, session, .. }: &Opened,
+        Opened { connection, session, mirror, .. }: &mut Opened,
         wishes: Wishes,
         wire: &'a mut Wire,
         progress: &'a mut Progress,
@@ -86,7 +91,9 @@ impl<'a> Run<'a> {
             sent: Vec::new(),
             is_following: false,
             earlier_mode: None,
+            began_with_deferred: false,
             stream: Stream::new(),
+            mirror: mirror.take(),
             catalog: None,
             asked: HashMap::new(),
             jobs: FuturesUnordered::new(),
@@ -119,6 +126,10 @@ impl<'a> Run<'a> {
         SessionParams { session_id: self.session.session_id.clone() }
     }
 
+    pub(super) fn client_id(&self) -> Option<ClientId> {
+        self.wishes.shape.client.as_ref().map(|client| client.client_id.clone())
+    }
+
     /// Gives a prompt its result.
     pub(super) async fn conclude(&mut self, outcome: &TurnOutcome) -> Result<()> {
         let ended =
@@ -137,6 +148,9 @@ impl<'a> Run<'a> {
             }
             None
         };
+        if outcome.started {
+            self.update_mirror().await;
+        }
         if !self.streams() {
             return Ok(());
         }
@@ -157,6 +171,11 @@ impl<'a> Run<'a> {
         first: Option<Incoming>,
         mut stop: mpsc::Receiver<()>,
     ) -> Result<()> {
+        // A prompt of the command line joins the turn instead.
+        if self.waiting.is_empty() && self.deferred_turn().is_some() {
+            self.take_up_deferred().await?;
+            self.began_with_deferred = true;
+        }
         if let Some(message) = first {
             self.take_input(message, true).await?;
         }
@@ -170,6 +189,10 @@ impl<'a> Run<'a> {
             self.wire.flush().await?;
             let is_listening = self.wire.is_listening();
             if !is_listening && self.sent.is_empty() && self.jobs.is_empty() {
+                // It may have been renamed since its last turn.
+                if self.progress.has_prompted {
+                    self.update_mirror().await;
+                }
                 return Ok(());
             }
             tokio::select! {
@@ -240,6 +263,11 @@ impl<'a> Run<'a> {
                 self.is_following = true;
                 self.progress.begin(prompt_id.clone());
             }
+            EventBody::TurnResumed if self.args.headless.is_duplex() && !self.is_following => {
+                if let Some(turn) = &self.session.turn {
+                    self.follow_again(turn.prompt_id.clone());
+                }
+            }
             EventBody::TurnCompleted(outcome) => {
                 let was_followed = outcome.started && self.is_following;
                 let has_ours =
@@ -258,6 +286,9 @@ impl<'a> Run<'a> {
             _ => {}
         }
         self.progress.take_in(&event, self.is_following);
+        if let Some(mirror) = &mut self.mirror {
+            mirror.take_in(&event);
+        }
         if self.streams() {
             self.show(&event).await?;
         }
@@ -265,6 +296,21 @@ impl<'a> Run<'a> {
         if let Some(outcome) = ended {
             self.is_following &= !outcome.started;
             self.conclude(outcome).await?;
+        }
+
+        if matches!(event.body, EventBody::ToolCompleted(_)) && self.is_following {
+            self.update_mirror().await;
+        }
+        if let Some(turn) = self.session.turn.as_ref().filter(|_| is_deferred(&self.session)) {
+            match &event.body {
+                EventBody::TurnPaused(pause) if self.is_following => {
+                    output::note(&pause.message);
+                    return self.conclude_deferred(turn.prompt_id.clone()).await;
+                }
+                // The run has taken the turn up, or has nothing that waits for it.
+                _ if self.is_following || self.sent.is_empty() => return Ok(()),
+                _ => {}
+            }
         }
 
         let waits = self.has_to_wait(&event).await?;

@@ -5,9 +5,11 @@ mod partial;
 
 use std::collections::HashSet;
 
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
 use clauded_proto::{
     ApiClient, BlobParams, CallId, Callback, CompactionTrigger, ContentBlock, Event, EventBody,
-    HookOutcome, PromptId, Reply, ReplyBlock, RequestStatus, ToolOutcome, ToolResult,
+    HookOutcome, PromptId, Reply, ReplyBlock, RequestStatus, ToolOutcome, ToolResult, plain_text,
 };
 use serde_json::{Value, json};
 
@@ -157,11 +159,12 @@ impl Run<'_> {
                 let (before, after) = (compaction.tokens_before, compaction.tokens_after);
                 let about =
                     json!({ "trigger": trigger, "pre_tokens": before, "post_tokens": after });
-                let uuid = place::uuid(event, 0).to_string();
+                let uuid = place::uuid(event, 0);
                 self.system("compact_boundary", json!({ "compact_metadata": about, "uuid": uuid }));
             }
             EventBody::ConversationCleared => {
-                let fields = json!({ "new_conversation_id": place::uuid(event, 0).to_string(), "trigger": "clear" });
+                let fields =
+                    json!({ "new_conversation_id": place::uuid(event, 0), "trigger": "clear" });
                 self.print(json!({ "type": "conversation_reset" }), fields);
             }
             EventBody::ToolsSummarized { call_ids, text } => {
@@ -193,13 +196,20 @@ impl Run<'_> {
         if let Some(RequestStatus::Retrying { attempt, max_attempts, retry_at_ms, cause, .. }) =
             status
         {
+            let code = cause.strip_prefix("HTTP ").and_then(|it| it.get(..3)?.parse::<u16>().ok());
+            let kind = match code {
+                Some(429) => "rate_limit",
+                Some(529) => "overloaded",
+                Some(500..) => "server_error",
+                _ => "unknown",
+            };
             // Ours count the first attempt, and theirs only the retries.
             let fields = json!({
                 "attempt": attempt.saturating_sub(1),
                 "max_retries": max_attempts.map(|all| all.saturating_sub(1)),
                 "retry_delay_ms": (retry_at_ms - event.time_ms).max(0),
-                "error_status": null,
-                "error": "unknown",
+                "error_status": code,
+                "error": kind,
                 "cause": cause,
             });
             self.system("api_retry", fields);
@@ -265,7 +275,7 @@ impl Run<'_> {
             }
             let message = json!({
                 "type": "assistant",
-                "uuid": place::uuid(event, index).to_string(),
+                "uuid": place::uuid(event, index),
                 "request_id": reply.request_id,
                 "message": {
                     "id": id,
@@ -288,7 +298,9 @@ impl Run<'_> {
         result: &ToolResult,
         whose: Value,
     ) -> Result<()> {
-        if !self.stream.open_calls.remove(&result.call_id) {
+        // The run that deferred a call has printed it.
+        let was_deferred = self.progress.is_taken_up && self.progress.replies == 0;
+        if !self.stream.open_calls.remove(&result.call_id) && !was_deferred {
             return Ok(());
         }
         let (mut blocks, mut room) = (Vec::new(), MEDIA_BYTES);
@@ -338,9 +350,25 @@ impl Run<'_> {
             "is_error": result.outcome != ToolOutcome::Ok,
         });
         let (uuid, message) =
-            (place::uuid(event, 0).to_string(), json!({ "role": "user", "content": [block] }));
-        self.print(json!({ "type": "user", "uuid": uuid, "message": message }), whose);
+            (place::uuid(event, 0), json!({ "role": "user", "content": [block] }));
+        let mut message = json!({ "type": "user", "uuid": uuid, "message": message });
+        if let Some(output) = self.output_of(event, result).await? {
+            message["tool_use_result"] = output;
+        }
+        self.print(message, whose);
         Ok(())
+    }
+
+    async fn output_of(&self, event: &Event, result: &ToolResult) -> Result<Option<Value>> {
+        if result.outcome != ToolOutcome::Ok {
+            return Ok(Some(format!("Error: {}", plain_text(&result.content)).into()));
+        }
+        let Some(blob_id) = result.output.clone() else { return Ok(None) };
+        let params = BlobParams { session_id: event.session_id.clone(), blob_id };
+        let bytes = BASE64_STANDARD.decode(self.connection.blob_get(params).await?.data).ok();
+        // Cutting texts can't make a line of a long list.
+        let bytes = bytes.filter(|bytes| bytes.len() <= LINE_BYTES / 2);
+        Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 }
 

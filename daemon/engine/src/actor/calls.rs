@@ -47,6 +47,8 @@ pub(super) struct RunningCall {
     began: Instant,
     /// A call that started early keeps its output here until its reply is stored.
     pub(super) finished: Option<(ToolOutput, u64)>,
+    /// What the file held before the call changed it. Its effect may be stored ahead of the result.
+    pub(super) original: Option<bytes::Bytes>,
 }
 
 /// What became of a call that was looked at.
@@ -106,6 +108,7 @@ impl Actor {
             }
             index += 1;
         }
+        self.pause_if_deferred();
         self.log.pending_calls().is_empty()
     }
 
@@ -168,8 +171,18 @@ impl Actor {
         let control =
             Control { cancel, detach: Default::default(), progress, answers, restraint, is_hidden };
         let (cancel, detach) = (control.cancel.clone(), control.detach.clone());
-        self.calls
-            .insert(id, RunningCall { job, parallel_safe, cancel, detach, began, finished: None });
+        self.calls.insert(
+            id,
+            RunningCall {
+                job,
+                parallel_safe,
+                cancel,
+                detach,
+                began,
+                finished: None,
+                original: None,
+            },
+        );
         self.spawn_job(call.run(control), move |output| Done::Call { job, output: output.into() });
     }
 
@@ -181,6 +194,10 @@ impl Actor {
             || failed("A fault in the daemon ended this call, so its outcome is unknown.".into()),
             |output| output.unwrap_or_else(|error| failed(error.to_string())),
         );
+        call.original = output.effects.iter().find_map(|effect| match effect {
+            Effect::FileWritten { before, .. } => before.clone(),
+            _ => None,
+        });
         call.finished = Some((output, call.began.elapsed().as_millis() as u64));
         if panicked {
             self.stop_turn(Ending::panicked());
@@ -207,6 +224,7 @@ impl Actor {
                 detach: Default::default(),
                 began,
                 finished,
+                original: None,
             },
         );
         self.collect_finished_calls().await;
@@ -306,6 +324,7 @@ impl Actor {
         if self.log.state().users_command().is_none() && self.fire_on_result(id) {
             return;
         }
+        let structured = self.keep_output(id);
         let pending = self.log.pending_calls().iter().find(|call| call.id == *id);
         let (
             Some(pending),
@@ -369,6 +388,7 @@ impl Actor {
             outcome,
             content,
             full_result,
+            output: structured,
             detail,
             refusal: None,
             duration_ms,

@@ -53,6 +53,7 @@ pub(crate) enum Command {
     /// From an MCP server.
     Mcp(super::McpCommand),
     StopTask(TaskId, Reply<()>),
+    SaveStyle(String, Reply<()>),
     Rewind(RewindParams, Reply<RewindResponse>),
     Close(CloseParams, Reply<()>),
     /// With a time, it spares a session that was used since.
@@ -75,6 +76,7 @@ impl Command {
             | Self::Continue(_, reply)
             | Self::Answer(_, reply)
             | Self::StopTask(_, reply)
+            | Self::SaveStyle(_, reply)
             | Self::Close(_, reply)
             | Self::Delete(_, reply) => drop(reply.send(Err(error))),
         }
@@ -133,6 +135,10 @@ impl Actor {
                     let outcome = self.stop_task(&id);
                     self.answer(reply, outcome);
                 }
+                Command::SaveStyle(name, reply) => {
+                    let outcome = self.save_style(&name).await;
+                    self.answer(reply, outcome);
+                }
                 Command::Rewind(params, reply) => {
                     match self.rewind(params).await {
                         // It commits by itself. If that failed, the refusal must undo its records.
@@ -179,7 +185,8 @@ impl Actor {
             return Err(EngineError::new(ErrorCode::LimitExceeded, message));
         }
         let hash = prompt_hash(&blocks)?;
-        if let Some(known) = self.engine.store.prompt(self.log.id(), &id).await? {
+        let known = self.engine.store.prompt(self.log.id(), &id).await?;
+        if let Some(known) = known.filter(|_| !params.resumes_deferred) {
             if known.content_hash != hash {
                 let message =
                     format!("the promptId `{id}` was used for other content; pick a new one");
@@ -202,7 +209,8 @@ impl Actor {
         if params.max_turns == Some(0) {
             return Err(EngineError::invalid("maxTurns must be at least 1"));
         }
-        let permissions = self.read_permissions(&self.log.state().setup)?;
+        let run = self.checked_run(params.run.map(|run| *run))?;
+        let permissions = self.permissions_under(&run)?;
         let settings = &permissions.settings;
         permissions.check_mode(params.permission_mode)?;
         let options = TurnOptions {
@@ -225,6 +233,7 @@ impl Actor {
             is_delegated: false,
             trigger: trigger.map(Box::new),
             spent_usd: 0.0,
+            run,
             permission_mode: params.permission_mode,
             allowed_tools: checked_rules(RuleKind::Allow, params.allowed_tools)?,
             disallowed_tools: checked_rules(RuleKind::Deny, params.disallowed_tools)?,
@@ -235,6 +244,9 @@ impl Actor {
                 .map(|name| self.engine.checked_model(&name, settings))
                 .transpose()?,
         };
+        if params.resumes_deferred {
+            return self.resume_deferred(options, params.env, settings);
+        }
         let mut content = checked_content(blocks).await?;
         let cwd = &self.log.state().session.cwd;
         if clauded_settings::worktree_place(cwd).is_some() {
@@ -279,6 +291,7 @@ impl Actor {
         };
 
         if params.client_id.is_none() {
+            self.forget_other_run(&options.run);
             self.forget_gone_client();
         }
         let env = admitted.and_then(|admitted| self.take_prompts_env(&id, admitted));
@@ -341,7 +354,7 @@ impl Actor {
 
     pub(super) fn update(&mut self, mut params: UpdateParams) -> Result<Session, EngineError> {
         let mut setup = self.log.state().setup.clone();
-        let is_reshaped = self.reshape(&mut setup, &mut params)?;
+        self.reshape(&mut setup, &mut params)?;
         let title = params.title.map(|title| one_line(&title, TITLE_CHARS));
         if title.as_ref().is_some_and(String::is_empty) {
             return Err(EngineError::invalid("the title is empty"));
@@ -401,9 +414,6 @@ impl Actor {
                 self.serving.read_again();
                 self.follow_servers(&permissions);
             }
-        }
-        if is_reshaped {
-            self.follow_shape();
         }
         if changes != SessionChanges::default() {
             self.log.append(Record::Updated(changes));

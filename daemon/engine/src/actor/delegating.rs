@@ -141,6 +141,15 @@ impl Actor {
         task.call_id = call.cloned();
         let output = plan.is_background.then(|| ToolOutput {
             text: wording::started(&task, plan.kind),
+            fields: match &task.workflow {
+                Some(name) => serde_json::json!({
+                    "status": "async_launched",
+                    "taskId": task.task_id,
+                    "taskType": "local_workflow",
+                    "workflowName": name,
+                }),
+                None => serde_json::json!({ "outputFile": task.output_file }),
+            },
             detail: Some(ToolDetail::Agent {
                 session_id: plan.id.clone(),
                 name: plan.name,

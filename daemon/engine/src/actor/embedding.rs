@@ -3,14 +3,21 @@
 use std::sync::Arc;
 
 use clauded_proto::{
-    ClientId, DescribeResponse, ErrorCode, KeySource, McpCallParams, McpCallResponse,
-    McpDeliverParams, ModelAlias, SessionId, one_line,
+    ClientId, DescribeResponse, Effort, ErrorCode, KeySource, Layer, McpCallParams,
+    McpCallResponse, McpDeliverParams, McpResourceParams, McpResourceResponse, ModelAlias, Ruling,
+    SessionId, SettingsSaveParams, Verdict, one_line,
 };
+use clauded_settings::save_text;
+use serde_json::{Value, json};
 
-use super::Actor;
+use super::{Actor, Command};
+use crate::agents::only_for_roots;
+use crate::chat::Viewpoint;
 use crate::log::record::{KeyRef, Record, Setup};
+use crate::log::run_options::RunOptions;
 use crate::mcp::{Servers, describe};
-use crate::{Engine, EngineError};
+use crate::permissions::Permissions;
+use crate::{Engine, EngineError, blocking};
 
 impl Engine {
     pub async fn describe_session(
@@ -22,7 +29,7 @@ impl Engine {
 
     pub async fn mcp_call(
         self: &Arc<Self>,
-        McpCallParams { session_id, tool, input }: McpCallParams,
+        McpCallParams { session_id, tool, input, terms, only_if_allowed }: McpCallParams,
     ) -> Result<McpCallResponse, EngineError> {
         let servers = self.with_actor(&session_id, Actor::servers_now).await?;
         let entry = servers.behind(&tool).ok_or_else(|| {
@@ -30,9 +37,51 @@ impl Engine {
             EngineError::new(ErrorCode::NotFound, message)
         })?;
         let server = entry.server()?;
-        let output = server.call_tool(&tool[entry.prefix.len()..], input).await;
-        let output = output.map_err(|error| EngineError::invalid(server.explain(&error)))?;
-        Ok(McpCallResponse { text: output.text, is_error: output.is_error })
+        if let Some(terms) = terms {
+            let access = self.mcp_access(Some(session_id.clone()), None, &tool).await?;
+            let (tool, input) = (tool.clone(), input.clone());
+            let decide = move |actor: &mut Actor| actor.ruling_under(terms, &tool, &input, &access);
+            let Ruling { verdict, reason, .. } = self.with_actor(&session_id, decide).await?;
+            if verdict == Verdict::Deny || (only_if_allowed && verdict != Verdict::Allow) {
+                let message = format!("the call is not allowed: {reason}");
+                return Err(EngineError::new(ErrorCode::Forbidden, message));
+            }
+        }
+        let called = server.call_tool_in_full(&tool[entry.prefix.len()..], input).await;
+        let (output, result) = called.map_err(|it| EngineError::invalid(server.explain(&it)))?;
+        Ok(McpCallResponse { text: output.text, is_error: output.is_error, result })
+    }
+
+    pub async fn mcp_resource(
+        self: &Arc<Self>,
+        McpResourceParams { session_id, name, uri }: McpResourceParams,
+    ) -> Result<McpResourceResponse, EngineError> {
+        let servers = self.with_actor(&session_id, Actor::servers_now).await?;
+        let server = servers.named(&name)?;
+        let read = server.read_resource_in_full(&uri).await;
+        let mut read = read.map_err(|error| EngineError::invalid(server.explain(&error)))?;
+        Ok(McpResourceResponse { contents: read.get_mut("contents").map(Value::take).into() })
+    }
+
+    pub async fn save_settings(
+        self: &Arc<Self>,
+        SettingsSaveParams { session_id, output_style, effort_level }: SettingsSaveParams,
+    ) -> Result<(), EngineError> {
+        if let Some(name) = output_style {
+            self.ask(&session_id, |reply| Command::SaveStyle(name, reply)).await?;
+        }
+        let Some(effort) = effort_level else { return Ok(()) };
+        let Viewpoint { session, setup, .. } =
+            self.with_actor(&session_id, |actor| actor.viewpoint()).await?;
+        let file = setup.sources.file_of(Layer::User, &session.cwd);
+        let file = file.filter(|_| setup.sources.uses(Layer::User)).ok_or_else(|| {
+            EngineError::invalid("this session does not read the user's settings; set its effort")
+        })?;
+        if matches!(effort, Effort::Auto | Effort::Max | Effort::Ultracode) {
+            return Err(EngineError::invalid("only low, medium, high and xhigh can be saved"));
+        }
+        let level = json!(effort).as_str().unwrap_or_default().to_owned();
+        Ok(blocking(move || save_text(&file, "effortLevel", &level, None)).await?)
     }
 
     pub async fn mcp_deliver(
@@ -65,15 +114,59 @@ impl Actor {
     /// For a prompt of someone else's. What the client began stays bound by it, and new work does not.
     pub(super) fn forget_gone_client(&mut self) {
         let state = self.log.state();
-        let Some(client) = state.setup.client.as_ref().filter(|_| state.setup.member.is_none())
-        else {
-            return;
-        };
+        let has_own = state.setup.client.is_some() && state.setup.member.is_none();
         let is_at_rest =
             state.turn.is_none() && state.queue.is_empty() && state.session.tasks.is_empty();
-        if is_at_rest && !self.engine.callbacks.is_attended(self.log.id(), &client.client_id) {
+        if has_own && is_at_rest && !self.is_client_there() {
             self.log.append(Record::SetupChanged(Setup { client: None, ..state.setup.clone() }));
         }
+    }
+
+    /// For a prompt with these options. A run that was killed did not close its session.
+    pub(super) fn forget_other_run(&mut self, run: &Option<Arc<RunOptions>>) {
+        let setup = &self.log.state().setup;
+        let is_other = setup.run.is_some() && setup.run != *run && setup.member.is_none();
+        if is_other && !self.is_client_there() {
+            self.log.append(Record::SetupChanged(Setup { run: None, ..setup.clone() }));
+        }
+    }
+
+    pub(super) fn is_client_there(&self) -> bool {
+        let client = self.log.state().setup.client.as_ref();
+        client.is_some_and(|it| self.engine.callbacks.is_attended(self.log.id(), &it.client_id))
+    }
+
+    /// For a prompt.
+    pub(super) fn checked_run(
+        &self,
+        given: Option<clauded_proto::RunOptions>,
+    ) -> Result<Option<Arc<RunOptions>>, EngineError> {
+        let run = RunOptions::checked(given)?;
+        let reshapes = run.as_ref().is_some_and(|it| it.is_bare || it.output_schema.is_some());
+        match &self.log.state().session.agent {
+            Some(agent) if reshapes => Err(only_for_roots("be given other tools", &agent.root_id)),
+            _ => Ok(run),
+        }
+    }
+
+    /// The session's own, as a prompt with these options would find them.
+    pub(super) fn permissions_under(
+        &self,
+        run: &Option<Arc<RunOptions>>,
+    ) -> Result<Arc<Permissions>, EngineError> {
+        let mut setup = self.log.state().setup.clone();
+        setup.put_in_force(run.clone());
+        self.read_permissions(&setup)
+    }
+
+    pub(super) async fn save_style(&mut self, name: &str) -> Result<(), EngineError> {
+        if self.log.state().turn.is_some() {
+            let message = "a turn is running, so the style can't change; wait for its end";
+            return Err(EngineError::new(ErrorCode::Conflict, message));
+        }
+        let text = self.choose_style(name).await?;
+        self.log.append(Record::Notice { text });
+        Ok(())
     }
 
     fn servers_now(&mut self) -> Result<Arc<Servers>, EngineError> {

@@ -157,6 +157,7 @@ impl Actor {
             let was_to_stop = was_to_stop.is_some_and(|call| call.name == "TaskStop");
             let output = ToolOutput {
                 text: wording::result(task, &report),
+                fields: serde_json::json!({ "content": [{ "type": "text", "text": report.text }] }),
                 is_error: report.status != TaskStatus::Completed && !was_to_stop,
                 detail: Some(ToolDetail::Agent { session_id, name, calls, usage }),
                 ..ToolOutput::default()

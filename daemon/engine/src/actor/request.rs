@@ -148,12 +148,13 @@ impl Actor {
         false
     }
 
-    /// Starts an epoch if the next request is for another model than the last.
+    /// Starts an epoch if the next request is for another model or set-up than the last.
     pub(super) fn follow_model(&mut self, permissions: &Permissions) {
         let model = self.engine.model_now(self.log.state(), &permissions.settings);
         if self.log.state().conversation.epoch.as_ref().is_some_and(|epoch| epoch.model != model) {
             self.start_epoch(EpochReason::ModelSwitch, model);
         }
+        self.follow_shape();
     }
 
     /// Tells the model what has happened since its last request.
@@ -475,11 +476,11 @@ impl Actor {
             &self.env,
             self.extras(&model),
         );
-        let prefix = self.engine.prefixes.shared(prefix);
+        let (prefix, made_from) = (self.engine.prefixes.shared(prefix), Some(setup.prefix_key()));
         let prefix_tokens = prefix.bytes().len() as u64 / 4;
         let id = self.log.attach(Blob::new(prefix.bytes().clone()));
         self.prefix = Some((id.clone(), prefix));
-        Epoch { model, prefix: id, prefix_tokens }
+        Epoch { model, prefix: id, prefix_tokens, made_from }
     }
 
     /// For use between requests, when no call is open.

@@ -5,29 +5,22 @@ use serde_json::Value;
 
 use super::Actor;
 use crate::EngineError;
+use crate::log::State;
 use crate::log::record::Setup;
+use crate::log::run_options::RunOptions;
 use crate::setup::{checked_agents, checked_client, checked_request_options};
 use crate::structured::OutputSchema;
 
 impl Actor {
     /// Brings those of `params` into `setup`, and the rest of how a program sets a session up.
-    /// Returns whether the prefix changes.
     pub(super) fn reshape(
         &self,
         setup: &mut Setup,
         params: &mut UpdateParams,
-    ) -> Result<bool, EngineError> {
-        // A program that is there counts on its schema, whoever else prompts its session.
-        let callbacks = &self.engine.callbacks;
-        let own = setup.client.as_ref().filter(|_| params.client.is_none());
-        if own.is_some_and(|own| callbacks.is_attended(self.log.id(), &own.client_id)) {
-            params.bare.take_if(|is_bare| !*is_bare);
-            if params.output_schema.take().is_some_and(|schema| schema != false) {
-                let message = "a program is using the session, so its schema can't change; go on \
-                               in a fork";
-                return Err(EngineError::new(ErrorCode::Conflict, message));
-            }
-        }
+    ) -> Result<(), EngineError> {
+        self.check_client(params.client_id.as_ref())?;
+        let in_force = setup.put_in_force(None);
+        let before = setup.clone();
         match params.output_schema.take() {
             Some(Value::Bool(false)) => setup.output_schema = None,
             Some(schema) => setup.output_schema = Some(OutputSchema::checked(schema)?),
@@ -44,19 +37,25 @@ impl Actor {
         }
         // As for a new session, a role's own prompt wins.
         if setup.role.agent_type.is_none() && !setup.role.is_coordinator {
+            setup.system_prompt.take_if(|_| params.resets_system_prompt);
             setup.system_prompt = params.system_prompt.take().or(setup.system_prompt.take());
         }
+        setup.append_system_prompt.take_if(|_| params.resets_system_prompt);
         setup.append_system_prompt =
             params.append_system_prompt.take().or(setup.append_system_prompt.take());
         setup.sources.is_bare = params.bare.unwrap_or(setup.sources.is_bare);
-        let state = self.log.state();
-        let is_changed = *setup != state.setup;
-        if is_changed && state.turn.is_some() {
+        if *setup != before && self.log.state().turn.is_some() {
             let message = "a turn is running, so the session's tools and system prompt can't \
                            change; wait for it, or go on in a fork";
             return Err(EngineError::new(ErrorCode::Conflict, message));
         }
 
+        if params.run.is_some() {
+            let run = RunOptions::checked(params.run.take())?;
+            if params.client.is_some() || params.client_id.is_some() || !self.is_client_there() {
+                setup.run = run;
+            }
+        }
         if let Some(agents) = params.agents.take() {
             setup.agents = Some(checked_agents(agents)?);
         }
@@ -67,12 +66,16 @@ impl Actor {
             setup.request_options = checked_request_options(options)?;
         }
         setup.agent_teams = params.agent_teams.unwrap_or(setup.agent_teams);
-        Ok(is_changed)
+        setup.put_in_force(in_force);
+        Ok(())
     }
 
-    /// For once the new set-up is in the log.
+    /// For before a request, so that a run like the last finds its prefix still cached, and one
+    /// that a rewind has brought back is not taken for the present one. A fork keeps its parent's.
     pub(super) fn follow_shape(&mut self) {
-        if self.log.state().conversation.epoch.is_some() {
+        let State { setup, conversation, .. } = self.log.state();
+        let made_from = conversation.epoch.as_ref().and_then(|epoch| epoch.made_from.as_ref());
+        if setup.member.is_none() && made_from.is_some_and(|key| *key != setup.prefix_key()) {
             self.start_epoch(EpochReason::ToolsChanged, self.epoch_model().to_owned());
         }
     }

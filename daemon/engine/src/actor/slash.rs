@@ -230,7 +230,7 @@ impl Actor {
         self.engine.instructions(params).await
     }
 
-    async fn choose_style(&mut self, name: &str) -> Output {
+    pub(super) async fn choose_style(&mut self, name: &str) -> Output {
         let styles = self.instructions().await?.output_styles;
         let style = styles.into_iter().find(|style| style.name.eq_ignore_ascii_case(name));
         let name = style

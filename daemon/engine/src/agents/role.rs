@@ -143,6 +143,8 @@ impl Setup {
             system_prompt: None,
             append_system_prompt: None,
             output_schema: None,
+            run: self.run_of_agent(),
+            stand_in: None,
             request_options: RequestOptions { task_budget: None, ..self.request_options.clone() },
             ..self.clone()
         }

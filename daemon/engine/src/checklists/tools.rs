@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use clauded_policy::Access;
 use clauded_proto::{Checklist, ChecklistId, ChecklistItem, HookEvent, ItemChanges, ItemStatus};
 use clauded_tools::{Arguments, Call, Control, Nature, ToolContext, ToolError, ToolOutput};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::board::{Member, missing};
 use super::hooked::consult_hooks;
@@ -109,6 +109,7 @@ impl Call for ChecklistCall {
             Action::Todos(_) => ChecklistId::Own(context.session_id.clone()),
             _ => working_list(&context.root_id, &context.env)?,
         };
+        let mut fields = Value::Null;
         let (text, detail) = match action {
             Action::Create(item) => {
                 let (item, _) = engine.create_item(id, me, item).await?;
@@ -126,11 +127,16 @@ impl Call for ChecklistCall {
             Action::Get(item) => {
                 let list = engine.checklist(id.clone()).await?;
                 let found = list.item(item).filter(|item| me.sees(item));
-                (in_full(&list, found.ok_or_else(|| missing(item))?, me), None)
+                let found = found.ok_or_else(|| missing(item))?;
+                fields = json!({ "task": for_programs(found, &found.blocked_by, me) });
+                fields["task"]["description"] = json!(found.description);
+                (in_full(&list, found, me), None)
             }
             Action::List => {
                 let list = engine.checklist(id.clone()).await?;
                 let items = list.items.iter().filter(|item| me.sees(item));
+                let tasks = items.clone().map(|it| for_programs(it, &list.waits_for(it), me));
+                fields = json!({ "tasks": tasks.collect::<Vec<_>>() });
                 match items.map(|item| line(&list, item, me)).collect::<Vec<_>>().join("\n") {
                     text if text.is_empty() => ("There are no tasks.".into(), None),
                     text => (text, Some(shown(&list, false, None, me))),
@@ -150,13 +156,33 @@ impl Call for ChecklistCall {
                 (text, is_progress.then(|| shown(&list, false, Some(item.id), me)))
             }
             Action::Todos(todos) => {
+                let earlier = engine.checklist(id.clone()).await?.items;
+                let earlier = earlier.iter().filter(|it| it.is_todo).map(|it| {
+                    json!({ "content": it.subject, "status": it.status, "activeForm": it.active_form })
+                });
+                fields = json!({ "oldTodos": earlier.collect::<Vec<_>>() });
                 let ((), list) =
                     engine.change_checklist(id, |board| board.replace_todos(todos)).await?;
                 ("Your checklist is saved.".into(), Some(shown(&list, true, None, me)))
             }
         };
-        Ok(ToolOutput { text, detail, ..Default::default() })
+        Ok(ToolOutput { text, detail, fields, ..Default::default() })
     }
+}
+
+fn for_programs(item: &ChecklistItem, blockers: &[u64], reader: &Member) -> Value {
+    let ids = |ids: &[u64]| ids.iter().map(u64::to_string).collect::<Vec<_>>();
+    let mut task = json!({
+        "id": item.id.to_string(),
+        "subject": item.subject,
+        "status": item.status,
+        "blocks": ids(&item.blocks),
+        "blockedBy": ids(blockers),
+    });
+    if let Some(owner) = &item.owner {
+        task["owner"] = json!(owner.label(reader.root()));
+    }
+    task
 }
 
 /// Names the tasks that waited only for this one, if it is finished.

@@ -30,6 +30,8 @@ pub(crate) struct Answer {
     pub(crate) stop: Option<String>,
     /// Allow or ask, with the reason.
     pub(crate) permission: Option<(Verdict, String)>,
+    /// Where a call can't be deferred, `permission` holds, which then asks.
+    pub(crate) defers: bool,
     /// For the model.
     pub(crate) context: Vec<String>,
     /// Output that was not JSON.
@@ -88,9 +90,8 @@ struct Behavior {
 enum Decision {
     #[serde(alias = "approve")]
     Allow,
-    /// An approval is stored and waits for as long as it takes, which is what deferring is for.
-    #[serde(alias = "defer")]
     Ask,
+    Defer,
     #[serde(alias = "block")]
     Deny,
 }
@@ -167,7 +168,8 @@ impl Answer {
         match decided.into_iter().max_by_key(|(decision, _)| *decision) {
             Some((Decision::Deny, reason)) => answer.objection = Some(said(reason)),
             Some((decision, reason)) => {
-                let verdict = if decision == Decision::Ask { Verdict::Ask } else { Verdict::Allow };
+                answer.defers = decision == Decision::Defer && event == HookEvent::PreToolUse;
+                let verdict = if decision >= Decision::Ask { Verdict::Ask } else { Verdict::Allow };
                 let reason = one_line(&reason.unwrap_or_default(), DETAIL_CHARS);
                 answer.permission = Some((verdict, reason));
             }
@@ -187,7 +189,11 @@ impl Answer {
     /// What one hook did, for the user.
     pub(super) fn detail(&self) -> String {
         let verdict = self.permission.as_ref().map(|(verdict, reason)| {
-            let verb = if *verdict == Verdict::Ask { "asks" } else { "allows it" };
+            let verb = match verdict {
+                _ if self.defers => "defers it",
+                Verdict::Ask => "asks",
+                _ => "allows it",
+            };
             if reason.is_empty() { verb.to_owned() } else { format!("{verb}: {reason}") }
         });
         let has = |name: &str| self.specific.contains_key(name);
@@ -213,6 +219,7 @@ impl Answer {
             self.permission = other.permission.or(self.permission.take());
         }
         self.text = lines(std::mem::take(&mut self.text), other.text).trim().to_owned();
+        self.defers |= other.defers;
         self.runs.extend(other.runs);
         self.context.extend(other.context);
         self.specific.extend(other.specific);

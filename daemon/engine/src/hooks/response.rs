@@ -6,11 +6,44 @@ use clauded_proto::{Answers, ToolDetail};
 use clauded_tools::{Effect, ToolOutput};
 use serde_json::{Value, json};
 
-/// `answers` are those of the call's approval.
+/// Of a stored response. Past this it goes without whole files and media.
+const STORED_BYTES: usize = 200_000;
+
+/// `original` is what the file held before the call, and `answers` are those of its approval.
 pub(crate) fn tool_response(
     name: &str,
     input: &Value,
     output: &ToolOutput,
+    original: Option<&[u8]>,
+    answers: &Answers,
+    duration_ms: u64,
+) -> Value {
+    let original = json!(original.map(String::from_utf8_lossy));
+    let mut response = read_off(name, input, output, original, answers, duration_ms);
+    super::extend(&mut response, output.fields.clone());
+    response
+}
+
+/// As JSON.
+pub(crate) fn bounded_response(mut response: Value) -> String {
+    let whole = response.to_string();
+    if whole.len() <= STORED_BYTES {
+        return whole;
+    }
+    for pointer in ["/originalFile", "/original_file", "/updated_file", "/file/base64"] {
+        if let Some(part) = response.pointer_mut(pointer) {
+            *part = if pointer == "/originalFile" { Value::Null } else { "".into() };
+        }
+    }
+    response.to_string()
+}
+
+/// All that the call and its text tell.
+fn read_off(
+    name: &str,
+    input: &Value,
+    output: &ToolOutput,
+    original: Value,
     answers: &Answers,
     duration_ms: u64,
 ) -> Value {
@@ -29,7 +62,6 @@ pub(crate) fn tool_response(
         }
         "Read" => read(input, output),
         "Write" => {
-            let original = original_file(output);
             json!({
                 "type": if original.is_null() { "create" } else { "update" },
                 "filePath": input["file_path"],
@@ -42,7 +74,7 @@ pub(crate) fn tool_response(
             "filePath": input["file_path"],
             "oldString": input["old_string"],
             "newString": input["new_string"],
-            "originalFile": original_file(output),
+            "originalFile": original,
             "structuredPatch": patch(output),
             "userModified": false,
             "replaceAll": input["replace_all"] == true,
@@ -64,8 +96,7 @@ pub(crate) fn tool_response(
             }
         },
         "NotebookEdit" => {
-            let mut response =
-                json!({ "edit_mode": "replace", "original_file": original_file(output) });
+            let mut response = json!({ "edit_mode": "replace", "original_file": original });
             super::extend(&mut response, input.clone());
             response
         }
@@ -93,12 +124,18 @@ pub(crate) fn tool_response(
         }
         "Monitor" => {
             let id = output.background.as_ref().map(|background| &background.task.task_id);
-            json!({ "taskId": id, "persistent": input["persistent"] == true, "message": text })
+            let timeout_ms = clauded_tools::monitor_timeout_ms(input["timeout_ms"].as_u64());
+            let is_persistent = input["persistent"] == true;
+            let timeout_ms = if is_persistent { 0 } else { timeout_ms };
+            json!({ "taskId": id, "timeoutMs": timeout_ms, "persistent": is_persistent, "message": text })
         }
+        "CronDelete" => json!({ "id": input["id"] }),
         "AskUserQuestion" => json!({ "questions": input["questions"], "answers": answers }),
         "ExitPlanMode" => json!({ "plan": input["plan"], "isAgent": false }),
         "TaskStop" => {
-            json!({ "message": text, "task_id": input["task_id"], "task_type": "local_bash" })
+            let is_agent = matches!(output.detail, Some(ToolDetail::Agent { .. }));
+            let kind = if is_agent { "local_agent" } else { "local_bash" };
+            json!({ "message": text, "task_id": input["task_id"], "task_type": kind })
         }
         _ if name.starts_with("mcp__") => json!([{ "type": "text", "text": text }]),
         _ => json!({ "message": text }),
@@ -135,6 +172,15 @@ fn agent(input: &Value, output: &ToolOutput, duration_ms: u64) -> Value {
         "totalToolUseCount": calls,
         "totalDurationMs": duration_ms,
         "totalTokens": usage.total_tokens(),
+        "usage": {
+            "input_tokens": usage.input_tokens,
+            "output_tokens": usage.output_tokens,
+            "cache_creation_input_tokens": usage.cache_write_tokens,
+            "cache_read_input_tokens": usage.cache_read_tokens,
+            "server_tool_use": null,
+            "service_tier": null,
+            "cache_creation": null,
+        },
     })
 }
 
@@ -181,14 +227,6 @@ fn moved_to(output: &ToolOutput) -> Option<&str> {
         Effect::Moved { cwd, .. } => cwd.to_str(),
         _ => None,
     })
-}
-
-fn original_file(output: &ToolOutput) -> Value {
-    let before = output.effects.iter().find_map(|effect| match effect {
-        Effect::FileWritten { before, .. } => before.as_ref(),
-        _ => None,
-    });
-    before.map(|bytes| String::from_utf8_lossy(bytes)).into()
 }
 
 fn patch(output: &ToolOutput) -> Vec<Value> {

@@ -1,15 +1,17 @@
 //! The file at `transcript_path`: the conversation as JSON lines, in the shape that existing hooks
-//! parse. It is brought up to date only when a hook runs, and only by what is new.
+//! and the Agent SDKs parse. It is brought up to date only when a hook runs or a client asks, and
+//! only by what is new.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use clauded_proto::{
     ContentBlock, ContextKind, Event, EventBody, PromptId, Reply, ReplyBlock, SessionId,
-    ToolOutcome, TurnEnd, limits, plain_text,
+    ToolOutcome, TranscriptParams, TranscriptResponse, TurnEnd, limits, message_uuid, plain_text,
 };
 use clauded_store::Cursor;
 use serde::{Deserialize, Serialize};
@@ -40,6 +42,16 @@ impl Engine {
         self.home.session(id).join(format!("{id}.jsonl"))
     }
 
+    pub async fn transcript(
+        &self,
+        TranscriptParams { session_id, cursor }: TranscriptParams,
+    ) -> Result<TranscriptResponse, EngineError> {
+        self.session(&session_id).await?;
+        self.update_transcript(&session_id).await?;
+        let path = self.transcript_path(&session_id);
+        blocking(move || page_of(&path, cursor).map_err(failed(&path))).await
+    }
+
     pub(crate) async fn update_transcript(&self, id: &SessionId) -> Result<(), EngineError> {
         let (locks, mut hasher) = (&self.hooks.transcripts, DefaultHasher::new());
         id.hash(&mut hasher);
@@ -56,13 +68,15 @@ impl Engine {
             progress = blocking(move || {
                 let mut text = String::new();
                 for row in &page {
-                    progress.take(view_of(&id, row)?, &mut text);
+                    let event = view_of(&id, row)?;
+                    if let EventBody::ConversationRewound { to_seq } = event.body {
+                        progress.write(&path, &std::mem::take(&mut text)).map_err(failed(&path))?;
+                        progress.last_uuid = uuid_at(&path, to_seq).map_err(failed(&path))?;
+                    }
+                    progress.take(event, &mut text);
                     progress.seq = row.seq;
                 }
-                progress
-                    .write(&path, &text)
-                    .map(|()| progress)
-                    .map_err(|error| EngineError::invalid(format!("{}: {error}", path.display())))
+                progress.write(&path, &text).map_err(failed(&path)).map(|()| progress)
             })
             .await?;
         }
@@ -88,27 +102,41 @@ impl Progress {
 
     fn take(&mut self, event: Event, text: &mut String) {
         let Event { body, session_id, seq, time_ms } = event;
+        if let EventBody::SessionUpdated(clauded_proto::SessionChanges {
+            title: Some(title), ..
+        }) = &body
+        {
+            let entry =
+                json!({ "type": "custom-title", "customTitle": title, "sessionId": session_id });
+            *text += &format!("{entry}\n");
+        }
         let time = format!("{:.3}", jiff::Timestamp::from_millisecond(time_ms).unwrap_or_default());
-        for (index, own) in self.entries(body, &time).into_iter().enumerate() {
-            let start = session_id.as_str().get(..19).unwrap_or_default();
-            let uuid = format!("{start}{index:04x}-{:012x}", seq.unwrap_or(0));
+        let uuid = |index| message_uuid(&session_id, seq.unwrap_or(0), time_ms, index);
+        let place = |index| json!({ "uuid": uuid(index), "seq": seq, "timestamp": time });
+        for own in self.entries(body, place) {
             let mut entry = json!({
-                "parentUuid": self.last_uuid.replace(uuid.clone()),
+                "parentUuid": self.last_uuid,
                 "isSidechain": false,
                 "userType": "external",
                 "cwd": self.cwd,
                 "sessionId": session_id,
                 "version": env!("CARGO_PKG_VERSION"),
-                "uuid": uuid,
-                "timestamp": time,
             });
             super::extend(&mut entry, own);
+            self.last_uuid = entry["uuid"].as_str().map(str::to_owned);
             *text += &format!("{entry}\n");
         }
     }
 
-    fn entries(&mut self, body: EventBody, time: &str) -> Vec<Value> {
-        let user = |content: Value| json!({ "type": "user", "message": { "role": "user", "content": content } });
+    /// `place` gives the fields that say which message of the event an entry is.
+    fn entries(&mut self, body: EventBody, place: impl Fn(usize) -> Value) -> Vec<Value> {
+        let at = |index, mut entry: Value| {
+            super::extend(&mut entry, place(index));
+            entry
+        };
+        let user = |index, content: Value| {
+            at(index, json!({ "type": "user", "message": { "role": "user", "content": content } }))
+        };
         match body {
             EventBody::SessionCreated { cwd, .. } | EventBody::SessionMoved { cwd, .. } => {
                 self.cwd = cwd
@@ -124,28 +152,30 @@ impl Progress {
                 }
             }
             EventBody::TurnStarted { prompt_id } | EventBody::PromptSteered { prompt_id } => {
-                self.unanswered.extend(self.queued.remove(&prompt_id).map(|text| {
-                    let mut entry = user(text.into());
-                    entry["timestamp"] = time.into();
-                    entry
-                }));
+                let text = self.queued.remove(&prompt_id);
+                self.unanswered.extend(text.map(|text| user(0, text.into())));
             }
             EventBody::HooksCompleted(completed) if completed.withholds_prompt => {
                 self.unanswered.pop();
             }
             EventBody::ReplyCompleted(reply) => {
                 let prompts = self.unanswered.drain(..);
-                let blocks = reply.blocks.iter().filter_map(|block| assistant(&reply, block));
+                let blocks = reply.blocks.iter().enumerate();
+                let blocks =
+                    blocks.filter_map(|(index, it)| Some(at(index, assistant(&reply, it)?)));
                 return prompts.chain(blocks).collect();
             }
             EventBody::ToolCompleted(result) => {
                 let content: &[ContentBlock] = &result.content;
-                return vec![user(json!([{
-                    "tool_use_id": result.call_id,
-                    "type": "tool_result",
-                    "content": plain_text(content),
-                    "is_error": result.outcome != ToolOutcome::Ok,
-                }]))];
+                return vec![user(
+                    0,
+                    json!([{
+                        "tool_use_id": result.call_id,
+                        "type": "tool_result",
+                        "content": plain_text(content),
+                        "is_error": result.outcome != ToolOutcome::Ok,
+                    }]),
+                )];
             }
             EventBody::ConversationCompacted(compaction) => {
                 let trigger = super::compaction_trigger(compaction.trigger);
@@ -156,12 +186,19 @@ impl Progress {
                 });
                 let summaries =
                     compaction.context.into_iter().filter(|it| it.kind == ContextKind::Summary);
-                let summaries = summaries.map(|summary| {
-                    let mut entry = user(crate::notes::account_in(&summary.text).into());
+                let summaries = summaries.zip(1..).map(|(summary, index)| {
+                    let mut entry = user(index, crate::notes::account_in(&summary.text).into());
                     entry["isCompactSummary"] = true.into();
                     entry
                 });
-                return [boundary].into_iter().chain(summaries).collect();
+                return [at(0, boundary)].into_iter().chain(summaries).collect();
+            }
+            EventBody::ConversationRewound { .. } => {
+                return vec![at(0, json!({ "type": "system", "subtype": "rewound" }))];
+            }
+            EventBody::ConversationCleared => {
+                self.last_uuid = None;
+                return vec![at(0, json!({ "type": "system", "subtype": "cleared" }))];
             }
             _ => {}
         }
@@ -169,11 +206,46 @@ impl Progress {
     }
 }
 
+/// Whole lines only, since another may be being written.
+fn page_of(path: &Path, start: u64) -> io::Result<TranscriptResponse> {
+    let (mut file, mut line) = (BufReader::new(File::open(path)?), String::new());
+    let (mut entries, mut cursor) = (Vec::new(), file.seek(SeekFrom::Start(start))?);
+    while cursor - start < limits::PAGE_BYTES as u64
+        && file.read_line(&mut line)? > 0
+        && line.ends_with('\n')
+    {
+        entries.push(serde_json::from_str(&line)?);
+        cursor += std::mem::take(&mut line).len() as u64;
+    }
+    Ok(TranscriptResponse { entries, cursor })
+}
+
+/// That of the entry which was the latest after this event.
+fn uuid_at(path: &Path, seq: u64) -> io::Result<Option<String>> {
+    #[derive(Deserialize)]
+    struct Place {
+        seq: u64,
+        uuid: String,
+    }
+    let mut found = None;
+    for line in BufReader::new(File::open(path)?).lines() {
+        let place = serde_json::from_str::<Place>(&line?).ok();
+        found = place.filter(|it| it.seq <= seq).map(|it| it.uuid).or(found);
+    }
+    Ok(found)
+}
+
+fn failed(path: &Path) -> impl Fn(io::Error) -> EngineError {
+    move |error| EngineError::invalid(format!("{}: {error}", path.display()))
+}
+
 /// Each block has a line of its own, with the whole reply's id and usage.
 fn assistant(reply: &Reply, block: &ReplyBlock) -> Option<Value> {
     let block = match block {
         ReplyBlock::Text { text, .. } => json!({ "type": "text", "text": text }),
-        ReplyBlock::Thinking { text, .. } => json!({ "type": "thinking", "thinking": text }),
+        ReplyBlock::Thinking { text, .. } => {
+            json!({ "type": "thinking", "thinking": text, "signature": "" })
+        }
         ReplyBlock::ToolCall { call_id, name, input, .. } => {
             json!({ "type": "tool_use", "id": call_id, "name": name, "input": input })
         }

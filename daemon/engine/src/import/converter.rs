@@ -307,6 +307,7 @@ impl Converter {
             outcome,
             content,
             full_result: None,
+            output: None,
             detail: None,
             refusal: None,
             duration_ms,

@@ -57,6 +57,7 @@ impl Log {
             outcome,
             content: vec![ContentBlock::text(text)],
             full_result: None,
+            output: None,
             detail: None,
             refusal,
             duration_ms: 0,

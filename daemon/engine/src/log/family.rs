@@ -181,8 +181,8 @@ impl TurnOptions {
     /// What holds for the work that this turn hands on.
     pub(crate) fn passed_on(&self) -> Self {
         let skills = self.skills.passed_on(None);
-        let (command, trigger) = (None, None);
-        Self { command, trigger, max_turns: None, is_delegated: true, skills, ..self.clone() }
+        let (command, trigger, run) = (None, None, None);
+        Self { command, trigger, run, max_turns: None, is_delegated: true, skills, ..self.clone() }
     }
 
     /// A turn that nobody asked for keeps the last prompt's limits, and none of its permissions.
@@ -278,7 +278,7 @@ impl State {
                     self.in_turn(|turn| turn.options.permission_mode = None);
                 }
             }
-            Record::TurnResumed | Record::TurnStopping(_) => {
+            Record::TurnResumed | Record::TurnTakenOver(_) | Record::TurnStopping(_) => {
                 self.family.is_paused_for_agents = false
             }
             Record::Forked { .. } => self.family = Family::default(),
@@ -349,6 +349,7 @@ impl State {
                 self.begin_turn();
                 let mut turn = self.new_turn(self.family.next_options.clone());
                 turn.owed = Some(RequestCause::Notification);
+                turn.options.run.clone_from(&self.setup.run);
                 self.turn = Some(turn);
             }
             AgentRecord::Dismissed => {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use clauded_proto::{
-    Answers, BlobId, CallId, ContentBlock, ContextKind, EventBody, HookEvent, HooksCompleted,
-    HooksStarted, PermissionMode, RequestCause, Verdict,
+    Answers, BlobId, CallId, ContentBlock, ContextKind, DeferredCall, EventBody, HookEvent,
+    HooksCompleted, HooksStarted, PermissionMode, RequestCause, Verdict,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -74,6 +74,8 @@ pub(crate) struct Changes {
     pub(crate) verdict: Option<(Verdict, String)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) input: Option<Value>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) defers: bool,
     /// For a plan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) mode: Option<PermissionMode>,
@@ -150,6 +152,8 @@ pub(crate) struct CallHooks {
     /// The latest, with its event and reason.
     pub(crate) verdict: Option<(HookEvent, Verdict, String)>,
     pub(crate) is_rewritten: bool,
+    /// It waits until its turn has been paused and resumed.
+    pub(crate) is_deferred: bool,
     /// To its questions.
     pub(crate) answers: Answers,
     /// The one in which its plan is carried out.
@@ -285,6 +289,7 @@ impl State {
             notes,
             verdict,
             input,
+            defers,
             mode,
             focus,
             variables,
@@ -308,6 +313,7 @@ impl State {
 
         let event = running.started.event;
         if let Some(call) = self.hooked_call(running.call()) {
+            call.hooks.is_deferred = defers;
             if let Some(mut input) = input {
                 let answers = input.as_object_mut().filter(|_| call.name == "AskUserQuestion");
                 let answers = answers.and_then(|fields| fields.shift_remove("answers"));
@@ -381,7 +387,13 @@ impl Log {
             turn.hooks.held.as_ref().is_some_and(|held| held.is_refused || turn.ending.is_some())
                 || matches!(changes.verdict, Some((Verdict::Deny, _)))
         };
+        let call = running.call().filter(|_| changes.defers);
+        let deferred = call.and_then(|id| self.state.turn.as_ref()?.call(id)).map(|call| {
+            let (id, name, input) = (call.id.clone(), call.name.clone(), call.input.clone());
+            Box::new(DeferredCall { id, name, input })
+        });
         let completed = HooksCompleted {
+            deferred,
             withholds_prompt: running.started.event == HookEvent::UserPromptSubmit
                 && turn.is_some_and(is_refused),
             started_seq: running.seq,

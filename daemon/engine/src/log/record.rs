@@ -17,6 +17,7 @@ use clauded_store::{EventRow, Mark};
 use serde::{Deserialize, Serialize};
 
 use super::family::AgentRecord;
+use super::run_options::{RunOptions, StandIn};
 use super::skills::{SkillUse, TurnSkills};
 use crate::EngineError;
 use crate::agents::role::{Member, Role};
@@ -130,6 +131,8 @@ pub(crate) enum Record {
     TurnStopping(Ending),
     TurnPaused(Pause),
     TurnResumed,
+    /// A turn whose call was deferred goes on, for another run.
+    TurnTakenOver(Box<TurnOptions>),
     /// The daemon stopped in good order during the turn.
     TurnSuspended,
     /// The turn goes on in a new actor.
@@ -139,6 +142,11 @@ pub(crate) enum Record {
     TurnCompleted(TurnOutcome),
 
     Told(Note),
+    /// A client vouches that the model knows this content.
+    FileSeen {
+        path: PathBuf,
+        hash: BlobId,
+    },
     Spent(Spend),
     Replied {
         exchange: Exchanged,
@@ -225,6 +233,11 @@ pub(crate) struct Setup {
     pub(crate) client: Option<Box<clauded_proto::ClientSetup>>,
     #[serde(default, skip_serializing_if = "clauded_proto::RequestOptions::is_plain")]
     pub(crate) request_options: clauded_proto::RequestOptions,
+    /// Those of the script or program that has the session between turns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) run: Option<std::sync::Arc<RunOptions>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) stand_in: Option<Box<StandIn>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) agent_teams: bool,
     /// Agent types that came as a parameter.
@@ -291,6 +304,9 @@ pub(crate) struct Epoch {
     /// The tools and the system prompt, as they are sent.
     pub(crate) prefix: BlobId,
     pub(crate) prefix_tokens: u64,
+    /// [`Setup::prefix_key`] of the set-up that it was made from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) made_from: Option<BlobId>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -334,6 +350,8 @@ pub(crate) struct TurnOptions {
     /// A schedule sent it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) trigger: Option<Box<crate::schedules::Trigger>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) run: Option<std::sync::Arc<RunOptions>>,
     pub(crate) permission_mode: Option<PermissionMode>,
     pub(crate) allowed_tools: Vec<String>,
     pub(crate) disallowed_tools: Vec<String>,

@@ -140,7 +140,9 @@ impl State {
         self.follow_for_hooks(&record);
         self.tally.count(&record);
         self.follow_family(&record, view.time_ms);
+        self.follow_run(&record);
         self.apply_record(record, view.time_ms);
+        self.settle_run();
         self.session.apply(view);
     }
 
@@ -231,7 +233,9 @@ impl State {
             }
             Record::TurnStarted { prompt_id, is_held } => self.deliver(&prompt_id, is_held),
             Record::TurnStopping(ending) => self.in_turn(|turn| turn.ending = Some(ending)),
-            Record::TurnResumed => self.in_turn(|turn| turn.streaks.crashes = 0),
+            Record::TurnResumed => self.in_turn(Turn::resume),
+            Record::TurnTakenOver(options) => self.in_turn(|turn| turn.take_over(*options)),
+            Record::FileSeen { path, hash } => self.conversation.take_file(path, hash),
             Record::TurnSuspended => self.in_turn(|turn| turn.suspended = true),
             Record::TurnRecovered { crashed } => {
                 let waiting = self.session.approvals.clone();

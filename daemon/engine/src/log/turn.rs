@@ -227,6 +227,28 @@ impl Turn {
         if all_done { std::mem::take(&mut self.calls) } else { Vec::new() }
     }
 
+    /// A call that was deferred goes to its hooks anew.
+    pub(super) fn resume(&mut self) {
+        self.streaks.crashes = 0;
+        for call in self.calls.iter_mut().filter(|call| call.hooks.is_deferred) {
+            call.hooks = CallHooks::default();
+        }
+    }
+
+    /// The limits count from here.
+    pub(super) fn take_over(&mut self, options: TurnOptions) {
+        let (own, spent_usd) = (std::mem::take(&mut self.options), self.usage.cost_usd);
+        self.options = TurnOptions {
+            command: own.command,
+            skills: own.skills,
+            mcp_prompt: own.mcp_prompt,
+            max_turns: options.max_turns.map(|limit| limit.saturating_add(self.replies)),
+            max_budget_usd: options.max_budget_usd.map(|usd| usd + spent_usd.unwrap_or(0.0)),
+            ..options
+        };
+        self.resume();
+    }
+
     pub(super) fn recover(&mut self, crashed: bool, waiting: &[clauded_proto::Approval]) {
         for approval in waiting.iter().filter(|approval| approval.request.outlives_its_call()) {
             let (approval_id, shown) = (approval.approval_id.clone(), Shown::default());

@@ -74,7 +74,8 @@ impl Record {
             Self::TurnStarted { prompt_id, .. } => EventBody::TurnStarted { prompt_id },
             Self::TurnStopping(_) => EventBody::TurnInterrupting,
             Self::TurnPaused(pause) => EventBody::TurnPaused(pause),
-            Self::TurnResumed => EventBody::TurnResumed,
+            Self::TurnResumed | Self::TurnTakenOver(_) => EventBody::TurnResumed,
+            Self::FileSeen { .. } => EventBody::SessionUpdated(SessionChanges::default()),
             Self::TurnSuspended => {
                 notice("The daemon stopped. This turn goes on at its next start.")
             }

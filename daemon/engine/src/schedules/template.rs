@@ -67,7 +67,7 @@ impl Restrictions {
 
 impl Maker {
     pub(crate) fn new(state: &State, options: &TurnOptions, env: &Env) -> Self {
-        let (session, mut setup) = (&state.session, state.setup.clone());
+        let (session, mut setup) = (&state.session, state.setup.without_run());
         let restrictions = Restrictions {
             mode: options.permission_mode,
             disallowed_tools: options.disallowed_tools.clone(),

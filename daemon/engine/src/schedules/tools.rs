@@ -7,6 +7,7 @@ use clauded_policy::Access;
 use clauded_proto::{ScheduleKind, Triggers, When, one_line};
 use clauded_store::ScheduleFilter;
 use clauded_tools::{Arguments, Call, Control, ToolContext, ToolError, ToolOutput};
+use serde_json::{Value, json};
 
 use super::adding::{Plan, check_length};
 use super::entry::Entry;
@@ -135,12 +136,14 @@ impl Call for Scheduling {
         let maker = self.engine.with_actor(&self.context.session_id, |actor| Ok(actor.maker(None)));
         let maker =
             control.cancel.run_until_cancelled(maker).await.ok_or_else(ToolError::cancelled)??;
-        Ok(ToolOutput { text: self.act(maker).await?, ..ToolOutput::default() })
+        let mut fields = Value::Null;
+        let text = self.act(maker, &mut fields).await?;
+        Ok(ToolOutput { text, fields, ..ToolOutput::default() })
     }
 }
 
 impl Scheduling {
-    async fn act(self, maker: Maker) -> Result<String, EngineError> {
+    async fn act(self, maker: Maker, fields: &mut Value) -> Result<String, EngineError> {
         let Self { engine, context, wish } = self;
         let (seed, now) = (context.call_id.as_str(), engine.schedules.clock.now());
         match wish {
@@ -149,7 +152,9 @@ impl Scheduling {
                 let when = Some(if is_recurring { when } else { timing::once(&when, now) });
                 let mut plan = engine.plan_for(maker, seed, kind, prompt)?;
                 plan.triggers.when = when;
-                Ok(added(&engine.add_planned(plan).await?))
+                let entry = engine.add_planned(plan).await?;
+                *fields = for_programs(&entry);
+                Ok(added(&entry))
             }
             Wish::Delete(name) => {
                 let jobs = engine.jobs_of(&maker).await?;
@@ -161,7 +166,11 @@ impl Scheduling {
                 engine.delete_schedule(job.id().as_str()).await?;
                 Ok(format!("Deleted {name}."))
             }
-            Wish::List => Ok(listing(&engine.jobs_of(&maker).await?, "There are no jobs.")),
+            Wish::List => {
+                let jobs = engine.jobs_of(&maker).await?;
+                *fields = json!({ "jobs": jobs.iter().map(for_programs).collect::<Vec<_>>() });
+                Ok(listing(&jobs, "There are no jobs."))
+            }
             Wish::Wake { seconds, prompt, .. } => {
                 let next = Some(now + seconds as i64 * 1000);
                 let entry = engine.pace_loop(maker, seed, next, prompt.as_deref()).await?;
@@ -216,6 +225,18 @@ impl Engine {
         let jobs = entries(&self.store, ScheduleFilter::OfSession(&maker.session)).await?;
         Ok(jobs.into_iter().find(|job| job.about.triggers.pull_request.as_deref() == Some(name)))
     }
+}
+
+fn for_programs(entry: &Entry) -> Value {
+    let (about, when) = (&entry.about, entry.about.triggers.when.as_ref());
+    json!({
+        "id": about.label(),
+        "cron": if let Some(When::Cron { expression, .. }) = when { expression.as_str() } else { "" },
+        "humanSchedule": when.map(When::to_string).unwrap_or_default(),
+        "prompt": about.prompt,
+        "recurring": !matches!(when, Some(When::At { .. })),
+        "durable": about.kind == ScheduleKind::DurableJob,
+    })
 }
 
 pub(super) fn added(entry: &Entry) -> String {

@@ -70,6 +70,7 @@ impl Call for Fetch {
             text: format!("{heading} {OUTSIDE_DATA}\n\n{text}"),
             media: Vec::from_iter(page.media),
             is_error: page.is_error,
+            fields: page.fields,
             ..ToolOutput::default()
         };
         if !page.is_error && !text.is_empty() && !self.prompt.is_empty() {

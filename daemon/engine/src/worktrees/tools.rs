@@ -148,7 +148,8 @@ impl Call for Exit {
         let text =
             format!("You are back in {}. The worktree {} {fate}.", cwd.display(), root.display());
         let effects = vec![Effect::Moved { cwd, origin: None }];
-        Ok(ToolOutput { text, effects, ..Default::default() })
+        let fields = serde_json::json!({ "worktreePath": root.to_string_lossy() });
+        Ok(ToolOutput { text, fields, effects, ..Default::default() })
     }
 }
 

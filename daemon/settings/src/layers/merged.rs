@@ -117,7 +117,8 @@ impl Reading {
                     }
                     Some((_, Ok(value))) => (SettingStatus::InForce, value),
                 };
-                let setting = Setting { key: name.clone(), value, status, origin };
+                let is_item = entry.is_item;
+                let setting = Setting { key: name.clone(), value, is_item, status, origin };
                 values.push(Placed { setting, root: root.clone(), key });
             }
         }

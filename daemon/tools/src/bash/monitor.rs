@@ -36,7 +36,7 @@ pub(crate) fn prepare(
     arguments: &Arguments,
     context: ToolContext,
 ) -> Result<Box<dyn Call>, ToolError> {
-    let ms = arguments.number("timeout_ms", 1)?.unwrap_or(DEFAULT_TIMEOUT_MS).min(MAX_TIMEOUT_MS);
+    let ms = monitor_timeout_ms(arguments.number("timeout_ms", 1)?);
     Ok(Box::new(Bash {
         command: checked_command(arguments)?,
         description: arguments.optional_string("description")?.map(str::to_owned),
@@ -84,6 +84,11 @@ impl Batch {
             self.left_out += 1;
         }
     }
+}
+
+/// For a monitor that is not persistent.
+pub fn monitor_timeout_ms(asked: Option<u64>) -> u64 {
+    asked.unwrap_or(DEFAULT_TIMEOUT_MS).min(MAX_TIMEOUT_MS)
 }
 
 #[cfg(test)]

@@ -23,6 +23,11 @@ pub(super) trait Rewrite: Send + Sync + 'static {
 
     /// `before` is `None` if there is no file.
     fn apply(&self, path: &Path, before: Option<&str>) -> Result<Rewritten, ToolError>;
+
+    /// For [`ToolOutput::fields`].
+    fn fields(&self, _before: &str, _after: &str) -> serde_json::Value {
+        serde_json::Value::Null
+    }
 }
 
 pub(super) struct Rewritten {
@@ -63,6 +68,7 @@ struct Plan {
     after: Vec<u8>,
     diff: ToolDetail,
     report: String,
+    fields: serde_json::Value,
 }
 
 #[async_trait]
@@ -88,13 +94,19 @@ impl<R: Rewrite> Call for Arc<Change<R>> {
         blocking(move || {
             let path = self.target.resolved.clone();
             let _lock = FileLock::acquire(&path);
-            let Plan { before, after, diff, report } = self.plan()?;
+            let Plan { before, after, diff, report, fields } = self.plan()?;
             if control.cancel.is_cancelled() {
                 return Err(ToolError::Failed("Cancelled. The file was not changed.".into()));
             }
             disk::save(&path, before.as_deref(), &after)?;
             let effects = vec![Effect::FileWritten { path, hash: disk::hash(&after), before }];
-            Ok(ToolOutput { text: report, detail: Some(diff), effects, ..ToolOutput::default() })
+            Ok(ToolOutput {
+                text: report,
+                detail: Some(diff),
+                fields,
+                effects,
+                ..ToolOutput::default()
+            })
         })
         .await
     }
@@ -137,6 +149,7 @@ impl<R: Rewrite> Change<R> {
             ))
         })?;
         let diff = diff(path, old_text, &text);
-        Ok(Plan { before, after, diff, report })
+        let fields = self.rewrite.fields(old_text.unwrap_or_default(), &text);
+        Ok(Plan { before, after, diff, report, fields })
     }
 }

@@ -147,14 +147,26 @@ impl Server {
         name: &str,
         input: Value,
     ) -> Result<ToolOutput, McpError> {
+        Ok(self.call_tool_in_full(name, input).await?.0)
+    }
+
+    /// The same, with the result as it was sent.
+    pub async fn call_tool_in_full(
+        self: &Arc<Self>,
+        name: &str,
+        input: Value,
+    ) -> Result<(ToolOutput, Value), McpError> {
         let params = json!({ "name": name, "arguments": input });
-        Ok(content::output(&self.request("tools/call", params, &Caller::default()).await?, None))
+        let result = self.request("tools/call", params, &Caller::default()).await?;
+        Ok((content::output(&result, None), result))
     }
 
     pub async fn read_resource(self: &Arc<Self>, uri: &str) -> Result<String, McpError> {
-        let read =
-            self.request("resources/read", json!({ "uri": uri }), &Caller::default()).await?;
-        Ok(content::output(&read, None).text)
+        Ok(content::output(&self.read_resource_in_full(uri).await?, None).text)
+    }
+
+    pub async fn read_resource_in_full(self: &Arc<Self>, uri: &str) -> Result<Value, McpError> {
+        self.request("resources/read", json!({ "uri": uri }), &Caller::default()).await
     }
 
     pub fn authenticate_tool(self: &Arc<Self>) -> Arc<dyn Tool> {

@@ -28,6 +28,8 @@ pub struct Page {
     pub text: String,
     pub media: Option<MediaFile>,
     pub is_error: bool,
+    /// The status and the size, as hooks and the Agent SDKs expect them.
+    pub fields: serde_json::Value,
 }
 
 impl Page {
@@ -40,6 +42,11 @@ impl Page {
             text: String::new(),
             media: None,
             is_error: !status.is_success(),
+            fields: serde_json::json!({
+                "code": status.as_u16(),
+                "codeText": status.canonical_reason().unwrap_or_default(),
+                "bytes": bytes.len(),
+            }),
         };
         if media::is_pdf(&bytes) || media::image_format(&bytes).is_some() {
             if is_cut {

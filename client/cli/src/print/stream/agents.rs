@@ -127,7 +127,7 @@ impl Run<'_> {
         match (&event.body, known) {
             (EventBody::PromptQueued { content, .. }, _) if with_text => {
                 let message = json!({ "role": "user", "content": [{ "type": "text", "text": plain_text(content) }] });
-                let uuid = place::uuid(&event, 0).to_string();
+                let uuid = place::uuid(&event, 0);
                 self.print(json!({ "type": "user", "uuid": uuid, "message": message }), whose);
             }
             (EventBody::ReplyCompleted(reply), known) => {

@@ -185,7 +185,9 @@ impl Actor {
                 asks.map(|(_, reason)| reason).or(rewrites).map(|it| (Verdict::Deny, it));
         }
         let is_allowed = matches!(changes.verdict, Some((Verdict::Allow, _)));
-        if (event == PreToolUse && !is_blocked) || (event == PermissionRequest && is_allowed) {
+        changes.defers = answer.defers && !is_blocked && self.may_defer();
+        let goes_on = !is_blocked && !changes.defers;
+        if (event == PreToolUse && goes_on) || (event == PermissionRequest && is_allowed) {
             changes.input = answer.specific.get("updatedInput").cloned();
         }
         let updates = answer.specific.get("updatedPermissions").and_then(Value::as_array);

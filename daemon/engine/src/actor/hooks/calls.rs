@@ -6,13 +6,16 @@ use clauded_policy::{Access, Decision};
 use clauded_proto::HookEvent::{
     self, PermissionDenied, PermissionRequest, PostToolUse, PostToolUseFailure, PreToolUse,
 };
-use clauded_proto::{Answers, CallId, HookOutcome, Ruling, Verdict, one_line};
+use clauded_proto::{Answers, BlobId, CallId, HookOutcome, Ruling, Verdict, one_line};
+use clauded_store::Blob;
 use clauded_tools::Effect;
 use serde_json::{Value, json};
 
 use super::Occasion;
 use crate::actor::Actor;
-use crate::hooks::{Answer, ToolUse, extend, replacement_text, tool_response, wording};
+use crate::hooks::{
+    Answer, ToolUse, bounded_response, extend, replacement_text, tool_response, wording,
+};
 use crate::log::PendingCall;
 use crate::log::hooks::{Running, Waiter};
 use crate::permissions::{Permissions, Situation};
@@ -51,6 +54,7 @@ impl Actor {
     ) -> bool {
         let is_denied = matches!(call.hooks.verdict, Some((_, Verdict::Deny, _)));
         if self.log.state().hooks.hold_call(&call.id)
+            || call.hooks.is_deferred
             || self.fire_for_skills_command(permissions, call, access)
             || (!is_denied
                 && self.fire_for_call(permissions, PreToolUse, call, access, || json!({})))
@@ -168,13 +172,9 @@ impl Actor {
         let access = self.prepare_call(call).map_or(Access::Session, |call| call.access());
         let hooks = self.matching(&permissions, event, name, Some(tool_use(call, &access)));
         let mut fields = fields_of(call, &access);
-        let answers = call.grant.as_ref().map_or(&call.hooks.answers, |grant| &grant.answers);
-        let own = match output.is_error {
-            true => json!({ "error": output.text, "is_interrupt": is_interrupt }),
-            false => {
-                let input = &fields["tool_input"];
-                json!({ "tool_response": tool_response(&call.name, input, output, answers, *duration_ms) })
-            }
+        let own = match self.response_of(call, &fields["tool_input"]) {
+            Some(response) => json!({ "tool_response": response }),
+            None => json!({ "error": output.text, "is_interrupt": is_interrupt }),
         };
         extend(&mut fields, own);
         fields["duration_ms"] = json!(duration_ms);
@@ -200,6 +200,24 @@ impl Actor {
         self.start_hooks(&permissions, occasion, hooks) && !is_ending
     }
 
+    /// For a call that has finished, in a run that wants its result in the shape that hooks get.
+    pub(in crate::actor) fn keep_output(&mut self, id: &CallId) -> Option<BlobId> {
+        let state = self.log.state();
+        let call = state.turn.as_ref().filter(|_| state.setup.keeps_outputs())?.call(id)?;
+        let access = self.prepare_call(call).map_or(Access::Session, |call| call.access());
+        let response = self.response_of(call, &fields_of(call, &access)["tool_input"])?;
+        Some(self.log.attach(Blob::new(bounded_response(response))))
+    }
+
+    /// `None` unless the call has succeeded.
+    fn response_of(&self, call: &PendingCall, input: &Value) -> Option<Value> {
+        let running = self.calls.get(&call.id)?;
+        let (output, duration_ms) = running.finished.as_ref().filter(|(it, _)| !it.is_error)?;
+        let answers = call.grant.as_ref().map_or(&call.hooks.answers, |grant| &grant.answers);
+        let original = running.original.as_deref();
+        Some(tool_response(&call.name, input, output, original, answers, *duration_ms))
+    }
+
     pub(super) fn replace_result(&mut self, running: &Running, answer: &Answer) {
         let Some(id) = running.call() else { return };
         let is_mcp =
@@ -214,6 +232,7 @@ impl Actor {
         {
             (output.text, output.excerpt) = (replacement_text(response), None);
             output.media.clear();
+            output.fields = Value::Null;
         }
     }
 

@@ -98,6 +98,19 @@ impl Rewrite for CellEdit {
         splices.into_iter().rev().for_each(|(range, new)| text.replace_range(range, &new));
         Ok(Rewritten { text, report })
     }
+
+    fn fields(&self, before: &str, after: &str) -> Value {
+        let Ok(notebook) = Notebook::parse(before) else { return Value::Null };
+        let kind_of = |id: &str| notebook.find(id).ok().map(|place| notebook.cells[place].kind());
+        let (kind, source) = match self {
+            Self::Replace { id, source, kind } => (kind.clone().or_else(|| kind_of(id)), &**source),
+            Self::Insert { source, kind, .. } => (Some(kind.clone()), &**source),
+            Self::Delete { id } => (kind_of(id), ""),
+        };
+        let about = member(&notebook.members, "metadata");
+        let language = about["language_info"]["name"].as_str().unwrap_or("python");
+        json!({ "cell_type": kind, "new_source": source, "language": language, "updated_file": after })
+    }
 }
 
 impl Notebook<'_> {
