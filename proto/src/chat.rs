@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::params::{params, responses};
-use crate::{CallId, Effort, Env, PermissionMode, PromptBlock, SessionId, SettingsParams};
+use crate::{CallId, Effort, Env, PermissionMode, PromptBlock, SessionId, SettingsParams, TaskId};
 
 /// The reason in the ruling on a command that came with `shell`.
 pub const TYPED_BY_USER: &str = "the user typed it";
@@ -19,6 +19,27 @@ pub enum DraftPlace {
     Session(SessionId),
     /// That of a chat in this directory whose first prompt has yet to be sent.
     Directory(PathBuf),
+    /// What was put aside in a session's box.
+    SessionStash(SessionId),
+    DirectoryStash(PathBuf),
+}
+
+impl DraftPlace {
+    /// Where a draft of this place is put aside.
+    pub fn stash(self) -> Self {
+        match self {
+            Self::Session(id) => Self::SessionStash(id),
+            Self::Directory(path) => Self::DirectoryStash(path),
+            stash => stash,
+        }
+    }
+
+    pub fn session_id(&self) -> Option<&SessionId> {
+        match self {
+            Self::Session(id) | Self::SessionStash(id) => Some(id),
+            Self::Directory(_) | Self::DirectoryStash(_) => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -46,7 +67,7 @@ params! {
     pub struct HistoryParams {
         /// Prompts that were typed in this directory.
         pub cwd: PathBuf,
-        /// Only prompts that hold this text. Those of other directories then follow.
+        /// Only prompts that hold this text, in any case. Those of other directories then follow.
         pub query: Option<String>,
         pub limit: Option<u32>,
     }
@@ -55,6 +76,8 @@ params! {
         /// The entry goes when this session is deleted.
         pub session_id: SessionId,
         pub text: String,
+        /// Of its `prompt.queued` event, if that has images.
+        pub media_seq: Option<u64>,
     }
 
     pub struct CompleteParams {
@@ -65,8 +88,13 @@ params! {
 
     pub struct BackgroundParams {
         pub session_id: SessionId,
-        /// By default, every command that the turn waits for.
+        /// By default, every command and agent that the turn waits for.
         pub call_id: Option<CallId>,
+    }
+
+    pub struct TaskOutputParams {
+        pub session_id: SessionId,
+        pub task_id: TaskId,
     }
 
     pub struct RetryParams {
@@ -113,9 +141,18 @@ responses! {
         pub block: PromptBlock,
     }
 
+    #[derive(Default)]
     pub struct HistoryResponse {
         /// The latest first, and none twice.
         pub prompts: Vec<String>,
+        /// For each prompt, the event that has its images, or null.
+        pub media: Vec<Option<PromptEvent>>,
+    }
+
+    /// Names a `prompt.queued` event.
+    pub struct PromptEvent {
+        pub session_id: SessionId,
+        pub seq: u64,
     }
 
     pub struct CompleteResponse {
@@ -126,6 +163,11 @@ responses! {
     pub struct BackgroundResponse {
         /// Each soon ends with a result that names its task.
         pub call_ids: Vec<CallId>,
+    }
+
+    pub struct TaskOutputResponse {
+        /// Past 8 MiB, only its start and its end.
+        pub text: String,
     }
 
     #[derive(Default)]

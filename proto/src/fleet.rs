@@ -60,6 +60,12 @@ params! {
         /// The last event that the user has seen. All so far, by default. It never moves back.
         pub seq: Option<u64>,
     }
+
+    pub struct RecapParams {
+        pub session_id: SessionId,
+        /// Sums up no more events than this, which bounds the time that it takes.
+        pub limit: Option<u32>,
+    }
 }
 
 responses! {

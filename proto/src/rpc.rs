@@ -150,7 +150,7 @@ methods! {
     /// Stores how far the user has read. A turn that ends with a client subscribed counts as read.
     "session/seen" => fn session_seen(SeenParams) -> EmptyResponse;
     /// What has happened since the user last looked.
-    "session/recap" => fn session_recap(SessionParams) -> Recap;
+    "session/recap" => fn session_recap(RecapParams) -> Recap;
     /// Sends a notice in each way that `config.toml` names now, and says how it went.
     "notify/test" => fn notify_test(NoParams) -> NotifyTestResponse;
     /// A page of the agents under a session's root.
@@ -165,7 +165,7 @@ methods! {
     "session/continue" => fn session_continue(ContinueParams) -> EmptyResponse;
     /// Like `session/continue`, with another model or key.
     "session/retry" => fn session_retry(RetryParams) -> EmptyResponse;
-    /// Makes running commands into background tasks, so that the turn goes on without them.
+    /// Makes running commands and agents into background tasks, so that the turn goes on without them.
     "session/background" => fn session_background(BackgroundParams) -> BackgroundResponse;
     /// Changes the settings that are named, and returns the new state.
     "session/update" => fn session_update(UpdateParams) -> Session;
@@ -335,6 +335,8 @@ methods! {
     "memory/snapshot" => fn memory_snapshot(MemoryPlaceParams) -> MemoryImportResponse;
     /// Starts a session in which the model merges, corrects and prunes the notes.
     "memory/dream" => fn memory_dream(MemoryPlaceParams) -> MemoryDreamResponse;
+    /// What a background command has printed so far. It may have ended.
+    "task/output" => fn task_output(TaskOutputParams) -> TaskOutputResponse;
     /// Stops a background command, or an agent with all under it. Its `task.completed` event follows.
     "task/stop" => fn task_stop(TaskStopParams) -> EmptyResponse;
     /// The bytes of an image, a document or a large result.

@@ -34,13 +34,11 @@ async fn flood(world: &World, report: &mut Report) {
     let text: String =
         (0..2000).map(|seed| prose(300, seed) + if seed % 5 == 0 { CODE } else { "\n" }).collect();
     let words: Vec<_> = text.split_inclusive(' ').take(DELTAS_A_SECOND * FLOOD_SECONDS).collect();
-    // A timer fires up to a millisecond late.
-    let pause = Duration::from_secs(1) / BURSTS_A_SECOND as u32 - Duration::from_millis(1);
-    let reply = words
-        .chunks(DELTAS_A_SECOND / BURSTS_A_SECOND)
-        .fold(Reply::says("Begun.\n"), |reply, burst| {
-            burst.iter().fold(reply, |reply, word| reply.more(*word)).delay(pause)
-        });
+    let period = Duration::from_secs(1) / BURSTS_A_SECOND as u32;
+    let bursts = words.chunks(DELTAS_A_SECOND / BURSTS_A_SECOND).zip(0..);
+    let reply = bursts.fold(Reply::says("Begun.\n"), |reply, (burst, index)| {
+        burst.iter().fold(reply.not_before(period * index), |reply, word| reply.more(*word))
+    });
     world.model.script([reply.more("\n```\n```\nEnded.")]);
     let mut terminal = Terminal::chat(world, &["Go."], 100).await;
     terminal.until_written("Begun.").await;

@@ -3,7 +3,9 @@
 mod composing;
 mod drawing;
 mod keeping;
+mod recalling;
 mod steering;
+mod tailoring;
 pub(crate) mod terminal;
 
 use std::time::Duration;
@@ -207,7 +209,8 @@ async fn questions_take_choices_and_own_words() {
 
     read_dialog(&mut terminal, "[ ] Blue").await;
     terminal.press("13\r\tMauve\r").await;
-    terminal.until_shown("Painting.").await;
+    let shown = terminal.until_shown("Painting.").await;
+    assert!(shown.contains("Walls? → Red, Blue\n  Door? → Mauve"), "{shown}");
     let result = &world.model.last_request().tool_results()[0].text;
     assert!(result.contains("Red, Blue") && result.contains("Mauve"), "{result}");
 }

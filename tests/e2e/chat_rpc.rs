@@ -25,7 +25,7 @@ async fn a_draft_and_the_history_survive_a_crash_and_go_with_their_session() {
         let params = json!({ "place": place, "text": text, "attachments": attachments });
         session.client.call("draft/save", params).await;
     }
-    for text in ["Make it 100%", "other", "Make it 100%", &"long".repeat(5000)] {
+    for text in ["Make it 100%", "Große Übung", "Make it 100%", &"long".repeat(5000)] {
         session.call("history/add", json!({ "text": text })).await;
     }
     world.kill_daemon().await;
@@ -35,12 +35,17 @@ async fn a_draft_and_the_history_survive_a_crash_and_go_with_their_session() {
     let draft = client.call("draft/get", json!({ "place": place })).await;
     assert_eq!(draft, json!({ "text": "see [Pasted #1]", "attachments": pasted }));
     let mut history = async |params| client.call("history/list", params).await["prompts"].take();
-    assert_eq!(history(json!({ "cwd": world.project })).await, json!(["Make it 100%", "other"]));
+    assert_eq!(
+        history(json!({ "cwd": world.project })).await,
+        json!(["Make it 100%", "Große Übung"])
+    );
     assert_eq!(history(json!({ "cwd": world.home })).await, json!([]));
     assert_eq!(
         history(json!({ "cwd": world.home, "query": "make" })).await,
         json!(["Make it 100%"])
     );
+    let query = json!({ "cwd": world.home, "query": "GROSSE übung" });
+    assert_eq!(history(query).await, json!(["Große Übung"]));
 
     world.claudectl(&["rm", &session.id]).await.success();
     assert_eq!(history(json!({ "cwd": world.project })).await, json!([]));
@@ -129,13 +134,42 @@ async fn a_command_that_is_moved_to_the_background_keeps_running_and_loses_no_ou
     assert_eq!(session.call("session/background", json!({})).await["callIds"], json!([call]));
     let task = session.until("task.started").await;
     assert_eq!(session.until_turn_ends().await.answer(), "Moving on.");
-    assert_says(&world.last_result(), false, &["The user moved this command to the background."]);
+    assert_says(
+        &world.last_result(),
+        false,
+        &["The user moved this command to the background.", "so far:\nbefore"],
+    );
     gate.release();
     assert_eq!(session.until("task.completed").await["status"], "completed");
     assert_eq!(
         std::fs::read_to_string(task["outputFile"].as_str().unwrap()).unwrap(),
         "before\nafter\n"
     );
+}
+
+#[tokio::test]
+async fn an_agent_that_was_moved_to_the_background_reports_once_after_a_crash() {
+    let mut world = World::start().await;
+    let start =
+        json!({ "description": "Look", "prompt": "Scout it.", "subagent_type": "general-purpose" });
+    world.model.script([
+        Reply::calls("Agent", start),
+        Reply::new().stall(),
+        Reply::says("Meanwhile."),
+    ]);
+    let mut session = world.session().await;
+    session.prompt("Go.").await;
+    let call = session.until("task.started").await["callId"].take();
+    world.model.wait_for_requests(2).await;
+    assert_eq!(session.call("session/background", json!({})).await["callIds"], json!([call]));
+    assert_eq!(session.until_turn_ends().await.answer(), "Meanwhile.");
+
+    world.kill_daemon().await;
+    world.model.script([Reply::says("Found gold."), Reply::says("We are rich.")]);
+    world.start_daemon().await;
+    let turn = world.attach(&session.id, session.last_seq).await.until_turn_ends().await;
+    assert_eq!(turn.answer(), "We are rich.");
+    assert_eq!(world.model.last_request().all_text().matches("Found gold.").count(), 1);
 }
 
 #[tokio::test]

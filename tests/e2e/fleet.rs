@@ -50,6 +50,12 @@ fn runs(command: &str) -> Reply {
     Reply::calls("Bash", json!({ "command": command }))
 }
 
+/// Unlike one that stalls, it does not count as silent after ten seconds.
+fn endless() -> Reply {
+    let pause = std::time::Duration::from_secs(1);
+    (0..600).fold(Reply::new().empty_text(), |reply, _| reply.more(" ").delay(pause))
+}
+
 fn rate_limit() -> Reply {
     Reply::error(429, "slow down").header("retry-after", "600")
 }

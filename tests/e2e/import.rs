@@ -3,6 +3,7 @@
 mod again;
 mod losses;
 mod shapes;
+mod side_files;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

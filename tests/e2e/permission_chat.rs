@@ -23,8 +23,7 @@ async fn typing_ahead_does_not_answer_for_trust_and_the_prompt_waits() {
     let world = World::start().await;
     world.write(SETTINGS, POWERS);
     world.model.script([write("a"), Reply::says("Written.")]);
-    let mut terminal = Terminal::run(&world, &["go"], 80);
-    terminal.press("1\ry\r").await;
+    let mut terminal = Terminal::with_typed_ahead(&world, &["go"], 80, "1\ry\r");
 
     let shown = read_dialog(&mut terminal, "Ctrl+Y to answer").await;
     assert_shows(
@@ -118,6 +117,16 @@ async fn a_plan_is_rejected_with_a_note_and_the_next_goes_on_in_the_earlier_mode
     assert_shows(&world.model.last_request().tool_results()[0].text, &["too long"]);
     terminal.press("1\r").await;
     assert_shows(&terminal.until_shown("Begun.").await, &["The mode is now auto."]);
+}
+
+#[tokio::test]
+async fn a_plans_table_is_laid_out_and_the_plan_stays_once_it_is_approved() {
+    let world = World::start().await;
+    world.model.script([plan("| Wall | Coats |\n|---|---|\n| north | 2 |"), Reply::says("Begun.")]);
+    let mut terminal = Terminal::chat(&world, &["/plan go"], 80).await;
+    read_dialog(&mut terminal, "┃ north  2").await;
+    terminal.press("1\r").await;
+    assert_shows(&terminal.until_shown("Begun.").await, &["\nWall   Coats\n", "\nnorth  2\n"]);
 }
 
 #[tokio::test]

@@ -85,6 +85,9 @@ pub(crate) struct SessionFlags {
     /// Work in a git worktree of this name, on its own branch. Without a name, put the prompt first
     #[arg(short, long, value_name = "NAME", num_args = 0..=1, default_missing_value = "")]
     pub worktree: Option<String>,
+    /// Draw the chat for a screen reader: no lines, and each change said once
+    #[arg(long)]
+    pub ax_screen_reader: bool,
     /// A model's id, or an alias such as `opus`
     #[arg(long)]
     pub model: Option<String>,

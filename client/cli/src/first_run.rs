@@ -54,11 +54,10 @@ enum Next {
     Quit,
 }
 
-/// Guides the user if a new session would have no model. Returns whether to go on to the chat.
+/// Guides the user if a prompt from here would have no model. Returns whether to go on to the chat.
 pub(crate) async fn ensure_model(flags: &SessionFlags) -> Result<bool> {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    let is_resumed = flags.resume.is_some() || flags.latest;
-    if KEY_VARIABLES.into_iter().any(is_set) || is_resumed || !fullscreen::is_possible() {
+    if KEY_VARIABLES.into_iter().any(is_set) || !fullscreen::is_possible() {
         return Ok(true);
     }
     let connection = daemon::connect().await?;

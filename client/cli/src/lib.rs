@@ -69,7 +69,7 @@ async fn prepare(args: &mut Args) -> Result<bool> {
             sessions::check_flags(&args.session)?;
             let picked = fleet::picker::pick(&daemon::connect().await?, query).await?;
             args.session.resume = picked.map(|id| id.to_string());
-            Ok(args.session.resume.is_some())
+            Ok(args.session.resume.is_some() && first_run::ensure_model(&args.session).await?)
         }
         Some("") => {
             Err(Error::usage("--resume needs a session's id here; `claudectl ls` lists them"))

@@ -49,6 +49,7 @@ const REPEATABLE: &[&str] = &[
     "session/search",
     "session/seen",
     "session/update",
+    "task/output",
     "worktree/diff",
     "worktree/list",
 ];

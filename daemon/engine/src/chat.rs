@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use clauded_proto::{
     ChatSetup, ConfigureParams, Draft, DraftPlace, DraftSaveParams, EditorMode, Effort, Env,
-    ErrorCode, HistoryAddParams, HistoryParams, Layer, ModelChoice, Session, SettingsParams,
-    limits, one_line,
+    ErrorCode, HistoryAddParams, HistoryParams, HistoryResponse, Layer, ModelChoice, Session,
+    SettingsParams, TaskOutputParams, limits, one_line,
 };
 use clauded_settings::{OnBroken, Settings, save_text};
 pub(crate) use files::FileIndexes;
@@ -49,13 +49,17 @@ impl Engine {
         let Viewpoint { session, setup, permissions, .. } = self.viewpoint(subject).await?;
         let settings = &permissions.settings;
         let is_on = |key| settings.flag(key) == Some(true);
-        let is_vim = settings.text("editorMode").is_some_and(|it| it.eq_ignore_ascii_case("vim"));
+        let (engine, sources) = (Arc::clone(self), setup.sources.clone());
+        let earlier = blocking(move || engine.mcp.reader.preferences(&sources)).await;
+        let text = |key, earlier: Option<String>| settings.text(key).map(str::to_owned).or(earlier);
+        let is_vim = text("editorMode", earlier.editor_mode)
+            .is_some_and(|it| it.eq_ignore_ascii_case("vim"));
         Ok(ChatSetup {
             permission_mode: session.permission_mode,
             models: self.model_choices(&session.model, settings),
             model: session.model,
             initial_prompt: setup.role.initial_prompt.filter(|_| session.last_seq == 0),
-            theme: settings.text("theme").map(str::to_owned),
+            theme: text("theme", earlier.theme),
             editor_mode: if is_vim { EditorMode::Vim } else { EditorMode::Normal },
             screen_reader: is_on("axScreenReader"),
             reduced_motion: is_on("prefersReducedMotion"),
@@ -97,13 +101,16 @@ impl Engine {
                 format!("a draft may hold {mebibytes} MiB of text and {ATTACHMENTS} attachments");
             return Err(EngineError::new(ErrorCode::LimitExceeded, message));
         }
-        if let DraftPlace::Session(id) = &place {
+        if let Some(id) = place.session_id() {
             self.session(id).await?;
         }
         Ok(self.store.save_draft(&place, &text, attachments.as_deref()).await?)
     }
 
-    pub async fn prompt_history(&self, params: HistoryParams) -> Result<Vec<String>, EngineError> {
+    pub async fn prompt_history(
+        &self,
+        params: HistoryParams,
+    ) -> Result<HistoryResponse, EngineError> {
         let cwd = params.cwd.canonicalize().unwrap_or(params.cwd);
         let limit = page_size(params.limit)?;
         Ok(self.store.prompt_history(&cwd, params.query.as_deref(), limit).await?)
@@ -113,10 +120,22 @@ impl Engine {
         let (session, text) = (self.session(&params.session_id).await?, params.text);
         if text.len() <= HISTORY_ENTRY_BYTES && !text.trim().is_empty() {
             self.store
-                .add_to_prompt_history(&session.session_id, session.first_cwd(), &text)
+                .add_to_prompt_history(
+                    &session.session_id,
+                    session.first_cwd(),
+                    &text,
+                    params.media_seq,
+                )
                 .await?;
         }
         Ok(())
+    }
+
+    pub async fn task_output(&self, params: TaskOutputParams) -> Result<String, EngineError> {
+        let folder = self.home.session(&self.session(&params.session_id).await?.session_id);
+        let output = blocking(move || clauded_tools::task_output(&folder, params.task_id.as_str()));
+        let missing = "the session ran no such command in the background, or its file is gone";
+        output.await.ok_or_else(|| EngineError::new(ErrorCode::NotFound, missing))
     }
 
     async fn viewpoint(

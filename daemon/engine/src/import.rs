@@ -6,7 +6,9 @@
 
 mod content;
 mod converter;
+mod edits;
 mod lines;
+mod side_files;
 mod survey;
 
 use std::os::unix::fs::MetadataExt;
@@ -275,8 +277,10 @@ impl Engine {
         checkpoint.title.clone_from(&survey.title);
         let (total, window) =
             (survey.steps.len(), self.catalog.traits(&log.state().session.model).window);
-        let mut converter = Converter::new(log, &source.path, survey, checkpoint.steps, window)
-            .map_err(unreadable(&source.path))?;
+        let results = self.results_folder(log.id());
+        let mut converter =
+            Converter::new(log, &source.path, survey, checkpoint.steps, window, results)
+                .map_err(unreadable(&source.path))?;
         converter.ends_in_call = checkpoint.ends_in_call;
         loop {
             let batch = blocking(move || converter.next_batch().map(|()| converter)).await;

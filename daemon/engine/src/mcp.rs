@@ -34,7 +34,7 @@ const TELLING_SECRET_BYTES: usize = 8;
 
 pub(crate) struct Mcp {
     pub(crate) pool: Pool,
-    reader: McpReader,
+    pub(crate) reader: McpReader,
     /// Held while the secrets of inline configs change.
     keeping_secrets: Mutex<()>,
 }

@@ -8,7 +8,9 @@ mod wording;
 
 use std::sync::{Arc, Mutex};
 
-use clauded_proto::{Check, Event, EventBody, NotifyTestResponse, Session, SessionId, TurnEnd};
+use clauded_proto::{
+    Check, Event, EventBody, FleetState, NotifyTestResponse, Session, SessionId, TurnEnd,
+};
 use clauded_settings::{Config, Occasion};
 use clauded_store::Glances;
 use tokio::sync::Notify;
@@ -31,8 +33,17 @@ pub(crate) struct Notifier {
 #[derive(Default)]
 struct Pending {
     sessions: Vec<SessionId>,
+    /// A session's row says nothing of these once its next turn has begun.
+    failures: Vec<Failure>,
     others: Vec<Item>,
     left_out: usize,
+}
+
+/// A session's latest turn that failed.
+struct Failure {
+    session: SessionId,
+    seq: u64,
+    error: Option<String>,
 }
 
 impl Engine {
@@ -81,8 +92,19 @@ impl Engine {
             }
             _ => false,
         };
-        if self.config.notify.is_on() && events.iter().any(is_occasion) {
-            self.notifier.add(|pending| &mut pending.sessions, session.root_id().clone());
+        for event in events.iter().filter(|event| self.config.notify.is_on() && is_occasion(event))
+        {
+            let failure = match (&event.body, event.seq) {
+                (EventBody::TurnCompleted(end), Some(seq)) if end.reason.is_failure() => {
+                    Some(Failure {
+                        session: session.root_id().clone(),
+                        seq,
+                        error: end.error.clone(),
+                    })
+                }
+                _ => None,
+            };
+            self.notifier.add_session(session.root_id(), failure);
         }
     }
 
@@ -138,13 +160,29 @@ impl Engine {
 
     /// Leaves out what has been answered or seen meanwhile.
     async fn gather(&self, pending: Pending) -> Result<Option<Notice>, EngineError> {
-        let Pending { sessions, others: mut items, left_out } = pending;
+        let Pending { sessions, failures, others: mut items, left_out } = pending;
         let mut rows = self.rows(Glances::Of(&sessions)).await?;
         rows.sort_by(|a, b| a.rank().cmp(&b.rank()));
         for row in &rows {
             let is_told = items.iter().any(|item| item.session.as_ref() == Some(&row.session_id));
             if !is_told || row.approval.is_some() {
                 items.extend(self.item_of(row).await?);
+            }
+            let failure = failures.iter().find(|failure| failure.session == row.session_id);
+            if let Some(Failure { session, seq, error }) = failure
+                && !is_told
+                && row.state != FleetState::Failed
+                && self.store.seen(session).await?.is_none_or(|(seen_seq, _)| seen_seq < *seq)
+            {
+                let error = error.as_deref().filter(|_| self.config.notify.details);
+                let predicate = "has failed, and gone on with its next prompt";
+                items.push(self.item(
+                    Occasion::Failed,
+                    Some(session),
+                    &row.title,
+                    predicate,
+                    error,
+                ));
             }
         }
         items.retain(|item| self.config.notify.on.contains(&item.occasion));
@@ -163,13 +201,29 @@ impl Engine {
 }
 
 impl Notifier {
-    fn add<T: PartialEq>(&self, list: fn(&mut Pending) -> &mut Vec<T>, item: T) {
+    /// Under one lock, since a failure is told only together with its session.
+    fn add_session(&self, session: &SessionId, failure: Option<Failure>) {
         let mut pending = lock(&self.pending);
-        match list(&mut pending) {
-            list if list.contains(&item) => {}
-            list if list.len() < PENDING_ITEMS => list.push(item),
-            _ => pending.left_out += 1,
+        pending.add(|pending| &mut pending.sessions, session.clone());
+        if let Some(failure) = failure.filter(|_| pending.sessions.contains(session)) {
+            pending.failures.retain(|known| known.session != *session);
+            pending.failures.push(failure);
         }
         self.filled.notify_one();
+    }
+
+    fn add<T: PartialEq>(&self, list: fn(&mut Pending) -> &mut Vec<T>, item: T) {
+        lock(&self.pending).add(list, item);
+        self.filled.notify_one();
+    }
+}
+
+impl Pending {
+    fn add<T: PartialEq>(&mut self, list: fn(&mut Self) -> &mut Vec<T>, item: T) {
+        match list(self) {
+            list if list.contains(&item) => {}
+            list if list.len() < PENDING_ITEMS => list.push(item),
+            _ => self.left_out += 1,
+        }
     }
 }

@@ -37,9 +37,13 @@ pub(crate) fn excerpt(text: &str, chosen: Option<String>, path: &Path) -> String
     )
 }
 
+pub(crate) fn path_in(folder: &Path, call: &CallId) -> PathBuf {
+    folder.join(format!("{call}.txt"))
+}
+
 impl Engine {
     pub(crate) fn result_path(&self, session: &SessionId, call: &CallId) -> PathBuf {
-        self.results_folder(session).join(format!("{call}.txt"))
+        path_in(&self.results_folder(session), call)
     }
 
     pub(crate) fn results_folder(&self, session: &SessionId) -> PathBuf {

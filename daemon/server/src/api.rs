@@ -285,8 +285,8 @@ impl ApiServer for Api {
         DONE
     }
 
-    async fn session_recap(&self, params: SessionParams) -> Answer<Recap> {
-        Ok(self.engine.recap(&params.session_id).await?)
+    async fn session_recap(&self, params: RecapParams) -> Answer<Recap> {
+        Ok(self.engine.recap(params).await?)
     }
 
     async fn notify_test(&self, _: NoParams) -> Answer<NotifyTestResponse> {
@@ -562,7 +562,7 @@ impl ApiServer for Api {
     }
 
     async fn history_list(&self, params: HistoryParams) -> Answer<HistoryResponse> {
-        Ok(HistoryResponse { prompts: self.engine.prompt_history(params).await? })
+        Ok(self.engine.prompt_history(params).await?)
     }
 
     async fn history_add(&self, params: HistoryAddParams) -> Answer<EmptyResponse> {
@@ -679,6 +679,10 @@ impl ApiServer for Api {
 
     async fn memory_dream(&self, params: MemoryPlaceParams) -> Answer<MemoryDreamResponse> {
         Ok(MemoryDreamResponse { session_id: self.engine.memory_dream(params.place).await? })
+    }
+
+    async fn task_output(&self, params: TaskOutputParams) -> Answer<TaskOutputResponse> {
+        Ok(TaskOutputResponse { text: self.engine.task_output(params).await? })
     }
 
     async fn task_stop(&self, params: TaskStopParams) -> Answer<EmptyResponse> {

@@ -12,7 +12,7 @@ use clauded_proto::{Env, Layer, McpConfig, McpScope, McpSetup, McpTransport, mcp
 use serde_json::Value;
 
 use self::files::{Declarations, ServerFile};
-pub use self::files::{mcp_scopes_with, save_mcp_server};
+pub use self::files::{Preferences, mcp_scopes_with, save_mcp_server};
 use crate::stamps::Cache;
 use crate::{Plugin, PluginJson, Settings, Sources, fill_variables, looks_secret};
 
@@ -151,6 +151,13 @@ impl McpReader {
             }
         }
         DeclaredServers { servers: all.servers.into_values().collect(), problems: all.problems }
+    }
+
+    /// They share a file with the user's servers, which is large and so is read once for both.
+    pub fn preferences(&self, sources: &Sources) -> Preferences {
+        let path = files::user_file(sources).filter(|_| sources.uses(Layer::User));
+        let read = |path: PathBuf| Some(self.file(&path).as_ref().as_ref().ok()?.preferences());
+        path.and_then(read).unwrap_or_default()
     }
 
     /// Says why a file of servers can't be used, if it can't.

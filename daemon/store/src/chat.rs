@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use clauded_proto::{Attachment, Draft, DraftPlace, SessionId};
+use clauded_proto::{Attachment, Draft, DraftPlace, HistoryResponse, PromptEvent, SessionId};
+use futures_util::TryStreamExt;
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
 use sqlx::{Connection, Sqlite};
@@ -34,10 +35,7 @@ impl Store {
         if text.is_empty() {
             return self.write(sqlx::query("DELETE FROM drafts WHERE place = ?").bind(key)).await;
         }
-        let session = match place {
-            DraftPlace::Session(id) => Some(id.as_str()),
-            DraftPlace::Directory(_) => None,
-        };
+        let session = place.session_id().map(SessionId::as_str);
         let attachments = attachments.map(serde_json::to_string).transpose()?;
         let script = "\
             INSERT INTO drafts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET text = excluded.text; \
@@ -53,19 +51,30 @@ impl Store {
         cwd: &Path,
         query: Option<&str>,
         limit: u32,
-    ) -> Result<Vec<String>, StoreError> {
+    ) -> Result<HistoryResponse, StoreError> {
         let sql = match query {
             Some(_) => {
-                "SELECT text FROM prompt_history WHERE instr(lower(text), lower(?3)) \
-                 GROUP BY text ORDER BY max(cwd = ?1) DESC, max(id) DESC LIMIT ?2"
+                "SELECT text, session, media_seq FROM prompt_history ORDER BY cwd = ? DESC, id DESC"
             }
             None => {
-                "SELECT text FROM prompt_history WHERE cwd = ?1 AND ?3 IS NULL \
-                 GROUP BY text ORDER BY max(id) DESC LIMIT ?2"
+                "SELECT text, session, media_seq FROM prompt_history WHERE cwd = ? ORDER BY id DESC"
             }
         };
-        let found = sqlx::query_scalar(sql).bind(cwd.to_string_lossy()).bind(limit).bind(query);
-        Ok(found.fetch_all(&self.readers).await?)
+        let rows = sqlx::query_as::<_, (String, String, Option<u64>)>(sql);
+        let mut rows = rows.bind(cwd.to_string_lossy()).fetch(&self.readers);
+        let (mut found, query) = (HistoryResponse::default(), query.map(without_case));
+        while found.prompts.len() < limit as usize
+            && let Some((text, session, media_seq)) = rows.try_next().await?
+        {
+            let is_wanted = query.as_ref().is_none_or(|query| without_case(&text).contains(query));
+            if is_wanted && !found.prompts.contains(&text) {
+                found.prompts.push(text);
+                found
+                    .media
+                    .push(media_seq.map(|seq| PromptEvent { session_id: session.into(), seq }));
+            }
+        }
+        Ok(found)
     }
 
     pub async fn add_to_prompt_history(
@@ -73,11 +82,13 @@ impl Store {
         session: &SessionId,
         cwd: &Path,
         text: &str,
+        media_seq: Option<u64>,
     ) -> Result<(), StoreError> {
-        let script = "INSERT INTO prompt_history VALUES (NULL, ?, ?, ?); \
+        let script = "INSERT INTO prompt_history VALUES (NULL, ?, ?, ?, ?); \
                       DELETE FROM prompt_history WHERE id <= last_insert_rowid() - ?";
         let query = sqlx::query(script).bind(session.as_str()).bind(cwd.to_string_lossy());
-        self.write(query.bind(text).bind(HISTORY_ENTRIES)).await
+        let media_seq = media_seq.and_then(|seq| i64::try_from(seq).ok());
+        self.write(query.bind(text).bind(media_seq).bind(HISTORY_ENTRIES)).await
     }
 
     /// Its name, and whether it is muted.
@@ -98,4 +109,9 @@ impl Store {
         query.execute(&mut *transaction).await?;
         Ok(transaction.commit().await?)
     }
+}
+
+/// SQLite knows the cases of ASCII alone. Capitals, since `ß` and `ς` meet `ss` and `σ` only there.
+fn without_case(text: &str) -> String {
+    text.to_uppercase()
 }

@@ -58,6 +58,21 @@ pub(crate) fn prepare(
     }))
 }
 
+/// What a background command has printed. `None` if there is no such task here. It blocks.
+pub fn task_output(session_folder: &Path, task_id: &str) -> Option<String> {
+    let is_id = task_id.chars().all(|character| character.is_ascii_hexdigit());
+    let path = is_id.then(|| task_file(session_folder, task_id))?;
+    // A command may have put something else in its place.
+    path.symlink_metadata()
+        .ok()
+        .filter(|it| it.is_file() && it.len() <= 2 * output::SPOOL_BYTES)?;
+    Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned())
+}
+
+fn task_file(session_folder: &Path, task_id: &str) -> PathBuf {
+    session_folder.join(format!("task-{task_id}.log"))
+}
+
 fn checked_command(arguments: &Arguments) -> Result<String, ToolError> {
     let command = arguments.non_empty_string("command")?;
     if command.contains('\0') {
@@ -178,9 +193,13 @@ impl Bash {
             watch(&mut shell, &mut output, self.timeout, &control.cancel, Some(control)).await;
         if let Seen::Detached = seen {
             let (task, mut spooled) = self.new_task().await?;
-            spooled.push(output.into_text().await.as_bytes()).await;
+            let so_far = output.into_text().await;
+            spooled.push(so_far.as_bytes()).await;
             let mut result = self.run_as_task(shell, task, spooled, None, control);
             result.text.insert_str(0, "The user moved this command to the background. ");
+            if !so_far.trim().is_empty() {
+                result.text.extend(["\n\nIts output so far:\n", &so_far]);
+            }
             return Ok((result, None));
         }
         let Outcome { ending, last_directory, mut notes } = finish(shell, &mut output, seen).await;
@@ -229,7 +248,7 @@ impl Bash {
 
     async fn new_task(&self) -> Result<(Task, Output), ToolError> {
         let task_id = format!("{:08x}", fastrand::u32(..));
-        let output_file = self.context.session_folder.join(format!("task-{task_id}.log"));
+        let output_file = task_file(&self.context.session_folder, &task_id);
         let output = Output::in_file(output_file.clone()).await.map_err(|error| {
             ToolError::Failed(format!("Could not create {}: {error}.", output_file.display()))
         })?;

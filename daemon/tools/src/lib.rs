@@ -23,8 +23,8 @@ mod user_message;
 pub mod web;
 
 pub use arguments::Arguments;
-pub use bash::check_sandbox;
 pub use bash::monitor::{Batch, Lines};
+pub use bash::{check_sandbox, task_output};
 pub use built_in::built_in;
 pub use disk::Disk;
 pub use files::{decode_text, diff_versions, load_file, replace_file};

@@ -7,7 +7,7 @@ use super::{CTRL_C, CTRL_D, DOWN, ESC, UP, only_session};
 use crate::chat_rpc::write_user_file;
 use crate::support::*;
 
-fn paste(text: &str) -> String {
+pub(super) fn paste(text: &str) -> String {
     format!("\x1b[200~{text}\x1b[201~")
 }
 
@@ -59,15 +59,14 @@ async fn a_dropped_file_and_the_clipboard_become_images_that_survive_taking_back
 
     terminal.press(&format!("see {}\x16", paste(&format!("'{}'", shot.display())))).await;
     terminal.until_shown("> see [Image #1][Image #2]").await;
+    let waits = |text: &str| text.contains("after this turn: see") && !text.contains("sending");
     terminal.press("\t").await;
-    terminal
-        .until("it to wait", |text| {
-            text.contains("after this turn: see") && !text.contains("sending")
-        })
-        .await;
+    terminal.until("it to wait", waits).await;
     terminal.press(UP).await;
     terminal.until_shown("> see [Image #1][Image #2]\n─").await;
+    terminal.until_gone("after this turn").await;
     terminal.press("\t").await;
+    terminal.until("it to wait again", waits).await;
     gate.release();
     terminal.until_shown("Two squares.").await;
     let images = world.model.last_request().blocks_of_type("image");

@@ -25,13 +25,14 @@ async fn until_idle(terminal: &mut Terminal, wanted: &str) -> String {
 async fn a_whole_turn_at_forty_columns() {
     let world = World::start().await;
     world.write("calc.py", "def div(a, b):\n    return a / b\n");
+    world.write("試す", "echo 失敗; exit 1");
     let edit =
         json!({ "file_path": "calc.py", "old_string": "a / b", "new_string": "a / b if b else 0" });
     let answer = "## 結果 🎉\n| Test | State |\n|---|--:|\n| 割り算 | `ok` |\n\n```py\nprint(div(1, 0))\n```";
     world.model.script([
         Reply::calls("Read", json!({ "file_path": "calc.py" })),
         Reply::calls("Edit", edit),
-        bash("echo 失敗; exit 1"),
+        bash("sh 試す"),
         Reply::says(answer),
     ]);
     let args = ["直して 👩‍💻", "--allowedTools", "Bash,Edit", "--model", "opus"];
@@ -47,7 +48,7 @@ async fn a_whole_turn_at_forty_columns() {
      1 │  def div(a, b):
      2 │ -    return a / b
      2 │ +    return a / b if b else 0
-  FAIL Bash echo 失敗; exit 1  exit 1
+  FAIL Bash sh 試す  exit 1
        │ 失敗
 
 結果 🎉
@@ -64,14 +65,7 @@ print(div(1, 0))
   日本語
 ────────────────────────────────────────
   default · opus-5-6";
-    // A loaded machine may take a second over a call.
-    let untimed = snapshot(&shown)
-        .lines()
-        .map(|line| {
-            if line.ends_with(" s") { line.rsplit_once(", ").unwrap().0 } else { line }.to_owned()
-        })
-        .collect::<Vec<_>>();
-    assert_eq!(untimed.join("\n"), expected);
+    assert_eq!(snapshot(&shown), expected);
 }
 
 #[tokio::test]
@@ -121,6 +115,8 @@ async fn no_text_of_a_model_tool_file_or_status_line_acts_on_the_terminal() {
         Reply::says("Done."),
     ]);
     let mut terminal = Terminal::chat(&world, &[HOSTILE, "--allowedTools", "Bash"], 120).await;
+    // With the focus, no wait is long enough for the bell.
+    terminal.press("\x1b[I").await;
     let asked = read_dialog(&mut terminal, "Allow once").await;
     assert!(asked.contains(r"+\u{1b}]0;pwned\u{7}"), "{asked}");
     terminal.press("1\r").await;
@@ -176,7 +172,12 @@ async fn plain_mode_says_each_thing_once_and_draws_no_lines() {
         .await;
 
     let written = written(&terminal);
-    assert_eq!(written.matches("Allow Bash?").count(), 1, "{shown}");
+    assert_eq!(
+        ["Allow Bash?", "Deny"].map(|said| written.matches(said).count()),
+        [1, 1],
+        "{shown}"
+    );
+    assert!(shown.contains("\nat: 1 Allow once\n"), "{shown}");
     assert!(!written.contains(|character| ('─'..='╿').contains(&character)), "{shown}");
     assert!(shown.contains("mode default, model claude-") && world.project.join("made").exists());
 }
@@ -195,7 +196,7 @@ async fn only_an_unfocused_terminal_gets_the_bell_and_the_title_says_why() {
     assert!(!terminal.written.contains(&0x07));
 
     gate.release();
-    terminal.until_gone("Esc interrupts").await;
+    terminal.until_written("\x07").await;
     terminal.press(&format!("\x15{CTRL_D}")).await;
     terminal.exit().await;
     let written = written(&terminal);

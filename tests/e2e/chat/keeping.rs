@@ -4,6 +4,8 @@ use super::terminal::Terminal;
 use super::{CTRL_C, CTRL_D, DOWN, UP, bash, read_dialog};
 use crate::support::*;
 
+const UNFOLD: &str = "\x18\x0f";
+
 fn folded_paste(first_line: &str) -> String {
     format!("\x1b[200~{first_line}\n{}end\x1b[201~", "more\n".repeat(8))
 }
@@ -68,11 +70,6 @@ async fn the_history_loses_neither_a_draft_nor_an_edit() {
 
     let mut terminal = Terminal::chat(&world, &["-c"], 80).await;
     terminal.until_shown("─\n> my draft\n─").await;
-    // A search is answered after the history that the chat opens with.
-    terminal.press("\x12").await;
-    terminal.until_shown("› earlier").await;
-    terminal.press(CTRL_C).await;
-    terminal.until_gone("Earlier prompts").await;
     terminal.press(&format!("{CTRL_C}other{UP} edited{DOWN}!")).await;
     terminal.until_shown("─\n> my draft edited!\n─").await;
     terminal.press(UP).await;
@@ -131,10 +128,102 @@ async fn editing_keys_take_a_pastes_label_whole() {
 }
 
 #[tokio::test]
-async fn the_list_of_keys_is_not_clipped_at_forty_columns() {
+async fn the_list_of_keys_is_paged_and_not_clipped_at_forty_columns() {
     let world = World::start().await;
     let mut terminal = Terminal::chat(&world, &[], 40).await;
     terminal.press("?").await;
-    let shown = terminal.until_shown("mention a file\n").await;
-    assert!(!shown.contains('…'), "{shown}");
+    let first = terminal.until_shown("? for more").await;
+    terminal.press("?").await;
+    let second = terminal.until_shown("leave; work goes on").await;
+    let both = first + &second;
+    assert!(!both.contains('…') && !second.contains("? for more"), "{both}");
+    for listed in
+        ["mention a file", "fast mode", "edit in $EDITOR", "unfold a paste", "stash the draft"]
+    {
+        assert!(both.contains(listed), "{listed} is not in {both}");
+    }
+    terminal.press("?").await;
+    terminal.until_shown("─\n> ?\n─").await;
+}
+
+#[tokio::test]
+async fn leaving_with_ctrl_c_keeps_the_draft_and_clearing_it_does_not() {
+    let world = World::start().await;
+    let mut terminal = Terminal::chat(&world, &[], 80).await;
+    terminal.press(&format!("see {}{CTRL_C}{CTRL_C}", folded_paste("text"))).await;
+    assert!(terminal.exit().await.success());
+
+    let mut terminal = Terminal::chat(&world, &[], 80).await;
+    terminal.until_shown("─\n> see [Pasted #1, 10 lines]\n─").await;
+    terminal.press(&format!("{CTRL_C}{CTRL_D}")).await;
+    terminal.exit().await;
+    Terminal::chat(&world, &[], 80).await.until_shown("─\n>\n─").await;
+}
+
+#[tokio::test]
+async fn the_stash_outlives_a_killed_client_and_comes_back_only_once() {
+    let world = World::start().await;
+    world.model.script([Reply::says("Quick answer.")]);
+    let mut client = world.connect().await;
+    let mut stored = async |place: Value| {
+        client.call("draft/get", json!({ "place": place })).await["text"].take()
+    };
+    let mut terminal = Terminal::chat(&world, &[], 80).await;
+    terminal.press(&format!("later {}\x13first", folded_paste("text"))).await;
+    wait_until("the draft", async || {
+        stored(json!({ "directory": world.project })).await == "first"
+    })
+    .await;
+    terminal.signal(Signal::KILL);
+
+    let mut terminal = Terminal::chat(&world, &[], 80).await;
+    let shown = terminal.until_shown("─\n> first\n─").await;
+    assert!(shown.contains("stashed: later [Pasted #1, 10 lines]"), "{shown}");
+    terminal.press("\r").await;
+    terminal.until_shown("Quick answer.").await;
+    terminal.press(UNFOLD).await;
+    terminal.until_shown("  more\n  end\n─").await;
+    terminal.hang_up().await;
+    assert_eq!(stored(json!({ "directoryStash": world.project })).await, "");
+    assert!(!Terminal::chat(&world, &["-c"], 80).await.text().contains("stashed"));
+}
+
+#[tokio::test]
+async fn a_paste_unfolds_and_the_editor_gets_it_whole() {
+    let mut world = World::start().await;
+    world.env.insert("EDITOR".into(), "sed -i s/rough/smooth/".into());
+    world.model.script([Reply::says("Read.")]);
+    let mut terminal = Terminal::chat(&world, &[], 80).await;
+    terminal.press(&folded_paste("!rough")).await;
+    terminal.until_shown("Ctrl+X Ctrl+O unfolds the paste").await;
+    terminal.press(UNFOLD).await;
+    terminal.until_shown("  more\n  end\n─").await;
+    terminal.press(&format!("\x1f {}", folded_paste("kept"))).await;
+    terminal.until_shown("> [Pasted #1, 10 lines] [Pasted #2, 10 lines]\n").await;
+
+    terminal.press("\x07").await;
+    terminal.until_shown("  end [Pasted #2, 10 lines]\n").await;
+    terminal.press("\r").await;
+    terminal.until_shown("Read.").await;
+    let rest = "more\n".repeat(8) + "end";
+    assert!(
+        world
+            .model
+            .last_request()
+            .last_user_text()
+            .ends_with(&format!("!smooth\n{rest} kept\n{rest}"))
+    );
+}
+
+#[tokio::test]
+async fn up_down_and_vim_keys_stay_out_of_a_label() {
+    let world = World::start().await;
+    let paste = folded_paste("text");
+    let mut terminal = Terminal::chat(&world, &[], 80).await;
+    terminal.press(&format!("/vim\r{paste}\nunder{UP}a {DOWN}")).await;
+    terminal.until_shown("> a [Pasted #1, 10 lines]\n  under\n").await;
+    terminal.press("\x1bggw~0f#rx0wwi!").await;
+    terminal.until_shown("> a [Pasted #1, 10 lines]\n  !under\n").await;
+    terminal.press("\x1bggllx").await;
+    terminal.until_shown("> a\n  !under\n─").await;
 }

@@ -32,7 +32,13 @@ impl Terminal {
     }
 
     pub(crate) fn run(world: &World, args: &[&str], columns: u16) -> Self {
+        Self::with_typed_ahead(world, args, columns, "")
+    }
+
+    /// The keys wait in the terminal before claudectl starts.
+    pub(crate) fn with_typed_ahead(world: &World, args: &[&str], columns: u16, keys: &str) -> Self {
         let (pty, pts) = pty_process::open().unwrap();
+        assert_eq!(rustix::io::write(&pty, keys.as_bytes()), Ok(keys.len()));
         pty.resize(Size::new(ROWS, columns)).unwrap();
         let command = Command::new(env!("CARGO_BIN_EXE_claudectl")).args(args).kill_on_drop(true);
         let command = command.current_dir(&world.project).env_clear().envs(&world.env);
@@ -57,7 +63,7 @@ impl Terminal {
         kill_process(pid, signal).unwrap();
     }
 
-    /// The scrollback and the screen, without trailing blanks.
+    /// The scrollback and the screen, without trailing blanks and the times of calls.
     pub(crate) fn text(&mut self) -> String {
         let screen = self.emulator.screen_mut();
         let mut rows = Vec::new();
@@ -67,7 +73,12 @@ impl Terminal {
         }
         screen.set_scrollback(0);
         rows.extend(screen.rows(0, u16::MAX));
-        rows.iter().map(|row| row.trim_end()).collect::<Vec<_>>().join("\n").trim_end().to_owned()
+        rows.iter()
+            .map(|row| untimed(row.trim_end()))
+            .collect::<Vec<_>>()
+            .join("\n")
+            .trim_end()
+            .to_owned()
     }
 
     pub(crate) async fn until_shown(&mut self, wanted: &str) -> String {
@@ -142,4 +153,16 @@ impl Terminal {
         self.written.extend(&buffer[..count]);
         count > 0
     }
+}
+
+/// A call's line says how long it took once that is a second, as it may be on a loaded machine.
+fn untimed(row: &str) -> String {
+    let is_call = ["  ok   ", "  FAIL ", "  stop "].iter().any(|label| row.starts_with(label));
+    let Some((call, facts)) = row.rsplit_once("  ").filter(|(call, _)| is_call && call.len() > 7)
+    else {
+        return row.to_owned();
+    };
+    let is_time = |fact: &&str| fact.strip_suffix(" s").is_some_and(|it| it.parse::<u8>().is_ok());
+    let facts: Vec<_> = facts.split(", ").filter(|fact| !is_time(fact)).collect();
+    format!("{call}  {}", facts.join(", ")).trim_end().to_owned()
 }

@@ -37,3 +37,19 @@ async fn it_warns_of_a_shared_checkout_and_offers_a_worktree_on_a_terminal() {
     let latest = world.connect().await.call("session/list", json!({})).await["sessions"][0].take();
     assert!(latest["cwd"].as_str().unwrap().contains(".claude/worktrees"), "{latest}");
 }
+
+#[tokio::test]
+async fn a_command_that_runs_at_once_says_its_piece_or_fails() {
+    let world = World::start().await;
+    for args in [&["--bg", "/cost"][..], &["--bg", "-c", "/cost"]] {
+        let output = world.claudectl(args).await;
+        assert_eq!(output.success().lines().count(), 1);
+        assert!(
+            output.stderr.contains("This session: $") && !output.stderr.contains("started"),
+            "{output:?}"
+        );
+    }
+    assert!(
+        world.claudectl(&["--bg", "-c", "/effort tireless"]).await.failure().contains("effort")
+    );
+}

@@ -127,3 +127,23 @@ async fn it_can_be_left_or_skipped_and_saves_nothing_then() {
     terminal.until("the chat", |text| !text.contains("Ollama") && text.contains("\n>")).await;
     assert!(!world.state.join("credentials.json").exists());
 }
+
+#[tokio::test]
+async fn resuming_without_a_key_leads_through_it_too() {
+    let mut world = World::start().await;
+    world.model.script([Reply::says("Earlier.")]);
+    let mut session = world.session().await;
+    session.run("Hi").await;
+    world.env.retain(|name, _| !name.starts_with("ANTHROPIC"));
+    world.restart_daemon().await;
+    for args in [&["--resume", &session.id][..], &["-c"], &["--resume"]] {
+        let mut terminal = Terminal::run(&world, args, 80);
+        if args == ["--resume"] {
+            terminal.until_shown("Earlier.").await;
+            terminal.press("\r").await;
+        }
+        terminal.until_shown("Where does your model come from?").await;
+        terminal.press("\x1b").await;
+        terminal.until_shown("> Hi\n\nEarlier.").await;
+    }
+}

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use axum::http::{HeaderMap, StatusCode, Uri};
 
-use super::{runs, start_until};
-use crate::support::{API_KEY, Reply, Value, World, json, wait_until};
+use super::{endless, prompt_in, runs, start_in, start_until};
+use crate::support::{API_KEY, Gate, Reply, Value, World, json, wait_until};
 
 const QUICK: &str = "[notify]\ndelay_seconds = 0.01\ninterval_seconds = 0.01\n";
 const TO_FILE: &str = "command = 'cat >> notices'\n";
@@ -82,6 +82,21 @@ async fn each_occasion_is_told_once_and_only_with_nobody_attached() {
 }
 
 #[tokio::test]
+async fn a_failure_is_told_although_the_next_prompt_has_begun() {
+    let world = world_with(&format!("{QUICK}{TO_FILE}details = true")).await;
+    let (gate, mut client) = (Gate::new(), world.connect().await);
+    world.model.script([Reply::error(400, "no such model").hold(&gate), endless()]);
+    let id = start_in(&world, &mut client, &world.project, "First").await;
+    prompt_in(&mut client, &id, "Second").await;
+    gate.release();
+
+    let notice = &notices(&world, 1).await[0];
+    let title = "“First” has failed, and gone on with its next prompt";
+    assert_eq!([&notice["kind"], &notice["title"]], ["failed", title]);
+    assert!(notice["body"].as_str().unwrap().contains("no such model"), "{notice}");
+}
+
+#[tokio::test]
 async fn a_burst_becomes_one_notice_and_a_slow_command_holds_no_turn_up() {
     let command = "command = 'cat >> notices; until [ -e go ]; do sleep 0.01; done'\n";
     let world = world_with(&format!("{QUICK}{command}")).await;
@@ -91,7 +106,9 @@ async fn a_burst_becomes_one_notice_and_a_slow_command_holds_no_turn_up() {
     let read = start_until(&world, "Read meanwhile", "done").await;
     world.connect().await.call("session/seen", json!({ "sessionId": read })).await;
     for number in 0..7 {
-        start_until(&world, &format!("Job {number}"), "done").await;
+        let id = start_until(&world, &format!("Job {number}"), "done").await;
+        // Its row changes just before the notifier hears of it, and this is answered only after both.
+        world.connect().await.call("session/update", json!({ "sessionId": id })).await;
     }
     std::fs::write(world.home.join("go"), "").unwrap();
     let digest = &notices(&world, 2).await[1];

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{prompt_in, rate_limit, runs, start_in, start_until, until_state};
+use super::{endless, prompt_in, rate_limit, runs, start_in, start_until, until_state};
 use crate::support::{Client, Gate, Reply, Value, World, json};
 
 /// A client that keeps the rows that a subscription reports.
@@ -181,7 +181,7 @@ async fn what_holds_an_agent_up_shows_in_its_roots_row() {
 #[tokio::test]
 async fn a_lost_key_pauses_and_a_follower_may_ask_for_only_the_busy() {
     let mut world = World::start().await;
-    world.model.script([Reply::says("Done."), Reply::new().stall()]);
+    world.model.script([Reply::says("Done."), endless()]);
     start_until(&world, "Quick", "done").await;
     let id = start_until(&world, "Slow", "running").await;
     world.model.wait_for_requests(2).await;
@@ -200,11 +200,7 @@ async fn sessions_at_work_in_one_checkout_name_each_other() {
     let (mut follower, mut client) =
         (Follower::new(&world, json!({})).await, world.connect().await);
     let gate = Gate::new();
-    world.model.script([
-        Reply::new().hold(&gate).text("Done."),
-        Reply::new().stall(),
-        Reply::new().stall(),
-    ]);
+    world.model.script([Reply::new().hold(&gate).text("Done."), endless(), endless()]);
     let top = start_in(&world, &mut client, &world.project, "Top").await;
     world.model.wait_for_requests(1).await;
     let inner = start_in(&world, &mut client, &web, "Inner").await;

@@ -1,6 +1,6 @@
 //! The fleet view, on a real pseudo-terminal.
 
-use super::{rate_limit, runs, start_in, start_until, until_state};
+use super::{endless, rate_limit, runs, start_in, start_until, until_state};
 use crate::chat::terminal::Terminal;
 use crate::support::{Reply, Signal, Value, World, json, wait_until};
 
@@ -36,12 +36,7 @@ async fn approvals(world: &World) -> Vec<Value> {
 async fn sessions_are_grouped_by_need_at_any_width() {
     let world = World::start().await;
     let mut client = world.connect().await;
-    world.model.script([
-        Reply::says("Bumped."),
-        runs("pytest -k div"),
-        Reply::new().stall(),
-        rate_limit(),
-    ]);
+    world.model.script([Reply::says("Bumped."), runs("pytest -k div"), endless(), rate_limit()]);
     start_until(&world, "bump-deps", "done").await;
     let waiting = start_until(&world, "div-fix", "waiting").await;
     start_in(&world, &mut client, &world.project, "日本語のドキュメントを書く 🦀").await;
@@ -256,7 +251,7 @@ async fn a_session_is_found_read_replied_to_retried_stopped_and_attached() {
         Reply::says("The **answer** is 42."),
         Reply::says("Other."),
         rate_limit(),
-        Reply::new().stall(),
+        endless(),
     ]);
     let id = start_until(&world, "Deep thought", "done").await;
     start_until(&world, "Shallow", "done").await;
@@ -293,7 +288,7 @@ async fn a_session_is_found_read_replied_to_retried_stopped_and_attached() {
 #[tokio::test]
 async fn starting_in_a_busy_checkout_offers_a_worktree() {
     let world = crate::worktrees::repository().await;
-    world.model.respond_with(|_| Reply::new().stall());
+    world.model.respond_with(|_| endless());
     let mut terminal = fleet(&world, 100, "No sessions yet").await;
     terminal.press("nFirst job\r").await;
     terminal.until_shown("> First job").await;

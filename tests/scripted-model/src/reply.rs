@@ -55,6 +55,8 @@ pub(crate) enum Step {
     Event(Value),
     Hold(Gate),
     Delay(Duration),
+    /// Since the reply began.
+    NotBefore(Duration),
     ErrorEvent {
         status: u16,
         message: String,
@@ -199,6 +201,11 @@ impl Reply {
     /// Paces a reply for a person to watch. Tests use [`hold`](Self::hold).
     pub fn delay(self, duration: Duration) -> Self {
         self.step(Step::Delay(duration))
+    }
+
+    /// Waits until the reply is this old. Unlike with delays, lost time does not add up.
+    pub fn not_before(self, age: Duration) -> Self {
+        self.step(Step::NotBefore(age))
     }
 
     /// Ends the stream with an `error` event, of the type that goes with `status`.

@@ -53,6 +53,7 @@ struct Player<'a> {
 
 impl Player<'_> {
     async fn play(&mut self) -> io::Result<()> {
+        let began = tokio::time::Instant::now();
         for step in &self.reply.steps {
             match step {
                 Step::StartText => self.start_text(),
@@ -77,6 +78,7 @@ impl Player<'_> {
                 Step::Event(event) => self.event(event.clone()),
                 Step::Hold(gate) => gate.pass().await,
                 Step::Delay(duration) => tokio::time::sleep(*duration).await,
+                Step::NotBefore(age) => tokio::time::sleep_until(began + *age).await,
                 Step::ErrorEvent { status, message } => {
                     self.event(error_body(*status, message, &self.request_id()));
                     return self.flush().await;

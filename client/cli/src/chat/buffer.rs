@@ -7,7 +7,8 @@ use unicode_segmentation::UnicodeSegmentation;
 const UNDO_STEPS: usize = 100;
 const UNDO_BYTES: usize = 2 << 20;
 
-/// Places are byte offsets between graphemes.
+/// Places are byte offsets between graphemes. A label counts as one, since one that loses a letter
+/// loses its paste.
 #[derive(Default)]
 pub(super) struct Buffer {
     text: String,
@@ -16,8 +17,19 @@ pub(super) struct Buffer {
     pub revision: u64,
     /// What was last cut, to be put in again.
     pub killed: String,
+    /// Those of the pastes and images.
+    pub labels: Vec<String>,
+    /// Any change of the text ends the selection.
+    pub anchor: Option<Anchor>,
     /// The oldest first.
     earlier: Vec<(String, usize)>,
+}
+
+/// The end of a selection that the cursor is not at.
+#[derive(Clone, Copy)]
+pub(super) struct Anchor {
+    pub at: usize,
+    pub takes_lines: bool,
 }
 
 impl Buffer {
@@ -33,7 +45,53 @@ impl Buffer {
     pub(super) fn replace(&mut self, range: Range<usize>, with: &str) {
         self.cursor = range.start + with.len();
         self.text.replace_range(range, with);
-        self.revision += 1;
+        (self.revision, self.anchor) = (self.revision + 1, None);
+    }
+
+    /// Replaces each grapheme, but no label or line end.
+    pub(super) fn map(&mut self, range: Range<usize>, change: impl Fn(&str) -> String) {
+        let changed = self.graphemes(range.clone()).map(|place| match &self.text[place.clone()] {
+            kept if kept == "\n" || self.label_at(place.start).is_some() => kept.to_owned(),
+            grapheme => change(grapheme),
+        });
+        let changed: String = changed.collect();
+        self.replace(range, &changed);
+    }
+
+    pub(super) fn graphemes(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let from = move |at: usize| (at < range.end).then(|| at..self.right(at).min(range.end));
+        std::iter::successors(from(range.start), move |last| from(last.end))
+    }
+
+    /// With the graphemes at both ends. Whole lines lack their last line end.
+    pub(super) fn selection(&self) -> Option<Range<usize>> {
+        let Anchor { at, takes_lines } = self.anchor?;
+        let (first, last) = (at.min(self.cursor), at.max(self.cursor));
+        Some(match takes_lines {
+            true => self.line(first).start..self.line(last).end,
+            false => first..self.right(last),
+        })
+    }
+
+    /// The label that the byte at this place is a part of.
+    pub(super) fn label_at(&self, at: usize) -> Option<Range<usize>> {
+        self.labels.iter().find_map(|label| {
+            let from = self.text.floor_char_boundary(at.saturating_sub(label.len()));
+            let near = &self.text[from..self.text.ceil_char_boundary(at + label.len())];
+            let places = near.match_indices(label.as_str());
+            places
+                .map(|(start, _)| from + start..from + start + label.len())
+                .find(|it| it.contains(&at))
+        })
+    }
+
+    /// The place itself, or the start of the label that it is in.
+    pub(super) fn outside_left(&self, at: usize) -> usize {
+        self.label_at(at).map_or(at, |label| label.start)
+    }
+
+    pub(super) fn outside_right(&self, at: usize) -> usize {
+        self.label_at(at).filter(|label| label.start < at).map_or(at, |label| label.end)
     }
 
     pub(super) fn insert(&mut self, text: &str) {
@@ -64,16 +122,16 @@ impl Buffer {
         self.earlier.pop_if(|(text, _)| *text == self.text);
         if let Some(earlier) = self.earlier.pop() {
             (self.text, self.cursor) = earlier;
-            self.revision += 1;
+            (self.revision, self.anchor) = (self.revision + 1, None);
         }
     }
 
     pub(super) fn left(&self, at: usize) -> usize {
-        at - self.text[..at].graphemes(true).next_back().map_or(0, str::len)
+        self.outside_left(at - self.text[..at].graphemes(true).next_back().map_or(0, str::len))
     }
 
     pub(super) fn right(&self, at: usize) -> usize {
-        at + self.text[at..].graphemes(true).next().map_or(0, str::len)
+        self.outside_right(at + self.text[at..].graphemes(true).next().map_or(0, str::len))
     }
 
     /// Without its line end.
@@ -85,12 +143,12 @@ impl Buffer {
     /// Goes left for as long as the characters fit.
     pub(super) fn back_over(&self, at: usize, fits: impl Fn(char) -> bool) -> usize {
         let passed = self.text[..at].graphemes(true).rev().take_while(|it| it.starts_with(&fits));
-        at - passed.map(str::len).sum::<usize>()
+        self.outside_left(at - passed.map(str::len).sum::<usize>())
     }
 
     pub(super) fn on_over(&self, at: usize, fits: impl Fn(char) -> bool) -> usize {
         let passed = self.text[at..].graphemes(true).take_while(|it| it.starts_with(&fits));
-        at + passed.map(str::len).sum::<usize>()
+        self.outside_right(at + passed.map(str::len).sum::<usize>())
     }
 
     pub(super) fn word_start(&self, at: usize) -> usize {

@@ -1,6 +1,8 @@
 //! What the chat does when its time has come: saving the draft, and refreshing what no event brings.
 
-use clauded_proto::{Attachment, Event, EventBody, PromptBlock, SessionStatus, TimeMs};
+use clauded_proto::{
+    Attachment, Event, EventBody, PromptBlock, PromptEvent, SessionStatus, TimeMs,
+};
 
 use super::lookups::Lookup;
 use super::picker::Picker;
@@ -19,6 +21,10 @@ pub(super) struct Chores {
     revision: Option<u64>,
     /// Those that the daemon has, each by its label and size.
     attachments: Option<Vec<(String, usize)>>,
+    /// It is saved with the draft, which always changes with it.
+    pub stash_is_due: bool,
+    /// The images that were last asked for.
+    images: Option<PromptEvent>,
     status_line: Refresh,
     tree: Refresh,
 }
@@ -57,7 +63,7 @@ impl Chores {
 
     /// The draft's place is now a session, which has none of it yet.
     pub(super) fn move_draft(&mut self) {
-        (self.draft_due, self.attachments) = (Some(0), None);
+        (self.draft_due, self.attachments, self.stash_is_due) = (Some(0), None, true);
     }
 
     pub(super) fn forget_attachments(&mut self) {
@@ -89,6 +95,15 @@ impl Chat {
         let revision = self.composer.buffer.revision;
         if self.chores.revision.replace(revision).is_some_and(|known| known != revision) {
             self.chores.draft_due.get_or_insert(now_ms + DRAFT_DELAY_MS);
+            self.look_around();
+        }
+        if self.picker.is_some() {
+            self.look_around();
+        }
+        self.history.lacks.take_if(|_| self.composer.is_empty());
+        if self.chores.images != self.history.lacks {
+            self.chores.images.clone_from(&self.history.lacks);
+            self.requests.extend(self.history.lacks.clone().map(Lookup::Images).map(Request::Look));
         }
     }
 
@@ -98,7 +113,7 @@ impl Chat {
             self.save_draft();
         }
         if self.chores.status_line.starts(now_ms, self.setup.status_line.is_some()) {
-            let vim_mode = self.vim.as_ref().map(|vim| vim.mode());
+            let vim_mode = self.vim.as_ref().map(|vim| vim.mode(&self.composer.buffer));
             self.look(Lookup::StatusLine { vim_mode, columns });
         }
         if self.chores.tree.starts(now_ms, self.session_id().is_some()) {
@@ -133,7 +148,15 @@ impl Chat {
         let now: Vec<_> = named.iter().copied().map(|it| (it.label.clone(), size(it))).collect();
         let has_changed = self.chores.attachments.replace(now.clone()) != Some(now);
         let attachments = has_changed.then(|| named.into_iter().cloned().collect());
-        self.requests.push(Request::SaveDraft { text, attachments });
+        let stash = std::mem::take(&mut self.chores.stash_is_due)
+            .then(|| Request::SaveStash(self.stash.clone().unwrap_or_default()));
+        // Text that moves is in its new place before it leaves the old one.
+        let mut saves: Vec<_> =
+            stash.into_iter().chain([Request::SaveDraft { text, attachments }]).collect();
+        if self.stash.is_none() {
+            saves.reverse();
+        }
+        self.requests.extend(saves);
     }
 
     pub(super) fn took_status_line(&mut self, now_ms: TimeMs) {

@@ -3,14 +3,16 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use clauded_proto::{Attachment, Base64Source, Draft, PromptBlock, PromptContent};
+use clauded_proto::{Attachment, Base64Source, Draft, PromptBlock};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
 use super::buffer::Buffer;
-use crate::text::theme::{ACCENT, PLAIN};
-use crate::text::units::count;
+use super::draft::{
+    as_words, expanded, first_label, label_for, next_number, number_in, replace_labels,
+};
+use crate::text::theme::{ACCENT, MARKED, PLAIN};
 use crate::text::{Paragraph, Row, printable};
 
 /// A paste that is longer than either is folded.
@@ -61,13 +63,12 @@ impl Composer {
     }
 
     pub(super) fn take_draft(&mut self) -> Draft {
-        let (text, mut attachments) = (self.text(), std::mem::take(&mut self.attachments));
-        attachments.retain(|attachment| text.contains(&attachment.label));
-        let (killed, revision) =
-            (std::mem::take(&mut self.buffer.killed), self.buffer.revision + 1);
-        self.buffer = Buffer::default();
-        (self.buffer.killed, self.buffer.revision) = (killed, revision);
-        Draft { text, attachments }
+        let draft = self.draft();
+        let Buffer { killed, revision, .. } = std::mem::take(&mut self.buffer);
+        self.attachments.retain(|attachment| killed.contains(&attachment.label));
+        self.buffer.labels = self.attachments.iter().map(|it| it.label.clone()).collect();
+        (self.buffer.killed, self.buffer.revision) = (killed, revision + 1);
+        draft
     }
 
     pub(crate) fn insert(&mut self, text: &str) {
@@ -80,25 +81,62 @@ impl Composer {
         self.buffer.replace(0..self.buffer.text().len(), &with_line_feeds(text));
     }
 
-    /// Puts `draft` before whatever has been typed since.
-    pub(super) fn put_back(&mut self, Draft { mut text, attachments }: Draft) {
-        // From the last, so that no new label is one that is yet to be replaced.
-        let is_taken = |label: &str| self.attachments.iter().any(|known| known.label == label);
-        let has_clash = attachments.iter().any(|attachment| is_taken(&attachment.label));
-        let offset = if has_clash { self.next_number() } else { 0 };
-        for Attachment { label, block } in attachments.into_iter().rev() {
-            let renamed = label_for(&block, number_in(&label) + offset);
-            let label = if has_clash {
-                text = text.replace(&label, &renamed);
-                renamed
-            } else {
-                label
-            };
-            self.attachments.push(Attachment { label, block });
+    /// Puts `draft` in place of the text. Undo brings that back, unless a label now means another thing.
+    pub(super) fn show(&mut self, draft: Draft) {
+        let is_displaced = |known: &Attachment| {
+            draft.text.contains(&known.label) && !draft.attachments.contains(known)
+        };
+        if self.attachments.iter().any(is_displaced) {
+            self.buffer.killed.clear();
+            self.take_draft();
         }
-        self.attachments.sort_by_key(|attachment| number_in(&attachment.label));
-        let typed = self.text();
+        let text = self.adopt(draft);
+        self.set_text(&text);
+    }
+
+    /// Puts `draft` before whatever has been typed since.
+    pub(super) fn put_back(&mut self, draft: Draft) {
+        let (text, typed) = (self.adopt(draft), self.text());
         self.set_text(&if typed.is_empty() { text } else { format!("{text}\n{typed}") });
+    }
+
+    /// For text that was edited with its pastes written out. Those that are as they were fold again.
+    pub(super) fn set_unfolded(&mut self, mut text: String) {
+        for Attachment { label, block } in self.attachments() {
+            if let PromptBlock::Text { text: pasted } = block
+                && let Some(found) =
+                    [pasted, pasted.trim_end()].into_iter().find(|it| text.contains(it))
+                && !found.is_empty()
+            {
+                text = text.replacen(found, label, 1);
+            }
+        }
+        // What a paste begins with must not make a command of the draft.
+        let begins_folded = self.buffer.label_at(0).is_some();
+        self.set_text(if begins_folded { as_words(text) } else { text }.trim_end());
+    }
+
+    /// Where the label is of the last paste that starts before the cursor, or else of the first.
+    pub(super) fn nearest_paste(&self) -> Option<(Range<usize>, &str)> {
+        let pastes =
+            self.attachments.iter().filter_map(|Attachment { label, block }| match block {
+                PromptBlock::Text { text } => Some((label.as_str(), text.as_str())),
+                _ => None,
+            });
+        let places = pastes.flat_map(|(label, text)| {
+            self.buffer.text().match_indices(label).map(move |(at, _)| (at..at + label.len(), text))
+        });
+        let cursor = self.buffer.cursor;
+        places.min_by_key(|(place, _)| (place.start > cursor, place.start.abs_diff(cursor)))
+    }
+
+    /// Undo folds it again. Returns whether there is a paste.
+    pub(super) fn unfold(&mut self) -> bool {
+        let Some((place, text)) = self.nearest_paste() else { return false };
+        let text = if place.start == 0 { as_words(text.to_owned()) } else { text.to_owned() };
+        self.buffer.checkpoint();
+        self.buffer.replace(place, &text);
+        true
     }
 
     pub(super) fn paste(&mut self, text: &str) {
@@ -129,22 +167,9 @@ impl Composer {
         const NONE: KeyModifiers = KeyModifiers::NONE;
         const CONTROL: KeyModifiers = KeyModifiers::CONTROL;
         const ALT: KeyModifiers = KeyModifiers::ALT;
-        let before = self.buffer.before_cursor();
-        let label =
-            self.attachments.iter().find(|it| before.ends_with(&it.label)).map(|it| it.label.len());
-        // A label that loses a letter loses its paste, so keys take it whole.
-        let labels: Vec<Range<usize>> = self
-            .attachments
-            .iter()
-            .flat_map(|it| self.buffer.text().match_indices(it.label.as_str()))
-            .map(|(start, label)| start..start + label.len())
-            .collect();
-        let around = |at: usize| labels.iter().find(|it| it.start < at && at < it.end).cloned();
-        let back = |at: usize| around(at).map_or(at, |label| label.start);
-        let on = |at: usize| around(at).map_or(at, |label| label.end);
         let buffer = &mut self.buffer;
         let (at, line) = (buffer.cursor, buffer.line(buffer.cursor));
-        let left = label.map_or_else(|| buffer.left(at), |length| at - length);
+        let (left, right) = (buffer.left(at), buffer.right(at));
         match (key.code, key.modifiers - KeyModifiers::SHIFT) {
             (Char(character), NONE) => {
                 if character == ' ' || at == 0 {
@@ -153,26 +178,28 @@ impl Composer {
                 buffer.insert(character.encode_utf8(&mut [0; 4]));
             }
             (Enter, _) | (Char('j'), CONTROL) => buffer.insert("\n"),
-            (Backspace, NONE) if label.is_some() => buffer.kill(left..at),
-            (Backspace, NONE) | (Char('h'), CONTROL) => buffer.replace(left..at, ""),
-            (Delete, NONE) | (Char('d'), CONTROL) if labels.iter().any(|it| it.start == at) => {
-                buffer.kill(at..on(buffer.right(at)))
+            (Backspace, NONE) | (Char('h'), CONTROL) if buffer.label_at(left).is_some() => {
+                buffer.kill(left..at)
             }
-            (Delete, NONE) | (Char('d'), CONTROL) => buffer.replace(at..buffer.right(at), ""),
+            (Backspace, NONE) | (Char('h'), CONTROL) => buffer.replace(left..at, ""),
+            (Delete, NONE) | (Char('d'), CONTROL) if buffer.label_at(at).is_some() => {
+                buffer.kill(at..right)
+            }
+            (Delete, NONE) | (Char('d'), CONTROL) => buffer.replace(at..right, ""),
             (Left, NONE) | (Char('b'), CONTROL) => buffer.cursor = left,
-            (Right, NONE) | (Char('f'), CONTROL) => buffer.cursor = on(buffer.right(at)),
-            (Left, _) | (Char('b'), ALT) => buffer.cursor = back(buffer.word_start(at)),
-            (Right, _) | (Char('f'), ALT) => buffer.cursor = on(buffer.word_end(at)),
+            (Right, NONE) | (Char('f'), CONTROL) => buffer.cursor = right,
+            (Left, _) | (Char('b'), ALT) => buffer.cursor = buffer.word_start(at),
+            (Right, _) | (Char('f'), ALT) => buffer.cursor = buffer.word_end(at),
             (Home, _) | (Char('a'), CONTROL) => buffer.cursor = line.start,
             (End, _) | (Char('e'), CONTROL) => buffer.cursor = line.end,
-            (Backspace, _) => buffer.kill(back(buffer.word_start(at))..at),
-            (Delete, _) | (Char('d'), ALT) => buffer.kill(at..on(buffer.word_end(at))),
+            (Backspace, _) => buffer.kill(buffer.word_start(at)..at),
+            (Delete, _) | (Char('d'), ALT) => buffer.kill(at..buffer.word_end(at)),
             (Char('w'), CONTROL) => {
                 let end_of_word = buffer.back_over(at, char::is_whitespace);
-                buffer.kill(back(buffer.back_over(end_of_word, |c| !c.is_whitespace()))..at);
+                buffer.kill(buffer.back_over(end_of_word, |c| !c.is_whitespace())..at);
             }
-            (Char('u'), CONTROL) => buffer.kill(line.start.min(buffer.left(at))..at),
-            (Char('k'), CONTROL) => buffer.kill(at..line.end.max(buffer.right(at))),
+            (Char('u'), CONTROL) => buffer.kill(line.start.min(left)..at),
+            (Char('k'), CONTROL) => buffer.kill(at..line.end.max(right)),
             (Char('y'), CONTROL) => buffer.insert(&buffer.killed.clone()),
             (Up, _) => drop(self.move_by_row(false)),
             (Down, _) => drop(self.move_by_row(true)),
@@ -191,7 +218,12 @@ impl Composer {
         // The end of a row that goes on is the start of the next.
         let end = (self.buffer.line(row.end).end == row.end).then_some(row.end);
         let within = starts.chain(end).take_while(|at| columns(&text[row.start..*at]) <= column);
-        self.buffer.cursor = within.last().unwrap_or(row.start);
+        let place = within.last().unwrap_or(row.start);
+        // A label may span both rows, and must not hold the cursor back.
+        self.buffer.cursor = match self.buffer.outside_left(place) {
+            start if is_down && start < row.start => self.buffer.outside_right(place),
+            start => start,
+        };
         true
     }
 
@@ -247,7 +279,16 @@ impl Composer {
     }
 
     fn styled(&self, row: Range<usize>) -> Paragraph {
-        let (mut paragraph, mut rest) = (Paragraph::default(), &self.buffer.text()[row]);
+        let Some(selection) = self.buffer.selection() else { return self.labelled(row) };
+        let [start, end] = [selection.start, selection.end].map(|at| at.clamp(row.start, row.end));
+        let selected = self.labelled(start..end).under(MARKED);
+        self.labelled(row.start..start)
+            .followed_by(selected)
+            .followed_by(self.labelled(end..row.end))
+    }
+
+    fn labelled(&self, part: Range<usize>) -> Paragraph {
+        let (mut paragraph, mut rest) = (Paragraph::default(), &self.buffer.text()[part]);
         while let Some((at, found)) = first_label(rest, &self.attachments) {
             paragraph = paragraph.then(&rest[..at], PLAIN).then(&found.label, ACCENT);
             rest = &rest[at + found.label.len()..];
@@ -256,68 +297,39 @@ impl Composer {
     }
 
     fn attach(&mut self, block: PromptBlock) {
-        let label = label_for(&block, self.next_number());
+        let label = label_for(&block, next_number(&self.attachments));
         self.buffer.checkpoint();
         self.buffer.insert(&label);
-        self.attachments.push(Attachment { label, block });
+        self.keep(Attachment { label, block });
     }
 
-    fn next_number(&self) -> usize {
-        self.attachments.iter().map(|it| number_in(&it.label)).max().unwrap_or(0) + 1
+    fn keep(&mut self, attachment: Attachment) {
+        self.buffer.labels.push(attachment.label.clone());
+        self.attachments.push(attachment);
+        // Images are sent in this order, and found again by it.
+        self.attachments.sort_by_key(|attachment| number_in(&attachment.label));
     }
-}
 
-pub(super) fn plain_draft(text: impl Into<String>) -> Draft {
-    Draft { text: text.into(), attachments: Vec::new() }
-}
-
-/// The text with each paste in place of its label.
-pub(super) fn expanded(draft: &Draft) -> String {
-    let (mut text, mut rest) = (String::new(), draft.text.as_str());
-    while let Some((at, Attachment { label, block })) = first_label(rest, &draft.attachments) {
-        text += &rest[..at];
-        text += if let PromptBlock::Text { text } = block { text } else { label };
-        rest = &rest[at + label.len()..];
-    }
-    text + rest
-}
-
-/// For the history. A space keeps what a paste begins with from making it a command.
-pub(super) fn recallable(draft: &Draft) -> String {
-    let text = expanded(draft);
-    if draft.text.starts_with(['!', '/']) { text } else { as_words(text) }
-}
-
-/// Text that is for the model also when it is sent from the box.
-pub(super) fn as_words(text: String) -> String {
-    if text.starts_with(['!', '/']) { format!(" {text}") } else { text }
-}
-
-/// Images follow the text, which keeps their labels to refer to them by.
-pub(super) fn content(draft: &Draft) -> PromptContent {
-    let blocks = draft.attachments.iter().map(|attachment| &attachment.block);
-    let images = blocks.filter(|block| !matches!(block, PromptBlock::Text { .. })).cloned();
-    PromptContent::Blocks(
-        [PromptBlock::Text { text: expanded(draft) }].into_iter().chain(images).collect(),
-    )
-}
-
-fn first_label<'a>(text: &str, attachments: &'a [Attachment]) -> Option<(usize, &'a Attachment)> {
-    let named = attachments.iter().filter(|it| !it.label.is_empty());
-    named.filter_map(|it| Some((text.find(&it.label)?, it))).min_by_key(|(at, _)| *at)
-}
-
-fn label_for(block: &PromptBlock, number: usize) -> String {
-    match block {
-        PromptBlock::Text { text } => {
-            format!("[Pasted #{number}, {}]", count(text.lines().count(), "line"))
+    /// Keeps the attachments of a draft, and returns its text. If a label is taken, all get new ones,
+    /// so that its images stay in their order.
+    fn adopt(&mut self, draft: Draft) -> String {
+        let is_taken = |new: &Attachment| {
+            self.attachments.iter().any(|known| known.label == new.label && known != new)
+        };
+        let offset = draft.attachments.iter().any(is_taken).then(|| next_number(&self.attachments));
+        let name = |Attachment { label, block }: &Attachment| match offset {
+            Some(offset) => label_for(block, number_in(label).saturating_add(offset)),
+            None => label.clone(),
+        };
+        let text = replace_labels(&draft, |attachment| name(attachment).into());
+        for attachment in draft.attachments {
+            let renamed = Attachment { label: name(&attachment), ..attachment };
+            if !self.attachments.contains(&renamed) {
+                self.keep(renamed);
+            }
         }
-        _ => format!("[Image #{number}]"),
+        text
     }
-}
-
-fn number_in(label: &str) -> usize {
-    label.split(['#', ',', ']']).nth(1).and_then(|number| number.parse().ok()).unwrap_or(0)
 }
 
 /// Terminals paste a line end as a carriage return.

@@ -10,6 +10,7 @@ use rustix::process::{Signal as Sent, kill_current_process_group};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 
+use super::draft::expanded;
 use super::images;
 use super::keymap::Keymap;
 use super::screen::Screen;
@@ -94,7 +95,7 @@ impl Console {
 
     pub(super) fn give_keymap(&mut self, chat: &mut Chat) {
         self.keys_stamp = keys_stamp();
-        chat.take_keymap(Keymap::path().map(|path| Keymap::read(&path)).unwrap_or_default());
+        chat.take_keymap(Keymap::of_user());
     }
 
     /// An error means that the terminal has gone.
@@ -151,8 +152,9 @@ impl Console {
                 Ok(())
             }
             Effect::EditDraft => {
-                let edited = self.lend(editor::edit("prompt", &chat.composer.text())).await?;
-                edited.map(|text| chat.composer.set_text(text.trim_end()))
+                let draft = chat.composer.draft();
+                let edited = self.lend(editor::edit("prompt", &expanded(&draft))).await?;
+                edited.map(|text| chat.composer.set_unfolded(text))
             }
             Effect::EditKeys => {
                 let edited = self.lend(edit_keys()).await?;

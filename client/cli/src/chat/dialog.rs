@@ -17,8 +17,9 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use self::topic::{Choice, Topic};
 use super::composer::Composer;
+use super::keymap::{Action, Context, Keymap};
 use crate::text::Paragraph;
-use crate::text::theme::ACCENT;
+use crate::text::theme::{ACCENT, PLAIN};
 use crate::transcript::approval;
 
 /// A key that comes sooner than this was on its way before the dialog could be read.
@@ -196,6 +197,12 @@ impl Dialog {
         self.step.is_in_scrollback = true;
     }
 
+    /// The plan that is asked about, unless the scrollback has it already.
+    pub(super) fn plan(&self, cwd: &Path) -> Option<Vec<Paragraph>> {
+        (matches!(self.step.topic, Topic::Plan { .. }) && !self.step.is_in_scrollback)
+            .then(|| self.step.topic.subject(cwd, &[]))
+    }
+
     pub(super) fn heading(&self) -> Paragraph {
         self.step.topic.heading()
     }
@@ -226,6 +233,21 @@ impl Dialog {
         numbered.collect()
     }
 
+    /// For a screen reader: the choices, which stay as they are, and those that are picked so far.
+    pub(super) fn choices_apart(&self) -> (Vec<Paragraph>, Vec<Paragraph>) {
+        let choices = self.step.topic.choices().into_iter().enumerate();
+        let all: Vec<_> =
+            choices.map(|(index, (_, it))| it.lead(&format!("{} ", index + 1), PLAIN)).collect();
+        let ticked = self.step.ticked.iter().map(|index| ("ticked: ", *index));
+        let chosen = self.step.chosen.filter(|index| !self.step.ticked.contains(index));
+        let picked =
+            ticked.chain(chosen.map(|index| ("at: ", index))).filter_map(|(word, index)| {
+                Some(Paragraph::new(word, PLAIN).followed_by(all.get(index)?.clone()))
+            });
+        let picked = picked.collect();
+        (all, picked)
+    }
+
     /// The label and box of the step's text, while it is written and once it is a note or answer.
     pub(super) fn text_box(&self) -> Option<(&'static str, &Composer)> {
         let has_words = self.set_aside.is_none() && !self.step.text.is_empty();
@@ -237,12 +259,25 @@ impl Dialog {
         self.step.is_writing
     }
 
-    pub(super) fn hint(&self, draft: &Composer) -> &'static str {
+    pub(super) fn hint(&self, draft: &Composer, keymap: &Keymap) -> String {
+        let key = |action, effect| keymap.hint(&[Context::Confirmation], &[(action, effect)]);
+        let (choosing, writing) = self.step.topic.hint();
         match self.question() {
-            _ if !self.has_keys(draft) => "you are typing: Ctrl+Y to answer",
-            None if self.step.is_writing && self.step.chosen.is_none() => "Enter goes on to choose",
-            _ if self.step.is_writing => "Enter confirms · Esc goes back",
-            _ => self.step.topic.hint(),
+            _ if !self.has_keys(draft) => {
+                let way = Some(key(Action::Focus, "to answer")).filter(|it| !it.is_empty());
+                format!("you are typing: {}", way.as_deref().unwrap_or("clear the box to answer"))
+            }
+            // The keys of a text box are not bound.
+            None if self.step.is_writing && self.step.chosen.is_none() => {
+                "Enter goes on to choose".to_owned()
+            }
+            _ if self.step.is_writing => "Enter confirms · Esc goes back".to_owned(),
+            _ => {
+                let confirming = format!("{choosing}, then {}", key(Action::Accept, "").trim_end());
+                let writing =
+                    writing.map(|effect| key(Action::Note, effect)).filter(|it| !it.is_empty());
+                [confirming].into_iter().chain(writing).collect::<Vec<_>>().join(" · ")
+            }
         }
     }
 
@@ -351,7 +386,7 @@ impl Dialog {
                 self.set_aside = Some(std::mem::replace(&mut self.step, scope));
             }
             (Some(Choice::SaveTo(_)), _) if self.rules().is_empty() => {
-                self.reopen(Some("There is no rule to save. Tab writes one.".to_owned()));
+                self.reopen(Some("There is no rule to save; write one.".to_owned()));
             }
             (Some(Choice::SaveTo(scope)), _) => {
                 let remember = Some(Remember { rules: self.rules(), scope });

@@ -35,13 +35,14 @@ actions! {
     SearchHistory "history:search" "search the history"
     Pager "app:toggleTranscript" "page all output"
     ToggleTodos "app:toggleTodos" "show the task list"
-    Background "task:background" "command to background"
+    Background "task:background" "move to background"
     Agents "chat:agents" "agents and tasks"
     StopAgents "chat:killAgents" "stop all agents"
     Fleet "chat:fleet" "all sessions"
     ModelPicker "chat:modelPicker" "pick the model"
     FastMode "chat:fastMode" "fast mode"
     Editor "chat:externalEditor" "edit in $EDITOR"
+    Unfold "chat:unfoldPaste" "unfold a paste"
     Stash "chat:stash" "stash the draft"
     PasteImage "chat:imagePaste" "paste an image"
     Undo "chat:undo" "undo"
@@ -65,6 +66,7 @@ actions! {
     More "modelPicker:increaseEffort" "more effort"
     Note "confirm:nextField" "add a note"
     Toggle "confirm:toggle" "tick"
+    Focus "confirm:focus" "answer, with a draft"
 }
 
 /// Where a binding applies. Their names are those of the file.
@@ -72,7 +74,7 @@ actions! {
 pub(super) enum Context {
     Global,
     Chat,
-    /// While a command runs.
+    /// While the turn waits for a command or an agent.
     Task,
     Autocomplete,
     Confirmation,
@@ -85,6 +87,11 @@ pub(super) enum Context {
     ThemePicker,
     Help,
 }
+
+/// Those that may apply in the prompt box, and in the pager. The innermost comes first.
+pub(super) const OF_BOX: &[Context] =
+    &[Context::Autocomplete, Context::Task, Context::Chat, Context::Global];
+pub(super) const OF_PAGER: &[Context] = &[Context::Transcript, Context::Scroll];
 
 /// Keys are separated by commas, and those of a chord by spaces.
 const DEFAULTS: &[(Context, &[(&str, Action)])] = {
@@ -118,6 +125,7 @@ const DEFAULTS: &[(Context, &[(&str, Action)])] = {
                 ("alt+p", ModelPicker),
                 ("alt+o", FastMode),
                 ("ctrl+g,ctrl+x ctrl+e", Editor),
+                ("ctrl+x ctrl+o", Unfold),
                 ("ctrl+s", Stash),
                 ("ctrl+v,alt+v", PasteImage),
                 ("ctrl+_", Undo),
@@ -129,11 +137,23 @@ const DEFAULTS: &[(Context, &[(&str, Action)])] = {
             &[("tab", Accept), ("esc", Dismiss), ("up,ctrl+p", Previous), ("down,ctrl+n", Next)],
         ),
         (
+            Context::Confirmation,
+            &[
+                ("enter", Accept),
+                ("esc", Dismiss),
+                ("down", Next),
+                ("up", Previous),
+                ("tab", Note),
+                ("space", Toggle),
+                ("ctrl+y", Focus),
+            ],
+        ),
+        (
             Context::HistorySearch,
             &[
                 ("ctrl+r,down,ctrl+n", Next),
                 ("up,ctrl+p", Previous),
-                ("tab,enter", Accept),
+                ("enter,tab", Accept),
                 ("esc,ctrl+c,ctrl+g", Dismiss),
             ],
         ),
@@ -143,8 +163,8 @@ const DEFAULTS: &[(Context, &[(&str, Action)])] = {
             &[
                 ("down,j,enter", Next),
                 ("up,k", Previous),
-                ("pagedown,space,ctrl+f", PageDown),
-                ("pageup,b,ctrl+b", PageUp),
+                ("space,pagedown,ctrl+f", PageDown),
+                ("b,pageup,ctrl+b", PageUp),
                 ("ctrl+d,d", HalfPageDown),
                 ("ctrl+u,u", HalfPageUp),
                 ("home,g", First),
@@ -222,6 +242,10 @@ impl Keymap {
         Some(folder?.join("keybindings.json"))
     }
 
+    pub(super) fn of_user() -> Self {
+        Self::path().map(|path| Self::read(&path)).unwrap_or_default()
+    }
+
     /// `contexts` has the innermost first.
     pub(super) fn press(&mut self, key: Key, contexts: &[Context]) -> Meaning {
         let mut keys = std::mem::take(&mut self.pending);
@@ -247,24 +271,41 @@ impl Keymap {
         }
     }
 
-    /// What the key alone is bound to, in this very context.
-    pub(super) fn action(&self, key: Key, context: Context) -> Option<Action> {
-        self.bindings.iter().find(|it| it.context == context && it.keys == [key])?.action.clone()
+    pub(super) fn is_in_chord(&self) -> bool {
+        !self.pending.is_empty()
     }
 
-    /// Its first key, as a hint names it.
-    pub(super) fn label(&self, action: &Action) -> Option<String> {
-        let binding =
-            self.bindings.iter().find(|binding| binding.action.as_ref() == Some(action))?;
-        Some(Key::label(&binding.keys))
+    /// What the key alone is bound to in this very context. `Some(None)` if it was unbound there.
+    pub(super) fn action(&self, key: Key, context: Context) -> Option<Option<Action>> {
+        Some(self.binding(&[key], context)?.action.clone())
+    }
+
+    /// Its first key that works in these contexts, as a hint names it.
+    pub(super) fn label(&self, action: &Action, contexts: &[Context]) -> Option<String> {
+        let works = |binding: &&Binding| {
+            let inner = contexts.iter().take_while(|context| **context != binding.context);
+            let mut inner = inner.filter_map(|context| self.binding(&binding.keys, *context));
+            contexts.contains(&binding.context) && inner.all(|it| it.action.is_some())
+        };
+        let bound = self.bindings.iter().filter(|binding| binding.action.as_ref() == Some(action));
+        bound.filter(works).map(|binding| Key::label(&binding.keys)).next()
+    }
+
+    /// Each action's key as the user has it, with what it does. One that has no key is left out.
+    pub(super) fn hint(&self, contexts: &[Context], ways: &[(Action, &str)]) -> String {
+        let named = ways.iter().filter_map(|(action, effect)| {
+            Some(format!("{} {effect}", self.label(action, contexts)?))
+        });
+        named.collect::<Vec<_>>().join(" · ")
     }
 
     /// The keys of the prompt box, each with what it does.
     pub(super) fn summary(&self) -> impl Iterator<Item = (String, &'static str)> {
         let of_the_box = ACTIONS.iter().take_while(|(action, ..)| *action != Action::Next);
         let worth_naming = of_the_box.filter(|(action, ..)| *action != Action::Newer);
-        worth_naming
-            .filter_map(|(action, _, description)| Some((self.label(action)?, *description)))
+        worth_naming.filter_map(|(action, _, description)| {
+            Some((self.label(action, OF_BOX)?, *description))
+        })
     }
 
     pub(crate) fn listed(&self) -> Vec<Listed> {
@@ -281,6 +322,10 @@ impl Keymap {
             Listed { context, keys: Key::label(keys), action, description }
         });
         listed.collect()
+    }
+
+    fn binding(&self, keys: &[Key], context: Context) -> Option<&Binding> {
+        self.bindings.iter().find(|it| it.context == context && it.keys == keys)
     }
 
     fn bind(&mut self, context: Context, keys: Vec<Key>, action: Option<Action>) {

@@ -1,15 +1,16 @@
 //! What each key does in the chat.
 
-use clauded_proto::{PauseCause, PromptMode, TimeMs};
+use clauded_proto::{Decision, PauseCause, PromptMode, TimeMs};
 use crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
-use super::composer::{plain_draft, recallable};
 use super::dialog::Reaction;
-use super::keymap::{Action, Context, Meaning};
+use super::draft::plain_draft;
+use super::history::Entry;
+use super::keymap::{Action, Context, Meaning, OF_PAGER};
 use super::lookups::Lookup;
 use super::pager::Pager;
 use super::picker::Picker;
-use super::requests::{Reading, Request};
+use super::requests::{Reading, Request, Source};
 use super::state::{Chat, Effect, Leaving};
 
 impl Chat {
@@ -18,14 +19,15 @@ impl Chat {
             return;
         }
         self.attention.on_key(now_ms);
-        self.flash = None;
-        let vim_mode = self.vim.as_ref().map(|vim| vim.is_normal);
+        (self.flash, self.submits_later) = (None, None);
+        let vim_mode = |chat: &Self| chat.vim.as_ref().map(|vim| vim.mode(&chat.composer.buffer));
+        let earlier_mode = vim_mode(self);
         if self.pager.is_some() || self.picker.is_some() {
             self.press_in_overlay(key);
         } else {
             self.press(key, now_ms);
         }
-        if vim_mode != self.vim.as_ref().map(|vim| vim.is_normal) {
+        if earlier_mode != vim_mode(self) {
             self.chores.want_status_line(now_ms);
         }
         self.follow_draft(now_ms);
@@ -48,14 +50,18 @@ impl Chat {
 
     /// Without a `mode`, it steers a turn that runs.
     pub(super) fn submit(&mut self, mode: Option<PromptMode>, now_ms: TimeMs) {
+        if self.history.lacks.is_some() {
+            self.submits_later = Some(mode);
+            return self.flash("waiting for its images", now_ms);
+        }
         let draft = self.composer.take_draft();
         self.vim.iter_mut().for_each(|vim| vim.is_normal = false);
-        self.stash.take().into_iter().for_each(|stashed| self.composer.put_back(stashed));
+        self.swap_stash(None);
         if matches!(draft.text.trim(), "" | "!") {
             return;
         }
         if self.run_local(&draft.text, now_ms) {
-            return self.history.remember(draft.text);
+            return self.history.remember(Entry::new(draft.text.clone(), &draft));
         }
         // Only what was typed decides, and not what a folded paste begins with.
         let reading = match draft.text.chars().next() {
@@ -75,12 +81,11 @@ impl Chat {
         if self.pager.as_mut().is_some_and(|pager| pager.searches_with(key)) {
             return;
         }
-        let of_pager: &[_] = &[Context::Transcript, Context::Scroll];
         let contexts = self
             .picker
             .as_ref()
             .filter(|_| self.pager.is_none())
-            .map_or(of_pager, Picker::contexts);
+            .map_or(OF_PAGER, Picker::contexts);
         let Meaning::Actions(actions) = self.keymap.press(key.into(), contexts) else { return };
         match (&mut self.pager, actions.into_iter().next()) {
             (Some(_), Some(Action::Dismiss)) => self.pager = None,
@@ -93,17 +98,24 @@ impl Chat {
     }
 
     fn press(&mut self, key: KeyEvent, now_ms: TimeMs) {
-        let (armed, showed_keys) = (self.armed.take(), std::mem::take(&mut self.shows_keys));
+        let (armed, key_page) = (self.armed.take(), self.key_page.take());
+        let showed_keys = key_page.is_some();
         let is_plain = (key.modifiers - KeyModifiers::SHIFT).is_empty();
         let contexts = [
             (self.menu.is_open(), Context::Autocomplete),
-            (self.runs_a_command(), Context::Task),
+            (self.can_background(), Context::Task),
             (true, Context::Chat),
             (true, Context::Global),
         ];
         let contexts: Vec<_> =
             contexts.into_iter().filter_map(|(is_on, it)| is_on.then_some(it)).collect();
-        let Meaning::Actions(actions) = self.keymap.press(key.into(), &contexts) else { return };
+        let Meaning::Actions(actions) = self.keymap.press(key.into(), &contexts) else {
+            // A key that the box was relieved of still answers.
+            if !self.keymap.is_in_chord() {
+                self.dialog_takes(key, now_ms);
+            }
+            return;
+        };
         let is_for_chat = match actions.first() {
             Some(Action::Interrupt | Action::CycleMode) => true,
             // In a note it deletes, as in a draft.
@@ -125,8 +137,10 @@ impl Chat {
         }
         let is_empty = self.composer.is_empty();
         match (&mut self.vim, key.code) {
-            (_, KeyCode::Char('?')) if is_plain && is_empty && !showed_keys => {
-                self.shows_keys = true
+            (_, KeyCode::Char('?'))
+                if is_plain && is_empty && (!showed_keys || self.has_more_keys.get()) =>
+            {
+                self.key_page = Some(key_page.map_or(0, |page| page + 1))
             }
             // A key that follows Esc closely arrives as Alt and that key.
             (Some(vim), KeyCode::Char(letter)) if key.modifiers.contains(KeyModifiers::ALT) => {
@@ -134,12 +148,12 @@ impl Chat {
                 vim.on_char(letter, &mut self.composer.buffer);
             }
             (Some(vim), KeyCode::Char(letter)) if vim.is_normal && is_plain => match letter {
-                'k' if !vim.is_in_command()
+                'k' if !vim.is_in_command(&self.composer.buffer)
                     && !self.composer.buffer.before_cursor().contains('\n') =>
                 {
                     self.history.show_older(&mut self.composer);
                 }
-                'j' if !vim.is_in_command()
+                'j' if !vim.is_in_command(&self.composer.buffer)
                     && self.history.is_shown_in(&self.composer)
                     && self.composer.line_count() == 1 =>
                 {
@@ -149,7 +163,7 @@ impl Chat {
             },
             _ => self.composer.on_key(key),
         }
-        if is_empty && self.composer.buffer.text() == "/" {
+        if is_empty && self.composer.buffer.text() == "/" && self.has_looked_around {
             self.look(Lookup::Commands);
         }
     }
@@ -184,12 +198,15 @@ impl Chat {
             }
             (Action::Undo, _) => self.composer.buffer.undo(),
             (Action::ClearInput, _) => self.clear(),
+            // They would take the labels without their images.
+            (Action::Stash | Action::Editor, _) if self.history.lacks.is_some() => {
+                self.flash("waiting for its images", now_ms)
+            }
             (Action::Stash, _) => {
                 let draft = Some(self.composer.take_draft()).filter(|_| !is_empty);
-                std::mem::replace(&mut self.stash, draft)
-                    .into_iter()
-                    .for_each(|it| self.composer.put_back(it));
+                self.swap_stash(draft);
             }
+            (Action::Unfold, _) => return self.composer.unfold(),
             (Action::Editor, _) => self.effect = Some(Effect::EditDraft),
             (Action::PasteImage, _) => self.look(Lookup::ClipboardImage),
 
@@ -199,10 +216,15 @@ impl Chat {
             }
             (Action::Cancel, None) if is_second && is_empty => self.open_rewind(),
             (Action::Cancel, None) if is_second => self.clear(),
-            (Action::Interrupt, _) if is_second => self.leaving = Some(Leaving::Detach),
+            (Action::Interrupt, _) if is_second => {
+                self.cleared.take().into_iter().for_each(|draft| self.composer.put_back(draft));
+                self.leaving = Some(Leaving::Detach);
+            }
             (Action::Interrupt, turn) => {
                 let stopped = turn.filter(|_| is_empty);
                 self.requests.extend(stopped.map(|prompt_id| Request::Interrupt { prompt_id }));
+                let covered = self.history.covered(&self.composer).cloned();
+                self.cleared = covered.or_else(|| (!is_empty).then(|| self.composer.draft()));
                 self.clear();
                 self.armed = Some(action);
             }
@@ -251,18 +273,28 @@ impl Chat {
         let bound =
             self.keymap.action(key.into(), Context::Confirmation).filter(|_| !dialog.is_writing());
         let key = match bound {
-            Some(Action::Next) => KeyCode::Down.into(),
-            Some(Action::Previous) => KeyCode::Up.into(),
-            Some(Action::Accept) if dialog.has_choice() => KeyCode::Enter.into(),
-            Some(Action::Dismiss) => KeyCode::Esc.into(),
-            Some(Action::Note) => KeyCode::Tab.into(),
-            Some(Action::Toggle) => KeyCode::Char(' ').into(),
+            Some(Some(Action::Next)) => KeyCode::Down.into(),
+            Some(Some(Action::Previous)) => KeyCode::Up.into(),
+            Some(Some(Action::Accept)) if dialog.has_choice() => KeyCode::Enter.into(),
+            Some(Some(Action::Dismiss)) => KeyCode::Esc.into(),
+            Some(Some(Action::Note)) => KeyCode::Tab.into(),
+            Some(Some(Action::Toggle)) => KeyCode::Char(' ').into(),
+            Some(Some(Action::Focus)) => KeyEvent::new(KeyCode::Char('y'), KeyModifiers::CONTROL),
+            // It means nothing to the dialog, which so hands the keyboard back.
+            Some(None) => KeyCode::Null.into(),
             _ => key,
         };
         match dialog.on_key(key, now_ms, &mut self.composer) {
             Reaction::Ignored => return false,
             Reaction::Taken => {}
             Reaction::Answered(answer) => {
+                // What the work goes by stays in view. A screen reader has had it already.
+                let stays = answer.decision == Decision::Allow && !self.setup.screen_reader;
+                dialog
+                    .plan(&self.session.cwd)
+                    .filter(|_| stays)
+                    .into_iter()
+                    .for_each(|it| self.transcript.insert(it));
                 self.answered.extend(self.dialog.take());
                 self.requests.push(Request::Answer(answer));
                 self.follow_session();
@@ -273,9 +305,9 @@ impl Chat {
         true
     }
 
-    /// Up brings the text back. The box keeps the images that it names.
+    /// Up brings the text back, with its images.
     fn clear(&mut self) {
-        self.history.remember(recallable(&self.composer.draft()));
+        self.history.keep(&self.composer);
         self.composer.set_text("");
     }
 
@@ -295,10 +327,10 @@ impl Chat {
                 .sent
                 .iter()
                 .find(|(id, _)| *id == last.prompt_id)
-                .map(|(_, draft)| draft.clone());
-            let draft =
-                own.or_else(|| self.transcript.queued_text(&last.prompt_id).map(plain_draft))?;
-            Some(Request::TakeBack { prompt_id: last.prompt_id.clone(), draft })
+                .map(|(_, draft)| Source::Here(draft.clone()));
+            let source =
+                own.or_else(|| self.transcript.queued_seq(&last.prompt_id).map(Source::Stored))?;
+            Some(Request::TakeBack { prompt_id: last.prompt_id.clone(), source })
         });
         request.map(|request| self.requests.push(request)).is_some()
     }
@@ -306,7 +338,7 @@ impl Chat {
 
 #[cfg(test)]
 mod tests {
-    use clauded_proto::{Decision, Event};
+    use clauded_proto::Event;
     use serde_json::json;
 
     use super::*;
@@ -317,7 +349,9 @@ mod tests {
     const LATER: TimeMs = 5000;
 
     fn asking(draft: &str) -> Chat {
-        let mut chat = Chat::fresh(&Default::default(), Default::default());
+        let mut chat = Chat::fresh(&Default::default(), Default::default(), Default::default());
+        chat.look_around();
+        chat.requests.clear();
         chat.composer.insert(draft);
         let event = json!({
             "type": "approval.requested", "sessionId": "s", "seq": 1, "timeMs": 0, "approvalId": "a",

@@ -1,13 +1,17 @@
 //! What the chat only asks about. A lookup changes nothing, so a newer one may replace it.
 
+use std::collections::HashMap;
+use std::path::PathBuf;
+
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use clauded_connection::Connection;
 use clauded_proto::{
-    ApiClient, BlobParams, ChatSetup, Check, CheckParams, Checklist, ChecklistId, ChecklistParams,
-    CommandInfo, CompleteParams, ContentBlock, Event, EventBody, EventsParams, HistoryParams,
-    RewindParams, RewindResponse, RewindScope, SessionId, SessionParams, SettingsParams,
-    StatusLineParams, StatusLineResponse, limits,
+    ApiClient, Base64Source, BlobParams, ChatSetup, Check, CheckParams, Checklist, ChecklistId,
+    ChecklistParams, CommandInfo, CompleteParams, ContentBlock, Event, EventBody, EventsParams,
+    HistoryParams, HistoryResponse, PromptBlock, PromptEvent, Recap, RecapParams, RewindParams,
+    RewindResponse, RewindScope, SessionId, SessionParams, SettingsParams, StatusLineParams,
+    StatusLineResponse, TaskId, TaskOutputParams, limits,
 };
 
 use super::{history, images};
@@ -15,10 +19,11 @@ use crate::commands::rewind::Timeline;
 use crate::commands::tree::Tree;
 use crate::daemon;
 use crate::error::Error;
+use crate::transcript::as_typed;
 
 /// The pager starts at the end, and goes back this far.
 const PAGER_EVENTS: usize = 3000;
-/// Of results that the model got only a part of, from the latest back.
+/// Of results that the model got only a part of, from the latest back. Background commands get as much.
 const PAGER_RESULT_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -26,9 +31,10 @@ pub(super) enum Lookup {
     Setup,
     Commands,
     Files(String),
-    /// For Up and Down.
-    History(std::path::PathBuf),
-    Search(std::path::PathBuf, String),
+    /// For an entry of the history.
+    Images(PromptEvent),
+    Recap,
+    Search(PathBuf, String),
     StatusLine {
         vim_mode: Option<&'static str>,
         columns: usize,
@@ -40,6 +46,7 @@ pub(super) enum Lookup {
     Timeline,
     RewindPreview(u64),
     Transcript,
+    TaskOutput(TaskId),
 }
 
 pub(super) enum Found {
@@ -47,8 +54,9 @@ pub(super) enum Found {
     Commands(Vec<CommandInfo>),
     /// Each of these two with its query.
     Files(String, Vec<String>),
-    Prompts(String, Vec<String>),
-    History(Vec<String>),
+    Prompts(String, HistoryResponse),
+    Images(PromptEvent, Vec<PromptBlock>),
+    Recap(Recap),
     StatusLine(StatusLineResponse),
     /// In base64, or why there is none.
     Image(Result<String, String>),
@@ -57,7 +65,9 @@ pub(super) enum Found {
     Tree(Box<Tree>),
     Timeline(Timeline),
     RewindPreview(u64, RewindResponse),
-    Transcript(Vec<Event>),
+    /// With the output of its background commands.
+    Transcript(Vec<Event>, HashMap<TaskId, String>),
+    TaskOutput(String),
     /// It needs a session, and there is none yet.
     Nothing,
 }
@@ -68,13 +78,6 @@ impl Lookup {
         connection: &Connection,
         subject: SettingsParams,
     ) -> Result<Found, Error> {
-        let history = |cwd, query| {
-            connection.history_list(HistoryParams {
-                cwd,
-                query,
-                limit: Some(history::ENTRIES as u32),
-            })
-        };
         Ok(match (self, subject.session_id.clone()) {
             (Self::Setup, _) => Found::Setup(connection.chat_setup(subject).await?),
             (Self::Commands, _) => {
@@ -85,9 +88,12 @@ impl Lookup {
                     connection.file_complete(CompleteParams { subject, query: query.clone() });
                 Found::Files(query, found.await?.paths)
             }
-            (Self::History(cwd), _) => Found::History(history(cwd, None).await?.prompts),
+            (Self::Images(event), _) => {
+                let (_, images) = stored_prompt(connection, &event).await?;
+                Found::Images(event, images)
+            }
             (Self::Search(cwd, query), _) => {
-                Found::Prompts(query.clone(), history(cwd, Some(query)).await?.prompts)
+                Found::Prompts(query.clone(), prompt_history(connection, cwd, Some(query)).await?)
             }
             (Self::StatusLine { vim_mode, columns }, _) => {
                 let (vim_mode, columns) = (vim_mode.map(str::to_owned), columns.try_into().ok());
@@ -117,6 +123,9 @@ impl Lookup {
                     used
                 })
             }
+            (Self::Recap, Some(session_id)) => Found::Recap(
+                connection.session_recap(RecapParams { session_id, limit: None }).await?,
+            ),
             (Self::Tree, Some(id)) => Found::Tree(Tree::fetch(connection, &id).await?.into()),
             (Self::Timeline, Some(session_id)) => {
                 let session = connection.session_get(SessionParams { session_id }).await?;
@@ -127,9 +136,52 @@ impl Lookup {
                     RewindParams { session_id, to_seq, scope: RewindScope::Both, preview: true };
                 Found::RewindPreview(to_seq, connection.session_rewind(params).await?)
             }
-            (Self::Transcript, Some(id)) => Found::Transcript(whole_events(connection, id).await?),
+            (Self::Transcript, Some(id)) => {
+                let events = whole_events(connection, id.clone()).await?;
+                let outputs = task_outputs(connection, &id, &events).await;
+                Found::Transcript(events, outputs)
+            }
+            (Self::TaskOutput(task_id), Some(session_id)) => {
+                let params = TaskOutputParams { session_id, task_id };
+                Found::TaskOutput(connection.task_output(params).await?.text)
+            }
         })
     }
+}
+
+pub(super) async fn prompt_history(
+    connection: &Connection,
+    cwd: PathBuf,
+    query: Option<String>,
+) -> Result<HistoryResponse, clauded_connection::Error> {
+    let limit = Some(history::ENTRIES as u32);
+    connection.history_list(HistoryParams { cwd, query, limit }).await
+}
+
+/// Its text as it was typed, and its images.
+pub(super) async fn stored_prompt(
+    connection: &Connection,
+    PromptEvent { session_id, seq }: &PromptEvent,
+) -> Result<(String, Vec<PromptBlock>), clauded_connection::Error> {
+    let (after_seq, limit) = (Some(seq.saturating_sub(1)), Some(1));
+    let params =
+        EventsParams { session_id: session_id.clone(), after_seq, before_seq: None, limit };
+    let event = connection.session_events(params).await?.events.pop();
+    let Some(EventBody::PromptQueued { mut content, command, .. }) = event.map(|it| it.body) else {
+        return Ok(Default::default());
+    };
+    let mut images = Vec::new();
+    for block in &content {
+        let Some(media) = block.media() else { continue };
+        let params = BlobParams { session_id: session_id.clone(), blob_id: media.blob_id.clone() };
+        let source = Base64Source { data: connection.blob_get(params).await?.data };
+        images.push(match block {
+            ContentBlock::Document(_) => PromptBlock::Document { source },
+            _ => PromptBlock::Image { source },
+        });
+    }
+    content.retain(|block| block.media().is_none());
+    Ok((as_typed(&content, command.as_deref()), images))
 }
 
 /// The latest events, each result with all of its text.
@@ -158,4 +210,25 @@ async fn whole_events(connection: &Connection, session_id: SessionId) -> Result<
         }
     }
     Ok(events)
+}
+
+/// What is not there is left out. A fork has only the events of its source's commands.
+async fn task_outputs(
+    connection: &Connection,
+    id: &SessionId,
+    events: &[Event],
+) -> HashMap<TaskId, String> {
+    let (mut outputs, mut bytes) = (HashMap::new(), 0);
+    for event in events.iter().rev() {
+        if let EventBody::TaskStarted(task) = &event.body
+            && task.agent_id.is_none()
+            && bytes < PAGER_RESULT_BYTES
+        {
+            let params = TaskOutputParams { session_id: id.clone(), task_id: task.task_id.clone() };
+            let Ok(output) = connection.task_output(params).await else { continue };
+            bytes += output.text.len();
+            outputs.insert(task.task_id.clone(), output.text);
+        }
+    }
+    outputs
 }

@@ -10,6 +10,7 @@ mod chores;
 mod composer;
 mod console;
 mod dialog;
+mod draft;
 mod history;
 mod images;
 pub(crate) mod keymap;
@@ -48,8 +49,9 @@ use crate::{daemon, output, piped_input, sessions};
 
 /// Events are drawn this often at most. Keys are drawn at once.
 const FRAME: Duration = Duration::from_millis(16);
-/// How long a prompt that is still on its way may hold up the exit.
-const EXIT_WAIT: Duration = Duration::from_secs(2);
+/// How long a prompt or draft that is still on its way may hold up the exit.
+const EXIT_WAIT: Duration = Duration::from_secs(10);
+const EXIT_WAIT_WITHOUT_DAEMON: Duration = Duration::from_secs(2);
 
 enum Input {
     Terminal(TerminalEvent, ReadingHeld),
@@ -175,15 +177,16 @@ async fn converse(
 
 /// Stores the draft and how far the user has read, and lets what is on its way arrive.
 async fn wind_up(chat: &mut Chat, mut requests: Requests) {
-    chat.stash.take().into_iter().for_each(|stashed| chat.composer.put_back(stashed));
     if let Some(words) = chat.dialog.as_ref().map(|it| it.words()).filter(|it| !it.is_empty()) {
-        chat.composer.put_back(composer::plain_draft(words));
+        chat.composer.put_back(draft::plain_draft(words));
     }
     chat.follow_draft(now_ms());
     chat.save_draft();
+    chat.requests.retain(|request| !matches!(request, Request::Look(_)));
     chat.requests.push(Request::Seen(chat.session.last_seq));
     chat.requests.drain(..).for_each(|request| requests.send(request));
-    let _ = timeout(EXIT_WAIT, async {
+    let is_connected = chat.connection == ConnectionState::Connected;
+    let _ = timeout(if is_connected { EXIT_WAIT } else { EXIT_WAIT_WITHOUT_DAEMON }, async {
         while let Some(outcome) = requests.finish().await {
             chat.on_outcome(outcome, now_ms());
         }

@@ -7,7 +7,6 @@ use clauded_proto::{
 };
 
 use super::buddy;
-use super::composer::plain_draft;
 use super::lookups::{Found, Lookup};
 use super::requests::{Outcome, Request};
 use super::state::{Chat, Leaving};
@@ -60,7 +59,7 @@ impl Chat {
             EventBody::TurnCompleted(outcome) if outcome.started => {
                 if outcome.reason == TurnEnd::Interrupted {
                     self.transcript.note(&self.account_of_interrupt(), FAINT);
-                } else if self.session.queue.is_empty() {
+                } else if self.session.queue.is_empty() || outcome.reason.is_failure() {
                     self.attention.call(now_ms);
                 }
                 // The turn may have changed the settings.
@@ -86,6 +85,7 @@ impl Chat {
                 self.sent.extend(draft.map(|draft| (prompt_id, draft)));
                 self.sent.drain(..self.sent.len().saturating_sub(SENT_DRAFTS));
             }
+            Outcome::ImagesStored(text, event) => self.history.let_go_of_images(&text, event),
             Outcome::TakenBack(draft) => self.composer.put_back(draft),
             Outcome::Planned(create) => {
                 let session = &mut self.session;
@@ -102,7 +102,7 @@ impl Chat {
             Outcome::Rewound(done, prompt) => {
                 let kept = done.files.iter().filter_map(|file| left_alone(file, &self.session.cwd));
                 self.transcript.insert(kept.map(|line| line.lead("  ", PLAIN)));
-                prompt.into_iter().for_each(|text| self.composer.put_back(plain_draft(text)));
+                prompt.into_iter().for_each(|draft| self.composer.put_back(draft));
                 self.flash("/rewind offers to undo this", now_ms);
             }
             Outcome::Hatched(buddy) => {
@@ -157,7 +157,13 @@ impl Chat {
             Found::Files(query, paths) => {
                 self.menu.take_files(query, paths, &mut self.composer.buffer)
             }
-            Found::History(prompts) => self.history.load(prompts),
+            Found::Images(event, images) if self.history.lacks.as_ref() == Some(&event) => {
+                self.history.take_images(images, &mut self.composer);
+                if let Some(mode) = self.submits_later.take() {
+                    self.submit(mode, now_ms);
+                }
+            }
+            Found::Recap(recap) => self.sum_up(&recap),
             Found::StatusLine(response) => self.take_status_line(&response, now_ms),
             Found::Image(Ok(image)) => self.composer.attach_image(image),
             Found::Image(Err(cause)) => self.flash(&cause, now_ms),
@@ -169,8 +175,11 @@ impl Chat {
                 self.tree = Some(*tree);
                 self.took_tree(now_ms);
             }
-            Found::Transcript(events) => {
-                self.pager.iter_mut().for_each(|pager| pager.take_events(&events))
+            Found::TaskOutput(text) => {
+                self.pager.iter_mut().for_each(|pager| pager.take_output(&text))
+            }
+            Found::Transcript(events, outputs) => {
+                self.pager.iter_mut().for_each(|pager| pager.take_events(&events, &outputs))
             }
             found => self.take_for_picker(found),
         }
@@ -194,8 +203,16 @@ impl Chat {
             Lookup::StatusLine { .. } => self.took_status_line(now_ms),
             Lookup::Tree => self.took_tree(now_ms),
             Lookup::Files(query) => self.on_found(Found::Files(query, Vec::new()), now_ms),
+            Lookup::Images(event) if self.history.lacks.as_ref() == Some(&event) => {
+                (self.history.lacks, self.submits_later) = (None, None);
+                self.transcript.note(&format!("That prompt's images are gone: {error}"), BAD);
+            }
             // The user waits for these.
-            Lookup::Doctor | Lookup::Timeline | Lookup::RewindPreview(_) | Lookup::Transcript => {
+            Lookup::Doctor
+            | Lookup::Timeline
+            | Lookup::RewindPreview(_)
+            | Lookup::Transcript
+            | Lookup::TaskOutput(_) => {
                 (self.picker, self.pager) = (None, None);
                 self.transcript.note(&error.to_string(), BAD);
             }
@@ -218,6 +235,10 @@ impl Chat {
             Request::SaveDraft { .. } => {
                 self.chores.forget_attachments();
                 return self.flash(&format!("the draft is not saved: {error}"), now_ms);
+            }
+            Request::SaveStash(_) => {
+                self.chores.stash_is_due = true;
+                return self.flash(&format!("the stash is not saved: {error}"), now_ms);
             }
             Request::Close => self.is_ending = false,
             _ => {}

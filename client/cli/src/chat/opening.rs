@@ -3,13 +3,15 @@
 use clauded_connection::Connection;
 use clauded_proto::{
     ApiClient, ChatSetup, CreateParams, DraftParams, DraftPlace, EventsParams, Layer, PromptMode,
-    Session, SessionParams, SettingsParams, TrustResponse, UpdateParams,
+    RecapParams, Session, SessionParams, SettingsParams, TrustResponse, UpdateParams,
 };
 
-use super::composer::plain_draft;
-use super::lookups::Lookup;
+use super::draft::plain_draft;
+use super::history::History;
+use super::keymap::Keymap;
+use super::lookups::{Lookup, prompt_history};
 use super::requests::{self, Reading, Requests};
-use super::state::Chat;
+use super::state::{Chat, Launch};
 use crate::args::SessionFlags;
 use crate::error::Result;
 use crate::piped_input::Prompt;
@@ -52,18 +54,25 @@ pub(super) async fn open(
         },
         None => requests::create_params(flags)?,
     };
-    let session_id = session.as_ref().map(|session| session.session_id.clone());
-    let place = session_id
-        .clone()
+    let place = session
+        .as_ref()
+        .map(|session| session.session_id.clone())
         .map_or_else(|| DraftPlace::Directory(create.cwd.clone()), DraftPlace::Session);
     let subject = Session { cwd: create.cwd.clone(), ..Session::new("".into()) };
-    let (chat, draft, trust) = tokio::join!(
-        first_screen(connection, &create, session.clone()),
-        connection.draft_get(DraftParams { place }),
+    let is_plain = flags.ax_screen_reader
+        || std::env::var("CLAUDE_AX_SCREEN_READER").is_ok_and(|it| it == "1" || it == "true");
+    let launch = Launch { keymap: Keymap::of_user(), is_plain };
+    let (chat, draft, stash, history, trust) = tokio::join!(
+        first_screen(connection, &create, session.clone(), launch),
+        connection.draft_get(DraftParams { place: place.clone() }),
+        connection.draft_get(DraftParams { place: place.stash() }),
+        prompt_history(connection, create.cwd.clone(), None),
         trust_to_ask_for(connection, session.as_ref().unwrap_or(&subject), flags),
     );
     let mut chat = chat?;
     chat.composer.put_back(draft?);
+    chat.stash = Some(stash?).filter(|stash| !stash.text.is_empty());
+    chat.history = History::new(history?);
     match trust {
         Ok(trust) => trust.into_iter().for_each(|trust| chat.ask_for_trust(trust)),
         // The file may be mended while the chat is open.
@@ -80,22 +89,17 @@ pub(super) async fn open(
         );
     }
     // None of these may hold up the first screen.
-    chat.look(Lookup::History(create.cwd.clone()));
-    chat.look(Lookup::Commands);
+    let is_at_work = |session: &Session| session.turn.is_some() || !session.tasks.is_empty();
+    if session.as_ref().is_none_or(is_at_work) || !chat.unsent.is_empty() {
+        chat.look_around();
+    }
     if session.is_some() {
-        chat.look(Lookup::Setup);
         chat.look(Lookup::Checklist);
         chat.chores.want_tree(0);
     }
     chat.attention.on_key(now_ms());
     chat.follow_draft(now_ms());
-    let requests = Requests::start(
-        connection.clone(),
-        flags,
-        create,
-        session_id,
-        chat.session.permission_mode,
-    );
+    let requests = Requests::start(connection.clone(), flags, create, &chat.session);
     Ok((chat, requests))
 }
 
@@ -103,11 +107,12 @@ async fn first_screen(
     connection: &Connection,
     create: &CreateParams,
     session: Option<Session>,
+    launch: Launch,
 ) -> Result<Chat> {
     let setup = connection
         .chat_setup(SettingsParams { session_id: None, new_session: Some(create.clone()) });
     // Flags that the daemon would refuse are an error now, and not after the first prompt.
-    let Some(session) = session else { return Ok(Chat::fresh(create, setup.await?)) };
+    let Some(session) = session else { return Ok(Chat::fresh(create, setup.await?, launch)) };
     let session_id = session.session_id.clone();
     let page = EventsParams {
         session_id: session_id.clone(),
@@ -118,11 +123,12 @@ async fn first_screen(
     let (setup, page, recap) = tokio::join!(
         setup,
         connection.session_events(page),
-        connection.session_recap(SessionParams { session_id })
+        // A longer absence is summed up after the first screen.
+        connection.session_recap(RecapParams { session_id, limit: Some(PAGE_EVENTS) })
     );
     // The session's directory may be gone, and its transcript is still worth reading.
     let setup = setup.unwrap_or_else(|_| ChatSetup::default());
-    Ok(Chat::attached(session, setup, &page?.events, &recap?))
+    Ok(Chat::attached(session, setup, launch, &page?.events, &recap?))
 }
 
 /// Flags that come with `--resume` change the session, as keys in the chat would.
@@ -135,19 +141,13 @@ async fn apply_flags(
         tools.retain(|tool| !session.allowed_tools.contains(tool));
         [session.allowed_tools.clone(), tools].concat()
     });
-    // A script that has ended must not leave a person without their hooks, or with its schema.
-    let base = if session.status == clauded_proto::SessionStatus::Closed {
-        sessions::unshaped(&session)
-    } else {
-        UpdateParams::new(session.session_id.clone())
-    };
     let changes = UpdateParams {
         permission_mode: flags.permissions.mode(),
         allowed_tools,
         max_budget_usd: flags.spending.max_budget_usd,
         additional_directories: flags.permissions.directories.clone(),
         sandbox: flags.permissions.sandbox.then_some(true),
-        ..base
+        ..UpdateParams::new(session.session_id.clone())
     };
     sessions::update(connection, session, flags, changes).await
 }

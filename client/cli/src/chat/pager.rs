@@ -1,14 +1,16 @@
 //! The whole transcript with all output, on the alternate screen, to scroll and to search.
 
-use clauded_proto::Event;
+use std::collections::HashMap;
+
+use clauded_proto::{Event, EventBody, TaskId};
 use crossterm::event::{KeyCode, KeyEvent};
 
 use super::composer::{Composer, Laid};
-use super::keymap::Action;
+use super::keymap::{Action, Keymap, OF_PAGER};
 use super::screen::Size;
 use crate::text::theme::{ATTENTION, FAINT, MARKED};
-use crate::text::{Paragraph, Row, highlight};
-use crate::transcript::{Detail, Transcript};
+use crate::text::{Paragraph, Row, highlight, without_colours};
+use crate::transcript::{Detail, Transcript, output_line};
 
 /// Older ones are left to `claudectl log`.
 const LINES: usize = 200_000;
@@ -32,7 +34,7 @@ pub(super) struct Pager {
 }
 
 impl Pager {
-    pub(super) fn take_events(&mut self, events: &[Event]) {
+    pub(super) fn take_events(&mut self, events: &[Event], outputs: &HashMap<TaskId, String>) {
         let mut transcript = Transcript::new(Detail::Whole);
         let mut lines = Vec::new();
         let mut is_cut = events.first().is_some_and(|event| event.seq > Some(1));
@@ -41,6 +43,11 @@ impl Pager {
         for (index, event) in events.iter().enumerate() {
             highlight::switch(highlights && index + HIGHLIGHTED_EVENTS >= events.len());
             transcript.apply(event);
+            if let EventBody::TaskStarted(task) = &event.body
+                && let Some(output) = outputs.get(&task.task_id)
+            {
+                transcript.insert(last_output(output));
+            }
             lines.extend(
                 transcript.take_finished().into_iter().flat_map(|line| line.in_pieces(LINE_BYTES)),
             );
@@ -51,6 +58,15 @@ impl Pager {
             lines.insert(0, Paragraph::new("… `claudectl log` has what came before", FAINT));
         }
         self.lines = Some(lines);
+        self.find();
+    }
+
+    /// In place of the transcript.
+    pub(super) fn take_output(&mut self, output: &str) {
+        let lines = last_output(output).into_iter().flat_map(|line| line.in_pieces(LINE_BYTES));
+        let nothing =
+            output.is_empty().then(|| Paragraph::new("It has printed nothing yet.", FAINT));
+        self.lines = Some(lines.chain(nothing).collect());
         self.find();
     }
 
@@ -92,7 +108,7 @@ impl Pager {
     }
 
     /// Also returns whether the cursor is in use.
-    pub(super) fn lay_out(&mut self, size: Size, is_needed: bool) -> (Laid, bool) {
+    pub(super) fn lay_out(&mut self, size: Size, is_needed: bool, keymap: &Keymap) -> (Laid, bool) {
         self.size = size;
         let (first, skipped) = self.top();
         let rows = self.lines()[first..]
@@ -103,7 +119,7 @@ impl Pager {
         let bar = match &self.typing {
             Some(typed) => typed.lay_out("/", size.width, 1),
             None => Laid {
-                rows: self.bar(first, is_needed).clipped().rows(size.width),
+                rows: self.bar(first, is_needed, keymap).clipped().rows(size.width),
                 ..Laid::default()
             },
         };
@@ -112,7 +128,7 @@ impl Pager {
         (Laid { rows, cursor_row, cursor_column: bar.cursor_column }, self.typing.is_some())
     }
 
-    fn bar(&self, first: usize, is_needed: bool) -> Paragraph {
+    fn bar(&self, first: usize, is_needed: bool, keymap: &Keymap) -> Paragraph {
         let state = match (&self.lines, self.matches.len()) {
             (None, _) => "loading".to_owned(),
             (Some(lines), _) if self.query.is_empty() => {
@@ -122,9 +138,12 @@ impl Pager {
             (_, count) => format!("match {} of {count}", self.current + 1),
         };
         let keys = if self.matches.is_empty() { "/ searches" } else { "n older · N newer" };
+        let closing = keymap.hint(OF_PAGER, &[(Action::Dismiss, "closes")]);
+        let paging =
+            keymap.hint(OF_PAGER, &[(Action::PageUp, "pages up"), (Action::PageDown, "down")]);
         Paragraph::new(format!(" {state} "), MARKED)
             .then(if is_needed { "  the session needs you" } else { "" }, ATTENTION)
-            .then(format!("  q closes · {keys} · arrows, Space and b scroll"), FAINT)
+            .then(format!("  {closing} · {keys} · {paging}"), FAINT)
     }
 
     /// Goes to the last match that is not below the screen, or else to the first.
@@ -184,4 +203,9 @@ impl Pager {
     fn room(&self) -> usize {
         self.size.height.saturating_sub(1)
     }
+}
+
+fn last_output(output: &str) -> Vec<Paragraph> {
+    let output = without_colours(output);
+    output.lines().skip(output.lines().count().saturating_sub(LINES)).map(output_line).collect()
 }

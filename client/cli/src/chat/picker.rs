@@ -7,9 +7,11 @@ use clauded_proto::{Effort, SessionId, TaskId, one_line};
 use crossterm::event::{KeyCode, KeyEvent};
 
 use self::rewind::Rewind;
-use super::composer::{Composer, recallable};
+use super::composer::Composer;
+use super::history::Entry;
 use super::keymap::{Action, Context};
 use super::lookups::{Found, Lookup};
+use super::pager::Pager;
 use super::requests::Request;
 use super::state::{Chat, Leaving};
 use crate::sessions::short_id;
@@ -32,7 +34,7 @@ enum Topic {
     Agents,
     History {
         query: Composer,
-        found: Vec<String>,
+        found: Vec<Entry>,
     },
     Rewind(Rewind),
     /// The provider has refused the key. It is never shown.
@@ -46,7 +48,7 @@ pub(super) struct Listing {
     pub entries: Vec<Paragraph>,
     /// About the selected entry.
     pub details: Vec<Paragraph>,
-    pub hint: &'static str,
+    pub hint: String,
 }
 
 enum Work {
@@ -93,12 +95,14 @@ impl Picker {
     }
 
     pub(super) fn listing(&self, chat: &Chat) -> Listing {
-        let (heading, entries, details, hint) = match &self.topic {
+        use Action::{Accept, Dismiss, Less, More, Next};
+        let hint = |ways: &[(Action, &str)]| chat.keymap.hint(self.contexts(), ways);
+        let (heading, entries, details, ways) = match &self.topic {
             Topic::Models(effort) => (
                 "Model",
                 models(chat),
                 self.efforts(chat, *effort),
-                "Enter picks · Left and Right set the effort · Esc closes",
+                hint(&[(Accept, "picks"), (Less, "less effort"), (More, "more")]),
             ),
             Topic::Themes => {
                 let entry = |(name, about): &(&str, &str)| {
@@ -108,7 +112,7 @@ impl Picker {
                     "Theme",
                     theme::NAMES.iter().map(entry).collect(),
                     sample(),
-                    "Enter saves · Esc closes",
+                    hint(&[(Accept, "saves")]),
                 )
             }
             Topic::Agents => {
@@ -117,20 +121,21 @@ impl Picker {
                     "Agents and background commands",
                     entries,
                     Vec::new(),
-                    "Enter opens · x stops · Esc closes",
+                    hint(&[(Accept, "opens")]) + " · x stops",
                 )
             }
             Topic::History { found, .. } => {
-                let entries =
-                    found.iter().map(|text| Paragraph::new(one_line(text, PREVIEW_CHARS), PLAIN));
+                let entries = found
+                    .iter()
+                    .map(|it| Paragraph::new(one_line(&it.draft.text, PREVIEW_CHARS), PLAIN));
                 (
                     "Earlier prompts",
                     entries.collect(),
                     Vec::new(),
-                    "Enter takes it · Ctrl+R older · Esc closes",
+                    hint(&[(Accept, "takes it"), (Next, "older")]),
                 )
             }
-            Topic::Rewind(rewind) => return rewind.listing(self.selected, &chat.session.cwd),
+            Topic::Rewind(rewind) => return rewind.listing(self.selected, &chat.session.cwd, hint),
             Topic::Key(key) => {
                 let typed = Paragraph::new("key: ", ACCENT).then(
                     format!("{} typed", units::count(key.chars().count(), "character")),
@@ -140,10 +145,11 @@ impl Picker {
                     "The key was refused. Paste another",
                     Vec::new(),
                     vec![typed],
-                    "Enter tries it, or the old one again · Esc closes",
+                    hint(&[(Accept, "tries it, or the old one again")]),
                 )
             }
         };
+        let hint = format!("{ways} · {}", hint(&[(Dismiss, "closes")]));
         Listing { heading: heading.to_owned(), entries, details, hint }
     }
 
@@ -190,7 +196,7 @@ impl Chat {
             (Topic::History { query, found }, Found::Prompts(asked, prompts))
                 if query.text() == asked =>
             {
-                (*found, *selected) = (prompts, 0);
+                (*found, *selected) = (Entry::all_of(prompts), 0);
             }
             (Topic::Rewind(rewind), found) => {
                 rewind.take(found, selected);
@@ -310,21 +316,15 @@ impl Chat {
                     self.leaving = Some(Leaving::For(id))
                 }
                 Some((Work::Command(id), _)) => {
-                    let file = self
-                        .session
-                        .tasks
-                        .iter()
-                        .find(|task| task.task_id == id)
-                        .map(|task| units::directory(&task.output_file));
-                    self.transcript
-                        .note(&format!("Task {id} writes to {}", file.unwrap_or_default()), FAINT);
+                    self.pager = Some(Pager::default());
+                    self.look(Lookup::TaskOutput(id));
                 }
                 _ => {}
             },
             Topic::History { found, .. } => {
-                let Some(text) = found.get(index) else { return };
-                self.history.remember(recallable(&self.composer.draft()));
-                self.composer.set_text(text);
+                let Some(entry) = found.get(index) else { return };
+                self.history.keep(&self.composer);
+                self.history.recall(entry.clone(), &mut self.composer);
                 if sends {
                     self.submit(None, units::now_ms());
                 }

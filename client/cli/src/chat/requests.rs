@@ -9,15 +9,15 @@ use clauded_proto::{
     AnswerParams, ApiClient, Attachment, BackgroundParams, Buddy, BuddyParams, CloseParams,
     ConfigureParams, ContinueParams, CreateParams, Draft, DraftPlace, DraftSaveParams, EditorMode,
     Effort, Env, ErrorCode, HistoryAddParams, InterruptParams, PermissionMode, PromptContent,
-    PromptId, PromptMode, PromptParams, Remember, RetryParams, RewindParams, RewindResponse,
-    RewindScope, SeenParams, SessionId, SessionParams, SettingsParams, TaskId, TaskStopParams,
-    TrustParams, UpdateParams,
+    PromptEvent, PromptId, PromptMode, PromptParams, Remember, RetryParams, RewindParams,
+    RewindResponse, RewindScope, SeenParams, Session, SessionId, SessionParams, SettingsParams,
+    TaskId, TaskStopParams, TrustParams, UpdateParams,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::AbortHandle;
 
-use super::composer::{as_words, content, expanded};
-use super::lookups::{Found, Lookup};
+use super::draft::{as_words, content, expanded, images, with_images};
+use super::lookups::{Found, Lookup, stored_prompt};
 use crate::args::SessionFlags;
 use crate::{daemon, sessions};
 
@@ -30,9 +30,11 @@ pub(super) enum Request {
         mode: PromptMode,
         reading: Reading,
     },
+    /// A session that a script has ended must not leave a person without their hooks, or with its schema.
+    Unshape,
     TakeBack {
         prompt_id: PromptId,
-        draft: Draft,
+        source: Source,
     },
     Interrupt {
         prompt_id: PromptId,
@@ -56,7 +58,7 @@ pub(super) enum Request {
     Rewind {
         to_seq: u64,
         scope: RewindScope,
-        prompt: Option<String>,
+        prompt: Option<Source>,
     },
     /// The project that this directory is in.
     Trust(PathBuf),
@@ -65,6 +67,7 @@ pub(super) enum Request {
         text: String,
         attachments: Option<Vec<Attachment>>,
     },
+    SaveStash(Draft),
     Configure {
         theme: Option<String>,
         editor_mode: Option<EditorMode>,
@@ -77,6 +80,14 @@ pub(super) enum Request {
     Look(Lookup),
 }
 
+/// Where a prompt is that goes back to the box.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Source {
+    Here(Draft),
+    /// In the session's event with this `seq`.
+    Stored(u64),
+}
+
 /// What the daemon is to take a prompt for.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Reading {
@@ -85,6 +96,19 @@ pub(super) enum Reading {
     Verbatim,
     /// What follows its `!` is for the shell.
     Shell,
+}
+
+impl Source {
+    async fn read(self, connection: &Connection, session_id: &SessionId) -> Result<Draft, Error> {
+        match self {
+            Self::Here(draft) => Ok(draft),
+            Self::Stored(seq) => {
+                let event = PromptEvent { session_id: session_id.clone(), seq };
+                let (text, images) = stored_prompt(connection, &event).await?;
+                Ok(with_images(text, images))
+            }
+        }
+    }
 }
 
 impl Reading {
@@ -102,13 +126,15 @@ pub(super) enum Outcome {
     Created(SessionId),
     /// The oldest unsent prompt is stored under this id.
     Sent(PromptId),
+    /// The images of this entry of the history are stored there.
+    ImagesStored(String, PromptEvent),
     TakenBack(Draft),
     /// What the session will be created with has changed.
     Planned(Box<CreateParams>),
     /// With the mode of a session that is yet to be created, which the project may have set.
     Trusted(Option<PermissionMode>),
     Saved(Remember),
-    Rewound(RewindResponse, Option<String>),
+    Rewound(RewindResponse, Option<Draft>),
     Hatched(Buddy),
     Closed,
     Said(&'static str),
@@ -135,6 +161,8 @@ struct Caller {
     launch_mode: PermissionMode,
     /// What goes with every prompt.
     template: PromptParams,
+    /// What [`Request::Unshape`] changes, which is nothing that a flag has asked for.
+    unshaped: UpdateParams,
     lookups: HashMap<Discriminant<Lookup>, AbortHandle>,
 }
 
@@ -143,9 +171,12 @@ impl Requests {
         connection: Connection,
         flags: &SessionFlags,
         create: CreateParams,
-        session_id: Option<SessionId>,
-        launch_mode: PermissionMode,
+        session: &Session,
     ) -> Self {
+        let session_id = Some(session.session_id.clone()).filter(|id| !id.as_str().is_empty());
+        let (launch_mode, mut unshaped) = (session.permission_mode, sessions::unshaped(session));
+        unshaped.bare.take_if(|_| flags.requests.bare);
+        unshaped.output_schema.take_if(|_| flags.json_schema.is_some());
         let template = PromptParams {
             max_turns: flags.max_turns,
             pauses_on_failure: true,
@@ -157,8 +188,16 @@ impl Requests {
         let (sender, mut requests) = unbounded_channel();
         let (reporter, outcomes) = unbounded_channel();
         let lookups = HashMap::new();
-        let mut caller =
-            Caller { connection, reporter, session_id, create, launch_mode, template, lookups };
+        let mut caller = Caller {
+            connection,
+            reporter,
+            session_id,
+            create,
+            launch_mode,
+            template,
+            unshaped,
+            lookups,
+        };
         tokio::spawn(async move {
             while let Some(request) = requests.recv().await {
                 let outcome = caller.perform(Request::clone(&request)).await;
@@ -201,8 +240,14 @@ impl Caller {
             (Request::Prompt { draft, mode, reading }, _) => {
                 self.prompt(&draft, mode, reading).await.map(|()| None)?
             }
-            (Request::SaveDraft { text, attachments }, session_id) => {
-                let place = session_id.map_or_else(|| self.first_place(), DraftPlace::Session);
+            (Request::SaveDraft { text, attachments }, _) => {
+                connection
+                    .draft_save(DraftSaveParams { place: self.place(), text, attachments })
+                    .await?;
+                None
+            }
+            (Request::SaveStash(Draft { text, attachments }), _) => {
+                let (place, attachments) = (self.place().stash(), Some(attachments));
                 connection.draft_save(DraftSaveParams { place, text, attachments }).await?;
                 None
             }
@@ -250,7 +295,13 @@ impl Caller {
         let (connection, env) = (&self.connection.clone(), self.template.env.clone());
         let update = UpdateParams::new(session_id.clone());
         match request {
-            Request::TakeBack { prompt_id, draft } => {
+            Request::Unshape => {
+                connection
+                    .session_update(UpdateParams { session_id, ..self.unshaped.clone() })
+                    .await?;
+            }
+            Request::TakeBack { prompt_id, source } => {
+                let draft = source.read(connection, &session_id).await?;
                 let params = InterruptParams {
                     session_id,
                     prompt_id: Some(prompt_id),
@@ -300,6 +351,10 @@ impl Caller {
                 connection.task_stop(TaskStopParams { session_id, task_id }).await?;
             }
             Request::Rewind { to_seq, scope, prompt } => {
+                let prompt = match prompt {
+                    Some(source) => Some(source.read(connection, &session_id).await?),
+                    None => None,
+                };
                 let params = RewindParams { session_id, to_seq, scope, preview: false };
                 return Ok(Some(Outcome::Rewound(
                     connection.session_rewind(params).await?,
@@ -341,8 +396,9 @@ impl Caller {
         SettingsParams { session_id: self.session_id.clone(), new_session }
     }
 
-    fn first_place(&self) -> DraftPlace {
-        DraftPlace::Directory(self.create.cwd.clone())
+    fn place(&self) -> DraftPlace {
+        let first = || DraftPlace::Directory(self.create.cwd.clone());
+        self.session_id.clone().map_or_else(first, DraftPlace::Session)
     }
 
     /// The chat's own, or else a new one that it has yet to adopt.
@@ -354,15 +410,14 @@ impl Caller {
     }
 
     async fn adopt(&mut self, id: &SessionId) {
+        let first = self.place();
         if self.session_id.replace(id.clone()).is_none() {
             let _ = self.reporter.send(Outcome::Created(id.clone()));
-            // At worst the next chat here opens with text that was sent already.
-            let params = DraftSaveParams {
-                place: self.first_place(),
-                text: String::new(),
-                attachments: None,
-            };
-            let _ = self.connection.draft_save(params).await;
+            for place in [first.clone(), first.stash()] {
+                // At worst the next chat here opens with text that was sent already.
+                let params = DraftSaveParams { place, text: String::new(), attachments: None };
+                let _ = self.connection.draft_save(params).await;
+            }
         }
     }
 
@@ -385,18 +440,25 @@ impl Caller {
             shell: command.is_some(),
             ..self.template.clone()
         };
-        if let Err(refusal) = self.connection.session_prompt(params).await {
-            if self.session_id.is_none() {
-                // The refusal is what the user needs to see, whether or not this works.
-                let _ = self.connection.session_delete(SessionParams { session_id }).await;
+        let seq = match self.connection.session_prompt(params).await {
+            Ok(stored) => stored.seq,
+            Err(refusal) => {
+                if self.session_id.is_none() {
+                    // The refusal is what the user needs to see, whether or not this works.
+                    let _ = self.connection.session_delete(SessionParams { session_id }).await;
+                }
+                return Err(refusal);
             }
-            return Err(refusal);
-        }
+        };
         let _ = self.reporter.send(Outcome::Sent(prompt_id));
         self.adopt(&session_id).await;
-        let text = reading.for_history(draft);
+        let (text, media_seq) = (reading.for_history(draft), images(draft).next().map(|_| seq));
+        if media_seq.is_some() {
+            let event = PromptEvent { session_id: session_id.clone(), seq };
+            let _ = self.reporter.send(Outcome::ImagesStored(text.clone(), event));
+        }
         // The prompt is on its way, so it must not be reported as failed.
-        let _ = self.connection.history_add(HistoryAddParams { session_id, text }).await;
+        let _ = self.connection.history_add(HistoryAddParams { session_id, text, media_seq }).await;
         Ok(())
     }
 

@@ -1,20 +1,22 @@
 //! All that the chat knows. It does no I/O: what it wants done, it leaves for the loop to take.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use clauded_connection::ConnectionState;
 use clauded_proto::{
     CallId, ChatSetup, Checklist, CreateParams, Draft, EditorMode, Event, EventBody, Pause,
     PauseCause, PermissionMode, PromptId, PromptMode, Recap, RequestStatus, Session, SessionId,
-    TimeMs, TrustResponse, one_line,
+    SessionStatus, TimeMs, TrustResponse, one_line,
 };
 
 use super::attention::Attention;
 use super::chores::Chores;
-use super::composer::{Composer, expanded};
+use super::composer::Composer;
 use super::dialog::Dialog;
-use super::history::History;
-use super::keymap::{Action, Keymap};
+use super::draft::expanded;
+use super::history::{Entry, History};
+use super::keymap::{Action, Keymap, OF_BOX};
 use super::lookups::Lookup;
 use super::menu::Menu;
 use super::pager::Pager;
@@ -56,6 +58,10 @@ pub(super) struct Chat {
     pub vim: Option<Vim>,
     pub keymap: Keymap,
     pub stash: Option<Draft>,
+    /// What the last Ctrl+C took from the box. A second one leaves, and must not lose it.
+    pub cleared: Option<Draft>,
+    /// Enter came before the images of a recalled prompt. The inner part is as `submit` takes it.
+    pub submits_later: Option<Option<PromptMode>>,
     /// The last key's action, if doing it twice means more.
     pub armed: Option<Action>,
     /// Prompts that the daemon has not acknowledged, the oldest first.
@@ -69,7 +75,10 @@ pub(super) struct Chat {
     pub picker: Option<Picker>,
     pub pager: Option<Pager>,
     pub shows_checklist: bool,
-    pub shows_keys: bool,
+    /// Of the list of keys, while that is shown.
+    pub key_page: Option<usize>,
+    /// Set as that list is laid out.
+    pub has_more_keys: Cell<bool>,
     pub status_line: Vec<Paragraph>,
     /// A passing word in the footer, and until when.
     pub flash: Option<(String, TimeMs)>,
@@ -87,10 +96,20 @@ pub(super) struct Chat {
     pub is_ending: bool,
     /// Keeps a key that does not help from being sent, or asked for, again and again.
     pub has_offered_key: bool,
+    pub has_looked_around: bool,
     /// Prompts that wait for the question of trust, since its answer decides how they run.
     held: Vec<Request>,
     /// The last mode other than plan mode, if we have seen it.
     earlier_mode: Option<PermissionMode>,
+    /// Whatever the settings say.
+    is_plain: bool,
+}
+
+/// What the first screen needs of this machine.
+#[derive(Default)]
+pub(super) struct Launch {
+    pub keymap: Keymap,
+    pub is_plain: bool,
 }
 
 /// What a key wants of the terminal itself.
@@ -115,7 +134,7 @@ pub(super) enum Leaving {
 }
 
 impl Chat {
-    pub(super) fn fresh(create: &CreateParams, setup: ChatSetup) -> Self {
+    pub(super) fn fresh(create: &CreateParams, setup: ChatSetup, launch: Launch) -> Self {
         let session = Session {
             cwd: create.cwd.clone(),
             model: setup.model.clone(),
@@ -124,7 +143,7 @@ impl Chat {
             fast: create.fast,
             ..Session::new("".into())
         };
-        let mut chat = Self::new(session, setup);
+        let mut chat = Self::new(session, setup, launch);
         chat.earlier_mode = Some(PermissionMode::Default);
         chat.note_mode(chat.session.permission_mode);
         chat.introduce(concat!("claudectl ", env!("CARGO_PKG_VERSION")).to_owned());
@@ -135,20 +154,20 @@ impl Chat {
     pub(super) fn attached(
         session: Session,
         setup: ChatSetup,
+        launch: Launch,
         page: &[Event],
         recap: &Recap,
     ) -> Self {
         let id = short_id(&session.session_id);
-        let mut chat = Self::new(session, setup);
+        let mut chat = Self::new(session, setup, launch);
         chat.introduce(format!("{id} {}", chat.session.title));
         if page.first().is_some_and(|event| event.seq > Some(1)) {
             chat.transcript.note(&format!("… `claudectl log {id}` has what came before"), FAINT);
         }
-        let has_news = recap.turns > 0 || recap.file_count > 0 || recap.failures > 0;
         let highlights = highlight::switch(false);
         for (index, event) in page.iter().enumerate() {
             highlight::switch(highlights && index + HIGHLIGHTED_EVENTS >= page.len());
-            if has_news && recap.seen_seq > 0 && event.seq == Some(recap.seen_seq + 1) {
+            if has_news(recap) && recap.seen_seq > 0 && event.seq == Some(recap.seen_seq + 1) {
                 chat.transcript.insert([Paragraph::new("you left here", FAINT).lead("── ", FAINT)]);
             }
             chat.transcript.apply(event);
@@ -164,11 +183,36 @@ impl Chat {
             }
         }
         highlight::switch(highlights);
-        if has_news {
-            chat.transcript.insert([Paragraph::new(summary(recap), ACCENT).lead("── ", FAINT)]);
+        match recap.last_seq < chat.session.last_seq {
+            true => chat.look(Lookup::Recap),
+            false => chat.sum_up(recap),
         }
         chat.follow_session();
         chat
+    }
+
+    pub(super) fn sum_up(&mut self, recap: &Recap) {
+        if has_news(recap) {
+            self.transcript.insert([Paragraph::new(summary(recap), ACCENT).lead("── ", FAINT)]);
+        }
+    }
+
+    /// Asks for the session's own settings and commands, once. The daemon must replay the log of a
+    /// resting session for those, so they wait until the user does more than read.
+    pub(super) fn look_around(&mut self) {
+        if !std::mem::replace(&mut self.has_looked_around, true) {
+            self.look(Lookup::Commands);
+            if self.session_id().is_some() {
+                self.look(Lookup::Setup);
+            }
+        }
+    }
+
+    pub(super) fn swap_stash(&mut self, draft: Option<Draft>) {
+        self.chores.stash_is_due |= draft.is_some() || self.stash.is_some();
+        if let Some(stashed) = std::mem::replace(&mut self.stash, draft) {
+            self.composer.put_back(stashed);
+        }
     }
 
     pub(super) fn session_id(&self) -> Option<SessionId> {
@@ -192,8 +236,9 @@ impl Chat {
         self.pause().is_some_and(|pause| pause.cause == PauseCause::RetriesUsedUp)
     }
 
-    pub(super) fn runs_a_command(&self) -> bool {
-        self.session.turn.iter().flat_map(|turn| &turn.calls).any(|call| call.name == "Bash")
+    pub(super) fn can_background(&self) -> bool {
+        let mut calls = self.session.turn.iter().flat_map(|turn| &turn.calls);
+        calls.any(|call| matches!(&*call.name, "Bash" | "Agent"))
     }
 
     /// Whether the screen changes with time alone.
@@ -213,7 +258,9 @@ impl Chat {
     }
 
     pub(super) fn send(&mut self, draft: Draft, mode: PromptMode, reading: Reading) {
-        self.history.remember(reading.for_history(&draft));
+        self.history.remember(Entry::new(reading.for_history(&draft), &draft));
+        self.requests
+            .extend((self.session.status == SessionStatus::Closed).then_some(Request::Unshape));
         self.unsent.push_back(draft.clone());
         let queue = if self.asks_for_trust() { &mut self.held } else { &mut self.requests };
         queue.push(Request::Prompt { draft, mode, reading });
@@ -228,9 +275,7 @@ impl Chat {
         if self.picker.is_none() {
             Theme::named(setup.theme.as_deref().unwrap_or_default()).apply();
         }
-        let is_asked_for =
-            std::env::var("CLAUDE_AX_SCREEN_READER").is_ok_and(|it| it == "1" || it == "true");
-        self.setup = ChatSetup { screen_reader: setup.screen_reader || is_asked_for, ..setup };
+        self.setup = ChatSetup { screen_reader: setup.screen_reader || self.is_plain, ..setup };
         highlight::switch(self.setup.highlights_syntax && !self.setup.screen_reader);
         self.status_line.retain(|_| self.setup.status_line.is_some());
         self.chores.want_status_line(0);
@@ -245,6 +290,7 @@ impl Chat {
                 ATTENTION,
             );
         }
+        self.transcript.pager_key = keymap.label(&Action::Pager, OF_BOX);
         self.keymap = keymap;
     }
 
@@ -328,7 +374,7 @@ impl Chat {
         lines
     }
 
-    fn new(session: Session, setup: ChatSetup) -> Self {
+    fn new(session: Session, setup: ChatSetup, launch: Launch) -> Self {
         let mut chat = Self {
             session,
             setup: ChatSetup::default(),
@@ -348,6 +394,8 @@ impl Chat {
             vim: None,
             keymap: Keymap::default(),
             stash: None,
+            cleared: None,
+            submits_later: None,
             armed: None,
             unsent: VecDeque::new(),
             sent: VecDeque::new(),
@@ -356,7 +404,8 @@ impl Chat {
             picker: None,
             pager: None,
             shows_checklist: false,
-            shows_keys: false,
+            key_page: None,
+            has_more_keys: Cell::default(),
             status_line: Vec::new(),
             flash: None,
             remark: "",
@@ -370,7 +419,10 @@ impl Chat {
             has_offered_key: false,
             held: Vec::new(),
             earlier_mode: None,
+            is_plain: launch.is_plain,
+            has_looked_around: false,
         };
+        chat.transcript.pager_key = launch.keymap.label(&Action::Pager, OF_BOX);
         chat.take_setup(setup);
         chat
     }
@@ -385,6 +437,10 @@ impl Chat {
         let place = format!(" in {}", units::directory(&self.session.cwd));
         self.transcript.insert([Paragraph::new(name, STRONG).then(place, FAINT)]);
     }
+}
+
+fn has_news(recap: &Recap) -> bool {
+    recap.turns > 0 || recap.file_count > 0 || recap.failures > 0
 }
 
 fn summary(recap: &Recap) -> String {

@@ -7,7 +7,7 @@ mod plain;
 
 use clauded_proto::TimeMs;
 
-use super::composer::{Composer, Laid};
+use super::composer::Laid;
 use super::dialog::Dialog;
 use super::picker::{Listing, Picker};
 use super::screen::{Frame, Size};
@@ -26,7 +26,7 @@ const RULED_HEIGHT: usize = 12;
 
 pub(super) fn draw(chat: &mut Chat, size: Size, now_ms: TimeMs) -> Frame {
     let is_needed = chat.dialog.is_some() || chat.pause().is_some();
-    let paged = chat.pager.as_mut().map(|pager| pager.lay_out(size, is_needed));
+    let paged = chat.pager.as_mut().map(|pager| pager.lay_out(size, is_needed, &chat.keymap));
     let is_full_screen = paged.is_some();
     let (live, shows_cursor) = paged.unwrap_or_else(|| match chat.setup.screen_reader {
         true => plain::lay_out(chat, size, now_ms),
@@ -115,7 +115,8 @@ fn lay_out_box(chat: &Chat, Size { width, height }: Size) -> Laid {
         laid.cursor_row += 1;
     }
     let menu = chat.menu.lines((height / 3).min(LISTED_ROWS));
-    laid.rows.extend(rows(&[menu, footer::lines(chat, width)].concat(), width));
+    let room = Size { width, height: height.saturating_sub(laid.rows.len() + menu.len()) };
+    laid.rows.extend(rows(&[menu, footer::lines(chat, room)].concat(), width));
     laid
 }
 
@@ -142,7 +143,7 @@ fn lay_out_picker(picker: &Picker, listing: &Listing, Size { width, height }: Si
         false => entry.clone().lead("  ", PLAIN).clipped().rows(width),
     }));
 
-    let hint = Paragraph::new(*hint, FAINT).lead("  ", PLAIN).rows(width);
+    let hint = Paragraph::new(hint, FAINT).lead("  ", PLAIN).rows(width);
     let room = height.saturating_sub(laid.rows.len() + hint.len() + 2);
     let mut details = rows(&details[..details.len().min(room + 1)], width.saturating_sub(2));
     if details.len() > room {
@@ -161,12 +162,14 @@ fn lay_out_dialog(chat: &mut Chat, size: Size, now_ms: TimeMs) -> Laid {
     };
     dialog.mark_shown(now_ms);
     let width = size.width.saturating_sub(DIALOG_BAR_COLUMNS);
+    let style = if dialog.has_keys(&chat.composer) { FAINT } else { ATTENTION };
+    let hint = Paragraph::new(dialog.hint(&chat.composer, &chat.keymap), style);
     if !dialog.is_in_scrollback() {
         let subject = dialog.subject(&chat.session.cwd);
         // A question's text is in its choices.
         let long_part = if subject.is_empty() { dialog.choices() } else { subject.clone() };
         let whole = [vec![dialog.heading()], subject, dialog.choices()].concat();
-        let laid = frame_dialog(dialog, &whole, &chat.composer, width);
+        let laid = frame_dialog(dialog, &whole, hint.clone(), width);
         if laid.rows.len() <= size.height {
             return laid;
         }
@@ -175,10 +178,10 @@ fn lay_out_dialog(chat: &mut Chat, size: Size, now_ms: TimeMs) -> Laid {
     }
     let pointer = Paragraph::new("Shown in full above: scroll up.", ATTENTION);
     let short = [dialog.heading(), pointer].into_iter().chain(dialog.choices());
-    frame_dialog(dialog, &short.map(Paragraph::clipped).collect::<Vec<_>>(), &chat.composer, width)
+    frame_dialog(dialog, &short.map(Paragraph::clipped).collect::<Vec<_>>(), hint, width)
 }
 
-fn frame_dialog(dialog: &Dialog, content: &[Paragraph], draft: &Composer, width: usize) -> Laid {
+fn frame_dialog(dialog: &Dialog, content: &[Paragraph], hint: Paragraph, width: usize) -> Laid {
     let mut laid = Laid { rows: rows(content, width), ..Laid::default() };
     if let Some((label, text)) = dialog.text_box() {
         let text = text.lay_out(label, width, TEXT_BOX_ROWS);
@@ -188,8 +191,7 @@ fn frame_dialog(dialog: &Dialog, content: &[Paragraph], draft: &Composer, width:
     }
     let error = dialog.error().into_iter().flat_map(str::lines);
     laid.rows.extend(error.flat_map(|line| Paragraph::new(line, BAD).rows(width)));
-    let style = if dialog.has_keys(draft) { FAINT } else { ATTENTION };
-    laid.rows.extend(Paragraph::new(dialog.hint(draft), style).rows(width));
+    laid.rows.extend(hint.rows(width));
     laid.rows.iter_mut().for_each(|row| row.prepend(DIALOG_BAR, ATTENTION));
     laid
 }

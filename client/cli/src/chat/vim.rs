@@ -1,11 +1,12 @@
-//! Vim's normal mode for the prompt box. In insert mode the box has its usual keys.
+//! Vim's normal and visual modes for the prompt box. In insert mode the box has its usual keys.
 
 mod motion;
+mod visual;
 
 use std::ops::Range;
 
 use self::motion::{Reach, first_word, motion, object};
-use super::buffer::Buffer;
+use super::buffer::{Anchor, Buffer};
 
 const LARGEST_COUNT: usize = 1000;
 const INDENT: &str = "  ";
@@ -32,18 +33,23 @@ struct Command {
 }
 
 impl Vim {
-    pub(super) fn mode(&self) -> &'static str {
-        if self.is_normal { "NORMAL" } else { "INSERT" }
+    pub(super) fn mode(&self, buffer: &Buffer) -> &'static str {
+        match buffer.anchor {
+            Some(Anchor { takes_lines: true, .. }) => "VISUAL LINE",
+            Some(_) => "VISUAL",
+            None if self.is_normal => "NORMAL",
+            None => "INSERT",
+        }
     }
 
-    pub(super) fn is_in_command(&self) -> bool {
-        !self.pending.is_empty()
+    pub(super) fn is_in_command(&self, buffer: &Buffer) -> bool {
+        !self.pending.is_empty() || buffer.anchor.is_some()
     }
 
     /// Returns false if there was nothing to escape from.
     pub(super) fn escape(&mut self, buffer: &mut Buffer) -> bool {
         if std::mem::replace(&mut self.is_normal, true) {
-            return !std::mem::take(&mut self.pending).is_empty();
+            return !std::mem::take(&mut self.pending).is_empty() || buffer.anchor.take().is_some();
         }
         if let Some((_, typed)) = &mut self.last_change {
             *typed =
@@ -53,12 +59,16 @@ impl Vim {
         true
     }
 
-    /// For normal mode.
+    /// For all but insert mode.
     pub(super) fn on_char(&mut self, key: char, buffer: &mut Buffer) {
         self.pending.push(key);
-        let Some(command) = parse(&self.pending) else { return };
+        let Some(command) = parse(&self.pending, buffer.anchor.is_some()) else { return };
         self.pending.clear();
         match (command, self.last_change.clone()) {
+            _ if buffer.anchor.is_some() => self.run_on_selection(command, buffer),
+            (Command { operator: None, key: key @ ('v' | 'V'), .. }, _) => {
+                buffer.anchor = Some(Anchor { at: buffer.cursor, takes_lines: key == 'V' })
+            }
             (Command { operator: None, key: 'u', count, .. }, _) => {
                 (0..count).for_each(|_| buffer.undo())
             }
@@ -140,23 +150,10 @@ impl Vim {
                 buffer.cursor = buffer.left(buffer.cursor).max(at);
             }
             'r' if counted > at => {
-                let length = buffer.text()[at..counted].chars().count().min(command.count);
-                buffer.replace(at..counted, &command.argument.to_string().repeat(length));
+                buffer.map(at..counted, |_| command.argument.to_string());
                 buffer.cursor = buffer.left(buffer.cursor);
             }
-            '~' => {
-                let swap = |c: char| {
-                    if c.is_lowercase() {
-                        c.to_uppercase().to_string()
-                    } else {
-                        c.to_lowercase().to_string()
-                    }
-                };
-                buffer.replace(
-                    at..counted,
-                    &buffer.text()[at..counted].chars().map(swap).collect::<String>(),
-                );
-            }
+            '~' => buffer.map(at..counted, other_case),
             'J' if line.end < buffer.text().len() => {
                 buffer.replace(line.end..first_word(buffer, line.end + 1), " ");
                 buffer.cursor = line.end;
@@ -260,8 +257,15 @@ impl Vim {
     }
 }
 
+fn other_case(grapheme: &str) -> String {
+    match grapheme.starts_with(char::is_lowercase) {
+        true => grapheme.to_uppercase(),
+        false => grapheme.to_lowercase(),
+    }
+}
+
 /// `None` while keys are missing.
-fn parse(keys: &str) -> Option<Command> {
+fn parse(keys: &str, is_visual: bool) -> Option<Command> {
     fn counted(keys: &str) -> (usize, std::str::Chars<'_>) {
         let rest = if keys.starts_with('0') {
             keys
@@ -272,13 +276,14 @@ fn parse(keys: &str) -> Option<Command> {
     }
     let (mut count, mut rest) = counted(keys);
     let mut key = rest.next()?;
-    let operator = "dcy<>".contains(key).then_some(key);
+    let operator = ("dcy<>".contains(key) && !is_visual).then_some(key);
     if operator.is_some() {
         let (further, after) = counted(rest.as_str());
         (count, rest) = ((count * further).min(LARGEST_COUNT), after);
         key = rest.next()?;
     }
-    let has_argument = "fFtTrg".contains(key) || operator.is_some() && "ia".contains(key);
+    let has_argument =
+        "fFtTrg".contains(key) || (operator.is_some() || is_visual) && "ia".contains(key);
     Some(Command { count, operator, key, argument: if has_argument { rest.next()? } else { ' ' } })
 }
 
@@ -290,7 +295,7 @@ mod tests {
     fn run(before: &str, keys: &str) -> String {
         let (mut buffer, mut vim) = (Buffer::default(), Vim { is_normal: true, ..Vim::default() });
         buffer.insert(&before.replace('|', ""));
-        buffer.cursor = before.find('|').unwrap();
+        (buffer.cursor, buffer.labels) = (before.find('|').unwrap(), vec!["[Image #1]".into()]);
         for key in keys.chars() {
             match key {
                 '␛' => drop(vim.escape(&mut buffer)),
@@ -322,6 +327,19 @@ mod tests {
             ("|a\n  b", "JA!␛0otwo␛", "a b!\ntw|o"),
             ("|one two", "dwcwsix␛uu", "|one two"),
             ("one |two", "d␛dtzD", "one| "),
+            ("one |two three", "vlld", "one | three"),
+            ("one tw|o three", "vbohcX␛", "one |Xo three"),
+            ("|abcdef", "vlx.", "|ef"),
+            ("say (a |b) now", "vi(U", "say (|A B) now"),
+            ("|one two", "yiwwviwp", "one on|e"),
+            ("a\n|b\nc\nd", "Vjd", "a\n|d"),
+            ("a\n|b\nc", "VkyGp", "a\nb\nc\n|a\nb"),
+            ("|a\n b\nc", "VGJ", "|a b c"),
+            ("|ab\ncd", "vjr-", "|--\n-d"),
+            ("|ab", "vl␛x", "|a"),
+            ("|a [Image #1] b", "wwhh~", "a [Image #1]| b"),
+            ("|a [Image #1] b", "f#x", "a | b"),
+            ("a [Image #1] |b", "bdi[", "a | b"),
         ] {
             assert_eq!(run(before, keys), after, "{keys}");
         }
@@ -331,14 +349,16 @@ mod tests {
     #[test]
     fn any_keys_leave_the_cursor_in_the_text() {
         let keys: Vec<char> =
-            "hjklwbeWBE0^$gGfFtT;,dcy<>iaIAoOpPr~JxXDCsSYu.2(\"語␛␛␛".chars().collect();
+            "hjklwbeWBE0^$gGfFtT;,dcy<>iaIAoOpPr~JxXDCsSYuUvVvV.2(\"語␛␛␛".chars().collect();
         let mut seed = 1_u64;
         for _ in 0..2000 {
             let typed = (0..16).map(|_| {
                 seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
                 keys[(seed >> 33) as usize % keys.len()]
             });
-            assert!(run("ß (語 \"👩‍💻|é\")\n\n  x", &typed.collect::<String>()).contains('|'));
+            assert!(
+                run("ß (語 \"👩‍💻|é\")\n\n  [Image #1]x", &typed.collect::<String>()).contains('|')
+            );
         }
     }
 }

@@ -39,6 +39,9 @@ pub(crate) struct Prompt {
     pub seq: u64,
     pub time_ms: TimeMs,
     pub text: String,
+    /// Of the event that holds it, unless the turn began without one.
+    #[serde(skip)]
+    pub queued_seq: Option<u64>,
 }
 
 pub(super) async fn run(flags: RewindFlags) -> Result<()> {
@@ -110,11 +113,14 @@ impl Timeline {
             let (seq, time_ms) = (event.seq.unwrap_or_default(), event.time_ms);
             match &event.body {
                 EventBody::PromptQueued { prompt_id, content, command, .. } => {
-                    queued.insert(prompt_id.clone(), as_typed(content, command.as_deref()));
+                    queued.insert(
+                        prompt_id.clone(),
+                        (as_typed(content, command.as_deref()), Some(seq)),
+                    );
                 }
                 EventBody::TurnStarted { prompt_id } | EventBody::PromptSteered { prompt_id } => {
-                    let text = queued.remove(prompt_id).unwrap_or_default();
-                    marks.push((seq, Mark::Prompt(Prompt { seq, time_ms, text })));
+                    let (text, queued_seq) = queued.remove(prompt_id).unwrap_or_default();
+                    marks.push((seq, Mark::Prompt(Prompt { seq, time_ms, text, queued_seq })));
                     redo_seq = None;
                 }
                 &EventBody::ConversationRewound { to_seq }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clauded_connection::Connection;
 use clauded_proto::{
     AnswerParams, ApiClient, ContinueParams, CreateParams, ErrorCode, EventsParams,
-    InterruptParams, PromptParams, Recap, SeenParams, SessionId, SessionParams, TaskStopParams,
-    UpdateParams,
+    InterruptParams, PromptParams, Recap, RecapParams, SeenParams, SessionId, SessionParams,
+    TaskStopParams, UpdateParams,
 };
 
 use super::background;
@@ -82,7 +82,7 @@ pub(super) async fn look(connection: &Connection, look: Look) -> Sight {
         Look::Tail(id) => Sight::Tail(id.clone(), tail(connection, id).await),
         Look::Recap(id) => Sight::Recap(
             id.clone(),
-            connection.session_recap(SessionParams { session_id: id }).await.ok(),
+            connection.session_recap(RecapParams { session_id: id, limit: None }).await.ok(),
         ),
     }
 }

@@ -204,11 +204,23 @@ impl Paragraph {
             return Vec::new();
         }
         let mut text: String = self.spans.iter().map(|span| &*span.content).collect();
-        if !query.contains(|character: char| character.is_ascii_uppercase()) {
-            text.make_ascii_lowercase();
+        if !query.contains(char::is_uppercase) {
+            text = if text.is_ascii() {
+                text.to_ascii_lowercase()
+            } else {
+                text.chars().map(lower).collect()
+            };
         }
         text.match_indices(query).map(|(place, _)| place).collect()
     }
+}
+
+/// Only where that takes as many bytes, so that places stay as they are.
+fn lower(character: char) -> char {
+    character
+        .to_lowercase()
+        .find(|it| it.len_utf8() == character.len_utf8() && it.is_lowercase())
+        .unwrap_or(character)
 }
 
 impl From<Row> for Paragraph {

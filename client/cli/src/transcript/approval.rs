@@ -3,10 +3,13 @@
 use clauded_proto::{ApprovalRequest, Question, QuestionOption, Remember, Session, ToolDetail};
 use serde_json::Value;
 
-use super::{ruling, tinted_diff};
+use super::{reply, ruling, tinted_diff};
 use crate::text::theme::{ATTENTION, FAINT, PLAIN, STRONG};
 use crate::text::units::wire_name;
-use crate::text::{Markdown, Paragraph, revealed};
+use crate::text::{Paragraph, revealed};
+
+/// The columns that stand before a plan where it is asked about.
+const PLAN_MARGIN: usize = 2;
 
 /// What is asked for, and why.
 pub(crate) fn heading(request: &ApprovalRequest) -> Paragraph {
@@ -27,8 +30,7 @@ pub(crate) fn plan_heading(is_edited: bool) -> Paragraph {
 }
 
 pub(crate) fn plan(text: &str) -> Vec<Paragraph> {
-    let mut markdown = Markdown::default();
-    text.trim_end().lines().map(|line| markdown.line(&revealed(line))).collect()
+    reply::whole(text.trim_end().lines().map(revealed), PLAN_MARGIN)
 }
 
 /// The rules that make it ask, and what would hold the command back.

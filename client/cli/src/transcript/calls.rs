@@ -79,6 +79,7 @@ pub(super) fn ended(
     judgement: Option<&Judgement>,
     is_users: bool,
     detail: Detail,
+    pager_key: Option<&str>,
 ) -> Vec<Paragraph> {
     let mut output = plain_text(&result.content);
     if let (Some(ToolDetail::Command { exit_code: Some(code), .. }), Detail::Folded) =
@@ -136,10 +137,12 @@ pub(super) fn ended(
         (_, Detail::Whole) => paragraphs.extend(without_colours(&output).lines().map(output_line)),
         // The user ran it in order to read it.
         (_, Detail::Folded) if is_users => {
-            paragraphs.extend(end_of(&output, USERS_LINES).into_iter().map(Paragraph::brightened));
+            paragraphs.extend(
+                end_of(&output, USERS_LINES, pager_key).into_iter().map(Paragraph::brightened),
+            );
         }
         (_, Detail::Folded) if result.outcome == ToolOutcome::Ok => {}
-        (_, Detail::Folded) => paragraphs.extend(end_of(&output, FAILURE_LINES)),
+        (_, Detail::Folded) => paragraphs.extend(end_of(&output, FAILURE_LINES, pager_key)),
     }
     paragraphs
 }
@@ -154,13 +157,14 @@ pub(crate) fn diff_line(line: &str) -> Paragraph {
     Paragraph::new(line, style).exact()
 }
 
-pub(super) fn output_line(line: &str) -> Paragraph {
+pub(crate) fn output_line(line: &str) -> Paragraph {
     Paragraph::new(line, FAINT).bar(OUTPUT_BAR, FAINT)
 }
 
-fn end_of(output: &str, limit: usize) -> Vec<Paragraph> {
+fn end_of(output: &str, limit: usize, pager_key: Option<&str>) -> Vec<Paragraph> {
     let is_cut = output.trim_end().lines().nth(limit).is_some();
-    let pointer = is_cut.then(|| output_line("… Ctrl+O shows all"));
+    let pointer = pager_key.map_or("…".to_owned(), |key| format!("… {key} shows all"));
+    let pointer = is_cut.then(|| output_line(&pointer));
     pointer.into_iter().chain(last_lines(output, limit)).collect()
 }
 

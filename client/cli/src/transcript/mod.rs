@@ -14,17 +14,17 @@ mod scheduled;
 pub(crate) mod status;
 mod window;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use clauded_proto::{
-    AgentMessage, BlockId, CallId, Compaction, CompactionTrigger, ContentBlock, ContextKind, Event,
-    EventBody, Judgement, MessageKind, PromptId, PromptTrigger, Reply, ReplyBlock, Resolution,
-    Task, TaskId, TaskStatus, TurnEnd, plain_text,
+    AgentMessage, ApprovalId, BlockId, CallId, Compaction, CompactionTrigger, ContentBlock,
+    ContextKind, Event, EventBody, Judgement, MessageKind, PromptId, PromptTrigger, Reply,
+    ReplyBlock, Resolution, Task, TaskId, TaskStatus, TurnEnd, plain_text,
 };
 use ratatui::style::Style;
 
 pub(crate) use self::calls::{
-    changed_file, diff_line, last_lines, styled_title, title, title_from_input,
+    changed_file, diff_line, last_lines, output_line, styled_title, title, title_from_input,
 };
 pub(crate) use self::diff::tinted_diff;
 use self::reply::{Streamed, Voice};
@@ -40,18 +40,24 @@ const MESSAGE_LINES: usize = 6;
 const LARGE_MISS_TOKENS: u64 = 10_000;
 
 pub(crate) struct Transcript {
+    /// What shows the output that is left out, where a key does.
+    pub pager_key: Option<String>,
     page: Page,
     detail: Detail,
     /// Prompts that the model does not have yet. They join the transcript when it gets them.
     queued: HashMap<PromptId, String>,
+    /// Of their events.
+    queued_seqs: HashMap<PromptId, u64>,
     /// For those of them that a schedule sent.
     triggers: HashMap<PromptId, PromptTrigger>,
     /// What to call each call that has not ended.
     calls: HashMap<CallId, String>,
     /// What auto mode made of each call that has not ended.
     judgements: HashMap<CallId, Judgement>,
-    /// The tasks that are agents.
-    agents: HashSet<TaskId>,
+    /// The questions that wait, in their order.
+    questions: HashMap<ApprovalId, Vec<String>>,
+    /// What to call each task that is an agent or a workflow.
+    task_kinds: HashMap<TaskId, &'static str>,
     /// The running turn is a command that the user typed after `!`.
     is_users_command: bool,
     reply: Streamed,
@@ -84,13 +90,16 @@ enum Kind {
 impl Transcript {
     pub(crate) fn new(detail: Detail) -> Self {
         Self {
+            pager_key: None,
             page: Page::default(),
             detail,
             queued: HashMap::new(),
+            queued_seqs: HashMap::new(),
             triggers: HashMap::new(),
             calls: HashMap::new(),
             judgements: HashMap::new(),
-            agents: HashSet::new(),
+            questions: HashMap::new(),
+            task_kinds: HashMap::new(),
             is_users_command: false,
             reply: Streamed::default(),
         }
@@ -101,6 +110,7 @@ impl Transcript {
             EventBody::PromptQueued { prompt_id, content, command, trigger, .. } => {
                 self.triggers.extend(trigger.clone().map(|trigger| (prompt_id.clone(), *trigger)));
                 self.queued.insert(prompt_id.clone(), as_typed(content, command.as_deref()));
+                self.queued_seqs.extend(event.seq.map(|seq| (prompt_id.clone(), seq)));
             }
             EventBody::CommandCompleted { prompt_id, text } => {
                 self.show_prompt(prompt_id);
@@ -147,14 +157,19 @@ impl Transcript {
             EventBody::ConnectionDecided { .. } | EventBody::SessionUpdated(_) => {
                 ruling::remark(&event.body).iter().for_each(|remark| self.note(remark, ATTENTION));
             }
-            EventBody::ApprovalRequested { request, .. }
+            EventBody::ApprovalRequested { approval_id, request }
                 if request.host.is_none() && request.elicitation.is_none() =>
             {
                 let title = title(&request.tool_name, &request.summary);
                 self.calls.insert(request.call_id.clone(), title);
+                let questions = request.questions.iter().map(|asked| asked.question.clone());
+                self.questions.insert(approval_id.clone(), questions.collect());
             }
             EventBody::ApprovalResolved(outcome) => {
-                for (question, answer) in &outcome.answers {
+                let asked = self.questions.remove(&outcome.approval_id).unwrap_or_default();
+                let mut answers: Vec<_> = outcome.answers.iter().collect();
+                answers.sort_by_key(|(question, _)| asked.iter().position(|it| it == *question));
+                for (question, answer) in answers {
                     self.note(&format!("{question} → {answer}"), FAINT);
                 }
                 if let Some(note) = &outcome.note {
@@ -175,6 +190,7 @@ impl Transcript {
                     judgement.as_ref(),
                     std::mem::take(&mut self.is_users_command),
                     self.detail,
+                    self.pager_key.as_deref(),
                 );
                 self.page.add(Kind::Call, ended);
             }
@@ -192,6 +208,7 @@ impl Transcript {
                 autonomy::workflow(change).iter().for_each(|(text, style)| self.note(text, *style));
             }
             EventBody::TaskStarted(Task { task_id, description, workflow: Some(_), .. }) => {
+                self.task_kinds.insert(task_id.clone(), "Workflow");
                 let text =
                     format!("Workflow {task_id} started: {description}. /workflows follows it.");
                 self.note(&text, FAINT);
@@ -199,7 +216,7 @@ impl Transcript {
             EventBody::TaskStarted(Task {
                 task_id, description, agent_id: Some(agent), ..
             }) => {
-                self.agents.insert(task_id.clone());
+                self.task_kinds.insert(task_id.clone(), "Agent");
                 self.note(
                     &format!("Agent {task_id} ({}) started: {description}", short_id(agent)),
                     FAINT,
@@ -207,8 +224,9 @@ impl Transcript {
             }
             EventBody::TaskReported { task_id, status, summary }
             | EventBody::TaskCompleted { task_id, status, summary }
-                if self.agents.contains(task_id) =>
+                if self.task_kinds.contains_key(task_id) || is_an_agents(summary) =>
             {
+                let kind = self.task_kinds.get(task_id).copied().unwrap_or("Task");
                 let stays = matches!(event.body, EventBody::TaskReported { .. });
                 let news = match status {
                     TaskStatus::Completed if stays => "is idle.".to_owned(),
@@ -217,7 +235,7 @@ impl Transcript {
                         .replace("The user stopped it", "was stopped"),
                 };
                 let style = if *status == TaskStatus::Failed { BAD } else { FAINT };
-                self.note(&format!("Agent {task_id} {news}"), style);
+                self.note(&format!("{kind} {task_id} {news}"), style);
             }
             EventBody::MessageSent { from, text } => {
                 self.note(&message_heading(from.as_deref()), ACCENT);
@@ -240,6 +258,7 @@ impl Transcript {
                     self.show_prompt(&outcome.prompt_id);
                 }
                 self.queued.remove(&outcome.prompt_id);
+                self.queued_seqs.remove(&outcome.prompt_id);
                 match outcome.reason {
                     TurnEnd::Completed | TurnEnd::Withdrawn => {}
                     TurnEnd::Interrupted => self.note("Interrupted.", ATTENTION),
@@ -287,8 +306,8 @@ impl Transcript {
         self.page.ends_in_text
     }
 
-    pub(crate) fn queued_text(&self, prompt_id: &PromptId) -> Option<&str> {
-        self.queued.get(prompt_id).map(String::as_str)
+    pub(crate) fn queued_seq(&self, prompt_id: &PromptId) -> Option<u64> {
+        self.queued_seqs.get(prompt_id).copied()
     }
 
     /// Stands in for a waiting prompt whose event is older than those that were applied.
@@ -306,6 +325,7 @@ impl Transcript {
     }
 
     fn show_prompt(&mut self, prompt_id: &PromptId) {
+        self.queued_seqs.remove(prompt_id);
         let Some(text) = self.queued.remove(prompt_id) else { return };
         let limit = if self.detail == Detail::Whole { usize::MAX } else { PROMPT_LINES };
         if let Some(trigger) = self.triggers.remove(prompt_id) {
@@ -371,8 +391,22 @@ impl Transcript {
 /// A prompt as the user wrote it, and not what a slash command made of it. Words for the model
 /// that begin with `!` get a space first, since they may go back to the prompt box.
 pub(crate) fn as_typed(content: &[ContentBlock], command: Option<&str>) -> String {
-    let text = command.map_or_else(|| plain_text(content), str::to_owned);
+    // The chat's labels stand for its images already.
+    let said = match content {
+        [ContentBlock::Text { text }, rest @ ..]
+            if text.contains("[Image #") && rest.iter().all(|it| it.media().is_some()) =>
+        {
+            &content[..1]
+        }
+        _ => content,
+    };
+    let text = command.map_or_else(|| plain_text(said), str::to_owned);
     if command.is_none() && text.starts_with('!') { format!(" {text}") } else { text }
+}
+
+/// For a task that started before the first event that was applied. A command's names the command.
+fn is_an_agents(summary: &str) -> bool {
+    summary.starts_with("It ") || summary.starts_with("The user stopped it")
 }
 
 pub(crate) fn message_heading(from: Option<&str>) -> String {

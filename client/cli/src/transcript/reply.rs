@@ -34,6 +34,16 @@ struct OpenBlock {
     markdown: Markdown,
     table: Vec<String>,
     unfinished: String,
+    /// Columns of the window that a table must leave free.
+    margin: usize,
+}
+
+/// Markdown that is all there, as a reply would show it.
+pub(super) fn whole(lines: impl Iterator<Item = String>, margin: usize) -> Vec<Paragraph> {
+    let mut block = OpenBlock { margin, ..OpenBlock::new("".into(), Voice::Answer) };
+    let mut paragraphs: Vec<_> = lines.flat_map(|line| block.line(&line)).collect();
+    paragraphs.extend(block.finish());
+    paragraphs
 }
 
 impl Streamed {
@@ -47,13 +57,7 @@ impl Streamed {
             page.separate();
         }
         page.begin(Kind::Reply);
-        let open = self.open.get_or_insert_with(|| OpenBlock {
-            id: id.clone(),
-            voice,
-            markdown: Markdown::default(),
-            table: Vec::new(),
-            unfinished: String::new(),
-        });
+        let open = self.open.get_or_insert_with(|| OpenBlock::new(id.clone(), voice));
         let text = std::mem::take(&mut open.unfinished) + text;
         let mut rest = text.as_str();
         while let Some((line, after)) = first_line(rest) {
@@ -99,6 +103,11 @@ impl Streamed {
 }
 
 impl OpenBlock {
+    fn new(id: BlockId, voice: Voice) -> Self {
+        let (markdown, table, unfinished) = Default::default();
+        Self { id, voice, markdown, table, unfinished, margin: 0 }
+    }
+
     /// The paragraphs that this line finishes.
     fn line(&mut self, line: &str) -> Vec<Paragraph> {
         let line = line.trim_end_matches('\r');
@@ -120,8 +129,8 @@ impl OpenBlock {
         if lines.is_empty() {
             return Vec::new();
         }
-        let laid =
-            grid::lay_out(&lines, table::terminal_width().unwrap_or(TABLE_COLUMNS_IN_A_PIPE));
+        let width = table::terminal_width().unwrap_or(TABLE_COLUMNS_IN_A_PIPE);
+        let laid = grid::lay_out(&lines, width.saturating_sub(self.margin));
         laid.unwrap_or_else(|| lines.iter().map(|line| self.markdown.line(line)).collect())
     }
 

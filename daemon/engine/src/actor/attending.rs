@@ -12,7 +12,7 @@ use clauded_tools::Effect;
 
 use super::calls::{Allowed, Outcome};
 use super::request::Exchange;
-use super::{Actor, Launch};
+use super::{Actor, Command, Launch};
 use crate::chat::Viewpoint;
 use crate::log::PendingCall;
 use crate::log::record::{Prompt, Record};
@@ -25,7 +25,7 @@ impl Engine {
         self: &Arc<Self>,
         BackgroundParams { session_id, call_id }: BackgroundParams,
     ) -> Result<Vec<CallId>, EngineError> {
-        self.with_actor(&session_id, move |actor| Ok(actor.move_to_background(call_id))).await
+        self.ask(&session_id, |reply| Command::Background(call_id, reply)).await
     }
 
     pub async fn retry(self: &Arc<Self>, params: RetryParams) -> Result<(), EngineError> {
@@ -123,14 +123,23 @@ impl Actor {
         pauses
     }
 
-    fn move_to_background(&self, wanted: Option<CallId>) -> Vec<CallId> {
-        let commands = self.log.pending_calls().iter().filter(|call| call.name == "Bash");
-        let named = commands.filter(|call| wanted.as_ref().is_none_or(|id| *id == call.id));
-        let moved = named.filter_map(|call| {
-            self.calls.get(&call.id).filter(|it| it.finished.is_none())?.detach.cancel();
-            Some(call.id.clone())
-        });
-        moved.collect()
+    pub(super) async fn move_to_background(&mut self, wanted: Option<CallId>) -> Vec<CallId> {
+        let calls = self.log.pending_calls().iter();
+        let named = calls.filter(|call| wanted.as_ref().is_none_or(|id| *id == call.id));
+        let mut moved = Vec::new();
+        for (id, name) in named.map(|call| (call.id.clone(), call.name.clone())).collect::<Vec<_>>()
+        {
+            let is_moved = match name.as_str() {
+                "Bash" => {
+                    let running = self.calls.get(&id).filter(|it| it.finished.is_none());
+                    running.inspect(|it| it.detach.cancel()).is_some()
+                }
+                "Agent" => self.release_agent(&id).await,
+                _ => false,
+            };
+            moved.extend(is_moved.then_some(id));
+        }
+        moved
     }
 
     fn change_course(

@@ -53,6 +53,7 @@ pub(crate) enum Command {
     /// From an MCP server.
     Mcp(super::McpCommand),
     StopTask(TaskId, Reply<()>),
+    Background(Option<CallId>, Reply<Vec<CallId>>),
     Rewind(RewindParams, Reply<RewindResponse>),
     Close(CloseParams, Reply<()>),
     /// With a time, it spares a session that was used since.
@@ -67,6 +68,7 @@ impl Command {
             Self::Interrupt(_, reply) => drop(reply.send(Err(error))),
             Self::Connect(_, reply) => drop(reply.send(Err(error))),
             Self::Visit(visit) => visit(Err(error)),
+            Self::Background(_, reply) => drop(reply.send(Err(error))),
             Self::Mcp(command) => command.refuse(error),
             Self::Update(_, reply) => drop(reply.send(Err(error))),
             Self::Rewind(_, reply) => drop(reply.send(Err(error))),
@@ -129,6 +131,10 @@ impl Actor {
                 },
                 Command::Visit(visit) => visit(Ok(self)),
                 Command::Mcp(command) => self.handle_mcp(command).await,
+                Command::Background(call, reply) => {
+                    let moved = Box::pin(self.move_to_background(call)).await;
+                    self.answer(reply, Ok(moved));
+                }
                 Command::StopTask(id, reply) => {
                     let outcome = self.stop_task(&id);
                     self.answer(reply, outcome);

@@ -88,6 +88,22 @@ impl Actor {
         self.log.append(Record::Agent(AgentRecord::Stopping { agent, task_id, waiter, is_quiet }));
     }
 
+    /// Gives the call that waits for an agent its result now. Returns whether there is such a call.
+    pub(super) async fn release_agent(&mut self, call: &CallId) -> bool {
+        let state = self.log.state();
+        let is_live = state.turn.as_ref().is_some_and(|turn| turn.ending.is_none());
+        let awaited = state.session.tasks.iter().find_map(|task| {
+            let agent = task.agent_id.as_ref()?;
+            let child = state.family.agents.get(agent)?;
+            (child.waiter.as_ref() == Some(call) && !child.is_stopping).then_some((task, agent))
+        });
+        let Some((task, agent)) = awaited.filter(|_| is_live) else { return false };
+        let (output, agent) = (without_report(task, agent, wording::moved(task)), agent.clone());
+        self.append_agents(AgentRecord::Released(agent));
+        self.give_result(call, output).await;
+        true
+    }
+
     /// Their reports wake nobody.
     pub(super) fn stop_agents(&mut self, select: impl Fn(&Child) -> bool) {
         let agents = self.log.state().family.agents.iter();
@@ -139,16 +155,9 @@ impl Actor {
             first_events.append(Record::Workflow(WorkflowChange::Started(workflow)));
         }
         task.call_id = call.cloned();
-        let output = plan.is_background.then(|| ToolOutput {
-            text: wording::started(&task, plan.kind),
-            detail: Some(ToolDetail::Agent {
-                session_id: plan.id.clone(),
-                name: plan.name,
-                calls: 0,
-                usage: Usage::ZERO,
-            }),
-            ..ToolOutput::default()
-        });
+        let output = plan
+            .is_background
+            .then(|| without_report(&task, &plan.id, wording::started(&task, plan.kind)));
         let waiter = call.filter(|_| output.is_none()).cloned();
         let is_teammate = plan.kind == AgentKind::Teammate;
         // Nothing may be appended before this, as the agent's reports name its `seq`.
@@ -437,4 +446,11 @@ impl Actor {
         self.log.append(Record::Agent(AgentRecord::Team(None)));
         Ok(ToolOutput { text: "The team has ended.".into(), ..ToolOutput::default() })
     }
+}
+
+/// The result of a call whose agent is still at work.
+fn without_report(task: &Task, agent: &SessionId, text: String) -> ToolOutput {
+    let (session_id, name) = (agent.clone(), task.task_id.to_string());
+    let detail = Some(ToolDetail::Agent { session_id, name, calls: 0, usage: Usage::ZERO });
+    ToolOutput { text, detail, ..ToolOutput::default() }
 }

@@ -51,6 +51,10 @@ pub(crate) fn started(task: &Task, kind: AgentKind) -> String {
     }
 }
 
+pub(crate) fn moved(task: &Task) -> String {
+    format!("The user chose not to wait. {}", started(task, AgentKind::Subagent))
+}
+
 /// The status, the summary, and the text for the parent.
 pub(crate) fn account(progress: &Progress, is_dismissed: bool) -> (TaskStatus, String, String) {
     let ending = progress.ending.as_ref();

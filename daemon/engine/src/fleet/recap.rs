@@ -1,9 +1,11 @@
 //! How far the user has read a session, and what has happened since.
 
 use clauded_proto::{
-    EventBody, Recap, SeenParams, SessionId, TaskStatus, ToolDetail, ToolOutcome, Usage,
+    EventBody, Recap, RecapParams, SeenParams, TaskStatus, ToolDetail, ToolOutcome, Usage, limits,
 };
+use clauded_store::Cursor;
 
+use crate::log::view_of;
 use crate::{Engine, EngineError, now_ms};
 
 const LISTED_FILES: usize = 100;
@@ -20,25 +22,31 @@ impl Engine {
         Ok(())
     }
 
-    pub async fn recap(&self, id: &SessionId) -> Result<Recap, EngineError> {
+    pub async fn recap(&self, params: RecapParams) -> Result<Recap, EngineError> {
+        let id = &params.session_id;
         let session = self.session(id).await?;
         let (seen_seq, seen_at_ms) =
             self.store.seen(id).await?.unwrap_or((0, session.created_at_ms));
         let (mut recap, mut usage) = (Recap::default(), Usage::ZERO);
         let (mut first_seq, mut last_seq) = (seen_seq, seen_seq);
-        self.scan_after(id, seen_seq, |event| {
-            last_seq += 1;
-            match event.body {
-                // What came before happened in the source.
-                EventBody::SessionForked { .. } => {
-                    (recap, usage, first_seq) = (Recap::default(), Usage::ZERO, last_seq);
+        let end = params.limit.map_or(u64::MAX, |limit| seen_seq + u64::from(limit));
+        let end = end.min(session.last_seq);
+        while last_seq < end {
+            let size = (end - last_seq).min(limits::PAGE_ITEMS.into()) as u32;
+            let page = self.store.events(id, Cursor::After(last_seq), size).await?;
+            last_seq = page.last().ok_or_else(|| EngineError::no_session(id))?.seq;
+            for row in &page {
+                match view_of(id, row)?.body {
+                    // What came before happened in the source.
+                    EventBody::SessionForked { .. } => {
+                        (recap, usage, first_seq) = (Recap::default(), Usage::ZERO, row.seq);
+                    }
+                    EventBody::ReplyCompleted(reply) => usage += reply.usage,
+                    EventBody::SideCompleted(spend) => usage += spend.usage,
+                    body => count(&mut recap, body),
                 }
-                EventBody::ReplyCompleted(reply) => usage += reply.usage,
-                EventBody::SideCompleted(spend) => usage += spend.usage,
-                body => count(&mut recap, body),
             }
-        })
-        .await?;
+        }
         let mut files = self.store.files_changed_since(id, first_seq, seen_at_ms).await?;
         let file_count = files.len();
         files.truncate(LISTED_FILES);

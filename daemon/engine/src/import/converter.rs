@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clauded_model::{ModelReply, ReplyPart};
 use clauded_proto::{
@@ -13,17 +13,21 @@ use clauded_proto::{
     RequestCause, TaskStatus, TimeMs, ToldContext, ToolOutcome, ToolResult, TurnEnd, one_line,
     plain_text,
 };
+use clauded_store::{Blob, content_hash};
+use clauded_tools::diff_versions;
 use serde_json::Value;
 
 use super::content::{self, Content, RESULT_BYTES, Said, blocks, kind, string};
+use super::edits::{Change, Edits};
 use super::lines::{Line, Lines};
+use super::side_files::SideFiles;
 use super::survey::{Step, Survey, hash, time_ms};
 use crate::compaction::outline::{outline, shortened};
 use crate::log::family::AgentRecord;
-use crate::log::record::{Ending, Exchanged, Prompt, Record, TurnOptions};
+use crate::log::record::{CallEffect, Ending, Exchanged, FileWrite, Prompt, Record, TurnOptions};
 use crate::log::{Conversation, Log};
 use crate::notes::{self, Note};
-use crate::now_ms;
+use crate::{now_ms, results};
 
 /// A batch ends with the first turn that ends after this many bytes of lines.
 const BATCH_BYTES: u64 = 1 << 20;
@@ -45,6 +49,10 @@ pub(super) struct Converter {
     window: u64,
     lines: Lines,
     survey: Survey,
+    side_files: SideFiles,
+    edits: Edits,
+    /// Where the session's tools will find its large results.
+    results_folder: PathBuf,
     /// The next step to take.
     step: usize,
     batch_bytes: u64,
@@ -66,8 +74,16 @@ struct Gathered {
     blocks: Vec<Value>,
     usage: clauded_proto::Usage,
     /// By the id of each of its calls.
-    results: HashMap<String, Option<(ToolOutcome, Content, TimeMs)>>,
+    results: HashMap<String, Option<Answer>>,
     after: Vec<(Said, TimeMs)>,
+}
+
+/// A call's result.
+struct Answer {
+    outcome: ToolOutcome,
+    content: Content,
+    time_ms: TimeMs,
+    change: Option<Change>,
 }
 
 impl Converter {
@@ -77,8 +93,12 @@ impl Converter {
         survey: Survey,
         step: usize,
         window: u64,
+        results_folder: PathBuf,
     ) -> io::Result<Self> {
         Ok(Self {
+            side_files: SideFiles::beside(path),
+            edits: Edits::new(log.state().session.cwd.clone()),
+            results_folder,
             log,
             ends_in_call: false,
             window,
@@ -111,6 +131,7 @@ impl Converter {
                 self.take_line(step, &line);
             }
             self.batch_bytes += self.lines.offset - step.offset;
+            self.take_checkpoint(step)?;
             self.step += 1;
         }
         self.append_reply();
@@ -124,6 +145,20 @@ impl Converter {
         }
         self.log.append(Record::Closed);
         self.log.mark_seen();
+        Ok(())
+    }
+
+    /// Its lines may stand anywhere in the file, also before its prompt.
+    fn take_checkpoint(&mut self, step: Step) -> io::Result<()> {
+        let Some(offsets) = self.survey.checkpoints.remove(&step.id) else { return Ok(()) };
+        let mut lines = Vec::new();
+        for offset in offsets {
+            self.lines.skip_to(offset)?;
+            if let Some(Line::Read(line)) = self.lines.read()? {
+                lines.push(line);
+            }
+        }
+        self.edits.begin_turn(&lines);
         Ok(())
     }
 
@@ -162,8 +197,12 @@ impl Converter {
             if let Some(slot @ None) = slot {
                 let outcome =
                     if block["is_error"] == true { ToolOutcome::Error } else { ToolOutcome::Ok };
-                *slot =
-                    Some((outcome, Content::of(blocks(&block["content"]), RESULT_BYTES), time_ms));
+                let account = Some(&line["toolUseResult"]).filter(|_| outcome == ToolOutcome::Ok);
+                let change = account.and_then(|it| self.edits.take(it, &self.side_files));
+                let before = change.as_ref().and_then(|change| change.before.as_ref());
+                self.batch_bytes += before.map_or(0, |content| content.len() as u64);
+                let content = Content::of(blocks(&block["content"]), RESULT_BYTES);
+                *slot = Some(Answer { outcome, content, time_ms, change });
             }
         }
         let text = || shortened(&content::whole_text(&message["content"]), RESULT_BYTES);
@@ -295,23 +334,39 @@ impl Converter {
         &mut self,
         call_id: CallId,
         name: String,
-        (outcome, content, time_ms): (ToolOutcome, Content, TimeMs),
+        Answer { outcome, content, time_ms, change }: Answer,
     ) {
         let duration_ms = (time_ms - self.log.state().session.updated_at_ms).max(0) as u64;
         self.log.backdate(time_ms);
         let mut content = self.attach(content);
         content.extend(content.is_empty().then(|| ContentBlock::text("(no output)")));
+        let mut full_result = None;
+        if let Some(ContentBlock::Text { text }) = content.first_mut()
+            && let Some(whole) = self.side_files.whole_result(text)
+        {
+            *text =
+                results::excerpt(&whole, None, &results::path_in(&self.results_folder, &call_id));
+            self.batch_bytes += whole.len() as u64;
+            full_result = Some(self.log.attach(Blob::new(whole)));
+        }
+        let (mut detail, mut effects) = (None, Vec::new());
+        if let Some(Change { path, before, after }) = change {
+            detail = Some(diff_versions(&path, before.as_deref(), Some(&after)).0);
+            let before = before.map(|content| self.log.attach(Blob::new(content)));
+            let after = Some(content_hash(&after));
+            effects.push(CallEffect::Wrote(FileWrite { path, before, after }));
+        }
         let result = ToolResult {
             call_id,
             name,
             outcome,
             content,
-            full_result: None,
-            detail: None,
+            full_result,
+            detail,
             refusal: None,
             duration_ms,
         };
-        self.log.append(Record::CallCompleted { result, effects: Vec::new() });
+        self.log.append(Record::CallCompleted { result, effects });
     }
 
     fn append_said(&mut self, said: Said, time_ms: TimeMs) {

@@ -19,6 +19,8 @@ const META_BYTES: u64 = 64 << 10;
 pub(super) struct Survey {
     /// The lines that say something, in the order of the file.
     pub(super) steps: Vec<Step>,
+    /// Where the lines of each prompt's file checkpoint are, by the hash of its `uuid`.
+    pub(super) checkpoints: HashMap<u64, Vec<u64>>,
     pub(super) title: Option<String>,
     pub(super) agent_type: Option<String>,
     pub(super) cwd: Option<PathBuf>,
@@ -55,6 +57,8 @@ pub(super) struct Head {
     ai_title: Option<String>,
     summary: Option<serde_json::Value>,
     leaf_uuid: Option<String>,
+    snapshot: serde_json::Value,
+    snapshot_message_id: serde_json::Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -106,6 +110,9 @@ impl Survey {
                 (head.summary.as_ref().and_then(|it| it.as_str()), &head.leaf_uuid)
             {
                 summaries.insert(hash(leaf), one_line(text, TITLE_CHARS));
+            }
+            if let Some(prompt) = head.checkpoint_of() {
+                survey.checkpoints.entry(hash(prompt)).or_default().push(offset);
             }
             let Some(id) = head.uuid.as_ref().map(hash).filter(|id| !places.contains_key(id))
             else {
@@ -164,6 +171,11 @@ impl Head {
         matches!(&*self.r#type, "user" | "assistant")
             && self.message.is_some()
             && self.uuid.is_some()
+    }
+
+    fn checkpoint_of(&self) -> Option<&str> {
+        let prompt = self.snapshot["messageId"].as_str().or(self.snapshot_message_id.as_str());
+        prompt.filter(|_| self.r#type.starts_with("file-history"))
     }
 
     fn is_boundary(&self) -> bool {

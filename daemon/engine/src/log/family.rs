@@ -40,6 +40,8 @@ pub(crate) enum AgentRecord {
         waiter: Option<CallId>,
         is_quiet: bool,
     },
+    /// The call that waited for its report goes on without it.
+    Released(SessionId),
     Relayed {
         agent: SessionId,
         message: AgentMessage,
@@ -159,7 +161,7 @@ impl AgentRecord {
             Self::Team(Some(team)) => notice(&format!("This session leads the team {team}.")),
             Self::Team(None) => notice("The team has ended."),
             // Clients see the note when the model does.
-            Self::Notified(_) | Self::Unpaused(_) | Self::Resumed => {
+            Self::Notified(_) | Self::Released(_) | Self::Unpaused(_) | Self::Resumed => {
                 EventBody::SessionUpdated(Default::default())
             }
             Self::Woken { prompt_id } => EventBody::TurnStarted { prompt_id },
@@ -326,6 +328,10 @@ impl State {
                     (child.is_stopping, child.is_quiet) = (true, is_quiet);
                     child.waiter = child.waiter.take().or(waiter);
                 }
+            }
+            AgentRecord::Released(agent) => {
+                let waiter = self.family.agents.get_mut(&agent).and_then(|it| it.waiter.take());
+                self.delegate(waiter.as_ref(), false);
             }
             AgentRecord::Relayed { agent, .. } => {
                 if let Some(child) = self.family.agents.get_mut(&agent) {

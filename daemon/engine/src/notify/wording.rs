@@ -1,5 +1,7 @@
 //! What a notice says. It leaves the machine, so it says little, and nothing that looks secret.
 
+use std::collections::HashSet;
+
 use clauded_proto::{EventBody, EventsParams, FleetRow, FleetState, SessionId, one_line};
 use clauded_settings::Occasion;
 use serde::Serialize;
@@ -116,6 +118,9 @@ impl Engine {
 impl Notice {
     pub(super) fn of(mut items: Vec<Item>, left_out: usize) -> Option<Self> {
         items.sort_by_key(|item| item.occasion);
+        // A session is named once, for what is most pressing.
+        let mut named = HashSet::new();
+        items.retain(|item| item.session.clone().is_none_or(|session| named.insert(session)));
         let (first, count) = (items.first()?, items.len() + left_out);
         let session_ids: Vec<_> = items.iter().filter_map(|item| item.session.clone()).collect();
         let (title, lines) = if count == 1 {

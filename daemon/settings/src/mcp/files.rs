@@ -29,6 +29,16 @@ pub(super) struct Declarations {
     pub(super) disabled_mcpjson_servers: Vec<String>,
     pub(super) disabled_mcp_servers: Vec<String>,
     projects: HashMap<PathBuf, Declarations>,
+    /// These two may be of any type, since a wrong one must not cost the user their servers.
+    theme: Value,
+    editor_mode: Value,
+}
+
+/// What the user's file says of the chat. Settings win over it.
+#[derive(Default)]
+pub struct Preferences {
+    pub theme: Option<String>,
+    pub editor_mode: Option<String>,
 }
 
 impl ServerFile {
@@ -48,6 +58,11 @@ impl ServerFile {
             serde_json::from_value(value.into()).map_err(|_| invalid(expected.into()))
         })?;
         Ok(Self { projects: std::mem::take(&mut own.projects), own })
+    }
+
+    pub(super) fn preferences(&self) -> Preferences {
+        let text = |value: &Value| value.as_str().map(str::to_owned);
+        Preferences { theme: text(&self.own.theme), editor_mode: text(&self.own.editor_mode) }
     }
 
     pub(super) fn of_project(&self, cwd: &Path, project: &Path) -> Option<&Declarations> {

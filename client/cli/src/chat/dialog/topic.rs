@@ -145,15 +145,15 @@ impl Topic {
         }
     }
 
-    pub(super) fn hint(&self) -> &'static str {
+    /// How to choose, and what the key for its text does.
+    pub(super) fn hint(&self) -> (&'static str, Option<&'static str>) {
         match self {
-            Self::Trust(_) => "number, then Enter",
-            Self::Permission { .. } | Self::Plan { .. } => "number, then Enter · Tab adds a note",
-            Self::Scope => "number, then Enter · Tab edits",
-            Self::Question { question, .. } if question.multi_select => {
-                "numbers tick, then Enter · Tab own words"
+            Self::Trust(_) => ("number", None),
+            Self::Permission { .. } | Self::Plan { .. } => ("number", Some("adds a note")),
+            Self::Scope => ("number", Some("edits")),
+            Self::Question { question, .. } => {
+                (if question.multi_select { "numbers tick" } else { "number" }, Some("own words"))
             }
-            Self::Question { .. } => "number, then Enter · Tab own words",
         }
     }
 }

@@ -7,7 +7,7 @@ use clauded_proto::{RewindResponse, RewindScope, one_line};
 use super::{Listing, PREVIEW_CHARS};
 use crate::chat::keymap::Action;
 use crate::chat::lookups::{Found, Lookup};
-use crate::chat::requests::Request;
+use crate::chat::requests::{Request, Source};
 use crate::commands::rewind::{not_put_back, put_back, restorable};
 use crate::text::theme::{ACCENT, FAINT, PLAIN};
 use crate::text::{Paragraph, units};
@@ -27,6 +27,7 @@ struct Point {
     label: Paragraph,
     /// `None` for the point before the last rewind.
     prompt: Option<String>,
+    queued_seq: Option<u64>,
 }
 
 impl Rewind {
@@ -37,10 +38,16 @@ impl Rewind {
                     let age = units::duration(units::now_ms() - prompt.time_ms);
                     let label = Paragraph::new(format!("{age:>7} ago  "), FAINT)
                         .then(one_line(&prompt.text, PREVIEW_CHARS), PLAIN);
-                    Point { to_seq: prompt.seq - 1, label, prompt: Some(prompt.text.clone()) }
+                    let (to_seq, queued_seq) = (prompt.seq - 1, prompt.queued_seq);
+                    Point { to_seq, label, prompt: Some(prompt.text.clone()), queued_seq }
                 });
                 let label = Paragraph::new("Redo: undo the last rewind", ACCENT);
-                let redo = timeline.redo_seq.map(|to_seq| Point { to_seq, label, prompt: None });
+                let redo = timeline.redo_seq.map(|to_seq| Point {
+                    to_seq,
+                    label,
+                    prompt: None,
+                    queued_seq: None,
+                });
                 *selected =
                     self.points.insert(prompts.chain(redo).collect()).len().saturating_sub(1);
             }
@@ -73,7 +80,10 @@ impl Rewind {
                 if let (Some(point), Some((scope, _))) =
                     (self.point(0), self.scopes().get(*selected))
                 {
-                    let prompt = point.prompt.clone().filter(|_| *scope != RewindScope::Files);
+                    let prompt = point
+                        .queued_seq
+                        .filter(|_| *scope != RewindScope::Files)
+                        .map(Source::Stored);
                     requests.push(Request::Rewind { to_seq: point.to_seq, scope: *scope, prompt });
                     return false;
                 }
@@ -85,7 +95,12 @@ impl Rewind {
         true
     }
 
-    pub(super) fn listing(&self, selected: usize, cwd: &Path) -> Listing {
+    pub(super) fn listing(
+        &self,
+        selected: usize,
+        cwd: &Path,
+        hint: impl Fn(&[(Action, &str)]) -> String,
+    ) -> Listing {
         let scope = self.scopes().get(selected).map_or(RewindScope::Both, |(scope, _)| *scope);
         let details = match (&self.points, self.preview(selected)) {
             (Some(points), _) if points.is_empty() => {
@@ -110,7 +125,7 @@ impl Rewind {
                 heading: "Rewind to before".into(),
                 entries,
                 details,
-                hint: "Enter goes on · Esc closes",
+                hint: hint(&[(Action::Accept, "goes on"), (Action::Dismiss, "closes")]),
             };
         };
         let heading = point.prompt.as_ref().map_or("Undo the last rewind".into(), |text| {
@@ -118,7 +133,8 @@ impl Rewind {
         });
         let entries =
             self.scopes().iter().map(|(_, words)| Paragraph::new(*words, PLAIN)).collect();
-        Listing { heading, entries, details, hint: "Enter rewinds · Esc goes back" }
+        let hint = hint(&[(Action::Accept, "rewinds"), (Action::Dismiss, "goes back")]);
+        Listing { heading, entries, details, hint }
     }
 
     fn scopes(&self) -> &'static [(RewindScope, &'static str)] {

@@ -75,7 +75,7 @@ pub(super) fn status(chat: &Chat, now_ms: Option<TimeMs>) -> Vec<Paragraph> {
     }
     let Some(now_ms) = now_ms else { return vec![Paragraph::new("working", PLAIN)] };
     let mut ways = vec![(Action::Cancel, "interrupts")];
-    ways.extend(chat.runs_a_command().then_some((Action::Background, "backgrounds it")));
+    ways.extend(chat.can_background().then_some((Action::Background, "backgrounds it")));
     let clock =
         format!(" · {} · {}", units::duration(now_ms - turn.started_at_ms), keys(chat, &ways));
     let spinner = SPINNER

@@ -3,7 +3,8 @@
 use clauded_proto::{Effort, PermissionMode};
 use unicode_width::UnicodeWidthStr;
 
-use crate::chat::keymap::Action;
+use crate::chat::keymap::{Action, OF_BOX};
+use crate::chat::screen::Size;
 use crate::chat::state::Chat;
 use crate::text::theme::{ACCENT, ATTENTION, BAD, FAINT, PLAIN};
 use crate::text::{Paragraph, units};
@@ -13,9 +14,9 @@ const KEY_COLUMNS: usize = 39;
 const NARROW: usize = 50;
 const NEARLY_FULL_PERCENT: u64 = 80;
 
-pub(super) fn lines(chat: &Chat, width: usize) -> Vec<Paragraph> {
-    if chat.shows_keys {
-        return all_keys(chat, width);
+pub(super) fn lines(chat: &Chat, Size { width, height }: Size) -> Vec<Paragraph> {
+    if let Some(page) = chat.key_page {
+        return page_of_keys(chat, page, Size { width, height });
     }
     let padding =
         chat.setup.status_line.as_ref().map_or(0, |line| usize::from(line.padding)).min(width / 2);
@@ -32,12 +33,22 @@ pub(super) fn lines(chat: &Chat, width: usize) -> Vec<Paragraph> {
     own.chain(footer.into_iter().map(|line| line.lead(INDENT, PLAIN))).collect()
 }
 
-/// Each action's key as the user has it, with what it does.
-pub(super) fn keys(chat: &Chat, actions: &[(Action, &str)]) -> String {
-    let named = actions
-        .iter()
-        .filter_map(|(action, effect)| Some(format!("{} {effect}", chat.keymap.label(action)?)));
-    named.collect::<Vec<_>>().join(" · ")
+pub(super) fn keys(chat: &Chat, ways: &[(Action, &str)]) -> String {
+    chat.keymap.hint(OF_BOX, ways)
+}
+
+fn page_of_keys(chat: &Chat, page: usize, Size { width, height }: Size) -> Vec<Paragraph> {
+    let all = all_keys(chat, width);
+    // The last row says that there are more.
+    let size = if all.len() <= height { all.len() } else { height.saturating_sub(1).max(1) };
+    let pages = all.len().div_ceil(size);
+    let page = page.min(pages - 1);
+    chat.has_more_keys.set(page + 1 < pages);
+    let more = chat
+        .has_more_keys
+        .get()
+        .then(|| Paragraph::new("? for more", ATTENTION).lead(INDENT, PLAIN));
+    all.into_iter().skip(page * size).take(size).chain(more).collect()
 }
 
 pub(super) fn all_keys(chat: &Chat, width: usize) -> Vec<Paragraph> {
@@ -69,11 +80,9 @@ fn facts(chat: &Chat, width: usize) -> Paragraph {
     };
     let mut facts = Vec::new();
     facts.extend(session.agent.as_ref().map(|agent| (format!("agent {}", agent.name), ACCENT)));
-    facts.extend(
-        chat.vim
-            .as_ref()
-            .map(|vim| (vim.mode().to_owned(), if vim.is_normal { ACCENT } else { FAINT })),
-    );
+    facts.extend(chat.vim.as_ref().map(|vim| {
+        (vim.mode(&chat.composer.buffer).to_owned(), if vim.is_normal { ACCENT } else { FAINT })
+    }));
     facts.push((session.model.trim_start_matches("claude-").to_owned(), FAINT));
     let effort = session.effort.filter(|effort| *effort != Effort::Auto);
     facts.extend(effort.map(|effort| (format!("{} effort", units::wire_name(effort)), FAINT)));
@@ -114,6 +123,9 @@ pub(super) fn hint(chat: &Chat) -> Paragraph {
         }
         None if has_turn && is_typing => {
             vec![(Action::Submit, "steers"), (Action::Queue, "queues")]
+        }
+        None if chat.composer.nearest_paste().is_some() => {
+            vec![(Action::Unfold, "unfolds the paste")]
         }
         None if chat.composer.line_count() > 1 => vec![(Action::Submit, "sends")],
         None if is_typing => Vec::new(),

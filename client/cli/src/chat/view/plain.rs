@@ -59,7 +59,8 @@ fn parts(chat: &Chat) -> Vec<Vec<Paragraph>> {
         } else {
             Vec::new()
         },
-        if chat.shows_keys { footer::all_keys(chat, 0) } else { Vec::new() },
+        if chat.key_page.is_some() { footer::all_keys(chat, 0) } else { Vec::new() },
+        chat.vim.iter().flat_map(|vim| line(vim.mode(&chat.composer.buffer).to_owned())).collect(),
     ];
     parts.extend(match (&chat.picker, &chat.dialog) {
         (Some(picker), _) => {
@@ -82,10 +83,12 @@ fn parts(chat: &Chat) -> Vec<Vec<Paragraph>> {
             let id = dialog.id().map(|id| Paragraph::new(format!("approval {id}"), PLAIN));
             let asked =
                 id.into_iter().chain([dialog.heading()]).chain(dialog.subject(&session.cwd));
-            let hint = dialog.error().into_iter().chain([dialog.hint(&chat.composer)]);
+            let (choices, picked) = dialog.choices_apart();
+            let hint = dialog.error().map(str::to_owned).into_iter();
+            let hint = hint.chain([dialog.hint(&chat.composer, &chat.keymap)]);
             [
-                asked.collect(),
-                dialog.choices(),
+                asked.chain(choices).collect(),
+                picked,
                 hint.map(|text| Paragraph::new(text, PLAIN)).collect(),
             ]
         }

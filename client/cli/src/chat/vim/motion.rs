@@ -26,7 +26,7 @@ pub(super) fn motion(
     let same_column = |other: Range<usize>| {
         (0..column).fold(other.start, |at, _| buffer.right(at).min(other.end))
     };
-    Some(match key {
+    let (end, reach) = match key {
         'h' => (buffer.left(at).max(line.start), Reach::Before),
         'l' | ' ' => (buffer.right(at).min(line.end), Reach::Before),
         '0' => (line.start, Reach::Before),
@@ -57,14 +57,18 @@ pub(super) fn motion(
         'f' | 't' => {
             let from = buffer.right(at).min(line.end);
             let found = from + text[from..line.end].find(argument)?;
-            (if key == 't' { buffer.left(found) } else { found }, Reach::Through)
+            (
+                if key == 't' { buffer.left(buffer.outside_left(found)) } else { found },
+                Reach::Through,
+            )
         }
         'F' | 'T' => {
             let found = line.start + text[line.start..at].rfind(argument)?;
             (if key == 'T' { buffer.right(found) } else { found }, Reach::Before)
         }
         _ => return None,
-    })
+    };
+    Some((buffer.outside_left(end), reach))
 }
 
 /// As after `i`, or with `is_around` after `a`.
@@ -96,7 +100,8 @@ pub(super) fn object(buffer: &Buffer, key: char, is_around: bool) -> Option<Rang
             (start, start + 1 + unmatched(text[start + 1..].char_indices(), close, open)?)
         }
     };
-    Some(if is_around { open..close + 1 } else { open + 1..close })
+    let (start, end) = if is_around { (open, close + 1) } else { (open + 1, close) };
+    Some(buffer.outside_left(start)..buffer.outside_right(end))
 }
 
 pub(super) fn first_word(buffer: &Buffer, at: usize) -> usize {
