@@ -53,6 +53,7 @@ const REPEATABLE: &[&str] = &[
     "session/search",
     "session/seen",
     "session/update",
+    "task/output",
     "transfer/cancel",
     "transfer/check",
     "transfer/discard",
