@@ -115,6 +115,9 @@ pub enum EventBody {
     /// One reply of the model. It ends all of its blocks.
     #[serde(rename = "reply.completed")]
     ReplyCompleted(Reply),
+    /// A request of the conversation has ended with no reply. With no `error`, it was interrupted.
+    #[serde(rename = "request.unanswered")]
+    RequestUnanswered { model: String, attempts: u32, error: Option<String> },
     /// A side request has been answered, and counts towards the cost.
     #[serde(rename = "side.completed")]
     SideCompleted(Spend),

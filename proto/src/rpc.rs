@@ -265,6 +265,10 @@ methods! {
     "session/describe" => fn session_describe(SessionParams) -> DescribeResponse;
     /// What fills the session's context window.
     "session/context" => fn session_context(SessionParams) -> ContextResponse;
+    /// One turn as spans of time and cost, with those of its agents.
+    "session/trace" => fn session_trace(TraceParams) -> TraceResponse;
+    /// The body of a request of the conversation, exactly as the model was sent it.
+    "session/request" => fn session_request(RequestParams) -> RequestResponse;
     /// Tokens and money, grouped.
     "cost/report" => fn cost_report(CostParams) -> CostResponse;
     /// The slash commands that a prompt can be. With no session, only the built-in ones.

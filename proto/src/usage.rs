@@ -67,6 +67,16 @@ pub struct Spend {
     pub purpose: Purpose,
     pub model: String,
     pub usage: Usage,
+    /// When the request was under way. A sum of several has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub period: Option<Period>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Period {
+    pub start_ms: crate::TimeMs,
+    pub end_ms: crate::TimeMs,
 }
 
 /// What a request was for.

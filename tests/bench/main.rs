@@ -19,9 +19,13 @@ mod schedules;
 mod skills;
 mod start;
 mod stored;
+mod telemetry;
 mod workflows;
 mod workload;
 
+#[allow(dead_code)]
+#[path = "../e2e/telemetry/collector.rs"]
+mod collector;
 #[allow(dead_code)]
 #[path = "../e2e/mcp/server.rs"]
 mod mcp_server;
@@ -56,6 +60,7 @@ async fn main() {
         ("chat", |report| Box::pin(chat::run(report))),
         ("steps", |report| Box::pin(long_session::steps(report))),
         ("hooks", |report| Box::pin(hooks::run(report))),
+        ("telemetry", |report| Box::pin(telemetry::run(report))),
         ("sandbox", |report| Box::pin(sandbox::run(report))),
     ];
     // Cargo passes `--bench`.

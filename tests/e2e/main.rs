@@ -54,6 +54,7 @@ mod slash;
 mod sleep;
 mod structured;
 mod support;
+mod telemetry;
 mod tls;
 mod tool_search;
 mod tuning;

@@ -27,7 +27,7 @@ const HOST: &str = "site.example.invalid";
 /// Puts TLS before a plain server, and is also a proxy that leads every `CONNECT` to itself.
 pub(crate) struct Front {
     port: u16,
-    authority: PathBuf,
+    pub(crate) authority: PathBuf,
     /// The head of each `CONNECT`.
     tunnels: Arc<Mutex<Vec<String>>>,
 }
@@ -41,6 +41,11 @@ impl Front {
     }
 
     async fn unknown(world: &World, backend: &str) -> Self {
+        Self::speaking(world, backend, Vec::new()).await
+    }
+
+    /// No daemon believes it yet. `protocols` are those that it offers by ALPN.
+    pub(crate) async fn speaking(world: &World, backend: &str, protocols: Vec<Vec<u8>>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
         let mut params = CertificateParams::default();
@@ -52,7 +57,8 @@ impl Front {
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let config = ServerConfig::builder_with_provider(default_provider().into());
         let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        let acceptor = config.with_single_cert(vec![leaf.der().clone()], key).unwrap();
+        let mut acceptor = config.with_single_cert(vec![leaf.der().clone()], key).unwrap();
+        acceptor.alpn_protocols = protocols;
         let acceptor = TlsAcceptor::from(Arc::new(acceptor));
 
         let authority = world.write(&format!("../{port}.pem"), issuer.pem());

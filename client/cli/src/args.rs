@@ -290,6 +290,23 @@ pub(crate) enum Command {
     },
     /// Show the tokens and money that were spent
     Cost(CostFlags),
+    /// Draw a turn as a waterfall of time and cost
+    Trace {
+        id: String,
+        /// Which turn, counted from 1. Without it, the latest
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        turn: Option<u32>,
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print exactly what the model was sent
+    Request {
+        id: String,
+        /// The last request that had ended by this event, as `trace` numbers them. Without it, the latest
+        #[arg(long, value_name = "SEQ")]
+        at: Option<u64>,
+    },
     /// Show what fills a session's context window
     Context {
         id: String,

@@ -28,15 +28,20 @@ pub(crate) fn json(value: &impl Serialize) -> Result<()> {
 /// One line of JSON, escaping also what JSON allows raw but a terminal would act on.
 pub(crate) fn json_line(value: &impl Serialize) -> Result<String> {
     let raw = serde_json::to_string(value).map_err(io::Error::from);
+    Ok(safe_json_line(&raw.map_err(Error::io("write JSON"))?))
+}
+
+/// Likewise, for JSON that is on one line already.
+pub(crate) fn safe_json_line(raw: &str) -> String {
     let mut escaped = String::new();
-    for character in raw.map_err(Error::io("write JSON"))?.chars() {
+    for character in raw.chars() {
         if is_control(character) {
             escaped.push_str(&format!("\\u{:04x}", u32::from(character)));
         } else {
             escaped.push(character);
         }
     }
-    Ok(escaped + "\n")
+    escaped + "\n"
 }
 
 /// Only for text that is known to be safe, or that does not go to a terminal.

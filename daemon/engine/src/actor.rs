@@ -20,6 +20,7 @@ mod lifecycle;
 mod loading;
 mod mail;
 mod monitors;
+mod reporting;
 mod request;
 mod reshaping;
 mod rewind;
@@ -332,7 +333,9 @@ impl Actor {
         if self.feed.is_watched() && self.log.uncommitted().iter().any(ends_turn) {
             self.log.mark_seen();
         }
+        let began = std::time::Instant::now();
         let Stored { events, commit } = self.log.commit(&self.engine.store).await?;
+        self.report_commit(&commit, &events, began.elapsed());
         // The root counts what its agents have cost once it has their letters, so this comes first.
         let agents_tree = self.tree.as_ref().filter(|_| commit.session.agent.is_some());
         for usd in commit.rows.spending.iter().filter_map(|(_, spend)| spend.usage.cost_usd) {

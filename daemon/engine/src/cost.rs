@@ -84,11 +84,13 @@ impl Engine {
         let (mut requests, mut tools) = (Vec::new(), ToolShares::default());
         self.scan(id, |Event { body, seq, .. }| {
             tools.take(&body);
-            let Spend { purpose, model, usage } = match body {
+            let (purpose, model, usage) = match body {
                 EventBody::ReplyCompleted(reply) => {
-                    Spend { purpose: Purpose::Conversation, model: reply.model, usage: reply.usage }
+                    (Purpose::Conversation, reply.model, reply.usage)
                 }
-                EventBody::SideCompleted(spend) => spend,
+                EventBody::SideCompleted(Spend { purpose, model, usage, .. }) => {
+                    (purpose, model, usage)
+                }
                 // The source has paid for what came before.
                 EventBody::SessionForked { .. } => return (requests.clear(), tools.rows.clear()).0,
                 _ => return,

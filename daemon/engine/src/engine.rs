@@ -40,6 +40,8 @@ pub struct EngineParts {
     /// started the daemon, since that key then belongs to one project's shell.
     pub lends_own_key: bool,
     pub handover: Handover,
+    /// Hears of the sessions that have telemetry on.
+    pub observer: crate::Observer,
 }
 
 impl Engine {
@@ -78,6 +80,7 @@ impl Engine {
             language_servers: lsp::Pool::new(Arc::clone(&processes), config.lsp.clone()),
             mcp: crate::mcp::Mcp::new(engine, &home, &config, &processes),
             schedules: crate::schedules::Schedules::new(&parts.daemon_env),
+            telemetry: crate::telemetry::Telemetry::new(parts.observer, &parts.daemon_env),
             permissions,
             ledger,
             home,
@@ -134,6 +137,7 @@ impl Engine {
         self.stopping.cancel();
         self.tasks.close();
         self.tasks.wait().await;
+        self.finish_reports().await;
         self.stop_language_servers(None);
         self.mcp.pool.stop_all().await;
         self.processes.end_all().await;

@@ -132,6 +132,7 @@ impl Engine {
         current: Option<&ProviderAccess>,
         settings: &Settings,
     ) -> Result<Admitted, EngineError> {
+        let telemetry = self.admit_telemetry(&env, settings);
         overlay(
             &mut env,
             settings.map("env").map(|(name, value)| (name.into(), value.into())).collect(),
@@ -176,7 +177,7 @@ impl Engine {
         let secret_names = env.secret.keys().cloned().collect();
         Ok(Admitted {
             has_key: self.has_key(&access, settings),
-            stored: StoredEnv { plain: plain.id().clone(), secret_names, access },
+            stored: StoredEnv { plain: plain.id().clone(), secret_names, access, telemetry },
             plain,
             variables: env.plain,
             secrets: env.secret,

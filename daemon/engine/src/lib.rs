@@ -44,6 +44,7 @@ mod plugins;
 mod prefixes;
 mod queries;
 mod registry;
+mod replay;
 mod results;
 mod schedules;
 mod search;
@@ -54,8 +55,10 @@ mod slash;
 mod sleep;
 mod structured;
 mod subscription;
+mod telemetry;
 mod tool_search;
 mod toolbox;
+pub mod trace;
 mod transcript_tool;
 mod trust;
 mod tuning;
@@ -82,6 +85,7 @@ pub use fleet::Follower;
 pub use keys::Handover;
 pub use schedules::{Delivery, Receipt};
 pub use subscription::Subscription;
+pub use telemetry::{Load, Observer, Report, switches_telemetry_on};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -120,6 +124,7 @@ pub struct Engine {
     notifier: notify::Notifier,
     imports: import::Imports,
     prefixes: prefixes::Prefixes,
+    telemetry: telemetry::Telemetry,
     trees: agents::tree::Trees,
     watchers: watchers::Watchers,
     worktrees: worktrees::Worktrees,

@@ -10,6 +10,7 @@ pub(crate) mod hooks;
 mod loaded;
 pub(crate) mod progress;
 pub(crate) mod record;
+pub(crate) mod sent;
 mod shell;
 pub(crate) mod skills;
 mod state;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use clauded_model::{
     Endpoint, History, ModelError, ModelReply, Patience, Prefix, Proxy, Request, Thinking, Tuning,
 };
-use clauded_proto::{ContentBlock, Purpose, SessionId, Spend};
+use clauded_proto::{ContentBlock, Period, Purpose, SessionId, Spend};
 use clauded_tools::{Effect, ToolError};
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
@@ -95,6 +95,7 @@ impl SideLine {
             prefix: Prefix::new(std::iter::empty(), question.system),
             history: Arc::new(history),
             media: HashMap::new(),
+            traceparent: None,
         };
         (model, request)
     }
@@ -131,6 +132,7 @@ impl SideLine {
         };
         // Nobody follows this stream.
         let (progress, _) = mpsc::channel(1);
+        let start_ms = crate::now_ms();
         let reply = self
             .engine
             .provider
@@ -147,7 +149,8 @@ impl SideLine {
         let searches = reply.web_searches.unwrap_or(0) as f64;
         usage.cost_usd =
             usage.cost_usd.map(|usd| usd + searches * self.engine.catalog.web_search_usd);
-        self.spent.push(Spend { purpose, model, usage });
+        let period = Some(Period { start_ms, end_ms: crate::now_ms() });
+        self.spent.push(Spend { purpose, model, usage, period });
         Ok(reply)
     }
 }

@@ -55,6 +55,7 @@ pub(crate) async fn start(folder: &std::path::Path, tools: Vec<Arc<dyn Tool>>) -
         daemon_env: Env::new(),
         lends_own_key: false,
         handover: Default::default(),
+        observer: Arc::new(|_| {}),
     });
     engine.await.unwrap()
 }

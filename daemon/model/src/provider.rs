@@ -209,6 +209,10 @@ impl Exchange<'_> {
         } else {
             request.header("anthropic-beta", betas.join(","))
         };
+        let request = match &self.request.traceparent {
+            Some(traceparent) => request.header("traceparent", traceparent),
+            None => request,
+        };
         let response = self.unless_silent(request.send(), sent).await?;
         let response = response.map_err(|error| ModelError::from_transport(&error))?;
         self.lane.observe(response.headers());

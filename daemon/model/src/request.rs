@@ -43,6 +43,8 @@ pub struct Request {
     pub history: Arc<History>,
     /// The bytes of every image and document in the history.
     pub media: HashMap<BlobId, Bytes>,
+    /// For the header of that name.
+    pub traceparent: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -128,6 +130,11 @@ impl Prefix {
 }
 
 impl Request {
+    /// What is sent, in one piece.
+    pub fn whole_body(&self) -> Vec<u8> {
+        self.body().1.collect::<Vec<_>>().concat()
+    }
+
     /// Its length, and its bytes in chunks that are made as they are sent. A thousand requests in
     /// flight thus don't each hold a second copy of their history.
     pub(crate) fn body(&self) -> (usize, impl Iterator<Item = Bytes> + Send + use<>) {

@@ -12,12 +12,14 @@ mod protected;
 mod rules;
 mod sandbox;
 mod shell;
+mod words;
 
 pub use access::{Access, Command, McpAccess, SandboxPaths, Target};
 pub use decide::{Decision, Policy};
 pub use files::{FileKind, Files, Stamp, Step};
 pub use rules::{Anchors, RuleError, RuleKind, RuleSet, RuleSpec, check_rule, wildcard_matches};
 pub use sandbox::{SandboxPolicy, passes_link_in};
+pub use words::simple_commands;
 
 #[cfg(test)]
 mod tests;

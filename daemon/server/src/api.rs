@@ -15,9 +15,11 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 
 use crate::guard::Peer;
+use crate::telemetry::Telemetry;
 
 pub(crate) struct Api {
     engine: Arc<Engine>,
+    telemetry: Arc<Telemetry>,
     home: Home,
     url: String,
     program: PathBuf,
@@ -38,13 +40,15 @@ const DONE: Answer<EmptyResponse> = Ok(EmptyResponse {});
 impl Api {
     pub(crate) fn new(
         engine: Arc<Engine>,
+        telemetry: Arc<Telemetry>,
         home: Home,
         url: String,
         program: PathBuf,
         exits: mpsc::Sender<Exit>,
     ) -> Self {
         let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { engine, home, url, program, started_at_ms: since_epoch.as_millis() as TimeMs, exits }
+        let started_at_ms = since_epoch.as_millis() as TimeMs;
+        Self { engine, telemetry, home, url, program, started_at_ms, exits }
     }
 
     pub(crate) fn into_methods(self) -> Result<Methods, RegisterMethodError> {
@@ -241,7 +245,9 @@ impl ApiServer for Api {
     }
 
     async fn daemon_check(&self, params: CheckParams) -> Answer<CheckResponse> {
-        Ok(CheckResponse { checks: self.engine.check(params).await })
+        let telemetry = self.telemetry.check(&self.engine, params.clone());
+        let (checks, telemetry) = tokio::join!(self.engine.check(params), telemetry);
+        Ok(CheckResponse { checks: checks.into_iter().chain(telemetry).collect() })
     }
 
     async fn auth_login(&self, params: LoginParams) -> Answer<LoginResponse> {
@@ -533,6 +539,14 @@ impl ApiServer for Api {
 
     async fn session_context(&self, params: SessionParams) -> Answer<ContextResponse> {
         Ok(self.engine.context(&params.session_id).await?)
+    }
+
+    async fn session_trace(&self, params: TraceParams) -> Answer<TraceResponse> {
+        Ok(self.engine.trace(params).await?)
+    }
+
+    async fn session_request(&self, params: RequestParams) -> Answer<RequestResponse> {
+        Ok(self.engine.sent_request(params).await?)
     }
 
     async fn cost_report(&self, params: CostParams) -> Answer<CostResponse> {

@@ -1,5 +1,6 @@
 //! The daemon from its start to its stop.
 
+use std::ffi::OsString;
 use std::fs::{File, Permissions};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -19,13 +20,18 @@ use tokio::sync::mpsc;
 
 use crate::api::{Api, Exit};
 use crate::restart::{self, Inheritance};
+use crate::telemetry::Telemetry;
 use crate::webhooks::{self, Webhooks};
 use crate::{Arguments, DaemonError, home, http, logging};
 
 const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
 
-pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
+/// `taken` are the variables that the process was started with, and no longer has.
+pub(crate) async fn run(
+    arguments: &Arguments,
+    taken: Vec<(OsString, OsString)>,
+) -> Result<(), DaemonError> {
     if arguments.auto_started {
         // This fails if it leads a session already, which is all that it is for.
         let _ = rustix::process::setsid();
@@ -57,20 +63,30 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
     let mut reaper = std::process::Command::new("/proc/self/exe");
     reaper.arg0(&program).args(["--reaper", &store.identity().instance]);
     let reaper = processes.start_reaper(reaper).map_err(DaemonError::system("start its reaper"))?;
+    let telemetry = Arc::<Telemetry>::default();
     let engine = Engine::start(EngineParts {
         home: home.clone(),
         config,
         store,
         tools: clauded_tools::built_in(),
         processes: Arc::clone(&processes),
-        daemon_env: own_environment(),
+        daemon_env: own_environment(&taken),
         lends_own_key: !arguments.auto_started,
         handover: inherited.map(|inherited| inherited.secrets).unwrap_or_default(),
+        observer: telemetry.observer(),
     })
     .await?;
+    telemetry.begin(&engine);
 
     let url = format!("ws://{address}/rpc");
-    let api = Api::new(Arc::clone(&engine), home.clone(), url.clone(), program.clone(), exits);
+    let api = Api::new(
+        Arc::clone(&engine),
+        Arc::clone(&telemetry),
+        home.clone(),
+        url.clone(),
+        program.clone(),
+        exits,
+    );
     // Both listeners accept already. The file comes first, so whoever gets an answer finds it.
     let endpoint = serde_json::json!(Endpoint {
         url: url.clone(),
@@ -92,11 +108,12 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<(), DaemonError> {
     // A client that comes now waits for the lock, and then for the next daemon.
     let _ = std::fs::remove_file(home.socket());
     let secrets = engine.stop().await;
-    server.stop().await;
+    tokio::join!(server.stop(), telemetry.stop());
     reaper.dismiss();
     if exit == Exit::Restart {
         let _ = setrlimit(Resource::Nofile, open_files);
-        return Err(restart::replace_process(&program, &lock, &Inheritance { address, secrets }));
+        let inheritance = Inheritance { address, secrets };
+        return Err(restart::replace_process(&program, &lock, &inheritance, &taken));
     }
     Ok(())
 }
@@ -160,11 +177,11 @@ fn raise_open_files_limit() -> Rlimit {
     limit
 }
 
-fn own_environment() -> Env {
-    let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+fn own_environment(taken: &[(OsString, OsString)]) -> Env {
+    let text = |(name, value): (OsString, OsString)| {
         Some((name.into_string().ok()?, value.into_string().ok()?))
     };
-    std::env::vars_os().filter_map(text).collect()
+    std::env::vars_os().chain(taken.iter().cloned()).filter_map(text).collect()
 }
 
 fn announce(

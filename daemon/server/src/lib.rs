@@ -11,6 +11,7 @@ mod http;
 mod logging;
 mod restart;
 mod restore;
+mod telemetry;
 mod webhooks;
 
 use std::net::SocketAddr;
@@ -73,6 +74,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run(arguments: &Arguments) -> Result<(), DaemonError> {
+    #[allow(unsafe_code)]
+    // SAFETY: the first other thread starts with the runtime, below.
+    let taken = unsafe { telemetry::take_variables() };
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder.enable_all().max_blocking_threads(BLOCKING_THREADS).build();
     let runtime = runtime.map_err(DaemonError::system("start its threads"))?;
@@ -80,7 +84,7 @@ fn run(arguments: &Arguments) -> Result<(), DaemonError> {
         match &arguments.restore {
             Some(backup) if arguments.dry_run => restore::check(backup).await,
             Some(backup) => restore::restore(backup).await,
-            None => daemon::run(arguments).await,
+            None => daemon::run(arguments, taken).await,
         }
     });
     // A tool may be stuck on a dead file system, and must not keep the process alive.

@@ -1,6 +1,7 @@
 //! A restart in place. The process runs its binary anew, and so keeps its id, its lock and its
 //! service manager. Keys and secret variables cross over in memory.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::net::SocketAddr;
@@ -24,11 +25,12 @@ pub(crate) struct Inheritance {
     pub(crate) secrets: Handover,
 }
 
-/// Returns only if it fails.
+/// Returns only if it fails. `variables` go back into the environment.
 pub(crate) fn replace_process(
     program: &Path,
     lock: &File,
     inheritance: &Inheritance,
+    variables: &[(OsString, OsString)],
 ) -> DaemonError {
     let replace = || -> io::Result<std::convert::Infallible> {
         let mut memory = File::from(memfd_create("inheritance", MemfdFlags::CLOEXEC)?);
@@ -37,7 +39,8 @@ pub(crate) fn replace_process(
         // Without the lock, a client could start another daemon in the gap.
         fcntl_setfd(lock, FdFlags::empty())?;
         let arguments = std::env::args_os().skip(1).filter(|argument| argument != FLAG);
-        Err(std::process::Command::new(program).args(arguments).arg(FLAG).stdin(memory).exec())
+        let mut command = std::process::Command::new(program);
+        Err(command.args(arguments).arg(FLAG).envs(variables.iter().cloned()).stdin(memory).exec())
     };
     let Err(error) = replace();
     DaemonError::system("start its binary again")(error)

@@ -13,7 +13,8 @@ const SHELL_STATE: &[&str] = &["_", "OLDPWD", "PWD", "SHLVL"];
 /// One that ends in `_` is the start of a name.
 const TERMINAL_NOISE: &str = "ALACRITTY_ COLORFGBG COLORTERM COLUMNS GHOSTTY_ GNOME_TERMINAL_ \
     GPG_TTY ITERM_ KITTY_ KONSOLE_ LC_TERMINAL LINES SSH_CLIENT SSH_CONNECTION SSH_TTY STY TERM \
-    TERM_ TMUX TMUX_ VTE_ WEZTERM_ WINDOW WINDOWID WT_ XDG_SESSION_ID ZELLIJ ZELLIJ_";
+    TERM_ TMUX TMUX_ TRACEPARENT TRACESTATE VTE_ WEZTERM_ WINDOW WINDOWID WT_ XDG_SESSION_ID \
+    ZELLIJ ZELLIJ_";
 
 const SECRET_PARTS: &[&str] =
     &["APIKEY", "COOKIE", "CREDENTIAL", "PASSPHRASE", "PASSW", "PRIVATE", "SECRET", "WEBHOOK"];
@@ -67,6 +68,9 @@ impl SortedEnv {
                 return Err(EnvError::BadVariable(name));
             }
             if SHELL_STATE.contains(&&*name) || OTHER_CREDENTIALS.contains(&&*name) {
+                continue;
+            }
+            if crate::is_telemetry_variable(&name) {
                 continue;
             }
             let is_secret = looks_secret(&name, &value);

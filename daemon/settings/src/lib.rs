@@ -17,6 +17,7 @@ mod project;
 mod reach;
 mod scheduled;
 mod stamps;
+mod telemetry;
 mod text;
 
 use std::path::PathBuf;
@@ -36,6 +37,7 @@ pub use plugins::*;
 pub use project::*;
 pub use reach::definitions_elsewhere;
 pub use scheduled::*;
+pub use telemetry::*;
 pub use text::{read_text, write_private};
 
 #[derive(Debug, thiserror::Error)]

@@ -41,6 +41,11 @@ impl Store {
         self.commits.send(Pending { parts, done }).await.map_err(|_| StoreError::Closed)?;
         outcome.await.map_err(|_| StoreError::Closed)?
     }
+
+    /// Those that wait for the writer.
+    pub fn queued_commits(&self) -> usize {
+        self.commits.max_capacity() - self.commits.capacity()
+    }
 }
 
 pub(crate) fn spawn(connection: Arc<Mutex<Option<SqliteConnection>>>) -> mpsc::Sender<Pending> {
@@ -207,7 +212,7 @@ impl Script {
             "INSERT INTO spending",
             commits
                 .flat_map(|commit| commit.rows.spending.iter().map(|row| (&commit.session, row))),
-            |mut row, (session, (day, Spend { purpose, model, usage }))| {
+            |mut row, (session, (day, Spend { purpose, model, usage, .. }))| {
                 row.push_bind(day).push_bind(session.session_id.as_str()).push_bind(model);
                 row.push_bind(purpose.name())
                     .push_bind(session.first_cwd().to_string_lossy())

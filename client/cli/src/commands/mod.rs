@@ -31,6 +31,7 @@ mod search;
 mod service;
 mod skills;
 mod tasks;
+mod trace;
 pub(crate) mod tree;
 mod trust;
 mod watch;
@@ -53,6 +54,8 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::AgentTypes { json, subject } => agent_types::run(json, &subject).await,
         Command::Log { id, json } => log::run(&id, json).await,
         Command::Cost(flags) => cost::cost(flags).await,
+        Command::Trace { id, turn, json } => trace::trace(&id, turn, json).await,
+        Command::Request { id, at } => trace::request(&id, at).await,
         Command::Context { id, json } => cost::context(&id, json).await,
         Command::Watch { json } => watch::run(json).await,
         Command::Notify(crate::args::NotifyCommand::Test) => notify::test().await,

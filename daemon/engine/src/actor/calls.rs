@@ -481,7 +481,7 @@ impl Actor {
         if let Some(cause) = &pending.malformed {
             return Err(format!("Invalid input: {cause}. Make the call again with a JSON object."));
         }
-        let context = ToolContext {
+        let mut context = ToolContext {
             call_id: pending.id.clone(),
             root_id: state.session.root_id().clone(),
             agent_name: state.session.agent.as_ref().map(|agent| agent.name.clone()),
@@ -497,6 +497,9 @@ impl Actor {
                 .map_or_else(|| Arc::clone(&self.env), |known| known.with_programs(&self.env)),
             ..self.engine.tool_context(self.log.id(), &state.session.cwd, &self.env)
         };
+        if matches!(&*pending.name, "Bash" | "Monitor") {
+            self.pass_trace_on(&mut context.env, crate::trace::SpanKey::Execution(&pending.id));
+        }
         let task = pending.input["task_id"].as_str().filter(|_| pending.name == "TaskStop");
         if let Some((name, agent)) = task.and_then(|name| Some((name, self.agent_called(name)?))) {
             let (engine, stop) = (Arc::clone(&self.engine), Order::Stop(agent.clone()));

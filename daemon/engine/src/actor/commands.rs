@@ -223,6 +223,8 @@ impl Actor {
             answers_approvals: params.answers_approvals,
             pauses_on_failure: params.pauses_on_failure && !params.headless,
             is_delegated: false,
+            // A schedule's prompt is no work of whoever once brought the session its variables.
+            trace: self.callers_link(params.env.as_ref()).filter(|_| trigger.is_none()),
             trigger: trigger.map(Box::new),
             spent_usd: 0.0,
             permission_mode: params.permission_mode,

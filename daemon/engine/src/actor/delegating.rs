@@ -22,6 +22,7 @@ use crate::log::family::{AgentRecord, Child};
 use crate::log::record::{Prompt, Record, Setup, TurnOptions};
 use crate::log::{Log, PendingCall, needed_blob};
 use crate::permissions::Permissions;
+use crate::trace::SpanKey;
 use crate::window::is_set;
 use crate::workflows::wording::STEP_PROMPT;
 use crate::{EngineError, notes};
@@ -132,7 +133,7 @@ impl Actor {
             self.form_team(assignment.team.clone().unwrap_or_else(|| "team".into()), None)?;
         }
 
-        let mut first_events = self.first_events(&plan, &assignment, Blob::new(variables))?;
+        let mut first_events = self.first_events(&plan, &assignment, call, Blob::new(variables))?;
         let mut task = self.task_for(&plan.id, &plan.name, &assignment.description);
         if let Some(Part::Workflow(workflow)) = assignment.part {
             task.workflow = Some(workflow.script.name.clone());
@@ -351,6 +352,7 @@ impl Actor {
         &self,
         plan: &Plan,
         assignment: &Assignment,
+        call: Option<&CallId>,
         variables: Blob,
     ) -> Result<Log, EngineError> {
         let (state, setup) = (self.log.state(), self.setup_for(plan, assignment));
@@ -389,7 +391,11 @@ impl Actor {
             id: "task".into(),
             mode: PromptMode::Queue,
             content: vec![ContentBlock::text(text)],
-            options: TurnOptions { skills: self.skills_passed_on(), ..self.options_passed_on() },
+            options: TurnOptions {
+                skills: self.skills_passed_on(),
+                trace: self.link(call.map(SpanKey::Tool)).map(Box::new),
+                ..self.options_passed_on()
+            },
             typed: None,
             env: None,
         };
@@ -399,7 +405,9 @@ impl Actor {
 
     pub(super) fn options_passed_on(&self) -> TurnOptions {
         let state = self.log.state();
-        state.turn.as_ref().map_or(&state.family.next_options, |turn| &turn.options).passed_on()
+        let options = state.turn.as_ref().map_or(&state.family.next_options, |turn| &turn.options);
+        let trace = self.link(None).map(Box::new).or_else(|| options.trace.clone());
+        TurnOptions { trace, ..options.passed_on() }
     }
 
     fn form_team(

@@ -50,7 +50,8 @@ impl Actor {
         settings: &Settings,
     ) -> Result<Option<Admitted>, EngineError> {
         let access = &self.log.state().env.access;
-        let Some(env) = env.or_else(|| access.lacks_key().then(|| Env::clone(&self.env))) else {
+        let Some(env) = env.or_else(|| access.lacks_key().then(|| self.with_telemetry(&self.env)))
+        else {
             return Ok(None);
         };
         let admitted = self.engine.admit_env(env, Some(access), settings)?;
@@ -114,6 +115,13 @@ impl Actor {
             self.append_env(env);
         }
         self.load_env().await
+    }
+
+    /// Adds the variables for telemetry, which commands don't get.
+    pub(super) fn with_telemetry(&self, env: &Env) -> Env {
+        let (mut env, stored) = (env.clone(), self.log.state().env.telemetry.as_deref());
+        env.extend(stored.and_then(|it| self.engine.with_secrets(it)).unwrap_or_default());
+        env
     }
 
     fn secrets(&self) -> Option<Arc<Env>> {

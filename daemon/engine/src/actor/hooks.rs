@@ -270,7 +270,8 @@ impl Actor {
     }
 
     pub(super) fn launch_hooks(&mut self, planned: Planned) {
-        let Planned { seq, firing, hooks, after, lets_next_go, mut reply } = planned;
+        let Planned { seq, mut firing, hooks, after, lets_next_go, mut reply } = planned;
+        self.pass_trace_on(&mut firing.context.env, crate::trace::SpanKey::Event(seq));
         let with_line = |entry: Arc<Entry>| {
             let line = asks_a_model(&entry).then(|| self.side_line(&firing.permissions).boxed());
             (entry, line)

@@ -46,8 +46,12 @@ impl Actor {
                     if error.code() == ErrorCode::NotFound =>
                 {
                     match log.commit(&engine.store).await {
-                        Ok(_) => {
+                        Ok(stored) => {
                             engine.keys.set_secrets(id, secrets);
+                            let variables = log.state().env.telemetry.as_deref();
+                            if engine.telemetry.in_force(variables).is_some() {
+                                engine.report(&stored.commit, None);
+                            }
                             engine.watchers.session_changed(&log.state().session);
                             let _ = reply.send(Ok(()));
                             return Ok(Some((Self::new(engine, *log).await?, None)));

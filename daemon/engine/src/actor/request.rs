@@ -1,6 +1,5 @@
 //! The model's half of the loop: preparing a request, following its stream, and taking its end.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use clauded_model::{
@@ -25,6 +24,7 @@ use crate::fleet::Delay;
 use crate::judge::Finding;
 use crate::log::needed_blob;
 use crate::log::record::{Ending, Epoch, Exchanged, Record};
+use crate::log::sent::{Dials, Sent};
 use crate::notes::Note;
 use crate::now_ms;
 use crate::permissions::Permissions;
@@ -54,6 +54,7 @@ pub(super) struct Stream {
     window: u64,
     tuning: Tuning,
     began: Instant,
+    pub(super) sent: Sent,
     /// What the attempt has cost so far, in case it is interrupted.
     usage: Usage,
     /// Whether every call of this attempt so far has started early, so that the next one may.
@@ -195,17 +196,12 @@ impl Actor {
         let was_cut = state.turn.as_ref().is_some_and(|turn| turn.was_cut);
         let wanted =
             number(&self.env, "CLAUDE_CODE_MAX_OUTPUT_TOKENS").filter(|tokens| *tokens > 0);
-        Ok(Request {
-            model: permissions.name_to_send(&epoch.model),
-            max_tokens: traits
-                .output_limit(wanted, if was_cut { RAISED_OUTPUT_TOKENS } else { OUTPUT_TOKENS }),
-            tuning: tuning(state, &epoch.model, &traits, &permissions.settings, &self.env),
-            traits,
-            options: state.setup.request_options.clone(),
-            prefix: prefix.with_deferred(&state.conversation.loaded.definitions),
-            history: Arc::clone(&state.conversation.history),
-            media: HashMap::new(),
-        })
+        let dials = Dials::new(
+            permissions.name_to_send(&epoch.model),
+            traits.output_limit(wanted, if was_cut { RAISED_OUTPUT_TOKENS } else { OUTPUT_TOKENS }),
+            tuning(state, &epoch.model, &traits, &permissions.settings, &self.env),
+        );
+        Ok(self.engine.request_from(state, &epoch.model, prefix, &dials))
     }
 
     pub(super) async fn launch_request(&mut self, cause: RequestCause) -> Result<(), EngineError> {
@@ -215,10 +211,10 @@ impl Actor {
         };
         let (engine, mut request) =
             (Arc::clone(&self.engine), self.bare_request(&permissions).await?);
-        for id in request.history.media().map(|media| media.blob_id.clone()).collect::<Vec<_>>() {
-            request.media.insert(id.clone(), needed_blob(&engine.store, self.log.id(), &id).await?);
-        }
+        engine.add_media(self.log.id(), &mut request).await?;
+        let sent = Sent::new(self.log.state().session.last_seq, now_ms(), &request);
         self.start_asides(&permissions, &request, cause);
+        request.traceparent = self.traceparent_for_model(&endpoint.base_url, &sent);
         let Some(turn) = &self.log.state().turn else { return Ok(()) };
         let (window, tuning) = (self.limits(&permissions).window, request.tuning);
         let config = &engine.config.model;
@@ -245,6 +241,7 @@ impl Actor {
             window,
             tuning,
             began: Instant::now(),
+            sent,
             usage: Usage::ZERO,
             starts_early: true,
             hurry,
@@ -264,6 +261,7 @@ impl Actor {
             }
             (News::Ended(Err(error)), Some(Exchange::Streaming(stream))) => {
                 self.discard_early_calls();
+                self.append_unanswered(&stream, Some(error.to_string()));
                 self.take_failure(&error, stream.cause, stream.window);
             }
             (News::Judged(finding), Some(Exchange::Judging(call_id, _))) => {
@@ -298,7 +296,14 @@ impl Actor {
         drop(live);
         if !reply.parts.is_empty() || reply.usage.total_tokens() > 0 {
             self.append_reply(reply, &stream);
+        } else {
+            self.append_unanswered(&stream, None);
         }
+    }
+
+    fn append_unanswered(&mut self, stream: &Stream, error: Option<String>) {
+        let (model, sent) = (self.epoch_model().to_owned(), Box::new(stream.sent.clone()));
+        self.log.append(Record::Unanswered { model, sent, error });
     }
 
     /// Finding the key may run a helper program, so it is done beside the actor.
@@ -395,6 +400,7 @@ impl Actor {
     }
 
     fn take_progress(&mut self, progress: Progress, stream: &mut Stream) {
+        stream.sent.follow(&progress);
         match progress {
             Progress::Status(status) => {
                 let session = &self.log.state().session;
@@ -447,8 +453,17 @@ impl Actor {
         let (cause, window, before) =
             (stream.cause, stream.window, self.log.state().session.context_tokens);
         let (limits, after) = (Limits::new(window), reply.usage.total_tokens());
-        let exchange =
-            Exchanged { model, cause, duration_ms, window, input_cost_usd, tuning, cache_miss };
+        let sent = Some(Box::new(stream.sent.clone()));
+        let exchange = Exchanged {
+            model,
+            cause,
+            duration_ms,
+            window,
+            input_cost_usd,
+            tuning,
+            cache_miss,
+            sent,
+        };
         self.log.append(Record::Replied { exchange, reply });
         if before < limits.warn_at && (limits.warn_at..limits.compact_at).contains(&after) {
             let text = format!(

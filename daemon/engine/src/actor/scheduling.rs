@@ -39,7 +39,8 @@ impl Actor {
     pub(crate) fn maker(&self, options: Option<&TurnOptions>) -> Maker {
         let state = self.log.state();
         let options = options.or(state.turn.as_ref().map(|turn| &turn.options));
-        Maker::new(state, options.unwrap_or(&state.family.next_options), &self.servers_env)
+        let env = self.with_telemetry(&self.servers_env);
+        Maker::new(state, options.unwrap_or(&state.family.next_options), &env)
     }
 
     /// The last `seq`, if no turn runs and none is to come of a prompt or of an agent's report.

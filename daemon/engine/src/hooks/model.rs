@@ -116,6 +116,7 @@ impl Firing {
             prefix: Prefix::new(tools, SYSTEM),
             history: Arc::new(history),
             media: HashMap::new(),
+            traceparent: None,
         };
         Ok((model, request))
     }

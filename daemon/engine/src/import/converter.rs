@@ -271,6 +271,7 @@ impl Converter {
                 input_cost_usd: Some(0.0),
                 tuning: String::new(),
                 cache_miss: None,
+                sent: None,
             },
             reply: ModelReply {
                 message_id: gathered.id,

@@ -170,7 +170,7 @@ impl AgentRecord {
             }
             Self::Answered(outcome) => EventBody::ApprovalResolved(outcome),
             Self::Spent(spend) => {
-                EventBody::SideCompleted(Spend { purpose: Purpose::Agent, ..spend })
+                EventBody::SideCompleted(Spend { purpose: Purpose::Agent, period: None, ..spend })
             }
             Self::Paused { text, .. } => EventBody::Notice { text },
         }
@@ -395,7 +395,8 @@ impl State {
             options.passed_on()
         } else if options.headless && self.setup.client.is_some() {
             // A program's mode and rules hold for its whole run.
-            TurnOptions { skills: Default::default(), mcp_prompt: None, ..options.clone() }
+            let (mcp_prompt, trace) = (None, None);
+            TurnOptions { skills: Default::default(), mcp_prompt, trace, ..options.clone() }
         } else {
             options.restrictions()
         };

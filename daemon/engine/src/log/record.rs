@@ -17,6 +17,7 @@ use clauded_store::{EventRow, Mark};
 use serde::{Deserialize, Serialize};
 
 use super::family::AgentRecord;
+use super::sent::Sent;
 use super::skills::{SkillUse, TurnSkills};
 use crate::EngineError;
 use crate::agents::role::{Member, Role};
@@ -144,6 +145,12 @@ pub(crate) enum Record {
         exchange: Exchanged,
         reply: ModelReply,
     },
+    /// With no error, it was interrupted.
+    Unanswered {
+        model: String,
+        sent: Box<Sent>,
+        error: Option<String>,
+    },
     CallStarted {
         call_id: CallId,
         name: String,
@@ -249,6 +256,9 @@ pub(crate) struct Exchanged {
     pub(crate) tuning: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) cache_miss: Option<CacheMiss>,
+    /// An imported reply has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) sent: Option<Box<Sent>>,
 }
 
 /// What a person was asked about, as far as it can change before the call runs.
@@ -266,6 +276,9 @@ pub(crate) struct StoredEnv {
     pub(crate) plain: BlobId,
     pub(crate) secret_names: Vec<String>,
     pub(crate) access: ProviderAccess,
+    /// With none, the daemon's own variables decide.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) telemetry: Option<Box<crate::telemetry::StoredTelemetry>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -331,6 +344,9 @@ pub(crate) struct TurnOptions {
     /// It comes from another agent, and not from the user.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_delegated: bool,
+    /// The span that its turn goes under: a caller's, or that of the agent which hands it the work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) trace: Option<Box<crate::trace::Link>>,
     /// A schedule sent it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) trigger: Option<Box<crate::schedules::Trigger>>,
@@ -457,6 +473,7 @@ impl Record {
                 purpose: Purpose::Conversation,
                 model: exchange.model.clone(),
                 usage: reply.usage,
+                period: None,
             }),
             _ => None,
         }

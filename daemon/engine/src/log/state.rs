@@ -154,6 +154,7 @@ impl State {
             }
             Record::Created { .. }
             | Record::Aside { .. }
+            | Record::Unanswered { .. }
             | Record::ConnectionDecided { .. }
             | Record::CalledBack { .. }
             | Record::CallbackWithdrawn { .. }

@@ -98,6 +98,9 @@ impl Record {
                 cache_miss: exchange.cache_miss,
                 duration_ms: exchange.duration_ms,
             }),
+            Self::Unanswered { model, sent, error } => {
+                EventBody::RequestUnanswered { model, attempts: sent.attempts(), error }
+            }
             Self::CallStarted { call_id, name, summary, ruling, .. } => {
                 EventBody::ToolStarted { call_id, name, summary, ruling }
             }

@@ -7,7 +7,7 @@ use clauded_proto::{
     CreateParams, Effort, Env, ErrorCode, PermissionMode, RoutineSetup, ScheduleId, ScheduleLimits,
     SessionChanges, SessionId,
 };
-use clauded_settings::{OnBroken, Settings};
+use clauded_settings::{OnBroken, Settings, split_telemetry, telemetry_variables};
 use clauded_store::SchedulePart;
 use serde::{Deserialize, Serialize};
 
@@ -78,7 +78,9 @@ impl Maker {
         (setup.skill_folders, setup.output_schema) = (Vec::new(), None);
         // Two sessions would each take the same messages.
         setup.mcp.channels.clear();
-        let secret_names = state.env.secret_names.clone();
+        let mut secret_names = state.env.secret_names.clone();
+        let for_telemetry = split_telemetry(telemetry_variables(env)).1.into_keys();
+        secret_names.extend(for_telemetry.filter(|name| !state.env.secret_names.contains(name)));
         let (secrets, variables) =
             env.clone().into_iter().partition(|(name, _)| secret_names.contains(name));
         let mode = session.permission_mode;
@@ -269,6 +271,9 @@ impl Engine {
         for variables in [&mut admitted.variables, &mut admitted.secrets] {
             variables.retain(|name, value| env.get(name) == Some(value));
         }
+        let (plain, secrets) = split_telemetry(telemetry_variables(&env));
+        admitted.variables.extend(plain);
+        admitted.secrets.extend(secrets);
         Ok((admitted.variables, admitted.secrets, admitted.stored.access))
     }
 }

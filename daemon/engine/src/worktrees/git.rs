@@ -41,6 +41,7 @@ impl Engine {
     pub(super) fn plain_git(&self, env: &Env) -> Git<'_> {
         let mut env = env.clone();
         env.retain(|name, _| !MISLEADING.contains(&name.as_str()));
+        env.retain(|name, _| !clauded_settings::is_telemetry_variable(name));
         Git { processes: &self.processes, env }
     }
 

@@ -293,7 +293,7 @@ impl Settings {
         powers
     }
 
-    fn in_force(&self) -> impl DoubleEndedIterator<Item = &Placed> {
+    pub(crate) fn in_force(&self) -> impl DoubleEndedIterator<Item = &Placed> {
         self.values.iter().filter(|placed| placed.setting.status == SettingStatus::InForce)
     }
 
