@@ -305,6 +305,7 @@ impl Session {
             | EventBody::HooksStarted(_)
             | EventBody::HooksCompleted(_)
             | EventBody::HooksUpdated
+            | EventBody::RequestUnanswered { .. }
             | EventBody::CallbackRequested { .. }
             | EventBody::CallbackWithdrawn { .. }
             | EventBody::TaskStopping { .. }

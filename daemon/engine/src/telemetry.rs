@@ -159,7 +159,7 @@ impl Engine {
         let (plain, secrets) = split_telemetry(self.chosen_telemetry(client, settings)?);
         let holder = (!secrets.is_empty()).then(|| {
             let salted = format!("{} {secrets:?}", self.store.identity().salt);
-            let holder = format!("telemetry-{}", content_hash(salted.as_bytes())).into();
+            let holder = SessionId::from(format!("telemetry-{}", content_hash(salted.as_bytes())));
             self.keys.set_secrets(&holder, secrets);
             holder
         });

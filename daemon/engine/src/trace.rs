@@ -38,7 +38,7 @@ impl Engine {
         params: TraceParams,
     ) -> Result<TraceResponse, EngineError> {
         let session = self.session(&params.session_id).await?;
-        let (mut whole, mut found) = (Part::default(), None);
+        let (mut whole, mut found) = (Part::default(), None::<(u32, Link)>);
         let keep = |moment: Moment| {
             let Some(turn) = &moment.turn else { return };
             if params.turn.is_some_and(|wanted| wanted != turn.number) {

@@ -35,6 +35,7 @@ pub(crate) struct Telemetry {
     engine: Arc<OnceLock<Weak<Engine>>>,
     destinations: Mutex<HashMap<Arc<Env>, Kept>>,
     tasks: TaskTracker,
+    sweeping: OnceLock<()>,
 }
 
 struct Kept {
@@ -79,11 +80,20 @@ impl Telemetry {
         let _ = tokio::time::timeout(LAST_EXPORT, self.tasks.wait()).await;
     }
 
-    fn take(&self, report: Report<'_>) {
+    fn take(self: &Arc<Self>, report: Report<'_>) {
+        self.sweeping.get_or_init(|| drop(tokio::spawn(Arc::clone(self).sweep())));
         let mut destinations = self.lock();
         let kept = self.reach(&mut destinations, report.variables, report.installation_id);
         kept.used = kept.used.map(|_| Instant::now());
         kept.destination.take(report);
+    }
+
+    /// Or the gauges would go on for ever to a collector that its user has since switched off.
+    async fn sweep(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(KEPT_IDLE / 10).await;
+            self.lock().retain(|_, kept| kept.used.is_none_or(|used| used.elapsed() < KEPT_IDLE));
+        }
     }
 
     fn reach<'a>(
@@ -92,8 +102,6 @@ impl Telemetry {
         variables: &Arc<Env>,
         installation_id: &str,
     ) -> &'a mut Kept {
-        let is_stale = |kept: &Kept| kept.used.is_some_and(|used| used.elapsed() > KEPT_IDLE);
-        destinations.retain(|known, kept| !is_stale(kept) || known == variables);
         if destinations.len() >= DESTINATIONS && !destinations.contains_key(variables) {
             let oldest = destinations.values().filter_map(|kept| kept.used).min();
             destinations.retain(|_, kept| kept.used != oldest);

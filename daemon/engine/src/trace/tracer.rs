@@ -187,7 +187,9 @@ impl Tracer {
                 self.end_pause();
                 let work = SpanWork::Pause { cause: pause.cause };
                 let pause = self.begin(SpanKey::Event(self.seq), None, work);
-                self.turn.iter_mut().zip([pause]).for_each(|(turn, it)| turn.pause = Some(it));
+                if let Some(turn) = &mut self.turn {
+                    turn.pause = Some(pause);
+                }
             }
             Record::TurnResumed | Record::TurnStopping(_) => self.end_pause(),
 

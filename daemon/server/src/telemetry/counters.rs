@@ -140,8 +140,12 @@ impl Counters {
                     }
                 }
                 let (commits, opens_pull_request) = achievements(call, result);
-                commits.then(|| add(&self.commits, 1.0, none()));
-                opens_pull_request.then(|| add(&self.pull_requests, 1.0, none()));
+                if commits {
+                    add(&self.commits, 1.0, none());
+                }
+                if opens_pull_request {
+                    add(&self.pull_requests, 1.0, none());
+                }
             }
             Fact::Span(span, _) => {
                 let (SpanWork::Request(request), Some(usage)) = (&span.work, &span.usage) else {

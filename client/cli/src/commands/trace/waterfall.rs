@@ -68,7 +68,7 @@ fn rows(spans: &[TraceSpan]) -> Vec<Row<'_>> {
     };
     let others: HashSet<_> =
         spans.iter().filter(is_other).map(|it| it.parent_id.as_deref()).collect();
-    let (mut depths, mut rows) = (HashMap::new(), Vec::new());
+    let (mut depths, mut rows) = (HashMap::<&str, usize>::new(), Vec::new());
     for span in spans {
         let parent = span.parent_id.as_deref();
         let depth = parent.and_then(|id| depths.get(id)).map_or(0, |depth| depth + 1);
