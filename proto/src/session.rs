@@ -311,6 +311,7 @@ impl Session {
             | EventBody::HooksStarted(_)
             | EventBody::HooksCompleted(_)
             | EventBody::HooksUpdated
+            | EventBody::RequestUnanswered { .. }
             | EventBody::CallbackRequested { .. }
             | EventBody::CallbackWithdrawn { .. }
             | EventBody::TaskStopping { .. }

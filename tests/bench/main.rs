@@ -22,6 +22,7 @@ mod schedules;
 mod skills;
 mod start;
 mod stored;
+mod telemetry;
 mod workflows;
 mod workload;
 
@@ -31,6 +32,9 @@ mod components;
 #[allow(dead_code)]
 #[path = "../e2e/acp/editor.rs"]
 mod editor;
+#[allow(dead_code)]
+#[path = "../e2e/telemetry/collector.rs"]
+mod collector;
 #[allow(dead_code)]
 #[path = "../e2e/mcp/server.rs"]
 mod mcp_server;
@@ -71,6 +75,7 @@ async fn main() {
         ("acp", |report| Box::pin(acp::run(report))),
         ("steps", |report| Box::pin(long_session::steps(report))),
         ("hooks", |report| Box::pin(hooks::run(report))),
+        ("telemetry", |report| Box::pin(telemetry::run(report))),
         ("sandbox", |report| Box::pin(sandbox::run(report))),
     ];
     // Cargo passes `--bench`.

@@ -59,6 +59,7 @@ mod slash;
 mod sleep;
 mod structured;
 mod support;
+mod telemetry;
 mod tls;
 mod tool_search;
 mod tuning;

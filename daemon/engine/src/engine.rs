@@ -42,6 +42,8 @@ pub struct EngineParts {
     pub handover: Handover,
     /// Without it, no message leaves this machine.
     pub machines: Option<Box<dyn crate::Machines>>,
+    /// Hears of the sessions that have telemetry on.
+    pub observer: crate::Observer,
 }
 
 impl Engine {
@@ -80,6 +82,7 @@ impl Engine {
             language_servers: lsp::Pool::new(Arc::clone(&processes), config.lsp.clone()),
             mcp: crate::mcp::Mcp::new(engine, &home, &config, &processes),
             schedules: crate::schedules::Schedules::new(&parts.daemon_env),
+            telemetry: crate::telemetry::Telemetry::new(parts.observer, &parts.daemon_env),
             permissions,
             ledger,
             home,
@@ -138,6 +141,7 @@ impl Engine {
         self.stopping.cancel();
         self.tasks.close();
         self.tasks.wait().await;
+        self.finish_reports().await;
         self.stop_language_servers(None);
         self.mcp.pool.stop_all().await;
         self.processes.end_all().await;

@@ -44,6 +44,7 @@ mod plugins;
 mod prefixes;
 mod queries;
 mod registry;
+mod replay;
 mod results;
 mod schedules;
 mod search;
@@ -54,8 +55,10 @@ mod slash;
 mod sleep;
 mod structured;
 mod subscription;
+mod telemetry;
 mod tool_search;
 mod toolbox;
+pub mod trace;
 mod transcript_tool;
 mod transfer;
 mod trust;
@@ -85,6 +88,7 @@ pub use fleet::Follower;
 pub use keys::Handover;
 pub use schedules::{Delivery, Receipt};
 pub use subscription::Subscription;
+pub use telemetry::{Load, Observer, Report, switches_telemetry_on};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -126,6 +130,7 @@ pub struct Engine {
     transfers: locks::Locks<clauded_proto::SessionId>,
     machines: Option<Box<dyn Machines>>,
     prefixes: prefixes::Prefixes,
+    telemetry: telemetry::Telemetry,
     trees: agents::tree::Trees,
     watchers: watchers::Watchers,
     worktrees: worktrees::Worktrees,

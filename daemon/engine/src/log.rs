@@ -11,6 +11,7 @@ mod loaded;
 pub(crate) mod progress;
 pub(crate) mod record;
 pub(crate) mod run_options;
+pub(crate) mod sent;
 mod shell;
 pub(crate) mod skills;
 mod state;

@@ -56,6 +56,7 @@ pub(crate) async fn start(folder: &std::path::Path, tools: Vec<Arc<dyn Tool>>) -
         lends_own_key: false,
         handover: Default::default(),
         machines: None,
+        observer: Arc::new(|_| {}),
     });
     engine.await.unwrap()
 }

@@ -16,10 +16,12 @@ use tokio::sync::mpsc;
 use crate::access::Access;
 use crate::devices::now_ms;
 use crate::guard::Peer;
+use crate::telemetry::Telemetry;
 
 pub(crate) struct Api {
     engine: Arc<Engine>,
     access: Access,
+    telemetry: Arc<Telemetry>,
     home: Home,
     url: String,
     program: PathBuf,
@@ -41,12 +43,13 @@ impl Api {
     pub(crate) fn new(
         engine: Arc<Engine>,
         access: Access,
+        telemetry: Arc<Telemetry>,
         home: Home,
         url: String,
         program: PathBuf,
         exits: mpsc::Sender<Exit>,
     ) -> Self {
-        Self { engine, access, home, url, program, started_at_ms: now_ms(), exits }
+        Self { engine, access, telemetry, home, url, program, started_at_ms: now_ms(), exits }
     }
 
     pub(crate) fn into_methods(self) -> Result<Methods, RegisterMethodError> {
@@ -265,7 +268,9 @@ impl ApiServer for Api {
     }
 
     async fn daemon_check(&self, params: CheckParams) -> Answer<CheckResponse> {
-        Ok(CheckResponse { checks: self.engine.check(params).await })
+        let telemetry = self.telemetry.check(&self.engine, params.clone());
+        let (checks, telemetry) = tokio::join!(self.engine.check(params), telemetry);
+        Ok(CheckResponse { checks: checks.into_iter().chain(telemetry).collect() })
     }
 
     async fn remote_enable(&self, params: RemoteEnableParams) -> Answer<RemoteStatus> {
@@ -649,6 +654,14 @@ impl ApiServer for Api {
 
     async fn session_context(&self, params: SessionParams) -> Answer<ContextResponse> {
         Ok(self.engine.context(&params.session_id).await?)
+    }
+
+    async fn session_trace(&self, params: TraceParams) -> Answer<TraceResponse> {
+        Ok(self.engine.trace(params).await?)
+    }
+
+    async fn session_request(&self, params: RequestParams) -> Answer<RequestResponse> {
+        Ok(self.engine.sent_request(params).await?)
     }
 
     async fn cost_report(&self, params: CostParams) -> Answer<CostResponse> {

@@ -160,6 +160,7 @@ impl State {
             Record::Created { .. }
             | Record::Aside { .. }
             | Record::Transfer { .. }
+            | Record::Unanswered { .. }
             | Record::ConnectionDecided { .. }
             | Record::CalledBack { .. }
             | Record::CallbackWithdrawn { .. }
