@@ -364,6 +364,8 @@ params! {
         pub api_key: Option<String>,
         /// The only endpoint that the key is ever sent to. Anthropic's, by default.
         pub base_url: Option<String>,
+        /// The endpoint's API. Messages, by default.
+        pub kind: Option<crate::ApiKind>,
         /// For sessions on this endpoint that name no model in a parameter or a variable.
         pub model: Option<String>,
     }

@@ -135,6 +135,8 @@ methods! {
     "auth/status" => fn auth_status(CreateParams) -> AuthStatusResponse;
     /// Tries a key and its endpoint, without having a model run. Nothing is saved.
     "auth/test" => fn auth_test(AuthTestParams) -> AuthTestResponse;
+    /// The models that a session could use. It asks each provider that config.toml names.
+    "model/list" => fn model_list(SettingsParams) -> ModelListResponse;
     /// Removes the saved key.
     "auth/logout" => fn auth_logout(NoParams) -> LogoutResponse;
     /// Creates a session. No request is made until its first prompt.

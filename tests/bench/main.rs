@@ -12,6 +12,7 @@ mod hooks;
 mod import;
 mod long_session;
 mod mcp;
+mod providers;
 mod recall;
 mod report;
 mod sandbox;
@@ -55,6 +56,7 @@ async fn main() {
         ("attach", |report| Box::pin(long_session::attach(report))),
         ("chat", |report| Box::pin(chat::run(report))),
         ("steps", |report| Box::pin(long_session::steps(report))),
+        ("providers", |report| Box::pin(providers::run(report))),
         ("hooks", |report| Box::pin(hooks::run(report))),
         ("sandbox", |report| Box::pin(sandbox::run(report))),
     ];

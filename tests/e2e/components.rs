@@ -27,9 +27,18 @@ pub(crate) fn node(installed: &str) -> Option<(PathBuf, PathBuf)> {
 
 /// A Python that has the Agent SDK.
 pub(crate) fn python_sdk() -> Option<PathBuf> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/sdk-python");
+    python_in("target/sdk-python", "the Python Agent SDK")
+}
+
+/// A Python that has the official `anthropic` package.
+pub(crate) fn anthropic_sdk() -> Option<PathBuf> {
+    python_in("target/sdk-anthropic", "the anthropic package")
+}
+
+fn python_in(folder: &str, what: &str) -> Option<PathBuf> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
     folder.join("installed").exists().then(|| folder.join("bin/python")).or_else(|| {
-        leave_out("the Python Agent SDK is not installed; tests/run installs it");
+        leave_out(&format!("{what} is not installed; tests/run installs it"));
         None
     })
 }

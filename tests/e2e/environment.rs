@@ -40,7 +40,7 @@ fn write_settings(world: &World, settings: &Value) {
     std::fs::write(world.home.join(".claude/settings.json"), settings.to_string()).unwrap();
 }
 
-fn files_holding(directory: &Path, secret: &str) -> Vec<String> {
+pub(crate) fn files_holding(directory: &Path, secret: &str) -> Vec<String> {
     let entries = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     let found = entries.flat_map(|path| {
         if path.is_dir() {

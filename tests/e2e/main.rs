@@ -42,6 +42,7 @@ mod plan_mode;
 mod plugins;
 mod protocol;
 mod provider;
+mod providers;
 mod recovery;
 mod sandbox;
 mod scheduler;

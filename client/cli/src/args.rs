@@ -370,12 +370,23 @@ pub(crate) enum Command {
         /// The only endpoint that the key is sent to. A local server may need no key
         #[arg(long, value_name = "URL")]
         base_url: Option<String>,
+        /// That endpoint's API: Anthropic's Messages, or OpenAI's Chat Completions or Responses
+        #[arg(long, requires = "base_url", value_parser = ["messages", "chat", "responses"])]
+        kind: Option<String>,
         /// The model for sessions on that endpoint, unless --model or ANTHROPIC_MODEL names one
         #[arg(long)]
         model: Option<String>,
     },
     /// Remove the saved key
     Logout,
+    /// List the models of each provider, with their windows and prices
+    Models {
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        subject: SubjectFlags,
+    },
     /// Copy all sessions to a new file, while they go on
     Backup { file: PathBuf },
     /// Replace all sessions with those in a backup

@@ -2,7 +2,7 @@
 //! endpoint that they choose, and only once they press Enter on it.
 
 use clauded_connection::Connection;
-use clauded_proto::{ApiClient, AuthTestParams, AuthTestResponse, LoginParams};
+use clauded_proto::{ApiClient, ApiKind, AuthTestParams, AuthTestResponse, LoginParams};
 use crossterm::event::{KeyCode, KeyEvent};
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture};
@@ -21,7 +21,7 @@ const SOURCES: [(&str, Option<&str>); 4] = [
     ("An Anthropic API key", None),
     ("Ollama", Some("http://127.0.0.1:11434")),
     ("llama.cpp", Some("http://127.0.0.1:8080")),
-    ("Another Messages API server", Some("")),
+    ("Another server, with Anthropic's API or OpenAI's", Some("")),
 ];
 
 #[derive(Default)]
@@ -32,6 +32,7 @@ struct SetUp {
     key: Field,
     model: Field,
     models: Vec<String>,
+    kind: ApiKind,
     /// A place in the models that hold what is typed.
     picked: usize,
     problem: Option<String>,
@@ -122,7 +123,7 @@ impl SetUp {
             |field: &Field| Some(field.text().trim().to_owned()).filter(|text| !text.is_empty());
         let model = self.offered().nth(self.picked).cloned().or(filled(&self.model));
         let base_url = (!self.is_anthropic()).then(|| filled(&self.address).unwrap_or_default());
-        LoginParams { api_key: filled(&self.key), base_url, model }
+        LoginParams { api_key: filled(&self.key), base_url, kind: Some(self.kind), model }
     }
 
     fn offered(&self) -> impl Iterator<Item = &String> {
@@ -142,6 +143,7 @@ impl SetUp {
             (Step::Source, KeyCode::Enter) => {
                 (self.address, self.key) =
                     (Field::with(SOURCES[self.source].1.unwrap_or_default()), Field::secret());
+                self.kind = ApiKind::Messages;
                 self.step = if self.is_anthropic() { Step::Key } else { Step::Address };
             }
             // A key that was typed for one address must not go to another.
@@ -191,7 +193,7 @@ impl SetUp {
             // There the default model will do.
             Ok(_) if self.is_anthropic() => return Next::Save,
             Ok(tested) => {
-                (self.models, self.step) = (tested.models, Step::Model);
+                (self.models, self.kind, self.step) = (tested.models, tested.kind, Step::Model);
                 if self.models.len() == 1 {
                     return Next::Save;
                 }

@@ -84,7 +84,7 @@ pub(crate) struct Actor {
     /// As they were last read.
     permissions: Option<Arc<Permissions>>,
     /// Found by a preparation, for the request that follows it.
-    endpoint: Option<Endpoint>,
+    endpoint: Option<(String, Endpoint)>,
     /// The model request, its preparation, or the judge's. There is one at most.
     exchange: Option<request::Exchange>,
     calls: HashMap<CallId, calls::RunningCall>,

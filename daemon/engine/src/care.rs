@@ -77,7 +77,7 @@ impl Engine {
                     }
                 }),
             ),
-            ("key", self.check_key(env.clone()).await.map_err(|error| error.to_string())),
+            ("key", self.describe_key(env.clone()).await.map_err(|error| error.to_string())),
             ("bash", program("bash").await),
             ("git", program("git").await),
         ];
@@ -106,12 +106,22 @@ impl Engine {
         self.draft(&"check".into(), params, OnBroken::Fail).await
     }
 
-    async fn check_key(&self, env: Env) -> Result<String, EngineError> {
+    async fn describe_key(&self, env: Env) -> Result<String, EngineError> {
         let draft = self.draft_at_home(env).await?;
-        let admitted = self.admit_env(draft.env, None, &draft.permissions.settings)?;
-        let access = admitted.stored.access;
+        let settings = &draft.permissions.settings;
+        let admitted = self.admit_env(draft.env, None, settings)?;
+        let (access, model) =
+            (&admitted.stored.access, self.first_model(None, &admitted, settings));
+        self.check_key(access, &model, settings)?;
+        if let Some((provider, _)) = self.catalog.provider_of(&model) {
+            return Ok(format!(
+                "requests go to {} at {}",
+                provider.name,
+                provider.base_url.as_str()
+            ));
+        }
         let key = match access.key {
-            _ if !admitted.has_key => return Err(access.missing_key()),
+            _ if access.chain.is_some() => "the cloud's credentials, which were not tried",
             KeyRef::None => "no key",
             KeyRef::Key(_) => "a key",
             KeyRef::Helper(_) => "a key from apiKeyHelper",

@@ -8,27 +8,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clauded_proto::{
-    ChatSetup, ConfigureParams, Draft, DraftPlace, DraftSaveParams, EditorMode, Effort, Env,
-    ErrorCode, HistoryAddParams, HistoryParams, Layer, ModelChoice, Session, SettingsParams,
-    limits, one_line,
+    ChatSetup, ConfigureParams, Draft, DraftPlace, DraftSaveParams, EditorMode, Env, ErrorCode,
+    HistoryAddParams, HistoryParams, Layer, Session, SettingsParams, limits, one_line,
 };
-use clauded_settings::{OnBroken, Settings, save_text};
+use clauded_settings::{OnBroken, save_text};
 pub(crate) use files::FileIndexes;
 
-use crate::log::record::Setup;
+use crate::log::record::{ProviderAccess, Setup};
 use crate::log::tally::Tally;
 use crate::permissions::Permissions;
 use crate::queries::page_size;
-use crate::tuning::OPUS_PLAN;
 use crate::{Engine, EngineError, blocking};
 
 /// A longer prompt was pasted, and is not worth a place in the history.
 const HISTORY_ENTRY_BYTES: usize = 16 << 10;
 const ATTACHMENTS: usize = 100;
 const THEME_CHARS: usize = 60;
-const ALIASES: [&str; 4] = ["fable", "opus", "sonnet", "haiku"];
-const EFFORTS: [Effort; 5] =
-    [Effort::Low, Effort::Medium, Effort::High, Effort::Xhigh, Effort::Max];
 
 /// A session as it is now, or as it would start.
 pub(crate) struct Viewpoint {
@@ -39,6 +34,8 @@ pub(crate) struct Viewpoint {
     pub(crate) permissions: Arc<Permissions>,
     pub(crate) shell_cwd: PathBuf,
     pub(crate) tally: Tally,
+    /// Or why its variables would be refused.
+    pub(crate) access: Result<ProviderAccess, EngineError>,
 }
 
 impl Engine {
@@ -46,13 +43,15 @@ impl Engine {
         self: &Arc<Self>,
         subject: SettingsParams,
     ) -> Result<ChatSetup, EngineError> {
-        let Viewpoint { session, setup, permissions, .. } = self.viewpoint(subject).await?;
+        let Viewpoint { session, setup, permissions, access, .. } = self.viewpoint(subject).await?;
         let settings = &permissions.settings;
         let is_on = |key| settings.flag(key) == Some(true);
         let is_vim = settings.text("editorMode").is_some_and(|it| it.eq_ignore_ascii_case("vim"));
         Ok(ChatSetup {
             permission_mode: session.permission_mode,
-            models: self.model_choices(&session.model, settings),
+            models: access
+                .map(|access| self.model_choices(&access, &session.model, settings))
+                .unwrap_or_default(),
             model: session.model,
             initial_prompt: setup.role.initial_prompt.filter(|_| session.last_seq == 0),
             theme: settings.text("theme").map(str::to_owned),
@@ -119,7 +118,7 @@ impl Engine {
         Ok(())
     }
 
-    async fn viewpoint(
+    pub(crate) async fn viewpoint(
         self: &Arc<Self>,
         subject: SettingsParams,
     ) -> Result<Viewpoint, EngineError> {
@@ -130,16 +129,21 @@ impl Engine {
             self.subject(subject.session_id, subject.new_session, OnBroken::Skip).await?;
         let settings = &draft.permissions.settings;
         // What would refuse the session is for its first prompt to report.
-        let (env, named) = match self.admit_env(draft.env, None, settings) {
+        let (env, model, access) = match self.admit_env(draft.env, None, settings) {
             Ok(admitted) => {
-                (admitted.variables.into_iter().chain(admitted.secrets).collect(), admitted.model)
+                let model = self.first_model(draft.model, &admitted, settings);
+                let env = admitted.variables.into_iter().chain(admitted.secrets).collect();
+                (env, model, Ok(*admitted.stored.access))
             }
-            Err(_) => Default::default(),
+            Err(error) => {
+                let name = draft.model.unwrap_or_else(|| "default".into());
+                let model = self.checked_model(&name, settings, &Default::default());
+                (Env::new(), model.unwrap_or(name), Err(error))
+            }
         };
-        let model = draft.model.or(named).unwrap_or_else(|| "default".into());
         let session = Session {
             cwd: draft.cwd.clone(),
-            model: self.checked_model(&model, settings).unwrap_or(model),
+            model,
             permission_mode: draft.mode,
             effort: draft.effort,
             ..Session::new(id)
@@ -151,24 +155,7 @@ impl Engine {
             permissions: draft.permissions,
             shell_cwd: draft.cwd,
             tally: Tally::default(),
+            access,
         })
-    }
-
-    fn model_choices(&self, current: &str, settings: &Settings) -> Vec<ModelChoice> {
-        let own = self.config.models.keys().map(String::as_str);
-        let names = ALIASES.into_iter().chain([OPUS_PLAN]).chain(own);
-        let mut choices: Vec<ModelChoice> = Vec::new();
-        for name in names.chain(settings.texts("availableModels")).chain([current]) {
-            let id = self.catalog.model_id(name);
-            if self.is_available(&id, settings) && choices.iter().all(|known| known.id != id) {
-                let usual = self.catalog.model_id(if id == OPUS_PLAN { "sonnet" } else { &id });
-                let traits = self.catalog.traits(&usual);
-                let efforts = EFFORTS.into_iter().filter(|it| traits.effort(*it) == Some(*it));
-                let (window, price, efforts) =
-                    (traits.window, traits.list_price(), efforts.collect());
-                choices.push(ModelChoice { name: name.to_owned(), id, window, price, efforts });
-            }
-        }
-        choices
     }
 }

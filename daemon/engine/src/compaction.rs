@@ -143,7 +143,7 @@ impl Job {
             }
         });
         for request in whole.into_iter().chain(shorter) {
-            let model = line.model.clone();
+            let model = self.old.epoch.as_ref().map_or(&line.model, |it| &it.model).clone();
             match line.send(Purpose::Compaction, model, &Request { max_tokens, ..request }).await {
                 Ok(reply) => return Ok(summary_in(&whole_text(&reply)?)?),
                 Err(error)

@@ -26,10 +26,11 @@ use crate::briefing::{Brief, Briefing};
 use crate::log::record::Setup;
 use crate::notes::Note;
 use crate::permissions::Permissions;
-use crate::toolbox::Extras;
+use crate::toolbox::{Extras, is_lean};
 
 const SYSTEM_PROMPT: &str = include_str!("../config/prompts/system.md");
 const CODING_PROMPT: &str = include_str!("../config/prompts/coding.md");
+const LEAN_PROMPT: &str = include_str!("../config/prompts/lean.md");
 const GIT_TIMEOUT: Duration = Duration::from_secs(2);
 const STATUS_LINES: usize = 40;
 const LINE_CHARS: usize = 200;
@@ -53,7 +54,10 @@ impl Engine {
     ) -> Prefix {
         let toolbox = self.toolbox(setup, permissions.map(AsRef::as_ref), env, extras);
         let style = permissions.map(|p| self.output_style(setup, p)).unwrap_or_default();
-        let base = setup.system_prompt.clone().unwrap_or_else(|| system_prompt(&style));
+        let base = setup
+            .system_prompt
+            .clone()
+            .unwrap_or_else(|| system_prompt(&style, is_lean(extras.window)));
         let parts = [&base, setup.append_system_prompt.as_deref().unwrap_or_default()];
         let system: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
         Prefix::new(toolbox.definitions(), &system.join("\n\n"))
@@ -145,10 +149,10 @@ impl Engine {
     }
 }
 
-fn system_prompt(Style { about, text, .. }: &Style) -> String {
+fn system_prompt(Style { about, text, .. }: &Style, is_lean: bool) -> String {
     let coding = if about.keeps_coding_instructions { CODING_PROMPT } else { "" };
-    let mut prompt =
-        SYSTEM_PROMPT.trim_end().replace("{coding}\n", coding).replace("\n\n\n", "\n\n");
+    let base = if is_lean { LEAN_PROMPT } else { SYSTEM_PROMPT };
+    let mut prompt = base.trim_end().replace("{coding}\n", coding).replace("\n\n\n", "\n\n");
     if !text.is_empty() {
         let rank = "On your role, your tone and the form of your messages, it wins over the above.";
         let _ = write!(prompt, "\n\n# Output style: {}\n\n{rank}\n\n{text}", about.name);

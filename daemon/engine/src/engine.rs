@@ -90,6 +90,7 @@ impl Engine {
             tools: with_own_tools(tools, engine),
             processes,
             keys: Keyring::new(parts.daemon_env, parts.lends_own_key, parts.handover),
+            inquiries: Default::default(),
             checklists: Default::default(),
             hooks: Default::default(),
             callbacks: Default::default(),
@@ -171,6 +172,7 @@ impl Engine {
         let model = self.checked_model(
             model.or(admitted.model).as_deref().unwrap_or("default"),
             &permissions.settings,
+            &admitted.stored.access.pins,
         )?;
         let variables = admitted.variables.into_iter().chain(admitted.secrets.clone());
         let (variables, own_setup) = (Arc::new(variables.collect()), setup.clone());
@@ -255,10 +257,12 @@ impl Engine {
 
     /// Returns the endpoint that the key is now bound to.
     pub fn login(&self, params: LoginParams) -> Result<String, EngineError> {
-        let Endpoint { base_url, key } =
-            crate::login::checked_endpoint(params.base_url.as_deref(), params.api_key)?;
+        let kind = params.kind.unwrap_or_default();
+        let Endpoint { base_url, key, .. } =
+            crate::login::checked_endpoint(params.base_url.as_deref(), kind, params.api_key)?;
         let base_url = base_url.as_str().to_owned();
-        let login = Login { base_url: base_url.clone(), api_key: key.api_key, model: params.model };
+        let login =
+            Login { base_url: base_url.clone(), kind, api_key: key.api_key, model: params.model };
         login.save(&self.home.credentials())?;
         Ok(base_url)
     }
@@ -318,14 +322,15 @@ impl Engine {
     }
 }
 
-/// Fails if the config describes a model wrongly.
+/// Fails if the config describes a model or a provider wrongly.
 pub fn catalog(config: &Config) -> Result<Catalog, EngineError> {
     let catalog =
         Catalog::built_in().and_then(|catalog| catalog.with_models(config.models.clone()));
-    catalog.map_err(|error| {
-        EngineError::new(
-            ErrorCode::InvalidSettings,
-            format!("[models] in config.toml is not valid: {error}"),
-        )
-    })
+    let catalog = catalog.map_err(|error| format!("[models] in config.toml is not valid: {error}"));
+    let with_providers = |catalog: Catalog| {
+        let catalog = catalog.with_providers(config.providers.clone());
+        catalog.map_err(|cause| format!("config.toml is not valid: {cause}"))
+    };
+    let catalog = catalog.and_then(with_providers);
+    catalog.map_err(|message| EngineError::new(ErrorCode::InvalidSettings, message))
 }

@@ -142,10 +142,11 @@ pub(crate) async fn judge(case: Case, line: &mut SideLine) -> GoalChange {
 }
 
 async fn hear(case: &Case, line: &mut SideLine) -> Result<Verdict, String> {
-    let has_schemas = line.engine.catalog.quick_model_beside(&line.model).is_some();
     line.model = judges_model(line)?;
+    let has_schemas = line.access.api.is_messages()
+        && line.engine.catalog.quick_model_beside(&line.model).is_some();
     line.is_patient = true;
-    let traits = line.engine.catalog.traits(&line.model);
+    let traits = line.traits(&line.model);
     // Two bytes for each token leave room for the rest, also in a small window.
     let mut text = transcript(&case.history, TRANSCRIPT_BYTES.min(traits.window as usize * 2));
     if let Some((command, output)) = case.terms.command.as_ref().zip(case.output.as_ref()) {
@@ -177,14 +178,18 @@ async fn hear(case: &Case, line: &mut SideLine) -> Result<Verdict, String> {
 /// Another than the one that did the work, where the endpoint is known to have one.
 fn judges_model(line: &SideLine) -> Result<String, String> {
     let (engine, settings) = (&line.engine, &line.permissions.settings);
-    let name = &engine.config.goals.judge_model;
+    let (name, pins) = (&engine.config.goals.judge_model, &line.access.pins);
     if !name.is_empty() {
-        return engine.checked_model(name, settings).map_err(|error| error.to_string());
+        return engine.checked_model(name, settings, pins).map_err(|error| error.to_string());
     }
     let others = engine.catalog.quick_model_beside(&line.model).map(|_| ["sonnet", "haiku"]);
     let others = others.into_iter().flatten().filter(|it| !engine.catalog.covers(it, &line.model));
-    let mut others = others.map(|alias| engine.catalog.model_id(alias));
-    Ok(others.find(|id| engine.is_available(id, settings)).unwrap_or_else(|| line.model.clone()))
+    let others = others.filter(|alias| !line.access.api.is_cloud() || pins.get(alias).is_some());
+    let mut others =
+        others.map(|alias| engine.catalog.beside(&line.model, engine.model_id(alias, pins)));
+    Ok(others
+        .find(|id| engine.is_available(id, settings, pins))
+        .unwrap_or_else(|| line.model.clone()))
 }
 
 /// The latest entries. Each is JSON on a line, so that no text can pass for another speaker's.

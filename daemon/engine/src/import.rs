@@ -235,6 +235,7 @@ impl Engine {
         let model = self.checked_model(
             draft.model.or(admitted.model).as_deref().unwrap_or("default"),
             settings,
+            &admitted.stored.access.pins,
         )?;
         let mut setup = draft.setup;
         if let Some(root) = &source.root {

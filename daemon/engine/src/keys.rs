@@ -1,22 +1,27 @@
-//! Keys and secret variables, which live only in memory, and the choice of a session's endpoint.
+//! Keys and secret variables, which live only in memory, and the endpoint that a request gets.
 //!
 //! A key is known by a fingerprint that covers its endpoint, so it can't be found for any other.
+
+mod admitting;
+mod named;
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clauded_model::{BaseUrl, Endpoint, Key};
+use clauded_model::{Api, BaseUrl, Endpoint, Key};
 use clauded_proto::{Env, ErrorCode, Layer, PromptId, SessionId, one_line};
-use clauded_settings::{Login, OWN_KEY_BYTES, Settings, SortedEnv, Sources, overlay};
-use clauded_store::{Blob, content_hash};
+use clauded_settings::{Login, OWN_KEY_BYTES, Settings, SortedEnv, Sources};
+use clauded_store::content_hash;
 use dashmap::DashMap;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
-use crate::log::record::{KeyRef, ProviderAccess, StoredEnv};
+pub(crate) use self::admitting::{Admitted, with_settings};
+use self::named::missing_named_key;
+use crate::log::record::{KeyRef, ProviderAccess};
 use crate::{Engine, EngineError};
 
 const HELPER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -49,22 +54,12 @@ pub struct Handover {
     queued_secrets: Vec<((SessionId, PromptId), Env)>,
 }
 
-/// A client's environment, sorted, with the user's settings applied.
-pub(crate) struct Admitted {
-    pub(crate) stored: StoredEnv,
-    pub(crate) plain: Blob,
-    /// What `plain` holds.
-    pub(crate) variables: Env,
-    pub(crate) secrets: Env,
-    pub(crate) has_key: bool,
-    /// The model that the variables name, or else the saved login for this endpoint.
-    pub(crate) model: Option<String>,
-}
-
 struct KeyHelper<'a> {
     command: &'a str,
     /// Only a project's own helper runs there. The user's must not reach its files by a relative path.
     project: Option<&'a Path>,
+    /// Where the user wrote it.
+    origin: &'static str,
 }
 
 struct HelperKey {
@@ -77,8 +72,8 @@ impl Keyring {
         let own = SortedEnv::new(daemon_env.clone()).ok().and_then(|env| {
             let (base_url, key) = named_in(&env).ok()?;
             let is_named = base_url.is_some() || !key.is_empty();
-            is_named
-                .then(|| Endpoint { base_url: base_url.unwrap_or_else(BaseUrl::anthropic), key })
+            let base_url = base_url.unwrap_or_else(BaseUrl::anthropic);
+            is_named.then(|| Endpoint::new(base_url, Api::Messages, key))
         });
         Self {
             daemon_env,
@@ -115,126 +110,143 @@ impl Keyring {
         }
     }
 
-    /// After a refusal, the next request runs the helper again.
-    pub(crate) fn forget_helper_key(&self, access: &ProviderAccess) {
-        if let KeyRef::Helper(fingerprint) = &access.key {
-            self.helper_keys.remove(fingerprint);
-        }
+    fn fresh_helper_key(&self, fingerprint: &str) -> Option<Key> {
+        let slot = Arc::clone(&*self.helper_keys.get(fingerprint)?);
+        slot.try_lock().ok()?.as_ref()?.fresh()
     }
 }
 
 impl Engine {
-    /// Sorts an environment, and chooses the endpoint and key that go with it. `current` is what
-    /// the session uses now: only an environment that names an endpoint moves it elsewhere.
-    pub(crate) fn admit_env(
-        &self,
-        mut env: Env,
-        current: Option<&ProviderAccess>,
-        settings: &Settings,
-    ) -> Result<Admitted, EngineError> {
-        overlay(
-            &mut env,
-            settings.map("env").map(|(name, value)| (name.into(), value.into())).collect(),
-        );
-        let mut env = SortedEnv::new(env)?;
-        let (named_url, mut key) = named_in(&env)?;
-        // A bare key is Anthropic's, and must neither take a private conversation there nor leave it.
-        if named_url.is_none() && current.is_some_and(|access| !access.base_url.needs_key()) {
-            key = Key::default();
-        }
-        let login = self.saved_login()?;
-        for key in login.iter().chain(&self.keys.own).flat_map(|known| known.key.values()) {
-            env.withhold(key);
-        }
-
-        let access = if key.is_empty() {
-            let current = current.filter(|access| !access.lacks_key());
-            let wanted = named_url.or_else(|| current.map(|access| access.base_url.clone()));
-            let kept = current.filter(|access| Some(&access.base_url) == wanted.as_ref());
-            match kept.filter(|access| access.key != KeyRef::None && self.has_key(access, settings))
-            {
-                Some(kept) => kept.clone(),
-                None => match (self.find_access(wanted, settings, login), kept) {
-                    // The session's key was lost, and going on without one would only be refused.
-                    (ProviderAccess { key: KeyRef::None, .. }, Some(kept)) => kept.clone(),
-                    (found, _) => found,
-                },
-            }
-        } else {
-            let base_url = named_url.unwrap_or_else(BaseUrl::anthropic);
-            let endpoint = Endpoint { base_url, key };
-            let access = self.access_to(&endpoint);
-            if let KeyRef::Key(fingerprint) = &access.key {
-                self.keys.keys.insert(fingerprint.clone(), endpoint.key);
-            }
-            access
-        };
-
-        let named_model = env.plain.get("ANTHROPIC_MODEL").filter(|name| !name.is_empty()).cloned();
-        let named_model = named_model.or_else(|| self.logins_model(&access.base_url));
-        let plain = Blob::new(serde_json::to_vec(&env.plain)?);
-        let secret_names = env.secret.keys().cloned().collect();
-        Ok(Admitted {
-            has_key: self.has_key(&access, settings),
-            stored: StoredEnv { plain: plain.id().clone(), secret_names, access },
-            plain,
-            variables: env.plain,
-            secrets: env.secret,
-            model: named_model,
-        })
-    }
-
-    /// The endpoint with its key, or `None` if the daemon no longer has that key.
+    /// The model's endpoint with its key, or `None` if the daemon no longer has that key. It is an
+    /// error if the session never had one.
     pub(crate) async fn endpoint(
         &self,
         session: &SessionId,
         access: &ProviderAccess,
+        model: &str,
         env: &Env,
         settings: &Settings,
     ) -> Result<Option<Endpoint>, EngineError> {
-        if let Some(endpoint) = self.ready_endpoint(access) {
-            return Ok(Some(endpoint));
+        if let Some((provider, _)) = self.catalog.provider_of(model) {
+            return self.named_endpoint(session, provider, access, env).await;
         }
-        let Some(command) = KeyHelper::of(settings) else { return Ok(None) };
+        if let Some(key) = self.ready_key(access) {
+            return Ok(self.own_endpoint(access, key));
+        }
+        if access.lacks_key() {
+            return Err(access.missing_key());
+        }
+        let helper = KeyHelper::of(settings).filter(|_| access.api.is_messages());
+        let Some(command) = helper else { return Ok(None) };
         let helper = self.helper_fingerprint(&access.base_url, &command);
         if matches!(&access.key, KeyRef::Helper(wanted) if *wanted != helper) {
             return Ok(None);
         }
         let key = self.helper_key(session, helper, &command, env).await?;
-        let endpoint = Endpoint { base_url: access.base_url.clone(), key };
-        let fits = matches!(access.key, KeyRef::Helper(_)) || self.access_to(&endpoint) == *access;
-        Ok(fits.then_some(endpoint))
+        let fits = matches!(access.key, KeyRef::Helper(_))
+            || self.key_ref(&access.base_url, &key) == access.key;
+        Ok(self.own_endpoint(access, key).filter(|_| fits))
     }
 
-    /// Like [`Engine::endpoint`], but it gives up where it would have to run the helper.
-    pub(crate) fn ready_endpoint(&self, access: &ProviderAccess) -> Option<Endpoint> {
-        let key = match &access.key {
+    /// Like [`Engine::endpoint`], but it gives up where it would have to run a helper.
+    pub(crate) fn ready_endpoint(&self, access: &ProviderAccess, model: &str) -> Option<Endpoint> {
+        match self.catalog.provider_of(model) {
+            Some((provider, _)) => self.ready_named(provider, access),
+            None => self.own_endpoint(access, self.ready_key(access)?),
+        }
+    }
+
+    /// Whether a request for the model could be made, if a helper or a cloud's chain works.
+    pub(crate) fn has_key(
+        &self,
+        access: &ProviderAccess,
+        model: &str,
+        settings: &Settings,
+    ) -> bool {
+        match self.catalog.provider_of(model) {
+            Some((it, _)) => it.key_command.is_some() || self.ready_named(it, access).is_some(),
+            None => self.has_own_key(access, settings) && self.ready_headers(access).is_some(),
+        }
+    }
+
+    pub(crate) fn check_key(
+        &self,
+        access: &ProviderAccess,
+        model: &str,
+        settings: &Settings,
+    ) -> Result<(), EngineError> {
+        match self.has_key(access, model, settings) {
+            true => Ok(()),
+            false => Err(self.missing_key(access, model)),
+        }
+    }
+
+    /// Whether the daemon still has every key that the session has had.
+    pub(crate) fn has_all_keys(&self, access: &ProviderAccess, settings: &Settings) -> bool {
+        let mut named =
+            self.catalog.providers().filter(|it| access.named_keys.contains_key(&it.name));
+        (access.lacks_key() || self.has_key(access, "", settings))
+            && named.all(|provider| self.ready_named(provider, access).is_some())
+    }
+
+    pub(crate) fn missing_key(&self, access: &ProviderAccess, model: &str) -> EngineError {
+        match self.catalog.provider_of(model) {
+            Some((provider, _)) => missing_named_key(provider, access),
+            None => access.missing_key(),
+        }
+    }
+
+    /// After a refusal, the next request runs the helper again.
+    pub(crate) fn forget_helper_key(&self, access: &ProviderAccess, model: &str) {
+        let fingerprint = match (self.catalog.provider_of(model), &access.key) {
+            (Some((provider, _)), _) => self.command_of(provider).map(|(it, _)| it),
+            (None, KeyRef::Helper(fingerprint)) => Some(fingerprint.clone()),
+            (None, _) => None,
+        };
+        if let Some(fingerprint) = fingerprint {
+            self.keys.helper_keys.remove(&fingerprint);
+        }
+    }
+
+    fn has_own_key(&self, access: &ProviderAccess, settings: &Settings) -> bool {
+        let helper = KeyHelper::of(settings);
+        let helper = helper.map(|command| self.helper_fingerprint(&access.base_url, &command));
+        helper.map(KeyRef::Helper).as_ref() == Some(&access.key) || self.ready_key(access).is_some()
+    }
+
+    fn ready_key(&self, access: &ProviderAccess) -> Option<Key> {
+        match &access.key {
             KeyRef::None => Some(Key::default()).filter(|_| !access.lacks_key()),
             KeyRef::Key(fingerprint) => {
                 let brought = self.keys.keys.get(fingerprint).map(|key| key.clone());
-                // The login is read each time, so that logging out takes effect.
-                let login = std::iter::once_with(|| self.saved_login().ok().flatten());
-                let mut known = std::iter::once(self.keys.own.clone()).chain(login).flatten();
-                brought.or_else(|| Some(known.find(|known| self.access_to(known) == *access)?.key))
+                brought.or_else(|| {
+                    let own = self.keys.own.iter().map(|own| own.key.clone());
+                    let clouds = Key::of_cloud(&access.api, &self.keys.daemon_env);
+                    // The login is read each time, so that logging out takes effect.
+                    let login = std::iter::once_with(|| Some(self.saved_login().ok()??.key));
+                    let mut known = own.chain(clouds).chain(login.flatten());
+                    known.find(|key| self.key_ref(&access.base_url, key) == access.key)
+                })
             }
-            KeyRef::Helper(fingerprint) => {
-                let slot = Arc::clone(&*self.keys.helper_keys.get(fingerprint)?);
-                slot.try_lock().ok()?.as_ref()?.fresh()
-            }
-        };
-        Some(Endpoint { base_url: access.base_url.clone(), key: key? })
+            KeyRef::Helper(fingerprint) => self.keys.fresh_helper_key(fingerprint),
+        }
     }
 
-    /// Whether a request could be made, if the helper works.
-    pub(crate) fn has_key(&self, access: &ProviderAccess, settings: &Settings) -> bool {
-        let helper = KeyHelper::of(settings);
-        let helper = helper.map(|command| self.helper_fingerprint(&access.base_url, &command));
-        helper.map(KeyRef::Helper).as_ref() == Some(&access.key)
-            || self.ready_endpoint(access).is_some()
+    fn own_endpoint(&self, access: &ProviderAccess, key: Key) -> Option<Endpoint> {
+        Some(Endpoint {
+            base_url: access.base_url.clone(),
+            api: access.api.clone(),
+            key: Key { headers: self.ready_headers(access)?, ..key },
+            chain: access.chain.clone(),
+        })
     }
 
-    /// Whether new sessions would still have a key for the endpoint after a reboot.
-    pub(crate) fn has_lasting_key(&self, access: &ProviderAccess) -> bool {
+    /// Whether new sessions would still have a key for the model after a reboot.
+    pub(crate) fn has_lasting_key(&self, access: &ProviderAccess, model: &str) -> bool {
+        if let Some((provider, _)) = self.catalog.provider_of(model) {
+            let is_own = |name| self.keys.lends_own && self.keys.daemon_env.contains_key(name);
+            return provider.key_variable.as_ref().is_none_or(is_own);
+        }
         let own = self.keys.own.clone().filter(|_| self.keys.lends_own);
         let mut known = self.saved_login().ok().flatten().into_iter().chain(own);
         !matches!(access.key, KeyRef::Key(_)) || known.any(|it| it.base_url == access.base_url)
@@ -287,26 +299,6 @@ impl Engine {
         self.keys.login_env.get_or_init(read).await.clone()
     }
 
-    /// For an environment without a key. `wanted` is the endpoint, if that is already decided.
-    fn find_access(
-        &self,
-        wanted: Option<BaseUrl>,
-        settings: &Settings,
-        login: Option<Endpoint>,
-    ) -> ProviderAccess {
-        let base_url = wanted.clone().unwrap_or_else(BaseUrl::anthropic);
-        if let Some(command) = &KeyHelper::of(settings) {
-            let key = KeyRef::Helper(self.helper_fingerprint(&base_url, command));
-            return ProviderAccess { base_url, key };
-        }
-        let own = self.keys.own.iter().filter(|_| self.keys.lends_own);
-        let mut known = login.iter().chain(own);
-        match known.find(|known| wanted.as_ref().is_none_or(|wanted| *wanted == known.base_url)) {
-            Some(endpoint) => self.access_to(endpoint),
-            None => ProviderAccess { base_url, key: KeyRef::None },
-        }
-    }
-
     async fn helper_key(
         &self,
         session: &SessionId,
@@ -320,7 +312,7 @@ impl Engine {
             return Ok(key);
         }
         let failed = |cause: &str| {
-            let message = format!("the apiKeyHelper of the settings gave no key: {cause}");
+            let message = format!("the {} gave no key: {cause}", helper.origin);
             EngineError::new(ErrorCode::MissingKey, message)
         };
         let home = Path::new(env.get("HOME").map_or("/", String::as_str));
@@ -349,7 +341,8 @@ impl Engine {
     fn saved_login(&self) -> Result<Option<Endpoint>, EngineError> {
         let Some(login) = Login::load(&self.home.credentials())? else { return Ok(None) };
         let key = Key::new(login.api_key, None)?;
-        Ok(Some(Endpoint { base_url: BaseUrl::parse(&login.base_url)?, key }))
+        let api = Api::from(login.kind);
+        Ok(Some(Endpoint::new(BaseUrl::for_api(&login.base_url, &api)?, api, key)))
     }
 
     pub(crate) fn logins_model(&self, base_url: &BaseUrl) -> Option<String> {
@@ -357,16 +350,26 @@ impl Engine {
         login.model.filter(|_| login.base_url == base_url.as_str())
     }
 
-    fn access_to(&self, endpoint: &Endpoint) -> ProviderAccess {
-        let base_url = endpoint.base_url.clone();
+    pub(crate) fn access_to(&self, endpoint: &Endpoint) -> ProviderAccess {
+        ProviderAccess {
+            base_url: endpoint.base_url.clone(),
+            api: endpoint.api.clone(),
+            key: self.key_ref(&endpoint.base_url, &endpoint.key),
+            chain: endpoint.chain.clone(),
+            headers: None,
+            pins: Default::default(),
+            named_keys: Default::default(),
+        }
+    }
+
+    fn key_ref(&self, base_url: &BaseUrl, key: &Key) -> KeyRef {
         // A helper's key goes in both headers, and is still the same key.
-        let mut values: Vec<_> = endpoint.key.values().collect();
+        let mut values: Vec<_> = key.values().collect();
         values.dedup();
-        let key = match values.is_empty() {
+        match values.is_empty() {
             true => KeyRef::None,
-            false => KeyRef::Key(self.fingerprint(&base_url, "key", &values.join(" "))),
-        };
-        ProviderAccess { base_url, key }
+            false => KeyRef::Key(self.fingerprint(base_url, "key", &values.join(" "))),
+        }
     }
 
     fn helper_fingerprint(&self, base_url: &BaseUrl, helper: &KeyHelper<'_>) -> String {
@@ -385,7 +388,7 @@ impl ProviderAccess {
         self.key == KeyRef::None && self.base_url.needs_key()
     }
 
-    pub(crate) fn missing_key(&self) -> EngineError {
+    fn missing_key(&self) -> EngineError {
         let host = self.base_url.host();
         let message = match self.lacks_key() {
             true => "there is no API key: set ANTHROPIC_API_KEY or run `claudectl login`. \
@@ -408,6 +411,7 @@ impl<'a> KeyHelper<'a> {
         Some(Self {
             command: settings.text("apiKeyHelper")?,
             project: is_projects.then_some(&placed.root),
+            origin: "apiKeyHelper of the settings",
         })
     }
 }

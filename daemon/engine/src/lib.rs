@@ -42,6 +42,7 @@ mod permissions;
 mod plan;
 mod plugins;
 mod prefixes;
+mod providers;
 mod queries;
 mod registry;
 mod results;
@@ -101,6 +102,7 @@ pub struct Engine {
     processes: Arc<Processes>,
     language_servers: Arc<clauded_tools::lsp::Pool>,
     keys: keys::Keyring,
+    inquiries: providers::Inquiries,
     hooks: hooks::Shared,
     callbacks: callbacks::Callbacks,
     mcp: mcp::Mcp,

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use clauded_model::Pins;
 use clauded_policy::RuleKind;
 use clauded_proto::{
     ClientSetup, CreateParams, Effort, Env, ErrorCode, Layer, PermissionMode, RequestOptions,
@@ -12,6 +13,7 @@ use clauded_settings::{AgentDefinition, FlagSettings, OnBroken, Settings, Source
 use serde_json::{Map, Value};
 
 use crate::hooks::AddedHooks;
+use crate::keys::{Admitted, with_settings};
 use crate::log::record::Setup;
 use crate::permissions::{Permissions, Scope};
 use crate::structured::OutputSchema;
@@ -93,8 +95,10 @@ impl Engine {
             setup.become_coordinator();
         }
         let mode = mode.or(permissions.settings.default_mode()).unwrap_or_default();
-        let fallback =
-            params.fallback_model.map(|name| self.checked_model(&name, &permissions.settings));
+        let fallback = params.fallback_model.map(|name| {
+            let pins = Pins::of(&with_settings(env.clone(), &permissions.settings));
+            self.checked_model(&name, &permissions.settings, &pins)
+        });
         setup.fallback_model = fallback.transpose()?;
         Ok(Draft {
             cwd,
@@ -113,15 +117,21 @@ impl Engine {
         &self,
         name: &str,
         settings: &Settings,
+        pins: &Pins,
     ) -> Result<String, EngineError> {
         if name == "default" {
-            return Ok(self.default_model(settings));
+            return Ok(self.default_model(settings, pins));
         }
-        let id = self.catalog.model_id(name);
+        let id = self.model_id(name, pins);
+        if let Some((provider, "")) = self.catalog.provider_of(&id) {
+            let message =
+                format!("name a model after `{}/`; `claudectl models` lists them", provider.name);
+            return Err(EngineError::invalid(message));
+        }
         if id.is_empty() || id.len() > MODEL_NAME_BYTES || id.contains(char::is_control) {
             return Err(EngineError::invalid("that is no model's name; try `sonnet` or `opus`"));
         }
-        if !self.is_available(&id, settings) {
+        if !self.is_available(&id, settings, pins) {
             let names: Vec<_> = settings.texts("availableModels").collect();
             let advice =
                 if names.is_empty() { "only `default`".to_owned() } else { names.join(", ") };
@@ -132,7 +142,28 @@ impl Engine {
         Ok(id)
     }
 
-    pub(crate) fn is_available(&self, id: &str, settings: &Settings) -> bool {
+    /// The model that a new session would have. What would refuse it is for others to report.
+    pub(crate) fn first_model(
+        &self,
+        named: Option<String>,
+        admitted: &Admitted,
+        settings: &Settings,
+    ) -> String {
+        let name = named.or(admitted.model.clone()).unwrap_or_else(|| "default".into());
+        self.checked_model(&name, settings, &admitted.stored.access.pins).unwrap_or(name)
+    }
+
+    /// A model that stands in for an alias is available where that alias is, if it is of no other family.
+    pub(crate) fn is_available(&self, id: &str, settings: &Settings, pins: &Pins) -> bool {
+        let is_other = |alias: &str| {
+            self.catalog.quick_model_beside(id).is_some() && !self.catalog.covers(alias, id)
+        };
+        let mut aliases = pins.aliases_of(id).filter(|alias| !is_other(alias));
+        self.is_listed(id, settings)
+            || aliases.any(|alias| self.is_listed(&self.catalog.model_id(alias), settings))
+    }
+
+    fn is_listed(&self, id: &str, settings: &Settings) -> bool {
         // It plans with Opus only where that is available too.
         let id = if id == OPUS_PLAN { &self.catalog.model_id("sonnet") } else { id };
         let mut listed = settings.texts("availableModels").peekable();
@@ -144,7 +175,7 @@ impl Engine {
     }
 
     /// The first of these that is available: that of the settings, of the config, of the list.
-    fn default_model(&self, settings: &Settings) -> String {
+    fn default_model(&self, settings: &Settings, pins: &Pins) -> String {
         let named = settings
             .text("model")
             .filter(|name| *name != "default")
@@ -153,8 +184,8 @@ impl Engine {
             .into_iter()
             .chain([&*self.config.model.default])
             .chain(settings.texts("availableModels"));
-        let mut ids = wanted.map(|name| self.catalog.model_id(name));
-        ids.find(|id| self.is_available(id, settings)).unwrap_or_default()
+        let mut ids = wanted.map(|name| self.model_id(name, pins));
+        ids.find(|id| self.is_available(id, settings, pins)).unwrap_or_default()
     }
 
     pub(crate) fn known_tools(&self, names: Vec<String>) -> Result<Vec<String>, EngineError> {

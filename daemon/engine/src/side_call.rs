@@ -1,10 +1,12 @@
 //! A question to a model that is no part of the conversation.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use clauded_model::{
-    Endpoint, History, ModelError, ModelReply, Patience, Prefix, Proxy, Request, Thinking, Tuning,
+    Caller, Endpoint, History, ModelError, ModelReply, ModelTraits, Patience, Prefix, Request,
+    Thinking, Tuning,
 };
 use clauded_proto::{ContentBlock, Purpose, SessionId, Spend};
 use clauded_tools::{Effect, ToolError};
@@ -15,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::Engine;
 use crate::budget::Allowance;
+use crate::log::record::ProviderAccess;
 use crate::permissions::Permissions;
 
 const RETRIES: u32 = 2;
@@ -22,8 +25,11 @@ const RETRIES: u32 = 2;
 /// What a session's side calls go through. It keeps their costs, for the caller to store.
 pub(crate) struct SideLine {
     pub(crate) engine: Arc<Engine>,
+    pub(crate) session: SessionId,
+    pub(crate) access: Box<ProviderAccess>,
+    pub(crate) caller: Caller,
+    /// That of the session's model, as the line was opened.
     pub(crate) endpoint: Endpoint,
-    pub(crate) proxy: Option<Proxy>,
     pub(crate) permissions: Arc<Permissions>,
     /// The session's.
     pub(crate) model: String,
@@ -79,15 +85,13 @@ impl SideLine {
 
     /// Also returns the model that it is for.
     pub(crate) fn request(&self, question: Question<'_>) -> (String, Request) {
-        let (catalog, quick) =
-            (&self.engine.catalog, self.quick_model().filter(|_| question.is_quick));
-        let model = quick.unwrap_or(&self.model).to_owned();
-        let mut traits = catalog.traits(&model);
-        traits.thinking = quick.map_or(traits.thinking, |_| Thinking::Off);
+        let quick = self.quick_model().filter(|_| question.is_quick);
+        let (is_quick, model) = (quick.is_some(), quick.unwrap_or_else(|| self.model.clone()));
+        let traits = if is_quick { self.quick_traits(&model) } else { self.traits(&model) };
         let mut history = History::default();
         history.push_user(ContentBlock::text(question.text));
         let request = Request {
-            model: self.permissions.name_to_send(&model),
+            model: self.name_to_send(&model),
             traits,
             max_tokens: question.max_tokens,
             tuning: Tuning::PLAIN,
@@ -99,11 +103,31 @@ impl SideLine {
         (model, request)
     }
 
-    pub(crate) fn quick_model(&self) -> Option<&str> {
-        let quick = self.engine.catalog.quick_model_beside(&self.model);
-        quick.filter(|model| self.engine.is_available(model, &self.permissions.settings))
+    pub(crate) fn quick_model(&self) -> Option<String> {
+        let quick = self.engine.quick_model(&self.access, &self.model);
+        quick.filter(|it| {
+            self.engine.is_available(it, &self.permissions.settings, &self.access.pins)
+        })
     }
 
+    pub(crate) fn traits(&self, model: &str) -> ModelTraits {
+        self.engine.traits(&self.access, model)
+    }
+
+    /// A model that the user has put in Haiku's place may be unable to stop thinking.
+    pub(crate) fn quick_traits(&self, model: &str) -> ModelTraits {
+        let mut traits = self.traits(model);
+        if self.engine.catalog.covers("haiku", model) {
+            traits.thinking = Thinking::Off;
+        }
+        traits
+    }
+
+    pub(crate) fn name_to_send(&self, model: &str) -> String {
+        self.engine.name_to_send(&self.access, &self.permissions, model)
+    }
+
+    /// The request goes to the provider of `model`, which need not be the session's.
     pub(crate) async fn send(
         &mut self,
         purpose: Purpose,
@@ -131,18 +155,28 @@ impl SideLine {
         };
         // Nobody follows this stream.
         let (progress, _) = mpsc::channel(1);
-        let reply = self
-            .engine
-            .provider
-            .complete(
-                &self.endpoint,
-                self.proxy.clone(),
-                request,
+        let (engine, access, settings) = (&self.engine, &self.access, &self.permissions.settings);
+        let endpoint = engine.endpoint(&self.session, access, &model, &self.caller.env, settings);
+        let endpoint =
+            endpoint.await.and_then(|it| it.ok_or_else(|| engine.missing_key(access, &model)));
+        let endpoint = endpoint.map_err(|error| ModelError::refused(error.to_string()))?;
+        let (mut request, hurry) = (Cow::Borrowed(request), Default::default());
+        let reply = loop {
+            let sent = engine.provider.complete(
+                &endpoint,
+                &self.caller,
+                &request,
                 patience,
                 &progress,
-                &Default::default(),
-            )
-            .await?;
+                &hurry,
+            );
+            match sent.await {
+                Err(error) if engine.learn_from(access, &model, &error) => {
+                    request.to_mut().traits = self.traits(&model);
+                }
+                outcome => break outcome?,
+            }
+        };
         let mut usage = request.traits.priced(reply.usage, reply.is_fast);
         let searches = reply.web_searches.unwrap_or(0) as f64;
         usage.cost_usd =

@@ -96,7 +96,7 @@ impl Engine {
             notices.push(format!("The skill {name} runs without {field}: {cause}."));
         };
         let model = fields.model.as_ref().and_then(|model| {
-            self.checked_model(self.catalog.successor(model), settings)
+            self.checked_model(self.catalog.successor(model), settings, &state.env.access.pins)
                 .map_err(|it| leave_out("its model", &it))
                 .ok()
         });

@@ -9,9 +9,14 @@ use clauded_tools::{Tool, ToolSpec};
 use crate::log::record::Setup;
 use crate::permissions::Permissions;
 use crate::window::is_set;
-use crate::{Engine, memory, tool_search, workflows};
+use crate::{Engine, memory, structured, tool_search, workflows};
 
 const AUTO_PERCENT: u64 = 10;
+/// Below this, the usual prompt and tools would take more than a tenth of the window.
+const LEAN_WINDOW: u64 = 50_000;
+/// All that a model with such a window gets outright.
+const LEAN_TOOLS: [&str; 8] =
+    ["Bash", "Edit", "Glob", "Grep", "Read", "Write", structured::TOOL, tool_search::NAME];
 
 /// What a session has beyond its set-up.
 #[derive(Clone, Copy, Default)]
@@ -69,7 +74,8 @@ impl Engine {
         };
         let is_named = |spec: &ToolSpec| setup.asks_for(&spec.name);
         let waits = |spec: &ToolSpec| {
-            spec.is_deferred && !is_named(spec) && !extras.loaded.contains(&spec.name)
+            let is_spare = is_lean(extras.window) && !LEAN_TOOLS.contains(&spec.name.as_str());
+            (spec.is_deferred || is_spare) && !is_named(spec) && !extras.loaded.contains(&spec.name)
         };
         let mut search_description = search.map(|s| s.description.clone()).unwrap_or_default();
         let (mut deferred, mut outright): (Vec<_>, Vec<_>) =
@@ -109,6 +115,11 @@ impl Deferral {
             },
         }
     }
+}
+
+/// Whether a model with this window gets the short prompt and few tools.
+pub(crate) fn is_lean(window: u64) -> bool {
+    (1..LEAN_WINDOW).contains(&window)
 }
 
 pub(crate) fn allows_references(env: &Env) -> bool {

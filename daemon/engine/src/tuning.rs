@@ -20,9 +20,11 @@ impl Engine {
             OPUS_PLAN => Some("opus"),
             chosen => self.catalog.covers("haiku", chosen).then_some("sonnet"),
         };
-        let for_planning = for_planning.map(|alias| self.catalog.model_id(alias));
-        let usual = || self.catalog.model_id(if chosen == OPUS_PLAN { "sonnet" } else { chosen });
-        for_planning.filter(|id| self.is_available(id, settings)).unwrap_or_else(usual)
+        let pins = &state.env.access.pins;
+        let for_planning =
+            for_planning.map(|it| self.catalog.beside(chosen, self.model_id(it, pins)));
+        let usual = || self.model_id(if chosen == OPUS_PLAN { "sonnet" } else { chosen }, pins);
+        for_planning.filter(|id| self.is_available(id, settings, pins)).unwrap_or_else(usual)
     }
 }
 

@@ -9,6 +9,7 @@ use clauded_settings::{OnBroken, Settings};
 
 use crate::log::{Conversation, Log, State, needed_blob};
 use crate::skills::wording::is_about_skills;
+use crate::toolbox::Extras;
 use crate::{Engine, EngineError, notes};
 
 /// The reserves below are for this window. They shrink with a smaller one.
@@ -70,7 +71,7 @@ impl Engine {
         settings: &Settings,
         env: &Env,
     ) -> Limits {
-        let own = self.catalog.traits(model).window;
+        let own = self.traits(&state.env.access, model).window;
         let own =
             if is_set(env, "CLAUDE_CODE_DISABLE_1M_CONTEXT") { own.min(USUAL_WINDOW) } else { own };
         let set = env
@@ -105,9 +106,15 @@ impl Engine {
             Some(epoch) => epoch.prefix_tokens,
             None => {
                 let permissions = self.permissions.load(state.scope(), OnBroken::Skip).ok();
-                self.prefix(&state.setup, permissions.as_ref(), env, Default::default())
-                    .bytes()
-                    .len() as u64
+                let window = self.traits(&state.env.access, &model).window;
+                self.prefix(
+                    &state.setup,
+                    permissions.as_ref(),
+                    env,
+                    Extras { window, ..Default::default() },
+                )
+                .bytes()
+                .len() as u64
                     / 4
             }
         };

@@ -1,9 +1,11 @@
 //! Builds a reply from the events of a Messages stream.
 
+mod writing;
+
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 
-use clauded_proto::{BlockId, RequestStatus};
+use clauded_proto::BlockId;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -24,6 +26,7 @@ pub(crate) struct Assembler<'a> {
     closed: BTreeMap<usize, ReplyPart>,
     call_ids: HashSet<String>,
     progress: Vec<Progress>,
+    started: bool,
     stopped: bool,
 }
 
@@ -75,6 +78,7 @@ impl<'a> Assembler<'a> {
             closed: BTreeMap::new(),
             call_ids: HashSet::new(),
             progress: Vec::new(),
+            started: false,
             stopped: false,
         }
     }
@@ -86,17 +90,14 @@ impl<'a> Assembler<'a> {
             // Gateways send these to keep the line open, and to end it.
             Err(_) if matches!(data.trim(), "" | "[DONE]") => return Ok(()),
             Err(error) if name.is_none_or(is_known_event) => {
-                return Err(ModelError::passing(format!("the stream is malformed: {error}")));
+                return Err(ModelError::malformed(error));
             }
             Err(_) => return Ok(()),
         };
         match &*event.kind {
             "message_start" => {
-                self.reply.message_id = event.message["id"].as_str().map(str::to_owned);
                 self.count(&event.message["usage"]);
-                let (request_id, usage) = (self.reply.request_id.clone(), self.reply.usage);
-                self.progress.push(Progress::Started { request_id, usage });
-                self.progress.push(Progress::Status(RequestStatus::Streaming { drafting: None }));
+                self.start(event.message["id"].as_str());
             }
             "content_block_start" => self.open_block(event.index, event.content_block),
             "content_block_delta" => {
@@ -178,10 +179,7 @@ impl<'a> Assembler<'a> {
         match text_of(&block, "type") {
             "text" => self.report_text(&id, false, text_of(&block, "text")),
             "thinking" => self.report_text(&id, true, text_of(&block, "thinking")),
-            "tool_use" => {
-                let drafting = Some(text_of(&block, "name").to_owned());
-                self.progress.push(Progress::Status(RequestStatus::Streaming { drafting }));
-            }
+            "tool_use" => self.report_drafting(text_of(&block, "name")),
             _ => {}
         }
         self.open.insert(index, OpenBlock { position, id, block, partial_json: String::new() });

@@ -1,24 +1,47 @@
 //! What each model can do and costs.
 
-use std::collections::HashMap;
+mod learned;
+mod names;
+mod providers;
+
+use std::collections::{BTreeMap, HashMap};
 
 use clauded_proto::{Effort, Usage};
 use serde::Deserialize;
 
+pub use self::learned::Listed;
+use self::learned::{Quirks, Servers};
+pub use self::names::Pins;
+use self::names::{geography_in, undated, without_cloud};
+pub use self::providers::NamedProvider;
+use crate::{Api, BaseUrl, Dialect};
+
 const FAST_FACTOR: f64 = 2.0;
+/// What a cloud charges where a request must stay in a region or a geography.
+const REGIONAL_FACTOR: f64 = 1.1;
+/// Cautious, for a model of which nothing is known.
+const UNKNOWN_WINDOW: u64 = 128_000;
+const UNKNOWN_OUTPUT: u32 = 16_000;
 const CACHE_WRITE_FACTOR: f64 = 1.25;
 
-#[derive(Debug, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Catalog {
     quick: String,
     pub web_search_usd: f64,
     aliases: HashMap<String, String>,
     retired: HashMap<String, String>,
+    bedrock_ids: BTreeMap<String, String>,
+    vertex_ids: BTreeMap<String, String>,
     models: HashMap<String, ModelTraits>,
+    #[serde(skip)]
+    providers: BTreeMap<String, NamedProvider>,
+    #[serde(skip)]
+    servers: Servers,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+/// In a description, a window or an output limit of 0 is one that was left out.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelTraits {
     pub window: u64,
@@ -28,23 +51,30 @@ pub struct ModelTraits {
     pub has_fast_mode: bool,
     pub has_tool_references: bool,
     price: Option<Price>,
+    /// This and the rest depend on where the model is served.
+    #[serde(skip)]
+    pub(crate) dialect: Dialect,
+    #[serde(skip)]
+    pub(crate) quirks: Quirks,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Thinking {
     Adaptive,
     Budget,
     /// Asks a model that would think not to.
     Off,
+    #[default]
     None,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Efforts {
     All,
     NoXhigh,
+    #[default]
     None,
 }
 
@@ -94,44 +124,78 @@ impl Catalog {
 
     /// Whether an entry of an allow list means this model. An alias means its whole family.
     pub fn covers(&self, entry: &str, id: &str) -> bool {
+        let plain = self.plain_id(id);
         let is_start = |start: &str| {
-            id.strip_prefix(start).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+            plain.strip_prefix(start).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
         };
-        is_start(&self.model_id(entry)) || is_start(&format!("claude-{entry}"))
+        let entry_id = self.model_id(entry);
+        entry_id == id || is_start(&entry_id) || is_start(&format!("claude-{entry}"))
     }
 
     /// `None` beside a model that is not listed, whose server can't be expected to have ours.
     pub fn quick_model_beside(&self, id: &str) -> Option<&str> {
-        (id.starts_with("claude-") && self.traits(id).is_priced()).then_some(&self.quick)
+        (self.plain_id(id).starts_with("claude-") && self.traits(id).is_priced())
+            .then_some(&self.quick)
     }
 
+    /// Without what depends on the session's own endpoint.
     pub fn traits(&self, id: &str) -> ModelTraits {
-        let is_date = |part: &str| part.len() == 8 && part.bytes().all(|b| b.is_ascii_digit());
-        let undated =
-            id.rsplit_once('-').filter(|(_, last)| is_date(last)).map_or(id, |(id, _)| id);
-        self.models.get(id).or(self.models.get(undated)).copied().unwrap_or_default()
-    }
-}
-
-impl Default for ModelTraits {
-    /// Cautious, for a model of which nothing is known.
-    fn default() -> Self {
-        Self {
-            window: 128_000,
-            max_output: 16_000,
-            thinking: Thinking::None,
-            efforts: Efforts::None,
-            has_fast_mode: false,
-            has_tool_references: false,
-            price: None,
+        match self.provider_of(id) {
+            Some((provider, _)) => self.traits_at(&provider.base_url, &provider.api, id),
+            None => self.described(id).with_limits(),
         }
+    }
+
+    /// As this endpoint serves it.
+    pub fn traits_at(&self, url: &BaseUrl, api: &Api, id: &str) -> ModelTraits {
+        let name = self.provider_of(id).map_or(id, |(_, name)| name);
+        let mut traits = ModelTraits { dialect: api.dialect(), ..self.described(id) };
+        self.servers.complete(url, name, &mut traits);
+        traits.has_fast_mode &= api.is_messages();
+        traits.has_tool_references &= !api.is_openai();
+        let is_regional = match api {
+            Api::Bedrock { geography, .. } if id.starts_with("claude-") => geography != "global",
+            Api::Bedrock { .. } => geography_in(id) != Some("global"),
+            Api::Vertex { .. } => api.vertex_region(id).is_some_and(|region| region != "global"),
+            _ => false,
+        };
+        // A price that the user gave for a cloud's own name is the whole price.
+        let is_ours = id.starts_with("claude-") || !self.models.contains_key(id);
+        if let Some(price) = traits.price.as_mut().filter(|_| is_regional && is_ours) {
+            price.input *= REGIONAL_FACTOR;
+            price.output *= REGIONAL_FACTOR;
+            price.cache_read = price.cache_read.map(|usd| usd * REGIONAL_FACTOR);
+        }
+        traits.with_limits()
+    }
+
+    /// Whether only its server could tell the model's window.
+    pub fn lacks_window(&self, id: &str) -> bool {
+        self.described(id).window == 0
+    }
+
+    fn described(&self, id: &str) -> ModelTraits {
+        let named = self.provider_of(id);
+        let own = named.and_then(|(provider, name)| provider.models.get(name));
+        let name = named.map_or(id, |(_, name)| name);
+        let listed = || self.models.get(name).or(self.models.get(undated(without_cloud(name))));
+        own.or_else(|| self.models.get(id)).or_else(listed).copied().unwrap_or_default()
     }
 }
 
 impl ModelTraits {
+    fn with_limits(self) -> Self {
+        Self {
+            window: if self.window == 0 { UNKNOWN_WINDOW } else { self.window },
+            max_output: if self.max_output == 0 { UNKNOWN_OUTPUT } else { self.max_output },
+            ..self
+        }
+    }
+
     /// USD for a million tokens of input and of output.
     pub fn list_price(&self) -> Option<(f64, f64)> {
-        self.price.map(|price| (price.input, price.output))
+        let round = |usd: f64| (usd * 1e6).round() / 1e6;
+        self.price.map(|price| (round(price.input), round(price.output)))
     }
 
     pub fn is_priced(&self) -> bool {
@@ -196,6 +260,18 @@ mod tests {
         assert_eq!(cost("haiku", [100_000, 0, 0, 0]), Some(0.01));
         assert_eq!(cost("haiku", [200_000, 0, 0, 0]), Some(0.1));
         assert_eq!(cost("claude-sonnet-5-9", [1; 4]), None);
+    }
+
+    #[test]
+    fn a_clouds_name_means_the_catalogs_model() {
+        for name in [
+            "eu.anthropic.claude-haiku-4-5-20251001-v1:0",
+            "arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-haiku-4-5-20251001-v1:0",
+            "anthropic.claude-haiku-4-5",
+            "claude-haiku-4-5@20251001",
+        ] {
+            assert_eq!(cost(name, [1_000_000, 0, 0, 0]), Some(1.0), "{name}");
+        }
     }
 
     #[test]

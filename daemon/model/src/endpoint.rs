@@ -1,27 +1,42 @@
 //! Where requests go, and the key that goes with them.
 
+use clauded_proto::Env;
 use reqwest::Url;
-use reqwest::header::{HeaderMap, HeaderValue};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
+use crate::{Api, Dialect};
+
 const ANTHROPIC: &str = "https://api.anthropic.com";
+const API_VERSION: &str = "2023-06-01";
+/// They say where a request goes and how it is framed.
+const RESERVED_HEADERS: &[&str] = &["content-length", "host", "transfer-encoding"];
 
 /// A checked address in one spelling, so that two of them can be compared. It holds no secret.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct BaseUrl(String);
 
-/// What proves who we are. Both parts may be absent, for a local server.
+/// What proves who we are. Every part may be absent, for a local server.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Key {
     pub api_key: Option<String>,
     pub bearer: Option<String>,
+    /// The secret ones among those that a cloud's chain reads.
+    #[serde(default)]
+    pub variables: Env,
+    /// For a gateway. They may be secret, but don't count as a key.
+    #[serde(default)]
+    pub headers: Vec<(String, String)>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     pub base_url: BaseUrl,
+    pub api: Api,
     pub key: Key,
+    /// If credentials come from the cloud's own chain, the variables that steer it.
+    pub chain: Option<Env>,
 }
 
 /// The messages never repeat the value, which may hold a secret.
@@ -29,10 +44,47 @@ pub struct Endpoint {
 pub enum EndpointError {
     #[error("the base URL is not an http or https address, such as http://127.0.0.1:11434")]
     NotHttp,
-    #[error("the base URL must hold no user, password or query; put the key in ANTHROPIC_API_KEY")]
+    #[error(
+        "the base URL must hold no user, password or query; give the key by itself, as in ANTHROPIC_API_KEY"
+    )]
     HoldsSecret,
     #[error("the key holds a space, a line break or a character outside ASCII; copy it again")]
     BadKey,
+    #[error(
+        "each header must have the form `Name: value`, in ASCII, and can't be Host or a length"
+    )]
+    BadHeader,
+    #[error("{0}")]
+    Setup(String),
+}
+
+impl Endpoint {
+    pub fn new(base_url: BaseUrl, api: Api, key: Key) -> Self {
+        Self { base_url, api, key, chain: None }
+    }
+
+    /// Those that every request to it has, but for what a chain's credentials add.
+    pub(crate) fn headers(&self) -> HeaderMap {
+        let (mut headers, key) = (HeaderMap::new(), &self.key);
+        if self.api.dialect() == Dialect::Messages {
+            headers.insert("anthropic-version", HeaderValue::from_static(API_VERSION));
+        }
+        let (api_key, bearer) = match self.api.is_openai() {
+            true => (None, key.bearer.as_ref().or(key.api_key.as_ref())),
+            false => (key.api_key.as_ref(), key.bearer.as_ref()),
+        };
+        if let Some(api_key) = api_key {
+            set_secret(&mut headers, "x-api-key", api_key);
+            if self.api == Api::Foundry {
+                set_secret(&mut headers, "api-key", api_key);
+            }
+        }
+        if let Some(token) = bearer {
+            set_secret(&mut headers, "authorization", &format!("Bearer {token}"));
+        }
+        key.headers.iter().for_each(|(name, value)| set_secret(&mut headers, name, value));
+        headers
+    }
 }
 
 impl BaseUrl {
@@ -41,6 +93,11 @@ impl BaseUrl {
     }
 
     pub fn parse(text: &str) -> Result<Self, EndpointError> {
+        Self::for_api(text, &Api::Messages)
+    }
+
+    /// Each API's clients have their own custom on whether the address holds the version.
+    pub fn for_api(text: &str, api: &Api) -> Result<Self, EndpointError> {
         let url = Url::parse(text).map_err(|_| EndpointError::NotHttp)?;
         if !matches!(url.scheme(), "http" | "https") || url.fragment().is_some() {
             return Err(EndpointError::NotHttp);
@@ -48,8 +105,13 @@ impl BaseUrl {
         if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
             return Err(EndpointError::HoldsSecret);
         }
-        // Local servers print their address with `/v1`, which the request's path adds again.
-        Ok(Self(url.as_str().trim_end_matches('/').trim_end_matches("/v1").to_owned()))
+        let text = url.as_str().trim_end_matches('/');
+        Ok(Self(match api.dialect() {
+            // Local servers print their address with `/v1`, which the request's path adds again.
+            Dialect::Messages => text.trim_end_matches("/v1").to_owned(),
+            Dialect::Chat | Dialect::Responses if url.path() == "/" => format!("{text}/v1"),
+            _ => text.to_owned(),
+        }))
     }
 
     pub fn as_str(&self) -> &str {
@@ -79,7 +141,7 @@ impl BaseUrl {
 
 impl Key {
     pub fn new(api_key: Option<String>, bearer: Option<String>) -> Result<Self, EndpointError> {
-        let key = Self { api_key, bearer };
+        let key = Self { api_key, bearer, ..Self::default() };
         if !key.values().all(|value| value.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err(EndpointError::BadKey);
         }
@@ -91,26 +153,47 @@ impl Key {
     }
 
     pub fn values(&self) -> impl Iterator<Item = &str> {
-        self.api_key.iter().chain(&self.bearer).map(String::as_str)
+        self.api_key.iter().chain(&self.bearer).chain(self.variables.values()).map(String::as_str)
+    }
+
+    /// Reads lines of the form `Name: value`.
+    pub fn parse_headers(text: &str) -> Result<Vec<(String, String)>, EndpointError> {
+        let lines = text.lines().filter(|line| !line.trim().is_empty());
+        let pairs = lines.map(|line| line.split_once(':').ok_or(EndpointError::BadHeader));
+        let pairs = pairs.map(|pair| pair.map(|(name, value)| (name.into(), value.into())));
+        Self::checked_headers(pairs.collect::<Result<Vec<_>, _>>()?)
+    }
+
+    pub(crate) fn checked_headers(
+        headers: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<Vec<(String, String)>, EndpointError> {
+        let checked = |(name, value): (String, String)| {
+            let (name, value) = (name.trim().to_ascii_lowercase(), value.trim().to_owned());
+            let is_valid = HeaderName::try_from(&name).is_ok()
+                && value.is_ascii()
+                && HeaderValue::try_from(&value).is_ok()
+                && !RESERVED_HEADERS.contains(&&*name);
+            is_valid.then_some((name, value)).ok_or(EndpointError::BadHeader)
+        };
+        headers.into_iter().map(checked).collect()
     }
 
     /// Some servers quote the key when they refuse it.
     pub(crate) fn redact(&self, text: &str) -> String {
-        let telling = self.values().filter(|value| value.len() >= 8);
-        telling.fold(text.to_owned(), |text, value| text.replace(value, "[key]"))
+        let headers = self.headers.iter().map(|(_, value)| value.trim_start_matches("Bearer "));
+        redact(self.values().chain(headers), text)
     }
+}
 
-    pub(crate) fn headers(&self) -> HeaderMap {
-        let api_key = self.api_key.clone().map(|key| ("x-api-key", key));
-        let bearer = self.bearer.as_ref().map(|key| ("authorization", format!("Bearer {key}")));
-        let mut headers = HeaderMap::new();
-        for (name, value) in api_key.into_iter().chain(bearer) {
-            if let Ok(mut value) = HeaderValue::try_from(value) {
-                value.set_sensitive(true);
-                headers.insert(name, value);
-            }
-        }
-        headers
+pub(crate) fn redact<'a>(secrets: impl Iterator<Item = &'a str>, text: &str) -> String {
+    let telling = secrets.filter(|value| value.len() >= 8);
+    telling.fold(text.to_owned(), |text, value| text.replace(value, "[key]"))
+}
+
+pub(crate) fn set_secret(headers: &mut HeaderMap, name: &str, value: &str) {
+    if let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+        value.set_sensitive(true);
+        headers.insert(name, value);
     }
 }
 

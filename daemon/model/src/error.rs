@@ -7,6 +7,32 @@ use clauded_proto::one_line;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
+/// In the words of Ollama, llama.cpp, vLLM and OpenRouter.
+const NO_TOOLS: &[&str] = &[
+    "does not support tools",
+    "requires --jinja",
+    "--enable-auto-tool-choice",
+    "support tool use",
+];
+const NO_MODEL: &[&str] =
+    &["http 404", "model identifier", "on-demand throughput", "not a valid model", "invalid model"];
+const TOO_LONG: &[&str] = &[
+    "prompt is too long",
+    "input is too long",
+    "context size",
+    "context length",
+    "context limit",
+    "context window",
+    "maximum model length",
+];
+const BAD_THINKING: &[&str] = &[
+    "different conversation",
+    "signature",
+    "thinking block",
+    "`thinking`",
+    "encrypted content",
+    "type 'reasoning'",
+];
 const MESSAGE_CHARS: usize = 500;
 /// No header makes a turn wait longer than this between attempts.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
@@ -56,14 +82,33 @@ impl ModelError {
 
     /// The prompt's tokens and the window, if the message names both.
     pub fn overflow(&self) -> Option<(u64, u64)> {
-        let numbers = self
-            .message
-            .split(|c: char| !c.is_ascii_digit())
-            .filter_map(|digits| digits.parse().ok());
-        match numbers.filter(|number| *number >= 1000).collect::<Vec<u64>>()[..] {
+        let numbers = |text: &str| -> Vec<u64> {
+            let digits = text.split(|c: char| !c.is_ascii_digit());
+            digits.filter_map(|digits| digits.parse().ok()).filter(|it| *it >= 1000).collect()
+        };
+        // This wording goes on to take the sum apart.
+        if let Some((_, rest)) = self.message.split_once("maximum context length is") {
+            let all = numbers(rest);
+            let prompt = rest.split_once(" in the messages").and_then(|(it, _)| numbers(it).pop());
+            return Some((prompt.or(all.iter().max().copied())?, *all.first()?));
+        }
+        match numbers(&self.message)[..] {
             [one, other] => Some((one.max(other), one.min(other))),
             _ => None,
         }
+    }
+
+    /// Whether the model, or its server as it was started, can't call tools.
+    pub fn is_about_tool_support(&self) -> bool {
+        self.kind == ErrorKind::Refused && says(&self.message, NO_TOOLS)
+    }
+
+    pub fn is_about_models_name(&self) -> bool {
+        self.kind == ErrorKind::Refused && says(&self.message, NO_MODEL)
+    }
+
+    pub(crate) fn malformed(error: serde_json::Error) -> Self {
+        Self::passing(format!("the stream is malformed: {error}"))
     }
 
     pub(crate) fn passing(message: impl Into<String>) -> Self {
@@ -72,8 +117,14 @@ impl ModelError {
 
     pub(crate) fn from_response(status: u16, headers: &HeaderMap, body: &str) -> Self {
         let json: Value = serde_json::from_str(body).unwrap_or_default();
-        let said = json["error"]["message"].as_str().or(json["error"].as_str()).unwrap_or(body);
-        let kind = match (classify(status, said), header(headers, "x-should-retry")) {
+        // Vertex puts a stream's error in a list, and Bedrock has no `error` around it.
+        let json = json.get(0).unwrap_or(&json);
+        let places =
+            [&json["error"]["message"], &json["error"], &json["message"], &json["Message"]];
+        let said = places.into_iter().find_map(Value::as_str).unwrap_or(body);
+        let by_code = status_of(&json["error"]).filter(|_| status == 429);
+        let kind = classify(by_code.unwrap_or(status), said);
+        let kind = match (kind, header(headers, "x-should-retry")) {
             (kind, Some("false")) if kind.may_pass() => ErrorKind::Refused,
             (ErrorKind::Refused, Some("true")) => ErrorKind::Passing,
             (kind, _) => kind,
@@ -93,7 +144,9 @@ impl ModelError {
             "request_too_large" => 413,
             "rate_limit_error" => 429,
             "overloaded_error" => 529,
-            _ => error["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500),
+            _ => status_of(error)
+                .or(error["code"].as_u64().and_then(|it| it.try_into().ok()))
+                .unwrap_or(500),
         };
         let said =
             error["message"].as_str().or(error.as_str()).unwrap_or("the stream reported an error");
@@ -102,10 +155,16 @@ impl ModelError {
 
     pub(crate) fn from_transport(error: &reqwest::Error) -> Self {
         let cause = root_cause(error);
-        if !error.is_connect() {
+        if cause.contains("CertificateRequired") || cause.contains("UnknownCA") {
+            let names = "CLAUDE_CODE_CLIENT_CERT and CLAUDE_CODE_CLIENT_KEY";
+            Self::refused(format!(
+                "the server wants a client certificate that it knows, in {names}"
+            ))
+        } else if !error.is_connect() {
             Self::passing(format!("the connection broke: {cause}"))
         } else if cause.contains("certificate") {
-            Self::new(ErrorKind::Refused, format!("the server is not trusted: {cause}"))
+            let advice = "NODE_EXTRA_CA_CERTS can name its authority's file";
+            Self::refused(format!("the server is not trusted: {cause} ({advice})"))
         } else {
             Self::new(ErrorKind::Unreachable, format!("could not connect: {cause}"))
         }
@@ -127,6 +186,21 @@ pub(crate) fn wait_until(moment: jiff::Timestamp) -> Duration {
     Duration::try_from(wait).unwrap_or_default().min(LONGEST_WAIT)
 }
 
+/// OpenAI's APIs name an error by a word. Used-up credit comes as a 429, but no wait mends it.
+fn status_of(error: &Value) -> Option<u16> {
+    match error["code"].as_str()? {
+        "context_length_exceeded" | "invalid_prompt" => Some(400),
+        "insufficient_quota" => Some(402),
+        "rate_limit_exceeded" => Some(429),
+        _ => None,
+    }
+}
+
+fn says(message: &str, phrases: &[&str]) -> bool {
+    let message = message.to_ascii_lowercase();
+    phrases.iter().any(|phrase| message.contains(phrase))
+}
+
 /// The API gives these refusals no code, so only their words tell them apart.
 fn classify(status: u16, message: &str) -> ErrorKind {
     let message = message.to_ascii_lowercase();
@@ -134,19 +208,17 @@ fn classify(status: u16, message: &str) -> ErrorKind {
     // A wrong guess here costs the conversation its images, so only whole words count.
     let mut words = message.split(|c: char| !c.is_ascii_alphabetic());
     let about_media = words.any(|word| matches!(word, "image" | "images" | "pdf" | "pdfs"))
-        || says(&[".document.", "media_type"]);
+        || says(&[".document.", "media_type", "image_url", "multimodal", "content[].type"]);
     match status {
+        _ if says(NO_TOOLS) => ErrorKind::Refused,
         401 | 403 => ErrorKind::KeyRefused,
         413 => ErrorKind::TooMuchMedia,
         429 => ErrorKind::RateLimited,
         529 => ErrorKind::Overloaded,
-        400 if says(&["prompt is too long", "context size", "context length", "context limit"]) => {
-            ErrorKind::PromptTooLong
-        }
-        400 if says(&["different conversation", "signature", "thinking block", "`thinking`"]) => {
-            ErrorKind::ThinkingRejected
-        }
+        400 if says(TOO_LONG) => ErrorKind::PromptTooLong,
+        400 if says(BAD_THINKING) => ErrorKind::ThinkingRejected,
         400 if about_media && says(&["many", "maximum of", "at most"]) => ErrorKind::TooMuchMedia,
+        400 | 404 if about_media && says(&["support"]) => ErrorKind::BadMedia,
         400 if about_media => ErrorKind::BadMedia,
         // This is how llama.cpp answers when its model has no vision.
         500 if about_media && says(&["not supported"]) => ErrorKind::BadMedia,
@@ -179,6 +251,9 @@ mod tests {
         use ErrorKind::*;
         for (status, message, should_retry, expected) in [
             (400, "prompt is too long: 1000001 tokens > 1000000 maximum", "", PromptTooLong),
+            (400, "Input is too long for requested model.", "", PromptTooLong),
+            (500, "tools param requires --jinja flag", "", Refused),
+            (404, "No endpoints found that support image input", "", BadMedia),
             (400, "Invalid `signature` in `thinking` block", "", ThinkingRejected),
             (400, "dimensions exceed max allowed size for many-image requests", "", TooMuchMedia),
             (400, "Could not process image", "", BadMedia),
@@ -197,6 +272,17 @@ mod tests {
                 expected,
                 "{message}"
             );
+        }
+    }
+
+    #[test]
+    fn an_overflow_gives_its_tokens_and_window() {
+        for message in [
+            "request (20000 tokens) exceeds the available context size (16384 tokens)",
+            "This model's maximum context length is 16384 tokens. However, you requested 25000 \
+             tokens (20000 in the messages, 5000 in the completion).",
+        ] {
+            assert_eq!(ModelError::refused(message.into()).overflow(), Some((20_000, 16_384)));
         }
     }
 

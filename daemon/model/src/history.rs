@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::ReplyPart;
+use crate::openai::UNSIGNED_THINKING;
 
 /// Of an image at the largest size that we send.
 const IMAGE_TOKENS: u64 = 2500;
@@ -110,10 +111,19 @@ impl History {
 
     /// A signature holds only under the prefix that it was made for. Returns whether any went.
     pub fn remove_thinking(&mut self) -> bool {
+        self.remove_thinking_but(|_| false)
+    }
+
+    /// Leaves the reasoning that no signature binds, which its provider may insist on.
+    pub fn remove_signed_thinking(&mut self) {
+        self.remove_thinking_but(|json| json.starts_with(UNSIGNED_THINKING));
+    }
+
+    fn remove_thinking_but(&mut self, stays: impl Fn(&str) -> bool) -> bool {
         let mut removed = false;
         for message in &mut self.messages {
             let before = message.blocks.len();
-            message.blocks.retain(|block| !matches!(block, Block::Thinking(_)));
+            message.blocks.retain(|block| !matches!(block, Block::Thinking(json) if !stays(json)));
             removed |= message.blocks.len() < before;
         }
         self.recount();
@@ -232,7 +242,7 @@ impl UserBlock {
         value.to_string()
     }
 
-    fn content(&self) -> &[ContentBlock] {
+    pub(crate) fn content(&self) -> &[ContentBlock] {
         match self {
             Self::Content(block) => std::slice::from_ref(block),
             Self::Result { content, .. } => content,

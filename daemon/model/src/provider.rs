@@ -1,44 +1,52 @@
 //! Sends a request until a whole reply comes back, or retrying can't help.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use clauded_proto::{RequestStatus, TimeMs};
-use dashmap::DashMap;
-use futures_util::{Stream, StreamExt, TryStreamExt};
-use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use clauded_proto::{Env, RequestStatus, TimeMs};
+use futures_util::StreamExt;
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, Response};
-use sse_stream::SseByteStream;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, timeout};
 
 use crate::assembler::Assembler;
-use crate::error::{header, root_cause};
+use crate::cloud::{Credential, Credentials, sha256_hex};
+use crate::error::header;
+use crate::network::{Clients, Network};
+use crate::openai::{ChatStream, ResponsesStream};
 use crate::scheduler::{Lane, Scheduler};
-use crate::{Endpoint, ErrorKind, ModelError, ModelReply, Progress, Proxy, Request};
+use crate::{
+    BaseUrl, Dialect, Endpoint, ErrorKind, ModelError, ModelReply, Progress, Request, RunCommand,
+    framing,
+};
 
-pub(crate) const API_VERSION: &str = "2023-06-01";
-const FAST_BETA: &str = "fast-mode-2026-02-01";
-const TASK_BUDGET_BETA: &str = "task-budgets-2026-03-13";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// Each holds a descriptor and its buffers, so a burst of requests must not leave all of them open.
-const IDLE_CONNECTIONS: usize = 16;
+const REQUEST_ID_HEADERS: [&str; 3] = ["request-id", "x-request-id", "x-amzn-requestid"];
 /// Clients are told of a silence this long.
 const NOTABLE_SILENCE: Duration = Duration::from_secs(10);
 const LONGEST_NETWORK_WAIT: Duration = Duration::from_secs(24 * 3600);
 const DOUBLINGS: u32 = 5;
 const OVERLOADS_BEFORE_FALLBACK: u32 = 3;
 const ERROR_BODY_BYTES: usize = 16 << 10;
-/// The longest reply that a model may write takes about a tenth of this.
-const STREAM_BYTES: usize = 256 << 20;
-const CLIENTS: usize = 16;
+/// For a cloud's host that has never answered, and that a wrong region may have named.
+const RETRIES_OF_UNKNOWN_HOST: u32 = 2;
 const EVENTS_AT_ONCE: usize = 256;
 
 /// Shared by all sessions.
 #[derive(Default)]
 pub struct Provider {
     scheduler: Scheduler,
-    /// By whether they can do TLS, and by their proxy.
-    clients: DashMap<(bool, Option<Proxy>), Client>,
+    pub(crate) clients: Arc<Clients>,
+    credentials: Credentials,
+}
+
+/// The session that a request is for.
+#[derive(Clone)]
+pub struct Caller {
+    /// For its proxy and certificates.
+    pub env: Arc<Env>,
+    /// For a cloud's chain, which may ask a program for credentials.
+    pub run: Arc<RunCommand>,
 }
 
 /// How hard to try.
@@ -56,6 +64,8 @@ pub struct Patience {
 }
 
 struct Exchange<'a> {
+    provider: &'a Provider,
+    caller: &'a Caller,
     client: &'a Client,
     lane: &'a Lane,
     endpoint: &'a Endpoint,
@@ -70,55 +80,25 @@ impl Provider {
     pub async fn complete(
         &self,
         endpoint: &Endpoint,
-        proxy: Option<Proxy>,
+        caller: &Caller,
         request: &Request,
         patience: Patience,
         progress: &mpsc::Sender<Progress>,
         hurry: &Notify,
     ) -> Result<ModelReply, ModelError> {
-        let client = &self.client(endpoint.base_url.is_tls(), proxy)?;
+        let client = &self.clients.get(Network::to_model(&endpoint.base_url, &caller.env))?;
         // Fast mode has a rate limit of its own.
         let speed = if request.tuning.is_fast { " fast" } else { "" };
         let lane = &self.scheduler.lane(endpoint, &format!("{}{speed}", request.model));
-        Exchange { client, lane, endpoint, request, patience, progress, hurry }.complete().await
+        let provider = self;
+        Exchange { provider, caller, client, lane, endpoint, request, patience, progress, hurry }
+            .complete()
+            .await
     }
 
-    /// Root certificates take time and memory, so only the first `https` request loads them.
     /// For other requests of a session, which go through its proxy too. It follows no redirect.
-    pub fn client_for(
-        &self,
-        origin: &crate::BaseUrl,
-        env: &clauded_proto::Env,
-    ) -> Result<Client, ModelError> {
-        self.client(origin.is_tls(), Proxy::of(origin, env))
-    }
-
-    fn client(&self, tls: bool, proxy: Option<Proxy>) -> Result<Client, ModelError> {
-        let key = (tls, proxy);
-        if let Some(client) = self.clients.get(&key) {
-            return Ok(client.clone());
-        }
-        let builder = Client::builder()
-            .user_agent(concat!("clauded/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            .pool_max_idle_per_host(IDLE_CONNECTIONS)
-            // A redirect would carry the key to another host.
-            .redirect(reqwest::redirect::Policy::none());
-        let refused = |cause: String| ModelError::new(ErrorKind::Refused, cause);
-        let builder = match &key.1 {
-            Some(proxy) => builder.proxy(
-                proxy.build().map_err(|_| refused("the proxy's address is not valid".into()))?,
-            ),
-            None if tls => builder.no_proxy(),
-            None => builder.no_proxy().tls_certs_only([]),
-        };
-        let client = builder
-            .build()
-            .map_err(|error| refused(format!("could not set up TLS: {}", root_cause(&error))))?;
-        if self.clients.len() >= CLIENTS {
-            self.clients.clear();
-        }
-        Ok(self.clients.entry(key).or_insert(client).clone())
+    pub fn client_for(&self, origin: &BaseUrl, env: &Env) -> Result<Client, ModelError> {
+        self.clients.get(Network::of(origin, env))
     }
 }
 
@@ -136,7 +116,7 @@ impl Exchange<'_> {
             if !std::mem::take(&mut is_hurried) {
                 self.unless_hurried(self.lane.admit(self.patience.interactive)).await;
             }
-            let mut error = match self.attempt().await {
+            let mut error = match self.attempt_with_credentials().await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
@@ -154,7 +134,11 @@ impl Exchange<'_> {
             if let Some(wait) = error.retry_after.filter(|_| is_shared) {
                 self.lane.hold_for(wait, &error.message);
             }
+            let is_host_unknown = error.kind == ErrorKind::Unreachable
+                && self.endpoint.api.is_cloud()
+                && self.request.history.len() <= 1;
             if !error.kind.may_pass()
+                || (is_host_unknown && failures > RETRIES_OF_UNKNOWN_HOST)
                 || retries > self.patience.max_retries
                 || (self.patience.has_fallback && overloads >= OVERLOADS_BEFORE_FALLBACK)
             {
@@ -187,51 +171,74 @@ impl Exchange<'_> {
         full.mul_f64(1.0 - fastrand::f64() / 4.0)
     }
 
-    async fn attempt(&self) -> Result<ModelReply, ModelError> {
-        let sent = RequestStatus::Sent { host: self.host() };
-        self.report(sent.clone()).await;
+    /// Credentials that are refused may have been replaced since we fetched them.
+    async fn attempt_with_credentials(&self) -> Result<ModelReply, ModelError> {
+        self.report(RequestStatus::Sent { host: self.host() }).await;
+        let (credentials, clients) = (&self.provider.credentials, &self.provider.clients);
+        let first = credentials.get(self.endpoint, clients, self.caller, None).await?;
+        match (self.attempt(first.as_deref()).await, first) {
+            (Err(error), Some(first)) if error.kind == ErrorKind::KeyRefused => {
+                match credentials.get(self.endpoint, clients, self.caller, Some(&first)).await? {
+                    Some(fresh) if !fresh.is_same(&first) => self.attempt(Some(&fresh)).await,
+                    _ => Err(error),
+                }
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    async fn attempt(&self, credential: Option<&Credential>) -> Result<ModelReply, ModelError> {
+        let url = self.endpoint.api.url(&self.endpoint.base_url, &self.request.model);
         let (length, chunks) = self.request.body();
         let chunks = futures_util::stream::iter(chunks.map(Ok::<_, std::convert::Infallible>));
         let request = self
             .client
-            .post(format!("{}/v1/messages", self.endpoint.base_url.as_str()))
-            .headers(self.endpoint.key.headers())
-            .header("anthropic-version", API_VERSION)
-            .header(CONTENT_TYPE, "application/json")
+            .post(&url)
+            .headers(self.headers(&url, credential).await?)
             .header(CONTENT_LENGTH, length)
             .body(reqwest::Body::wrap_stream(chunks));
-        let options = &self.request.options;
-        let mut betas: Vec<_> = options.betas.iter().map(String::as_str).collect();
-        betas.extend(self.request.tuning.is_fast.then_some(FAST_BETA));
-        betas.extend(options.task_budget.map(|_| TASK_BUDGET_BETA));
-        let request = if betas.is_empty() {
-            request
-        } else {
-            request.header("anthropic-beta", betas.join(","))
-        };
+        let sent = RequestStatus::Sent { host: self.host() };
         let response = self.unless_silent(request.send(), sent).await?;
         let response = response.map_err(|error| ModelError::from_transport(&error))?;
         self.lane.observe(response.headers());
 
         if !response.status().is_success() {
-            return Err(self.refusal(response).await);
+            return Err(self.refusal(response, credential).await);
         }
-        let content_type = header(response.headers(), CONTENT_TYPE.as_str()).unwrap_or_default();
-        if !content_type.contains("text/event-stream") {
-            let cause = format!("it answered with {content_type:?} and not with an event stream");
-            return Err(ModelError::new(ErrorKind::Refused, cause));
+        let request_id = REQUEST_ID_HEADERS.iter().find_map(|it| header(response.headers(), it));
+        let assembler = Assembler::new(&self.request.history, request_id.map(str::to_owned));
+        self.read_reply(assembler, framing::events(response)?).await
+    }
+
+    /// All of a request's headers, but for its length.
+    async fn headers(
+        &self,
+        url: &str,
+        credential: Option<&Credential>,
+    ) -> Result<HeaderMap, ModelError> {
+        let mut headers = self.endpoint.headers();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let mut betas = self.request.betas();
+        if !betas.is_empty() && matches!(self.dialect(), Dialect::Messages | Dialect::Vertex) {
+            betas.extend(header(&headers, "anthropic-beta"));
+            if let Ok(betas) = HeaderValue::try_from(betas.join(",")) {
+                headers.insert("anthropic-beta", betas);
+            }
         }
-        let request_id = header(response.headers(), "request-id").map(str::to_owned);
-        self.read_reply(Assembler::new(&self.request.history, request_id), response).await
+        if let Some(credential) = credential {
+            let body_hash = || sha256_hex(self.request.body().1);
+            headers.extend(credential.headers(&self.endpoint.api, url, body_hash).await?);
+        }
+        Ok(headers)
     }
 
     async fn read_reply(
         &self,
         mut assembler: Assembler<'_>,
-        response: Response,
+        events: framing::Events,
     ) -> Result<ModelReply, ModelError> {
-        let bytes = bounded(response.bytes_stream());
-        let mut bursts = SseByteStream::new(bytes).ready_chunks(EVENTS_AT_ONCE);
+        let mut bursts = events.ready_chunks(EVENTS_AT_ONCE);
+        let (mut chat, mut responses) = (ChatStream::default(), ResponsesStream::default());
         let streaming = || RequestStatus::Streaming { drafting: None };
         while !assembler.is_complete()
             && let Some(burst) = self.unless_silent(bursts.next(), streaming()).await?
@@ -240,23 +247,31 @@ impl Exchange<'_> {
                 if assembler.is_complete() {
                     break;
                 }
-                let event = event.map_err(|error| {
-                    ModelError::passing(format!("the reply broke off: {}", root_cause(&error)))
-                })?;
-                if let Some(data) = &event.data {
-                    assembler.feed(event.event.as_deref(), data)?;
+                let event = event?;
+                let Some(data) = &event.data else { continue };
+                match self.dialect() {
+                    Dialect::Chat => chat.feed(&mut assembler, data)?,
+                    Dialect::Responses => responses.feed(&mut assembler, data)?,
+                    _ => assembler.feed(event.name.as_deref(), data)?,
                 }
             }
             for progress in assembler.take_progress() {
                 let _ = self.progress.send(progress).await;
             }
         }
+        if self.dialect() == Dialect::Chat {
+            chat.end(&mut assembler);
+        }
         // The connection goes back to the pool only once its body has been read to the end.
         tokio::spawn(timeout(NOTABLE_SILENCE, bursts.count()));
         assembler.finish()
     }
 
-    async fn refusal(&self, mut response: Response) -> ModelError {
+    fn dialect(&self) -> Dialect {
+        self.endpoint.api.dialect()
+    }
+
+    async fn refusal(&self, mut response: Response, credential: Option<&Credential>) -> ModelError {
         let mut body = Vec::new();
         while body.len() < ERROR_BODY_BYTES
             && let Ok(Ok(Some(chunk))) = timeout(NOTABLE_SILENCE, response.chunk()).await
@@ -265,6 +280,7 @@ impl Exchange<'_> {
         }
         // Redacting first keeps a cut in the message from leaving a part of the key.
         let body = self.endpoint.key.redact(&String::from_utf8_lossy(&body));
+        let body = credential.map(|credential| credential.redact(&body)).unwrap_or(body);
         ModelError::from_response(response.status().as_u16(), response.headers(), &body)
     }
 
@@ -304,16 +320,6 @@ impl Exchange<'_> {
     fn host(&self) -> String {
         self.endpoint.base_url.host().to_owned()
     }
-}
-
-fn bounded(
-    chunks: impl Stream<Item = reqwest::Result<bytes::Bytes>>,
-) -> impl Stream<Item = std::io::Result<bytes::Bytes>> {
-    let mut total = 0;
-    chunks.map_err(std::io::Error::other).map(move |chunk| {
-        total += chunk.as_ref().map_or(0, bytes::Bytes::len);
-        if total > STREAM_BYTES { Err(std::io::Error::other("it never ends")) } else { chunk }
-    })
 }
 
 fn time_in(wait: Duration) -> TimeMs {

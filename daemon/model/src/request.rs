@@ -1,4 +1,4 @@
-//! The body of a Messages request.
+//! A request, and its body in the dialects of the Messages API.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -12,8 +12,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::history::{Block, Role};
-use crate::{History, ModelTraits, Thinking};
+use crate::openai::{chat_body, responses_body};
+use crate::{Dialect, History, ModelTraits, Thinking};
 
+const FAST_BETA: &str = "fast-mode-2026-02-01";
+const TASK_BUDGET_BETA: &str = "task-budgets-2026-03-13";
 const CACHE_MARKER: &str = r#""cache_control":{"type":"ephemeral"}"#;
 /// It closes the list of messages, and also the list of blocks in each.
 const TAIL: &[u8] = b"]}";
@@ -128,9 +131,34 @@ impl Prefix {
 }
 
 impl Request {
-    /// Its length, and its bytes in chunks that are made as they are sent. A thousand requests in
-    /// flight thus don't each hold a second copy of their history.
-    pub(crate) fn body(&self) -> (usize, impl Iterator<Item = Bytes> + Send + use<>) {
+    /// Exactly what is sent, in any dialect: its length, and its bytes in chunks.
+    pub fn body(&self) -> (usize, Box<dyn Iterator<Item = Bytes> + Send>) {
+        let whole = match self.traits.dialect {
+            Dialect::Chat => chat_body(self),
+            Dialect::Responses => responses_body(self),
+            Dialect::Messages | Dialect::Bedrock | Dialect::Vertex => {
+                let (length, chunks) = self.messages_body();
+                return (length, Box::new(chunks));
+            }
+        };
+        (whole.len(), Box::new(std::iter::once(whole.into())))
+    }
+
+    /// The features in beta that it uses.
+    pub(crate) fn betas(&self) -> Vec<&str> {
+        let mut betas: Vec<_> = self.options.betas.iter().map(String::as_str).collect();
+        betas.extend(self.tuning.is_fast.then_some(FAST_BETA));
+        betas.extend(self.options.task_budget.map(|_| TASK_BUDGET_BETA));
+        betas
+    }
+
+    pub(crate) fn base64_of(&self, media: &Media) -> String {
+        BASE64_STANDARD.encode(self.media.get(&media.blob_id).map_or(&[][..], |bytes| bytes))
+    }
+
+    /// The chunks are made as they are sent. A thousand requests in flight thus don't each hold a
+    /// second copy of their history.
+    fn messages_body(&self) -> (usize, impl Iterator<Item = Bytes> + Send + use<>) {
         let mut head = self.settings().to_string().into_bytes();
         head.pop();
         if !self.prefix.members().is_empty() {
@@ -165,8 +193,20 @@ impl Request {
     }
 
     fn settings(&self) -> Value {
-        let mut settings =
-            json!({ "model": self.model, "max_tokens": self.max_tokens, "stream": true });
+        let (max_tokens, betas) = (self.max_tokens, self.betas());
+        // These versions are the ones that every model on a cloud takes.
+        let mut settings = match self.traits.dialect {
+            Dialect::Bedrock => {
+                json!({ "anthropic_version": "bedrock-2023-05-31", "max_tokens": max_tokens })
+            }
+            Dialect::Vertex => {
+                json!({ "anthropic_version": "vertex-2023-10-16", "max_tokens": max_tokens, "stream": true })
+            }
+            _ => json!({ "model": self.model, "max_tokens": max_tokens, "stream": true }),
+        };
+        if self.traits.dialect == Dialect::Bedrock && !betas.is_empty() {
+            settings["anthropic_beta"] = betas.into();
+        }
         if let Some(effort) = self.traits.effort(self.tuning.effort) {
             settings["output_config"] = json!({ "effort": effort });
         }
@@ -238,9 +278,7 @@ impl Request {
     }
 
     fn block<'a>(&self, block: &'a Block) -> Cow<'a, [u8]> {
-        let base64_of = |media: &Media| {
-            BASE64_STANDARD.encode(self.media.get(&media.blob_id).map_or(&[][..], |bytes| bytes))
-        };
+        let base64_of = |media: &Media| self.base64_of(media);
         match block {
             Block::Json(json) | Block::Thinking(json) => json.as_bytes().into(),
             Block::WithMedia(block) => block.to_json(&base64_of).into_bytes().into(),

@@ -256,6 +256,10 @@ impl ApiServer for Api {
         Ok(self.engine.auth_test(params).await?)
     }
 
+    async fn model_list(&self, params: SettingsParams) -> Answer<ModelListResponse> {
+        Ok(self.engine.model_list(params).await?)
+    }
+
     async fn auth_logout(&self, _: NoParams) -> Answer<LogoutResponse> {
         Ok(LogoutResponse { removed: self.engine.logout()? })
     }

@@ -32,6 +32,8 @@ pub struct Config {
     pub sessions: SessionsConfig,
     /// The user's own descriptions of models, in the form of the catalog.
     pub models: toml::Table,
+    /// Endpoints by name. The catalog reads these too.
+    pub providers: toml::Table,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]

@@ -6,8 +6,23 @@ use clauded_proto::{Env, limits};
 const API_KEY: &str = "ANTHROPIC_API_KEY";
 const AUTH_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
 const BASE_URL: &str = "ANTHROPIC_BASE_URL";
-/// Credentials for a provider that we don't use, and still keep from commands.
-const OTHER_CREDENTIALS: &[&str] = &["ANTHROPIC_CUSTOM_HEADERS", "CLAUDE_CODE_OAUTH_TOKEN"];
+/// Credentials that serve only to reach a model, and so are kept from commands even when unused.
+const OTHER_CREDENTIALS: &[&str] = &[
+    "ANTHROPIC_CUSTOM_HEADERS",
+    "ANTHROPIC_FOUNDRY_API_KEY",
+    "ANTHROPIC_FOUNDRY_AUTH_TOKEN",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+];
+/// The variable of each endpoint, with those of its key.
+const ENDPOINTS: &[(&str, &[&str])] = &[
+    (BASE_URL, &[API_KEY, AUTH_TOKEN]),
+    ("ANTHROPIC_BEDROCK_BASE_URL", &["AWS_BEARER_TOKEN_BEDROCK"]),
+    ("ANTHROPIC_BEDROCK_MANTLE_BASE_URL", &["AWS_BEARER_TOKEN_BEDROCK"]),
+    ("ANTHROPIC_FOUNDRY_BASE_URL", FOUNDRY_KEYS),
+    ("ANTHROPIC_FOUNDRY_RESOURCE", FOUNDRY_KEYS),
+];
+const FOUNDRY_KEYS: &[&str] = &["ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_FOUNDRY_AUTH_TOKEN"];
 /// A shell sets these itself, so a stale value would only mislead.
 const SHELL_STATE: &[&str] = &["_", "OLDPWD", "PWD", "SHLVL"];
 /// One that ends in `_` is the start of a name.
@@ -20,7 +35,24 @@ const SECRET_PARTS: &[&str] =
 const SECRET_ENDINGS: &[&str] = &["KEY", "KEYS", "PASS", "PWD", "TOKEN"];
 const SECRET_WORDS: &[&str] = &["AUTH", "AUTHORIZATION", "BEARER", "DSN", "HEADERS", "JWT", "PAT"];
 /// Their names match, but their values only say where something is.
-const PLAIN_NAMES: &[&str] = &["GIT_ASKPASS", "SSH_ASKPASS", "SSH_AUTH_SOCK", "SUDO_ASKPASS"];
+const PLAIN_NAMES: &[&str] = &[
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AZURE_FEDERATED_TOKEN_FILE",
+    "CLAUDE_CODE_CLIENT_KEY",
+    "CLAUDE_CODE_SKIP_BEDROCK_AUTH",
+    "CLAUDE_CODE_SKIP_FOUNDRY_AUTH",
+    "CLAUDE_CODE_SKIP_MANTLE_AUTH",
+    "CLAUDE_CODE_SKIP_VERTEX_AUTH",
+    "GIT_ASKPASS",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "SSH_ASKPASS",
+    "SSH_AUTH_SOCK",
+    "SUDO_ASKPASS",
+];
 const SECRET_PREFIXES: &[&str] =
     &["-----BEGIN", "AKIA", "eyJ", "gho_", "ghp_", "github_pat_", "glpat-", "sk-", "xoxb-"];
 /// A shorter key, as people make up for local servers, turns up in other values by chance.
@@ -78,6 +110,11 @@ impl SortedEnv {
         Ok(sorted)
     }
 
+    pub fn remove(&mut self, name: &str) {
+        self.plain.remove(name);
+        self.secret.remove(name);
+    }
+
     /// Removes every variable that holds this key under another name.
     pub fn withhold(&mut self, key: &str) {
         let holds_key = |value: &str| match key.len() {
@@ -107,9 +144,14 @@ pub fn without_terminal_noise(env: &Env) -> Env {
 /// Lays the variables of the settings over the client's. A key and its endpoint are one unit, so the
 /// client's key goes when the settings bring their own, or take over from the endpoint that it names.
 pub fn overlay(env: &mut Env, added: Env) {
-    let moves = env.get(BASE_URL).zip(added.get(BASE_URL)).is_some_and(|(own, other)| own != other);
-    if moves || added.contains_key(API_KEY) || added.contains_key(AUTH_TOKEN) {
-        env.retain(|name, _| name != API_KEY && name != AUTH_TOKEN);
+    for (url, keys) in ENDPOINTS {
+        let moves = env.get(*url).zip(added.get(*url)).is_some_and(|(own, other)| own != other);
+        if moves || keys.iter().any(|key| added.contains_key(*key)) {
+            env.retain(|name, _| !keys.contains(&name.as_str()));
+        }
+        if moves {
+            env.remove("ANTHROPIC_CUSTOM_HEADERS");
+        }
     }
     env.extend(added);
 }
@@ -129,6 +171,8 @@ fn is_secret_value(value: &str) -> bool {
     SECRET_PREFIXES.iter().any(|prefix| value.starts_with(prefix))
         || value.split("://").skip(1).any(has_user_info)
         || value.to_ascii_lowercase().contains("password=")
+        // Some put a whole key file where its path belongs.
+        || value.contains("PRIVATE KEY-----")
 }
 
 #[cfg(test)]

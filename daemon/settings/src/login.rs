@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
+use clauded_proto::ApiKind;
 use serde::{Deserialize, Serialize};
 
 use crate::SettingsError;
@@ -12,6 +13,8 @@ use crate::text::{read_text, write_private};
 #[serde(rename_all = "camelCase")]
 pub struct Login {
     pub base_url: String,
+    #[serde(default)]
+    pub kind: ApiKind,
     pub api_key: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,

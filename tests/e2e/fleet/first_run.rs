@@ -55,7 +55,7 @@ Where does your model come from?
   1 An Anthropic API key
 > 2 Ollama
   3 llama.cpp
-  4 Another Messages API server
+  4 Another server, with Anthropic's API or OpenAI's
 
 address: http://127.0.0.1:11434
 Only this address is contacted.
@@ -78,7 +78,13 @@ Enter tests it   Esc back"
     terminal
         .until("the chat", |text| text.contains("Saved the login") && text.contains("\n>"))
         .await;
-    let paths = ["/other/v1/messages", "/locked/v1/messages", "/v1/messages", "/v1/models"];
+    let paths = [
+        "/other/v1/messages",
+        "/other/chat/completions",
+        "/locked/v1/messages",
+        "/v1/messages",
+        "/v1/models",
+    ];
     assert_eq!(*asked.lock().unwrap(), paths.map(|path| format!("{path} None")));
 
     let mut session = world.session().await;

@@ -1,4 +1,4 @@
-//! A scripted Messages API server for testing clauded.
+//! A scripted model server for testing clauded. It has the Messages API and each [`Dialect`].
 //!
 //! A test queues [`Reply`]s, runs the real agent against [`ScriptedModel::url`], and asserts on the
 //! [`Request`]s that arrived. The server refuses what the real API refuses, and dropping it fails
@@ -6,8 +6,19 @@
 //!
 //! It shares no code with clauded, so that a mistake there can't hide behind the same one here.
 
+/// Refuses with a 400 unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err(crate::Refusal::invalid(format!($($message)+)));
+        }
+    };
+}
+
 mod cache;
 mod catalog;
+mod dialect;
 mod gate;
 mod http;
 mod refusal;
@@ -17,7 +28,7 @@ mod signature;
 mod stream;
 mod validate;
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -28,6 +39,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{oneshot, watch};
 
 use crate::cache::Cache;
+pub use crate::dialect::{AWS_SECRET, Dialect};
 pub use crate::gate::Gate;
 pub use crate::refusal::Refusal;
 pub use crate::reply::{Reply, Usage};
@@ -60,6 +72,10 @@ pub struct Options {
     pub record: bool,
     /// Simulates the prompt cache. Without it, every token of a prompt is plain input.
     pub cache: bool,
+    /// In Chat Completions, a reply with calls must come back with its `reasoning_content`.
+    pub demands_reasoning: bool,
+    /// JSON by path, for what a server says about itself. Asking for it is not recorded.
+    pub pages: BTreeMap<String, serde_json::Value>,
 }
 
 type Responder = Arc<dyn Fn(&Request) -> Reply + Send + Sync>;
@@ -92,6 +108,8 @@ impl Default for Options {
             validate: true,
             record: true,
             cache: false,
+            demands_reasoning: false,
+            pages: BTreeMap::new(),
         }
     }
 }
@@ -235,6 +253,13 @@ impl Shared {
 async fn serve(shared: Arc<Shared>, socket: TcpStream) -> io::Result<()> {
     let mut connection = http::Connection::new(socket)?;
     while let Some(request) = connection.read_request().await? {
+        let page = shared.state().options.pages.get(&request.path).map(ToString::to_string);
+        if page.is_some() || request.path == "/v1/models" {
+            connection.write_head(if page.is_some() { 200 } else { 404 }, &[]).await?;
+            connection.write_chunk(page.unwrap_or_default().as_bytes()).await?;
+            connection.end_body().await?;
+            continue;
+        }
         let request = Arc::new(request);
         let reply = shared.choose_reply(&request).unwrap_or_else(|refusal| {
             let reply = Reply::error(refusal.status, &refusal.message);

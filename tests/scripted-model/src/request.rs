@@ -8,6 +8,8 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
+use crate::{Dialect, Refusal};
+
 /// What an image or a document counts as, whatever its size.
 const MEDIA_TOKENS: u64 = 1600;
 
@@ -19,8 +21,10 @@ pub struct Request {
     /// Names are in lower case. Repeated headers are joined with commas.
     pub headers: BTreeMap<String, String>,
     pub raw_body: Vec<u8>,
-    /// Null if the body is not JSON.
+    pub dialect: Dialect,
+    /// In the form of the Messages API, whatever the dialect. Null if it can't be read.
     pub body: Value,
+    pub(crate) unreadable: Option<Refusal>,
     pub arrived_at: Instant,
     prefix_hashes: OnceLock<Vec<blake3::Hash>>,
 }
@@ -53,8 +57,26 @@ impl Request {
         raw_body: Vec<u8>,
     ) -> Self {
         let arrived_at = Instant::now();
-        let body = serde_json::from_slice(&raw_body).unwrap_or_default();
-        Self { method, path, headers, raw_body, body, arrived_at, prefix_hashes: OnceLock::new() }
+        let dialect = Dialect::of(&path);
+        let read = dialect.read(&path, serde_json::from_slice(&raw_body).unwrap_or_default());
+        let (unreadable, body) = (read.as_ref().err().cloned(), read.unwrap_or_default());
+        let prefix_hashes = OnceLock::new();
+        Self {
+            method,
+            path,
+            headers,
+            raw_body,
+            dialect,
+            body,
+            unreadable,
+            arrived_at,
+            prefix_hashes,
+        }
+    }
+
+    /// The body in its own dialect.
+    pub fn sent(&self) -> Value {
+        serde_json::from_slice(&self.raw_body).unwrap_or_default()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {

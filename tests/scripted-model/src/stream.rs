@@ -1,15 +1,15 @@
-//! Plays a reply's steps as server-sent events.
+//! Plays a reply's steps as the events of a stream.
 
 use std::io;
 
 use serde_json::{Value, json};
 
+use crate::dialect::Encoder;
 use crate::http::Connection;
 use crate::refusal::error_body;
 use crate::reply::{Failure, Step};
-use crate::request::kind;
 use crate::signature::Signature;
-use crate::{Reply, Request, Usage};
+use crate::{Dialect, Reply, Request, Usage};
 
 /// Sends the response to the server's `number`th request. An error closes the connection.
 pub(crate) async fn send(
@@ -25,7 +25,8 @@ pub(crate) async fn send(
         reply,
         usage,
         number,
-        unsent: String::new(),
+        encoder: Encoder::new(request, usage, number),
+        unsent: Vec::new(),
         head_sent: false,
         started: false,
         text_is_open: false,
@@ -42,7 +43,8 @@ struct Player<'a> {
     reply: &'a Reply,
     usage: Usage,
     number: u64,
-    unsent: String,
+    encoder: Encoder<'a>,
+    unsent: Vec<u8>,
     head_sent: bool,
     started: bool,
     text_is_open: bool,
@@ -89,7 +91,10 @@ impl Player<'_> {
         match &self.reply.failure {
             None => self.finish().await,
             Some(Failure::Api { status, message }) => {
-                let body = error_body(*status, message, &self.request_id()).to_string();
+                let body = match self.request.dialect {
+                    Dialect::Bedrock => json!({ "message": message }).to_string(),
+                    _ => error_body(*status, message, &self.request_id()).to_string(),
+                };
                 self.send_head(*status, "application/json").await?;
                 self.connection.write_chunk(body.as_bytes()).await
             }
@@ -199,7 +204,7 @@ impl Player<'_> {
         if !std::mem::replace(&mut self.started, true) {
             self.start_message();
         }
-        self.unsent += &format!("event: {}\ndata: {event}\n\n", kind(&event));
+        self.unsent.extend(self.encoder.encode(&event));
     }
 
     fn start_message(&mut self) {
@@ -236,10 +241,10 @@ impl Player<'_> {
             return Ok(());
         }
         if !self.head_sent {
-            self.send_head(200, "text/event-stream; charset=utf-8").await?;
+            self.send_head(200, self.encoder.content_type()).await?;
         }
-        let text = std::mem::take(&mut self.unsent);
-        for piece in text.as_bytes().chunks(self.reply.piece_bytes.unwrap_or(usize::MAX)) {
+        let bytes = std::mem::take(&mut self.unsent);
+        for piece in bytes.chunks(self.reply.piece_bytes.unwrap_or(usize::MAX)) {
             self.connection.write_chunk(piece).await?;
         }
         Ok(())

@@ -1,15 +1,5 @@
 //! The rules by which the real API refuses a request: here those for its headers and size.
 
-/// Refuses with a 400 unless the condition holds.
-macro_rules! ensure {
-    ($condition:expr, $($message:tt)+) => {
-        let holds: bool = $condition;
-        if !holds {
-            return Err(crate::Refusal::invalid(format!($($message)+)));
-        }
-    };
-}
-
 mod history;
 mod media;
 mod references;
@@ -19,7 +9,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use crate::{Options, Refusal, Request, catalog};
+use crate::{Dialect, Options, Refusal, Request, catalog, dialect};
 
 type Verdict = Result<(), Refusal>;
 
@@ -31,7 +21,10 @@ pub(crate) fn request(
     options: &Options,
     paused: &HashSet<blake3::Hash>,
 ) -> Verdict {
-    envelope(request, options)?;
+    match request.dialect {
+        Dialect::Messages => envelope(request, options)?,
+        _ => dialect::check(request, options)?,
+    }
     ensure!(request.body.is_object(), "The request body is not a valid JSON object");
     ensure!(!request.model().is_empty(), "model: Field required");
     let model = catalog::find(request.model())
@@ -44,6 +37,14 @@ pub(crate) fn request(
 
     let tokens = request.estimated_tokens();
     let window = options.window_tokens.unwrap_or(model.window_tokens);
+    // As vLLM has it, the reply must fit too.
+    let output = request.body["max_tokens"].as_u64().unwrap_or(0);
+    ensure!(
+        !request.dialect.is_openai() || tokens + output <= window,
+        "This model's maximum context length is {window} tokens. However, you requested {} tokens \
+         ({tokens} in the messages, {output} in the completion).",
+        tokens + output
+    );
     ensure!(tokens <= window, "prompt is too long: {tokens} tokens > {window} maximum");
     Ok(())
 }
@@ -74,7 +75,7 @@ fn envelope(request: &Request, options: &Options) -> Verdict {
 }
 
 /// `known` is a list of names with spaces between them.
-fn only_known_fields(object: &Value, path: &str, known: &str) -> Verdict {
+pub(crate) fn only_known_fields(object: &Value, path: &str, known: &str) -> Verdict {
     for name in object.as_object().into_iter().flat_map(|fields| fields.keys()) {
         let dot = if path.is_empty() { "" } else { "." };
         ensure!(

@@ -8,7 +8,11 @@ use clauded_proto::{ApiClient, LoginParams, NoParams};
 use crate::error::{Error, Result};
 use crate::{daemon, output, piped_input};
 
-pub(super) async fn login(base_url: Option<String>, model: Option<String>) -> Result<()> {
+pub(super) async fn login(
+    base_url: Option<String>,
+    kind: Option<String>,
+    model: Option<String>,
+) -> Result<()> {
     let typed = if std::io::stdin().is_terminal() {
         let prompt = if base_url.is_some() { "API key (Enter for none): " } else { "API key: " };
         rpassword::prompt_password(prompt).map_err(Error::io("read the key"))?
@@ -19,7 +23,8 @@ pub(super) async fn login(base_url: Option<String>, model: Option<String>) -> Re
     if api_key.is_none() && base_url.is_none() {
         return Err(Error::usage("no key was given; for a server that needs none, add --base-url"));
     }
-    save(&daemon::connect().await?, LoginParams { api_key, base_url, model }).await
+    let kind = kind.and_then(|kind| serde_json::from_value(kind.into()).ok());
+    save(&daemon::connect().await?, LoginParams { api_key, base_url, kind, model }).await
 }
 
 pub(super) async fn save(connection: &Connection, login: LoginParams) -> Result<()> {
@@ -36,7 +41,7 @@ pub(super) fn from_shell(is_needed: bool) -> Result<Option<LoginParams>> {
             "--save-key needs ANTHROPIC_API_KEY; `claudectl login` asks for a key instead",
         ));
     }
-    Ok(api_key.is_some().then_some(LoginParams { api_key, base_url, model: None }))
+    Ok(api_key.is_some().then_some(LoginParams { api_key, base_url, kind: None, model: None }))
 }
 
 pub(super) async fn logout() -> Result<()> {

@@ -22,6 +22,7 @@ mod lsp;
 mod manual;
 mod mcp;
 mod memory;
+mod models;
 mod notify;
 mod panes;
 mod plugin;
@@ -93,7 +94,8 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Archive { id } => control::set_archived(&id, true).await,
         Command::Unarchive { id } => control::set_archived(&id, false).await,
         Command::Kill { id, task } => control::stop_task(&id, task).await,
-        Command::Login { base_url, model } => login::login(base_url, model).await,
+        Command::Login { base_url, kind, model } => login::login(base_url, kind, model).await,
+        Command::Models { json, subject } => models::run(json, &subject).await,
         Command::Logout => login::logout().await,
         Command::Backup { file } => backup::backup(&file).await,
         Command::Restore { file, yes } => backup::restore(&file, yes).await,

@@ -105,11 +105,12 @@ impl Actor {
         self.jobs_started += 1;
         (self.asides.notes_job, self.asides.notes_asked_at) = (Some(self.jobs_started), own_count);
         let request = Request { max_tokens: NOTES_TOKENS, ..fork(request, NOTES_PROMPT) };
+        let model = self.epoch_model().to_owned();
         self.spawn_aside(
             permissions,
             Aside::Notes { job: self.jobs_started, messages },
             |mut line| async move {
-                let reply = line.send(Purpose::SessionNotes, line.model.clone(), &request).await;
+                let reply = line.send(Purpose::SessionNotes, model, &request).await;
                 (
                     line.spent,
                     reply.ok().and_then(|reply| summary_in(&whole_text(&reply).ok()?).ok()),

@@ -56,6 +56,7 @@ impl Actor {
             permissions: self.read_permissions(&state.setup)?,
             shell_cwd: state.shell_cwd.clone(),
             tally: state.tally,
+            access: Ok(*state.env.access.clone()),
         })
     }
 
@@ -139,10 +140,17 @@ impl Actor {
         api_key: Option<String>,
     ) -> Result<(), EngineError> {
         if api_key.is_some() {
-            let base_url = &self.log.state().env.access.base_url;
+            let access = &self.log.state().env.access;
+            let is_named = self.engine.catalog.provider_of(self.epoch_model()).is_some();
+            let (base_url, kind) = (&access.base_url, access.api.kind());
+            if is_named || kind.is_none() {
+                return Err(EngineError::invalid(
+                    "this provider's key can't be saved; set it in your shell, and run `claudectl continue`",
+                ));
+            }
             let model = self.engine.logins_model(base_url);
             let base_url = Some(base_url.as_str().to_owned());
-            self.engine.login(LoginParams { api_key, base_url, model })?;
+            self.engine.login(LoginParams { api_key, base_url, kind, model })?;
         }
         if model.is_none() {
             return Ok(());

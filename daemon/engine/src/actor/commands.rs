@@ -232,7 +232,7 @@ impl Actor {
             sandbox: params.sandbox,
             fallback_model: params
                 .fallback_model
-                .map(|name| self.engine.checked_model(&name, settings))
+                .map(|name| self.engine.checked_model(&name, settings, self.pins()))
                 .transpose()?,
         };
         let mut content = checked_content(blocks).await?;
@@ -264,7 +264,11 @@ impl Actor {
                 self.admit(params.env, settings).unwrap_or(None)
             }
             _ => {
-                self.engine.checked_model(&self.log.state().session.model, settings)?;
+                self.engine.checked_model(
+                    &self.log.state().session.model,
+                    settings,
+                    self.pins(),
+                )?;
                 self.admit(params.env, settings)?
             }
         };
@@ -331,7 +335,7 @@ impl Actor {
         }
         self.resume_if_mended();
         match self.log.state().pause().map(|pause| pause.cause) {
-            Some(PauseCause::KeyNeeded) => return Err(self.log.state().env.access.missing_key()),
+            Some(PauseCause::KeyNeeded) => return Err(self.missing_key()),
             Some(_) => drop(self.log.append(Record::TurnResumed)),
             None => {}
         }
@@ -390,7 +394,7 @@ impl Actor {
             permissions.check_mode(params.permission_mode)?;
             changes.model = params
                 .model
-                .map(|name| self.engine.checked_model(&name, &permissions.settings))
+                .map(|name| self.engine.checked_model(&name, &permissions.settings, self.pins()))
                 .transpose()?;
         }
         if is_new_setup {

@@ -278,19 +278,24 @@ impl Actor {
         let (engine, state) = (&self.engine, self.log.state());
         let own = state.turn.as_ref().map_or(&state.session.model, |turn| &turn.model);
         let Some(AgentDefinition { about, .. }) = definition else { return Ok(own.clone()) };
+        let (access, pins) = (&state.env.access, self.pins());
         // A server of other models can't be expected to have the one that a built-in agent prefers.
-        let has_ours =
-            engine.catalog.quick_model_beside(&engine.model_now(state, settings)).is_some();
+        let has_ours = engine.quick_model(access, &engine.model_now(state, settings)).is_some();
         let preferred = about.model.as_deref().filter(|name| {
+            let id = engine.model_id(name, pins);
+            let is_keyless = access.lacks_key() && engine.catalog.provider_of(&id).is_none();
             (has_ours || about.source != AgentSource::BuiltIn)
-                && engine.is_available(&engine.catalog.model_id(name), settings)
+                && !is_keyless
+                && engine.is_available(&id, settings, pins)
         });
+        // A model that asks for `haiku` out of habit must not take the work off a named provider.
+        let is_named = |name: &str| engine.catalog.provider_of(name).is_some();
+        let asked = assignment.model.as_deref().filter(|name| is_named(name) || !is_named(own));
         let forced = self.env.get("CLAUDE_CODE_SUBAGENT_MODEL").map(|name| name.trim());
         let forced = forced.filter(|name| !matches!(*name, "" | "inherit"));
-        match forced.or(assignment.model.as_deref()).or(preferred) {
-            Some(name) => engine.checked_model(engine.catalog.successor(name), settings),
-            None => Ok(own.clone()),
-        }
+        let Some(name) = forced.or(asked).or(preferred) else { return Ok(own.clone()) };
+        let id = engine.checked_model(engine.catalog.successor(name), settings, pins)?;
+        Ok(engine.catalog.beside(own, id))
     }
 
     fn setup_for(&self, plan: &Plan, assignment: &Assignment) -> Setup {

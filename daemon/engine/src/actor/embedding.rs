@@ -91,10 +91,10 @@ impl Actor {
         let aliases = engine
             .catalog
             .aliases()
-            .filter(|(_, id)| engine.is_available(id, &permissions.settings));
-        let mut models: Vec<_> = aliases
-            .map(|(alias, id)| ModelAlias { alias: alias.into(), model: id.into() })
-            .collect();
+            .map(|(alias, _)| (alias, engine.model_id(alias, self.pins())))
+            .filter(|(_, id)| engine.is_available(id, &permissions.settings, self.pins()));
+        let mut models: Vec<_> =
+            aliases.map(|(alias, id)| ModelAlias { alias: alias.into(), model: id }).collect();
         models.sort_by(|a, b| a.alias.cmp(&b.alias));
         Ok(DescribeResponse {
             tools: tools.map(|spec| spec.name.clone()).collect(),

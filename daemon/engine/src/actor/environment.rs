@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use clauded_model::Pins;
 use clauded_proto::{Env, PauseCause, PromptId};
 use clauded_settings::Settings;
 
@@ -54,10 +55,20 @@ impl Actor {
             return Ok(None);
         };
         let admitted = self.engine.admit_env(env, Some(access), settings)?;
-        if !admitted.has_key {
-            return Err(admitted.stored.access.missing_key());
-        }
+        let model = self.engine.model_now(self.log.state(), settings);
+        self.engine.check_key(&admitted.stored.access, &model, settings)?;
         Ok(Some(admitted))
+    }
+
+    pub(super) fn pins(&self) -> &Pins {
+        &self.log.state().env.access.pins
+    }
+
+    /// For the model of the turn that runs.
+    pub(super) fn missing_key(&self) -> EngineError {
+        let state = self.log.state();
+        let model = state.turn.as_ref().map_or(&state.session.model, |turn| &turn.model);
+        self.engine.missing_key(&state.env.access, model)
     }
 
     /// An agent has its root's environment. What a client brings it can only supply the key.

@@ -15,7 +15,12 @@ impl Actor {
         let state = self.log.state();
         let model =
             state.conversation.epoch.as_ref().map(|epoch| epoch.model.clone()).unwrap_or_default();
-        let host = state.env.access.base_url.host().to_owned();
+        let access = &state.env.access;
+        if self.engine.learn_from(access, &model, error) {
+            return;
+        }
+        let host = self.engine.place(access, &model).0.host().to_owned();
+        let own_advice = self.engine.advice(access, &model, error);
         let is_automatic = self
             .permissions
             .as_ref()
@@ -62,13 +67,16 @@ impl Actor {
             ErrorKind::Overloaded if self.fall_back() => return,
             kind => {
                 if kind == ErrorKind::KeyRefused {
-                    self.engine.keys.forget_helper_key(&self.log.state().env.access);
+                    self.engine.forget_helper_key(&self.log.state().env.access, &model);
                 }
-                if self.pause_on_failure(error, &host) {
+                let mut advised = error.clone();
+                advised.message.extend(own_advice.iter().map(|advice| format!(". {advice}")));
+                if self.pause_on_failure(&advised, &host) {
                     return;
                 }
                 self.hooks.failure = Some(kind);
                 let (reason, advice) = advice_on(kind, was_repaired);
+                let advice = own_advice.as_deref().unwrap_or(advice);
                 return self
                     .fail_turn(reason, format!("the request to {host} failed: {error}. {advice}"));
             }
@@ -106,8 +114,9 @@ impl Actor {
         // The settings may name several, which are tried in order.
         let settings = &self.permissions.as_ref()?.settings;
         let names = settings.texts("fallbackModel").map(|name| self.engine.catalog.successor(name));
-        let chain: Vec<_> =
-            names.filter_map(|name| self.engine.checked_model(name, settings).ok()).collect();
+        let chain: Vec<_> = names
+            .filter_map(|name| self.engine.checked_model(name, settings, self.pins()).ok())
+            .collect();
         let next =
             chain.iter().rposition(|model| *model == turn.model).map_or(0, |current| current + 1);
         chain.into_iter().nth(next)

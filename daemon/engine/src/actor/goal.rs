@@ -191,7 +191,7 @@ impl Actor {
         match change {
             Some(change) => self.change_goal(change),
             None => {
-                let message = state.env.access.missing_key().to_string();
+                let message = self.missing_key().to_string();
                 self.log
                     .append(Record::TurnPaused(Pause { cause: PauseCause::KeyNeeded, message }));
             }

@@ -143,7 +143,8 @@ impl Actor {
         let cause = self.log.state().pause().map(|pause| pause.cause);
         if matches!(cause, Some(PauseCause::KeyNeeded | PauseCause::SettingsUnreadable))
             && let Ok(permissions) = self.reload_permissions()
-            && self.engine.has_key(&self.log.state().env.access, &permissions.settings)
+            && let model = self.engine.model_now(self.log.state(), &permissions.settings)
+            && self.engine.has_key(&self.log.state().env.access, &model, &permissions.settings)
         {
             self.log.append(Record::TurnResumed);
         }

@@ -1,6 +1,6 @@
 //! Deferred tools: what a search may find, and how what it finds reaches the model.
 
-use clauded_model::{ErrorKind, ModelError};
+use clauded_model::{ErrorKind, ModelError, ModelTraits};
 use clauded_proto::{ContentBlock, EpochReason};
 use clauded_tools::{Arguments, ToolSpec};
 use serde_json::Value;
@@ -16,7 +16,7 @@ impl Actor {
         Extras {
             tools: &self.serving.tools,
             loaded: &self.log.state().conversation.loaded.names,
-            window: self.engine.catalog.traits(model).window,
+            window: self.traits(model).window,
         }
     }
 
@@ -39,7 +39,7 @@ impl Actor {
     pub(super) fn loading_effect(&self, spec: &ToolSpec) -> CallEffect {
         let takes_references = allows_references(&self.env)
             && !self.log.state().refuses_references
-            && self.engine.catalog.traits(self.epoch_model()).has_tool_references;
+            && self.traits(self.epoch_model()).has_tool_references;
         let definition = takes_references.then(|| definition(spec).deferred());
         CallEffect::Loaded { name: spec.name.clone(), definition }
     }
@@ -59,6 +59,10 @@ impl Actor {
             && (says("defer_loading")
                 || says("tool_reference")
                 || conversation.history.ends_with_reference())
+    }
+
+    pub(super) fn traits(&self, model: &str) -> ModelTraits {
+        self.engine.traits(&self.log.state().env.access, model)
     }
 
     pub(super) fn epoch_model(&self) -> &str {

@@ -188,7 +188,7 @@ impl Actor {
     /// The root stands for its whole tree, so that whoever watches it can bring what is needed.
     fn take_pause(&mut self, AgentRef { session_id: agent, name }: AgentRef, pause: Pause) {
         let has_key = self.reload_permissions().is_ok_and(|permissions| {
-            self.engine.has_key(&self.log.state().env.access, &permissions.settings)
+            self.engine.has_all_keys(&self.log.state().env.access, &permissions.settings)
         });
         if pause.cause == PauseCause::KeyNeeded && has_key {
             return self.log.post(&agent, &Letter::Retry);

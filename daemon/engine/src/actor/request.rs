@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use clauded_model::{
-    ModelError, ModelReply, Patience, Prefix, Progress, Proxy, ReplyPart, Request, Tuning,
+    ModelError, ModelReply, Patience, Prefix, Progress, ReplyPart, Request, Tuning,
 };
 use clauded_proto::{
     CallId, CompactionTrigger, Env, EpochReason, Pause, PauseCause, PermissionMode, ReplyBlock,
@@ -35,6 +35,7 @@ use crate::window::Limits;
 const OUTPUT_TOKENS: u32 = 32_000;
 /// After a reply was cut off.
 const RAISED_OUTPUT_TOKENS: u32 = 64_000;
+const LEAST_OUTPUT_TOKENS: u64 = 256;
 const QUEUED_PROGRESS: usize = 32;
 
 /// Dropping it abandons the work.
@@ -65,7 +66,7 @@ pub(super) struct Stream {
 
 /// What a request needs that takes time to get.
 /// It holds `None` if the daemon no longer has the key.
-pub(super) type Prepared = Result<Option<(SideLine, Briefing)>, EngineError>;
+pub(super) type Prepared = Result<Option<Box<(SideLine, Briefing)>>, EngineError>;
 
 pub(super) enum News {
     Prepared(Prepared),
@@ -109,7 +110,9 @@ impl Actor {
         }
         let state = self.log.state();
         let model = self.engine.model_now(state, &permissions.settings);
-        let is_priced = self.engine.catalog.traits(&model).is_priced();
+        // The server may yet name a price, and this is checked again once it was asked.
+        let must_ask = self.engine.must_ask_about(&state.env.access, &model);
+        let is_priced = must_ask || self.traits(&model).is_priced();
         if let Some(Err(error)) =
             self.engine.allowance(&self.log).map(|left| left.check(&model, is_priced, 0.0))
         {
@@ -124,9 +127,11 @@ impl Actor {
         }
         let state = self.log.state();
         // Most steps have nothing to be briefed on, and skip the preparation.
-        let is_routine = state.conversation.unbriefed == Unbriefed::default();
-        let ready = || is_routine.then(|| self.engine.ready_endpoint(&state.env.access)).flatten();
-        let endpoint = self.endpoint.take().or_else(ready);
+        let is_routine = state.conversation.unbriefed == Unbriefed::default() && !must_ask;
+        let ready = || is_routine.then(|| self.engine.ready_endpoint(&state.env.access, &model));
+        // The model may have changed while its endpoint was being prepared.
+        let prepared = self.endpoint.take().filter(|(prepared_for, _)| *prepared_for == model);
+        let endpoint = prepared.map(|(_, endpoint)| endpoint).or_else(|| ready().flatten());
         let Some(endpoint) = endpoint.filter(|_| state.conversation.epoch.is_some()) else {
             self.prepare(&permissions);
             return false;
@@ -143,15 +148,19 @@ impl Actor {
         if cause != RequestCause::PausedReply {
             self.tell_notes(false);
         }
-        self.endpoint = Some(endpoint);
+        self.endpoint = Some((model, endpoint));
         self.launches.push(Launch::Request(cause));
         false
     }
 
-    /// Starts an epoch if the next request is for another model than the last.
+    /// Starts an epoch if the next request is for another model or endpoint than the last.
     pub(super) fn follow_model(&mut self, permissions: &Permissions) {
         let model = self.engine.model_now(self.log.state(), &permissions.settings);
-        if self.log.state().conversation.epoch.as_ref().is_some_and(|epoch| epoch.model != model) {
+        let state = self.log.state();
+        let route = self.engine.route(&state.env.access, &model);
+        let differs =
+            |old: &Epoch| old.model != model || (old.route != route && !old.route.is_empty());
+        if state.conversation.epoch.as_ref().is_some_and(differs) {
             self.start_epoch(EpochReason::ModelSwitch, model);
         }
     }
@@ -191,14 +200,22 @@ impl Actor {
             )),
         };
         self.prefix = Some((epoch.prefix.clone(), prefix.clone()));
-        let traits = self.engine.catalog.traits(&epoch.model);
+        let (access, traits) = (&state.env.access, self.traits(&epoch.model));
         let was_cut = state.turn.as_ref().is_some_and(|turn| turn.was_cut);
         let wanted =
             number(&self.env, "CLAUDE_CODE_MAX_OUTPUT_TOKENS").filter(|tokens| *tokens > 0);
+        let mut max_tokens =
+            traits.output_limit(wanted, if was_cut { RAISED_OUTPUT_TOKENS } else { OUTPUT_TOKENS });
+        // These servers refuse a limit that the window could not hold, and our count may be low.
+        if self.engine.place(access, &epoch.model).1.is_openai() {
+            let named = state.named_windows.get(&epoch.model).copied();
+            let window = traits.window.min(named.unwrap_or(u64::MAX));
+            let room = window.saturating_sub(state.conversation.tokens()) * 2 / 3;
+            max_tokens = u64::from(max_tokens).min(room.max(LEAST_OUTPUT_TOKENS)) as u32;
+        }
         Ok(Request {
-            model: permissions.name_to_send(&epoch.model),
-            max_tokens: traits
-                .output_limit(wanted, if was_cut { RAISED_OUTPUT_TOKENS } else { OUTPUT_TOKENS }),
+            model: self.engine.name_to_send(access, permissions, &epoch.model),
+            max_tokens,
             tuning: tuning(state, &epoch.model, &traits, &permissions.settings, &self.env),
             traits,
             options: state.setup.request_options.clone(),
@@ -209,7 +226,8 @@ impl Actor {
     }
 
     pub(super) async fn launch_request(&mut self, cause: RequestCause) -> Result<(), EngineError> {
-        let (Some(endpoint), Some(permissions)) = (self.endpoint.take(), self.permissions.clone())
+        let (Some((_, endpoint)), Some(permissions)) =
+            (self.endpoint.take(), self.permissions.clone())
         else {
             return Ok(());
         };
@@ -231,12 +249,15 @@ impl Actor {
             interactive: !turn.options.headless && self.feed.is_watched(),
         };
 
-        let proxy = Proxy::of(&endpoint.base_url, &self.env);
+        let caller = engine.caller(self.log.id(), &self.env);
         let (sender, progress) = mpsc::channel(QUEUED_PROGRESS);
         let hurry = Arc::<Notify>::default();
         let hurried = Arc::clone(&hurry);
         let work = async move {
-            engine.provider.complete(&endpoint, proxy, &request, patience, &sender, &hurried).await
+            engine
+                .provider
+                .complete(&endpoint, &caller, &request, patience, &sender, &hurried)
+                .await
         };
         self.exchange = Some(Exchange::Streaming(Box::new(Stream {
             task: AbortOnDropHandle::new(tokio::spawn(work.in_current_span())),
@@ -313,9 +334,12 @@ impl Actor {
         let (model, allowance) =
             (engine.model_now(state, &permissions.settings), engine.allowance(&self.log));
         async move {
-            let endpoint = engine.endpoint(&id, &access, &env, &permissions.settings).await?;
+            let endpoint =
+                engine.endpoint(&id, &access, &model, &env, &permissions.settings).await?;
             Ok(endpoint.map(|endpoint| SideLine {
-                proxy: Proxy::of(&endpoint.base_url, &env),
+                caller: engine.caller(&id, &env),
+                session: id,
+                access,
                 engine,
                 endpoint,
                 permissions,
@@ -358,11 +382,16 @@ impl Actor {
     }
 
     fn prepare(&mut self, permissions: &Arc<Permissions>) {
-        let (brief, line) = (self.brief(), self.side_line(permissions));
+        let (mut brief, line) = (self.brief(), self.side_line(permissions));
         let work = async move {
             let Some(mut line) = line.await? else { return Ok(None) };
+            line.engine
+                .ask_about(&line.access, &line.model, &line.endpoint, &line.caller.env)
+                .await;
+            // What it may hold depends on a window that may only now be known.
+            brief.window = brief.window.min(line.traits(&line.model).window);
             let briefing = brief.gather(&mut line).await;
-            Ok(Some((line, briefing)))
+            Ok(Some(Box::new((line, briefing))))
         };
         let task = AbortOnDropHandle::new(tokio::spawn(work.in_current_span()));
         self.exchange = Some(Exchange::Preparing(task));
@@ -370,16 +399,16 @@ impl Actor {
 
     fn take_prepared(&mut self, prepared: Prepared) {
         let (line, Briefing { notes, problems }) = match prepared {
-            Ok(Some(prepared)) => prepared,
+            Ok(Some(prepared)) => *prepared,
             Ok(None) => {
-                let message = self.log.state().env.access.missing_key().to_string();
+                let message = self.missing_key().to_string();
                 self.log
                     .append(Record::TurnPaused(Pause { cause: PauseCause::KeyNeeded, message }));
                 return;
             }
             Err(error) => return self.fail_turn(TurnEnd::AuthError, error.to_string()),
         };
-        self.endpoint = Some(line.endpoint);
+        self.endpoint = Some((line.model.clone(), line.endpoint));
         self.append_spent(line.spent);
         for text in problems {
             self.log.append(Record::Notice { text });
@@ -432,7 +461,7 @@ impl Actor {
         let conversation = &self.log.state().conversation;
         let model =
             conversation.epoch.as_ref().map(|epoch| epoch.model.clone()).unwrap_or_default();
-        let traits = self.engine.catalog.traits(&model);
+        let traits = self.traits(&model);
         reply.usage = traits.priced(reply.usage, reply.is_fast);
         let input_cost_usd =
             traits.priced(Usage { output_tokens: 0, ..reply.usage }, reply.is_fast).cost_usd;
@@ -479,7 +508,8 @@ impl Actor {
         let prefix_tokens = prefix.bytes().len() as u64 / 4;
         let id = self.log.attach(Blob::new(prefix.bytes().clone()));
         self.prefix = Some((id.clone(), prefix));
-        Epoch { model, prefix: id, prefix_tokens }
+        let route = self.engine.route(&self.log.state().env.access, &model);
+        Epoch { model, route, prefix: id, prefix_tokens }
     }
 
     /// For use between requests, when no call is open.

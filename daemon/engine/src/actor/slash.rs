@@ -293,7 +293,7 @@ impl Actor {
         let chosen = &state.session.model;
         let model =
             if chosen == OPUS_PLAN { engine.model_now(state, settings) } else { chosen.clone() };
-        let traits = engine.catalog.traits(&model);
+        let traits = self.traits(&model);
         let wanted = wanted_effort(state, settings, &self.env);
         let effort = match traits.effort(wanted) {
             _ if wanted == clauded_proto::Effort::Ultracode => {
@@ -341,7 +341,7 @@ impl Actor {
             "Session: {}\nDirectory: {}\nEndpoint: {}\n{}\nMode: {}\nContext: {} of {} tokens\nCost: {}{budget}\nBackground tasks: {}\nVersion: clauded {}",
             session.session_id,
             session.cwd.display(),
-            state.env.access.base_url.as_str(),
+            self.engine.place(&state.env.access, &session.model).0.as_str(),
             self.describe_model(settings),
             word(&state.mode()),
             short_count(context.tokens),

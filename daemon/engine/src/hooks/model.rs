@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use clauded_model::{Entry, History, Prefix, Request, Thinking, ToolDefinition, Tuning};
+use clauded_model::{Entry, History, Prefix, Request, ToolDefinition, Tuning};
 use clauded_proto::{ContentBlock, HookEvent, Purpose, Verdict, one_line};
 use clauded_settings::Handler;
 use clauded_tools::{Control, Restraint, Tool};
@@ -75,14 +75,13 @@ impl Firing {
         has_tools: bool,
     ) -> Result<(String, Request), String> {
         let (engine, settings) = (&self.engine, &self.permissions.settings);
-        let named = model.map(|name| engine.checked_model(name, settings)).transpose();
+        let named =
+            model.map(|name| engine.checked_model(name, settings, &line.access.pins)).transpose();
         let quick = line.quick_model();
         let model = named.map_err(|error| error.to_string())?;
-        let model = model.unwrap_or_else(|| quick.unwrap_or(&line.model).to_owned());
-        let mut traits = engine.catalog.traits(&model);
-        if quick == Some(&model) {
-            traits.thinking = Thinking::Off;
-        }
+        let model = model.unwrap_or_else(|| quick.as_ref().unwrap_or(&line.model).clone());
+        let is_quick = quick.as_ref() == Some(&model);
+        let traits = if is_quick { line.quick_traits(&model) } else { line.traits(&model) };
 
         let input = self.input.to_string();
         if input.len() > INPUT_BYTES {
@@ -108,7 +107,7 @@ impl Firing {
             ToolDefinition { name, description, input_schema: &spec.input_schema }
         });
         let request = Request {
-            model: self.permissions.name_to_send(&model),
+            model: line.name_to_send(&model),
             traits,
             max_tokens: REPLY_TOKENS,
             tuning: Tuning::PLAIN,

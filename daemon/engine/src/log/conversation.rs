@@ -164,7 +164,11 @@ impl Conversation {
         if std::mem::take(&mut self.is_imported) {
             self.gauge = Gauge::default();
         }
-        self.history_mut().remove_thinking();
+        let old = self.epoch.as_ref();
+        match old.is_some_and(|old| (&old.model, &old.route) == (&epoch.model, &epoch.route)) {
+            true => self.history_mut().remove_signed_thinking(),
+            false => drop(self.history_mut().remove_thinking()),
+        }
         if !self.loaded.names.is_empty() {
             self.history_mut().remove_references();
         }

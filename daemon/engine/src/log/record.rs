@@ -2,9 +2,10 @@
 //!
 //! A change here, or to a type that a record or snapshot holds, changes the database's format.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use clauded_model::{BaseUrl, ModelReply};
+use clauded_model::{Api, BaseUrl, ModelReply, Pins};
 use clauded_policy::Access;
 use clauded_proto::{
     ApprovalId, ApprovalOutcome, ApprovalRequest, BlobId, CacheMiss, CallId, Compaction,
@@ -265,13 +266,27 @@ pub(crate) struct StoredEnv {
     /// The variables that don't look secret, as JSON.
     pub(crate) plain: BlobId,
     pub(crate) secret_names: Vec<String>,
-    pub(crate) access: ProviderAccess,
+    pub(crate) access: Box<ProviderAccess>,
 }
 
+/// A session's own endpoint, and how its keys are found.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ProviderAccess {
     pub(crate) base_url: BaseUrl,
+    #[serde(default, skip_serializing_if = "Api::is_messages")]
+    pub(crate) api: Api,
     pub(crate) key: KeyRef,
+    /// If credentials come from a cloud's chain, the plain variables that steer it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) chain: Option<clauded_proto::Env>,
+    /// The fingerprint of the custom headers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) headers: Option<String>,
+    #[serde(default, skip_serializing_if = "Pins::is_empty")]
+    pub(crate) pins: Pins,
+    /// The fingerprint of its key for each provider of the config.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) named_keys: BTreeMap<String, String>,
 }
 
 /// Fingerprints are salted, and cover the endpoint too.
@@ -288,6 +303,9 @@ pub(crate) enum KeyRef {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Epoch {
     pub(crate) model: String,
+    /// The API and the address that its requests go to.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) route: String,
     /// The tools and the system prompt, as they are sent.
     pub(crate) prefix: BlobId,
     pub(crate) prefix_tokens: u64,

@@ -362,6 +362,9 @@ impl State {
                 _ => "the model changed",
             },
         );
+        if reason == EpochReason::ThinkingRejected {
+            self.conversation.history_mut().remove_thinking();
+        }
         self.conversation.begin_epoch(epoch);
     }
 

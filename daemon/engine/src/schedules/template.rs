@@ -93,7 +93,7 @@ impl Maker {
             worktree: session.origin_cwd.is_some(),
             variables,
             secret_names,
-            access: state.env.access.clone(),
+            access: ProviderAccess::clone(&state.env.access),
             secrets,
         };
         let spent = state.turn.as_ref().and_then(|turn| turn.usage.cost_usd).unwrap_or(0.0);
@@ -171,7 +171,8 @@ impl Engine {
         if worktree && !is_hooked() {
             crate::worktrees::checkouts(&cwd, setup.sources.home.as_deref())?;
         }
-        let (variables, secrets, access) = self.sort_env(env, None, &permissions.settings)?;
+        let (variables, secrets, access) =
+            self.sort_env(env, None, &model, &permissions.settings)?;
         let secret_names = secrets.keys().cloned().collect();
         Ok(Template {
             cwd,
@@ -192,7 +193,7 @@ impl Engine {
     pub(super) fn renew_env(&self, template: &mut Template, env: Env) -> Result<(), EngineError> {
         let permissions = self.permissions_for(template)?;
         (template.variables, template.secrets, template.access) =
-            self.sort_env(env, Some(&template.access), &permissions.settings)?;
+            self.sort_env(env, Some(&template.access), &template.model, &permissions.settings)?;
         template.secret_names = template.secrets.keys().cloned().collect();
         Ok(())
     }
@@ -216,7 +217,7 @@ impl Engine {
         let (env, access) = (template.variables.clone(), Some(&template.access));
         let named = self.admit_env(env, access, &permissions.settings)?.model;
         let name = template.model.as_deref().or(named.as_deref());
-        self.checked_model(name.unwrap_or("default"), &permissions.settings)
+        self.checked_model(name.unwrap_or("default"), &permissions.settings, &template.access.pins)
     }
 
     pub(super) fn describe_setup(&self, template: &Template) -> RoutineSetup {
@@ -226,7 +227,8 @@ impl Engine {
             allowed_tools: template.allowed_tools.clone(),
             disallowed_tools: template.setup.disallowed_tools.clone(),
             worktree: template.worktree,
-            is_key_saved: self.has_lasting_key(&template.access),
+            is_key_saved: self
+                .has_lasting_key(&template.access, &self.model_for(template).unwrap_or_default()),
             lost_variables: template.lost_variables(),
         }
     }
@@ -259,17 +261,17 @@ impl Engine {
         &self,
         env: Env,
         current: Option<&ProviderAccess>,
+        model: &Option<String>,
         settings: &Settings,
     ) -> Result<(Env, Env, ProviderAccess), EngineError> {
         let mut admitted = self.admit_env(env.clone(), current, settings)?;
-        if !admitted.has_key {
-            return Err(admitted.stored.access.missing_key());
-        }
+        let model = self.first_model(model.clone(), &admitted, settings);
+        self.check_key(&admitted.stored.access, &model, settings)?;
         // Each run gets what the settings add by then.
         for variables in [&mut admitted.variables, &mut admitted.secrets] {
             variables.retain(|name, value| env.get(name) == Some(value));
         }
-        Ok((admitted.variables, admitted.secrets, admitted.stored.access))
+        Ok((admitted.variables, admitted.secrets, *admitted.stored.access))
     }
 }
 

@@ -117,7 +117,11 @@ impl Search {
         request.prefix = Prefix::from_bytes(prefix.to_string().into());
         // No later request would read what this one paid to cache.
         request.tuning.is_uncached = true;
-        let host = line.endpoint.base_url.host().to_owned();
+        let (url, api) = line.engine.place(&line.access, &model);
+        let host = url.host().to_owned();
+        if !api.has_web_search() {
+            return Err(format!("The endpoint {host} does not offer web search. {WAY_OUT}"));
+        }
         let mut parts = Vec::new();
         for _ in 0..REQUESTS {
             let reply = match line.send(Purpose::WebSearch, model.clone(), &request).await {
