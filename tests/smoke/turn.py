@@ -1,4 +1,4 @@
-"""Checks that a turn on llama.cpp streams, calls a tool and finishes through claudectl.
+"""Checks that a turn on llama.cpp streams, calls a tool and finishes, through each of its APIs.
 
 Usage: turn.py LLAMA_SERVER MODEL BINARIES. The `run` script beside it provides all three.
 """
@@ -21,6 +21,9 @@ PATIENCE_SECONDS = 120
 NOTE = "The boat leaves at noon."
 TEMPLATE = Path(__file__).resolve().with_name("chat-template.jinja")
 
+KINDS = ["messages", "chat", "responses"]
+WINDOW = 4096
+
 Json = dict[str, Any]
 T = TypeVar("T")
 
@@ -38,23 +41,38 @@ def main(llama_server: Path, model: Path, binaries: Path, home: Path) -> None:
     }
     serve = [str(llama_server), "--model", str(model), "--host", "127.0.0.1", "--port", str(port)]
     serve += ["--jinja", "--chat-template-file", str(TEMPLATE), "--temp", "0", "--threads", "1"]
-    serve += ["--ctx-size", "4096", "--parallel", "1", "--log-verbosity", "1"]
+    serve += ["--ctx-size", str(WINDOW), "--parallel", "1", "--log-verbosity", "1"]
     claudectl = str(binaries / "claudectl")
-    prompt = [claudectl, "-p", "Read the file notes.txt", "--model", "smollm2"]
-    prompt += ["--system-prompt", "Use the tools.", "--tools", "Read", "--allowedTools", "Read"]
-    prompt += ["--max-turns", "4", "--output-format", "json"]
-    endpoint_file = home / ".clauded" / "endpoint.json"
+    state = home / ".clauded"
+    state.mkdir(mode=0o700)
+    url = env["ANTHROPIC_BASE_URL"]
+    tables = [f'[providers.{kind}]\nkind = "{kind}"\nurl = "{url}"\n' for kind in KINDS]
+    (state / "config.toml").write_text("".join(tables))
 
     with (
         running(serve, env, home),
         running([str(binaries / "clauded"), "--listen", "127.0.0.1:0"], env, home),
     ):
         wait_for("llama-server to load the model", lambda: is_healthy(port))
-        wait_for("the daemon to start", endpoint_file.exists)
-        with running(prompt, env, project) as client:
-            deltas = watch_text_deltas(json.loads(endpoint_file.read_bytes()))
-            result = json.loads(client.communicate(timeout=PATIENCE_SECONDS)[0])
-        log = subprocess.check_output([claudectl, "log", result["session_id"], "--json"], env=env)
+        wait_for("the daemon to start", (state / "endpoint.json").exists)
+        endpoint = json.loads((state / "endpoint.json").read_bytes())
+        for kind in KINDS:
+            print(f"Through {kind}:")
+            check_turn(claudectl, f"{kind}/smollm2", endpoint, env, project)
+        listed = json.loads(subprocess.check_output([claudectl, "models", "--json"], env=env))
+
+    windows = [provider["models"][0]["window"] for provider in listed["providers"][1:]]
+    check("the server told its window", windows == [WINDOW] * len(KINDS))
+
+
+def check_turn(claudectl: str, model: str, endpoint: Json, env: dict[str, str], cwd: Path) -> None:
+    prompt = [claudectl, "-p", "Read the file notes.txt", "--model", model]
+    prompt += ["--system-prompt", "Use the tools.", "--tools", "Read", "--allowedTools", "Read"]
+    prompt += ["--max-turns", "4", "--output-format", "json"]
+    with running(prompt, env, cwd) as client:
+        deltas = watch_text_deltas(endpoint, model)
+        result = json.loads(client.communicate(timeout=PATIENCE_SECONDS)[0])
+    log = subprocess.check_output([claudectl, "log", result["session_id"], "--json"], env=env)
 
     events = [json.loads(line) for line in log.splitlines()]
     calls = [event for event in events if event["type"] == "tool.completed"]
@@ -67,8 +85,8 @@ def main(llama_server: Path, model: Path, binaries: Path, home: Path) -> None:
     check("the turn finished", client.returncode == 0 and result["subtype"] == "success")
 
 
-def watch_text_deltas(endpoint: Json) -> list[str]:
-    """Follows the only session to the end of its turn. Deltas are live, so no log has them."""
+def watch_text_deltas(endpoint: Json, model: str) -> list[str]:
+    """Follows the model's session to the end of its turn. Deltas are live, so no log has them."""
     headers = {"Authorization": f"Bearer {endpoint['token']}"}
     with connect(endpoint["url"], additional_headers=headers, proxy=None) as connection:
 
@@ -79,7 +97,8 @@ def watch_text_deltas(endpoint: Json) -> list[str]:
 
         def sessions() -> Any:
             send("session/list", {})
-            return json.loads(connection.recv(PATIENCE_SECONDS))["result"]["sessions"]
+            listed = json.loads(connection.recv(PATIENCE_SECONDS))["result"]["sessions"]
+            return [session for session in listed if session["model"] == model]
 
         session = wait_for("claudectl to create a session", sessions)[0]
         send("session/subscribe", {"sessionId": session["sessionId"]})

@@ -84,6 +84,9 @@ impl Engine {
         self.check_source_is_allowed(&source, &env)?;
         let SortedEnv { mut plain, secret, .. } = SortedEnv::new(env)?;
         plain.extend(secret);
+        plain.retain(|name, _| {
+            self.catalog.providers().all(|it| it.key_variable.as_ref() != Some(name))
+        });
 
         let (id, home) = (uuid::Uuid::new_v4().to_string(), self.home.clone());
         let staging = home.plugin_staging().join(&id);

@@ -75,7 +75,7 @@ async fn a_server_that_counts_nothing_is_never_overflowed_nor_compacted_at_every
     });
     let turn = world.session().await.run("Read them all.").await;
     assert_eq!(turn.answer(), "Done.");
-    let compactions = turn.of_type("compaction.completed").len();
+    let compactions = turn.of_type("conversation.compacted").len();
     assert!((1..=STEPS / 4).contains(&compactions), "{compactions}");
 }
 
