@@ -15,6 +15,7 @@ mod hooks;
 mod import;
 mod long_session;
 mod mcp;
+mod providers;
 mod recall;
 mod report;
 mod sandbox;
@@ -27,14 +28,14 @@ mod workflows;
 mod workload;
 
 #[allow(dead_code)]
+#[path = "../e2e/telemetry/collector.rs"]
+mod collector;
+#[allow(dead_code)]
 #[path = "../e2e/components.rs"]
 mod components;
 #[allow(dead_code)]
 #[path = "../e2e/acp/editor.rs"]
 mod editor;
-#[allow(dead_code)]
-#[path = "../e2e/telemetry/collector.rs"]
-mod collector;
 #[allow(dead_code)]
 #[path = "../e2e/mcp/server.rs"]
 mod mcp_server;
@@ -74,6 +75,7 @@ async fn main() {
         ("console", |report| Box::pin(console::run(report))),
         ("acp", |report| Box::pin(acp::run(report))),
         ("steps", |report| Box::pin(long_session::steps(report))),
+        ("providers", |report| Box::pin(providers::run(report))),
         ("hooks", |report| Box::pin(hooks::run(report))),
         ("telemetry", |report| Box::pin(telemetry::run(report))),
         ("sandbox", |report| Box::pin(sandbox::run(report))),

@@ -46,6 +46,11 @@ pub(crate) fn python_sdk() -> Option<PathBuf> {
     python("target/sdk-python", "the Python Agent SDK")
 }
 
+/// A Python that has the official `anthropic` package.
+pub(crate) fn anthropic_sdk() -> Option<PathBuf> {
+    python("target/sdk-anthropic", "the anthropic package")
+}
+
 /// A Python that can run `examples/`.
 pub(crate) fn python_example() -> Option<PathBuf> {
     python("target/example-python", "what the Python example needs")

@@ -47,6 +47,7 @@ mod plan_mode;
 mod plugins;
 mod protocol;
 mod provider;
+mod providers;
 mod recovery;
 mod sandbox;
 mod scheduler;

@@ -2,8 +2,8 @@
 
 use clauded_connection::Connection;
 use clauded_proto::{
-    ApiClient, ChatSetup, CreateParams, DraftParams, DraftPlace, ErrorCode, EventsParams, Layer, PromptMode,
-    RecapParams, Session, SessionParams, SettingsParams, TrustResponse, UpdateParams,
+    ApiClient, ChatSetup, CreateParams, DraftParams, DraftPlace, ErrorCode, EventsParams, Layer,
+    PromptMode, RecapParams, Session, SessionParams, SettingsParams, TrustResponse, UpdateParams,
 };
 
 use super::draft::plain_draft;

@@ -24,6 +24,7 @@ mod lsp;
 mod manual;
 mod mcp;
 mod memory;
+mod models;
 mod notify;
 mod panes;
 mod plugin;
@@ -35,8 +36,8 @@ mod search;
 mod service;
 mod skills;
 mod tasks;
-mod transfer;
 mod trace;
+mod transfer;
 pub(crate) mod tree;
 mod trust;
 mod watch;
@@ -105,7 +106,8 @@ pub(crate) async fn run(command: Command) -> Result<ExitCode> {
         Command::Archive { id } => control::set_archived(&id, true).await,
         Command::Unarchive { id } => control::set_archived(&id, false).await,
         Command::Kill { id, task } => control::stop_task(&id, task).await,
-        Command::Login { base_url, model } => login::login(base_url, model).await,
+        Command::Login { base_url, kind, model } => login::login(base_url, kind, model).await,
+        Command::Models { json, subject } => models::run(json, &subject).await,
         Command::Logout => login::logout().await,
         Command::Web(flags) => devices::web(flags).await,
         Command::Remote(command) => return remote::run(command).await,

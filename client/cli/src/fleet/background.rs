@@ -50,7 +50,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     output::line(&session.session_id)?;
     let id = short_id(&session.session_id);
     let claudectl = crate::host::claudectl();
-    let started = || format!("started; to follow it: {claudectl} attach {id}, or {claudectl} agents");
+    let started =
+        || format!("started; to follow it: {claudectl} attach {id}, or {claudectl} agents");
     let answer = answer_at_once(&connection, session.session_id, after_seq, &prompt_id).await?;
     output::note(answer.unwrap_or_else(started));
     Ok(())
