@@ -193,7 +193,7 @@ impl Engine {
         let Telemetry { queue, queued_bytes, dropped, .. } = &self.telemetry;
         let queue = queue.get_or_init(|| {
             let (queue, entries) = mpsc::channel(QUEUED_COMMITS);
-            tokio::spawn(Arc::clone(self).follow(entries));
+            tokio::spawn(Arc::clone(self).observe_entries(entries));
             queue
         });
         let bytes = size_of(commit);
@@ -219,7 +219,7 @@ impl Engine {
         sessions_telemetry(client, settings, self.telemetry.own.as_deref().unwrap_or(&Env::new()))
     }
 
-    async fn follow(self: Arc<Self>, mut entries: mpsc::Receiver<Entry>) {
+    async fn observe_entries(self: Arc<Self>, mut entries: mpsc::Receiver<Entry>) {
         let (mut sessions, mut batch) = (HashMap::<SessionId, Followed>::new(), Vec::new());
         loop {
             let next = entries.recv_many(&mut batch, QUEUED_COMMITS);

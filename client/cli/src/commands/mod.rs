@@ -53,7 +53,7 @@ use crate::error::Result;
 pub(crate) async fn run(command: Command) -> Result<ExitCode> {
     let done = match command {
         Command::Attach { id } => chat::attach(id).await,
-        Command::Acp(flags) if flags.login => login::login(None, None).await,
+        Command::Acp(flags) if flags.login => login::login(None, None, None).await,
         Command::Acp(flags) => crate::acp::run(*flags).await,
         Command::Agents { json } => crate::fleet::command(json).await,
         Command::Ls { all, json } => list::run(all, json).await,

@@ -235,10 +235,10 @@ impl Tracer {
             }
             AgentRecord::Woken { prompt_id } => self.start_turn(prompt_id, None),
             AgentRecord::Asked { approval_id, .. } => {
-                drop(self.agents_approvals.insert(approval_id))
+                self.agents_approvals.insert(approval_id);
             }
             AgentRecord::Answered(outcome) => {
-                drop(self.agents_approvals.remove(&outcome.approval_id))
+                self.agents_approvals.remove(&outcome.approval_id);
             }
             _ => {}
         }

@@ -173,7 +173,9 @@ impl Engine {
             let Reception { root, landing, permissions, own_model, .. } = &*reception;
             let model_for = |model: &str| {
                 let names = own_model.as_deref().into_iter().chain([model, "default"]);
-                let mut usable = names.map(|it| engine.checked_model(it, &permissions.settings));
+                let mut usable = names.map(|it| {
+                    engine.checked_model(it, &permissions.settings, &landing.env.access.pins)
+                });
                 usable.find_map(Result::ok).unwrap_or_default()
             };
             unpack(&path, Plan { root, landing, model_for: &model_for, departure }, &mut store)

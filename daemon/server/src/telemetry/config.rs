@@ -142,7 +142,7 @@ impl std::fmt::Display for Route {
         let (protocol, path) = match self.protocol {
             Protocol::Grpc => ("grpc", ""),
             Protocol::HttpJson => ("http/json", path),
-            Protocol::HttpBinary => ("http/protobuf", path),
+            _ => ("http/protobuf", path),
         };
         write!(formatter, "{} to {origin}{path} by {protocol}", self.signal.name())
     }
