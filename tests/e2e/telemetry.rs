@@ -82,7 +82,7 @@ async fn settle(world: &World, collector: &Collector) -> Received {
 }
 
 #[track_caller]
-fn one<'a>(found: Vec<&'a Value>) -> &'a Value {
+fn one(found: Vec<&Value>) -> &Value {
     assert_eq!(found.len(), 1, "{found:#?}");
     found[0]
 }

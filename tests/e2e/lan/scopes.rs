@@ -10,7 +10,7 @@ const WATCH: &str = "approval/list blob/get checklist/get checklist/list checkli
     checklist/unsubscribe cost/report daemon/info daemon/subscribe daemon/unsubscribe \
     device/revoke device/self fleet/list fleet/subscribe fleet/unsubscribe permission/why \
     rpc.discover schedule/get schedule/list session/context session/events session/get \
-    session/list session/recap session/search session/subscribe session/tree session/unsubscribe \
+    session/list session/recap session/search session/subscribe session/trace session/tree task/output session/unsubscribe \
     workflow/get workflow/list";
 const APPROVE: &str = "approval/answer session/seen";
 /// A new method lands among these until `daemon/server/src/scopes.rs` gives it a scope.
