@@ -220,10 +220,11 @@ impl Engine {
             KeyRef::Key(fingerprint) => {
                 let brought = self.keys.keys.get(fingerprint).map(|key| key.clone());
                 brought.or_else(|| {
-                    let own = self.keys.own.iter().map(|own| own.key.clone());
+                    let key_of = |it: Endpoint| (it.base_url == access.base_url).then_some(it.key);
+                    let own = self.keys.own.clone().and_then(key_of).into_iter();
                     let clouds = Key::of_cloud(&access.api, &self.keys.daemon_env);
                     // The login is read each time, so that logging out takes effect.
-                    let login = std::iter::once_with(|| Some(self.saved_login().ok()??.key));
+                    let login = std::iter::once_with(|| key_of(self.saved_login().ok()??));
                     let mut known = own.chain(clouds).chain(login.flatten());
                     known.find(|key| self.key_ref(&access.base_url, key) == access.key)
                 })

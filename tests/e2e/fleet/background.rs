@@ -50,6 +50,6 @@ async fn a_command_that_runs_at_once_says_its_piece_or_fails() {
         );
     }
     assert!(
-        world.claudectl(&["--bg", "-c", "/effort tireless"]).await.failure().contains("effort")
+        world.claudectl(&["--bg", "-c", "/effort tireless"]).await.failure().contains("levels")
     );
 }

@@ -107,7 +107,7 @@ async fn aws_credentials_that_are_missing_failing_or_expired_say_so_at_once() {
 async fn a_google_service_account_signs_for_one_token_and_a_machine_has_its_own() {
     let (mut world, (host, asked)) = (keyless(Dialect::Vertex).await, token_service(3600).await);
     let way_out = "gcloud auth application-default login";
-    assert_fails(&mut world.session().await, "auth_error", &["none were found", way_out]).await;
+    assert_fails(&mut world.session().await, "auth_error", &["no credentials", way_out]).await;
 
     // A file that is named and missing must not leave the machine's identity to stand in.
     let file = world.home.join("account.json");

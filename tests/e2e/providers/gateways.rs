@@ -88,7 +88,7 @@ async fn a_sessions_own_authority_and_certificate_open_a_gateway() {
         }
     });
     let name_file = |world: &mut World, variable: &str, pem: String| {
-        let path = world.write(&format!("../{}.pem", world.env.len()), pem);
+        let path = world.write(&format!("../{variable}-{}.pem", pem.len()), pem);
         set(world, &[(variable, path.to_str().unwrap())]);
     };
 

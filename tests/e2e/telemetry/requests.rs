@@ -35,7 +35,7 @@ async fn every_request_comes_back_as_it_was_whatever_has_changed_since() {
     let source = json!({ "data": BASE64_STANDARD.encode(png.get_ref()) });
     world.write("dot.png", png.get_ref());
     world.model.script([
-        Reply::new().thinking("Hm.").call("ToolSearch", json!({ "query": "plan mode" })),
+        Reply::new().thinking("Hm.").call("ToolSearch", json!({ "query": "select:EnterPlanMode" })),
         Reply::calls("Read", json!({ "file_path": "dot.png" })),
         Reply::says("Cut é \u{9b}").stop_reason("max_tokens"),
         Reply::says("Seen."),

@@ -42,7 +42,7 @@ async fn a_turn_is_drawn_with_its_retries_hooks_approvals_and_agents_at_any_widt
         r"> Go \u{1b}[2J on.",
         "  model",
         "    attempt 1: HTTP 529: Busy.",
-        "  Agent general-purpose: The helper work",
+        "  Agent helper: The helper work",
         "    agent helper",
         "      model",
         "      Bash touch file",

@@ -339,7 +339,7 @@ mod tests {
             ("|ab", "vl␛x", "|a"),
             ("|a [Image #1] b", "wwhh~", "a [Image #1]| b"),
             ("|a [Image #1] b", "f#x", "a | b"),
-            ("a [Image #1] |b", "bdi[", "a | b"),
+            ("a [Image #1] |b", "bdi[", "a |[Image #1] b"),
         ] {
             assert_eq!(run(before, keys), after, "{keys}");
         }

@@ -139,7 +139,7 @@ impl ChatStream {
         // Some give every call the same index or none, and some repeat the name in each chunk.
         let begins_another = |call: &Call| {
             let is_whole = || serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok();
-            let is_repeat = !id.is_empty() && id == call.id && arguments.trim().is_empty();
+            let is_repeat = (id.is_empty() || id == call.id) && arguments.trim().is_empty();
             !name.is_empty()
                 && !call.name.is_empty()
                 && (name != call.name
