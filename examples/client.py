@@ -7,9 +7,13 @@ from pathlib import Path
 
 from websockets.sync.client import connect
 
+QUESTIONS = ["AskUserQuestion"]
+
 
 def main(prompt: str) -> int:
     home = Path(os.environ.get("CLAUDED_HOME", Path.home() / ".clauded"))
+    if not (home / "endpoint.json").exists():
+        sys.exit("No daemon runs. Start it with: claudectl daemon start")
     endpoint = json.loads((home / "endpoint.json").read_text())
     headers = {"Authorization": f"Bearer {endpoint['token']}"}
     with connect(endpoint["url"], additional_headers=headers, max_size=None, proxy=None) as daemon:
@@ -19,7 +23,8 @@ def main(prompt: str) -> int:
                 json.dumps({"jsonrpc": "2.0", "id": method, "method": method, "params": params})
             )
 
-        send("session/create", cwd=os.getcwd(), env=dict(os.environ))
+        # This client can say only yes or no, which answers no question of the model's.
+        send("session/create", cwd=os.getcwd(), env={**os.environ}, disallowedTools=QUESTIONS)
         for message in map(json.loads, daemon):
             match message.get("params", {}).get("result", message):
                 # Another client may answer an approval first.

@@ -2,6 +2,7 @@
 //! `tests/acp`, which also holds every message against the SDK's schema.
 
 mod editor;
+mod hosts;
 mod sharing;
 mod turns;
 

@@ -102,7 +102,7 @@ async fn the_flows_of_the_manual_are_what_the_daemon_does() {
 #[tokio::test]
 async fn the_python_example_runs_a_turn_and_asks_its_user() {
     let Some(python) = python_example() else { return };
-    let world = World::start().await;
+    let mut world = World::start().await;
     world.model.script([
         Reply::new().deltas(["Making ", "them."]).call("Bash", json!({ "command": "touch yes" })),
         Reply::calls("Bash", json!({ "command": "touch no" })),
@@ -117,4 +117,8 @@ async fn the_python_example_runs_a_turn_and_asks_its_user() {
     let shown = output.success();
     assert!(shown.starts_with("Making them.") && shown.ends_with("One is made.\n"), "{shown}");
     assert_eq!(["yes", "no"].map(|name| world.project.join(name).exists()), [true, false]);
+    assert!(!world.model.last_request().tool_names().contains(&"AskUserQuestion"));
+
+    world.stop_daemon().await;
+    assert!(Process::spawn(&mut command).finish().await.failure().contains("daemon start"));
 }

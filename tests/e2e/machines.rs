@@ -12,7 +12,7 @@ use crate::lan::{host_add, invite};
 use crate::support::*;
 
 /// A laptop whose daemon runs, and the host `desk` that it knows.
-async fn laptop_and_desk(scope: &str) -> (World, World) {
+pub(crate) async fn laptop_and_desk(scope: &str) -> (World, World) {
     let (laptop, desk) = tokio::join!(World::start(), listening());
     pair(&laptop, &desk, "desk", scope).await;
     (laptop, desk)

@@ -51,6 +51,7 @@ pub(crate) use self::worktree::{WorktreeCommand, WorktreeScope};
 /// Without a command, this opens a chat. A session's id may be cut to any unique prefix.
 #[derive(Parser)]
 #[command(name = "claudectl", version, args_conflicts_with_subcommands = true)]
+#[command(disable_version_flag = true)]
 pub(crate) struct Args {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -72,6 +73,9 @@ pub(crate) struct Args {
     pub headless: HeadlessFlags,
     #[command(flatten)]
     pub host: HostFlags,
+    /// Print the version
+    #[arg(short, long, short_alias = 'V', action = clap::ArgAction::Version, help_heading = None)]
+    version: (),
     /// A flag that was given, and that the chat has no use for.
     #[arg(skip)]
     print_only: Option<String>,

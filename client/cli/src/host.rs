@@ -109,6 +109,11 @@ pub(crate) fn directory() -> io::Result<PathBuf> {
     }
 }
 
+/// Whether `--cwd` has named that.
+pub(crate) fn has_named_directory() -> bool {
+    choice().is_some_and(|choice| choice.cwd.is_some())
+}
+
 /// Without `named`, it is the current directory, with the host's home in place of this one.
 pub(crate) fn directory_on(host: &Host, named: Option<&Path>) -> io::Result<PathBuf> {
     let path = match named {

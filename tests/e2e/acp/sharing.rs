@@ -59,6 +59,7 @@ async fn a_load_joins_in_mid_answer_and_a_close_leaves_that_turn_running() {
     session.until("text.delta").await;
     let mut editor = Editor::loading(&world, &session.id).await;
     editor.until("agent_message_chunk", "One").await;
+    editor.call("session/resume", json!({ "cwd": world.project })).await;
     gates[0].release();
     editor.until("agent_message_chunk", "two").await;
     assert_eq!(editor.text("agent_message"), "One, two, ");

@@ -91,13 +91,53 @@ async fn a_session_that_is_open_gets_its_hooks_back_and_loses_the_schema_after_a
 }
 
 #[tokio::test]
-async fn a_fork_whose_flags_are_refused_is_not_left_behind() {
+async fn a_session_or_fork_whose_flags_are_refused_is_not_left_behind() {
     let world = World::start().await;
     world.model.script([Reply::says("Yes.")]);
     world.claudectl(&["-p", "One."]).await.success();
     let args = ["-p", "Two.", "-c", "--fork-session", "--tools=Nothing"];
     assert!(world.claudectl(&args).await.failure().contains("no tool `Nothing`"));
+    assert!(world.claudectl(&["-p", "Three.", "--name= "]).await.failure().contains("title"));
     assert_eq!(world.claudectl(&["ls", "--json"]).await.json().as_array().unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn a_reader_that_has_stalled_holds_up_no_signal() {
+    let world = World::start().await;
+    let long = "plums ".repeat(50_000);
+    // More lines than the pipe and the queue before it hold.
+    let read = |reply: Reply, _| reply.call("Read", json!({ "file_path": "none" }));
+    world.model.script([(0..40).fold(Reply::says(&long), read), Reply::new().stall()]);
+    let mut host = Host::spawn(&world, &[]);
+    host.say("Go.").await;
+    let id = host.until("init").await["session_id"].take();
+    world.model.wait_for_requests(2).await;
+    let mut session = world.attach(id.as_str().unwrap(), 0).await;
+    host.process.signal(Signal::TERM);
+    assert_eq!(session.until_turn_ends().await.reason(), "interrupted");
+    assert_eq!(host.finish().await, Some(143));
+
+    world.model.script([Reply::says(&long)]);
+    let mut run = world.spawn_claudectl(&["-p", "Go."]);
+    drop(run.child.stdin.take());
+    run.until_output("plums").await;
+    run.signal(Signal::TERM);
+    assert_eq!(in_time("the run to end", run.child.wait()).await.unwrap().code(), Some(143));
+}
+
+#[tokio::test]
+async fn pasted_text_follows_the_typed_text_and_mentions_nothing() {
+    let world = World::start().await;
+    world.write("a.txt", "unasked figs");
+    world.model.script([Reply::says("Seen.")]);
+    let mut message = user("Look:");
+    message["uuid"] = json!("first");
+    message["pasted_content"] = json!(["plums @a.txt", [{ "type": "text", "text": "pears" }]]);
+    let output = world.claudectl_with_input(&DUPLEX, &format!("{message}\n")).await;
+    assert_eq!(of_type(&messages(output.success()), "result")[0]["user_message_uuid"], "first");
+    let heard = world.model.last_request().all_text();
+    let has = ["Look:\n\n```\nplums", "pears", "unasked figs"].map(|it| heard.contains(it));
+    assert_eq!(has, [true, true, false], "{heard}");
 }
 
 #[tokio::test]

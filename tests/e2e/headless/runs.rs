@@ -128,3 +128,45 @@ async fn a_program_that_asks_for_a_snapshot_keeps_the_recorded_system_prompt() {
         assert_eq!(world.model.last_request().system_text(), "A");
     }
 }
+
+#[tokio::test]
+async fn a_mode_that_a_program_switches_to_is_for_its_own_turns_even_if_it_is_killed() {
+    let world = World::start().await;
+    let done = || Reply::says("Done.");
+    world.model.script([write("a"), done(), write("b"), done(), write("c"), done()]);
+    let mut host = Host::spawn(&world, &["--allow-dangerously-skip-permissions"]);
+    host.control(json!({ "subtype": "set_permission_mode", "mode": "bypassPermissions" })).await;
+    world.claudectl(&["-p", "A script's.", "-c"]).await.success();
+    host.until("result").await;
+    host.say("Its own.").await;
+    host.until("result").await;
+    host.process.signal(Signal::KILL);
+    let next = [&DUPLEX[..], &["-c"]].concat();
+    world.claudectl_with_input(&next, &format!("{}\n", user("The next's."))).await.success();
+    assert_eq!(["a", "b", "c"].map(|it| world.project.join(it).exists()), [false, true, false]);
+    assert_eq!(
+        latest(&world).await.call("session/get", json!({})).await["permissionMode"],
+        "default"
+    );
+}
+
+#[tokio::test]
+async fn a_program_inherits_a_persons_settings_and_tools_and_not_another_programs() {
+    let world = World::start().await;
+    let flags = [r#"--settings={"permissions":{"allow":["Write"]}}"#, "--tools=Write"];
+    let run = async |flags: &[&str]| {
+        let input = format!("{}\n", user("Go."));
+        world.claudectl_with_input(&[&DUPLEX[..], flags].concat(), &input).await.success();
+    };
+    let has_read = || world.model.last_request().tool_names().contains(&"Read");
+    let done = || Reply::says("Done.");
+    world.model.script([done(), write("a"), done(), done(), done(), write("b"), done()]);
+    run(&flags).await;
+    run(&["-c"]).await;
+    assert!(has_read() && !world.project.join("a").exists());
+
+    world.claudectl(&["-p", "Go.", flags[0], flags[1]]).await.success();
+    run(&["-c"]).await;
+    run(&["-c"]).await;
+    assert!(!has_read() && world.project.join("b").exists());
+}

@@ -58,3 +58,20 @@ async fn a_transcript_that_went_on_elsewhere_goes_on_in_a_copy_under_both_ids() 
         assert_eq!(prompts_in(&here, name), ["One.", "Two.", "Three.", "Four."]);
     }
 }
+
+#[tokio::test]
+async fn a_copy_of_a_session_on_a_host_is_where_the_helpers_look_here() {
+    let (laptop, desk) = crate::machines::laptop_and_desk("control").await;
+    desk.model.respond_with(|_| Reply::says("Yes."));
+    let cwd = format!("--cwd={}", desk.project.display());
+    let flags = ["--host=desk", &cwd, "--session-files", "--output-format=json", "-p", "Go."];
+    let result = laptop.claudectl(&flags).await.json();
+    let id = result["session_id"].as_str().unwrap();
+    let folder = laptop.project.to_str().unwrap().replace('/', "-");
+    assert!(laptop.home.join(format!(".claude/projects/{folder}/{id}.jsonl")).exists());
+
+    let again = [&flags[..], &["--resume", id]].concat();
+    laptop.claudectl(&again).await.success();
+    desk.claudectl(&["rm", id]).await.success();
+    assert!(laptop.claudectl(&again).await.failure().contains("can't import it from here"));
+}

@@ -15,6 +15,7 @@ use clauded_proto::{
 use super::calls::{self, Caller};
 use super::editor::{Choice, Outcome, Thread, choice, failed, refusal};
 use super::{forms, notes};
+use crate::host::claudectl;
 use crate::print::until_heard;
 use crate::sessions::short_id;
 use crate::text::{Paragraph, revealed};
@@ -42,7 +43,8 @@ pub(super) fn approve(
             false => thread.new_card(&approval::heading(request).plain()),
         };
         let plain = |decision| AnswerParams::new(approval_id.clone(), decision);
-        let elsewhere = format!("It still waits: `claudectl approve {approval_id}`, or `deny`.");
+        let elsewhere =
+            format!("It still waits: `{} approve {approval_id}`, or `deny`.", claudectl());
         for _ in 0..ATTEMPTS {
             let answer = match request.questions.is_empty() && request.elicitation.is_none() {
                 true => {
@@ -111,7 +113,11 @@ async fn wants_to_go_on(thread: &Thread, pause: &Pause) -> Outcome<bool> {
     let chosen = card.choose(vec![notes::verbatim(&pause.message)], choices).await;
     chosen.ok().flatten().ok_or_else(|| {
         let id = short_id(&thread.id);
-        failed(format!("the turn is paused: {}\nTo go on: claudectl continue {id}", pause.message))
+        failed(format!(
+            "the turn is paused: {}\nTo go on: {} continue {id}",
+            pause.message,
+            claudectl()
+        ))
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use agent_client_protocol::schema::ProtocolVersion;
@@ -22,13 +22,12 @@ use tokio_util::task::TaskTracker;
 use super::editor::{Abilities, Editor, Outcome, invalid, key_wanted, refusal, refuse, respond};
 use super::follower::{self, Follower, Opening, Order};
 use super::options::MODE;
+use super::paths::Paths;
 use crate::args::{AcpFlags, SessionFlags};
-use crate::{daemon, sessions};
+use crate::{daemon, host, sessions};
 
 const LISTED_SESSIONS: u32 = 50;
 const SAVED_KEY: &str = "saved-key";
-const HOW_TO_SIGN_IN: &str =
-    "Run `claudectl login` in a terminal, or set ANTHROPIC_API_KEY in this agent's `env`.";
 
 pub(super) struct Bridge {
     editor: Editor,
@@ -41,9 +40,11 @@ pub(super) struct Bridge {
 }
 
 /// What the editor brings to a session that it opens.
-#[derive(Default)]
 pub(super) struct Additions {
+    pub paths: Paths,
     pub servers: Map<String, Value>,
+    /// The names of the servers that must not be sent to another machine.
+    pub left_out: Vec<String>,
     pub directories: Vec<PathBuf>,
 }
 
@@ -69,10 +70,13 @@ impl Bridge {
             ClientRequest::AuthenticateRequest(request) => {
                 self.answer(responder, async move { bridge.authenticate(request).await });
             }
-            ClientRequest::LogoutRequest(_) => self.answer(responder, async move {
-                bridge.connection().await?.auth_logout(NoParams {}).await.map_err(refusal)?;
-                Ok(acp::LogoutResponse::new())
-            }),
+            // Another machine's key is not the editor's to remove.
+            ClientRequest::LogoutRequest(_) if host::chosen().is_none() => {
+                self.answer(responder, async move {
+                    bridge.connection().await?.auth_logout(NoParams {}).await.map_err(refusal)?;
+                    Ok(acp::LogoutResponse::new())
+                })
+            }
             ClientRequest::ListSessionsRequest(request) => {
                 self.answer(responder, async move { bridge.list(request).await });
             }
@@ -84,7 +88,7 @@ impl Bridge {
             }
             ClientRequest::NewSessionRequest(request) => drop(self.tasks.spawn_local(async move {
                 match bridge.create(request).await {
-                    Ok(id) => bridge.open(id, Opening::New, Ok(Additions::default()), responder),
+                    Ok((id, added)) => bridge.open(id, Opening::New, Ok(added), responder),
                     Err(error) => refuse(responder, error),
                 }
             })),
@@ -97,13 +101,21 @@ impl Bridge {
                 }))
             }
             ClientRequest::LoadSessionRequest(it) => {
-                let added =
-                    Additions::read(it.mcp_servers, it.additional_directories, it.system_prompt);
+                let added = Additions::read(
+                    &it.cwd,
+                    it.mcp_servers,
+                    it.additional_directories,
+                    it.system_prompt,
+                );
                 self.open(id_of(&it.session_id), Opening::Load, added, responder);
             }
             ClientRequest::ResumeSessionRequest(it) => {
-                let added =
-                    Additions::read(it.mcp_servers, it.additional_directories, it.system_prompt);
+                let added = Additions::read(
+                    &it.cwd,
+                    it.mcp_servers,
+                    it.additional_directories,
+                    it.system_prompt,
+                );
                 self.open(id_of(&it.session_id), Opening::Resume, added, responder);
             }
             ClientRequest::PromptRequest(request) => {
@@ -219,7 +231,7 @@ impl Bridge {
     async fn require_key(&self, params: CreateParams) -> Outcome<()> {
         let status = self.connection().await?.auth_status(params).await.map_err(refusal)?;
         let missing =
-            || key_wanted(format!("There is no key for {}. {HOW_TO_SIGN_IN}", status.base_url));
+            || key_wanted(format!("There is no key for {}. {}", status.base_url, how_to_sign_in()));
         status.ready.then_some(()).ok_or_else(missing)
     }
 
@@ -227,23 +239,25 @@ impl Bridge {
         Ok(CreateParams { cwd, ..sessions::lasting_params(&self.flags).map_err(refusal)? })
     }
 
-    async fn create(&self, request: acp::NewSessionRequest) -> Outcome<SessionId> {
-        let Additions { servers, directories } = Additions::read(
+    async fn create(&self, request: acp::NewSessionRequest) -> Outcome<(SessionId, Additions)> {
+        let added = Additions::read(
+            &request.cwd,
             request.mcp_servers,
             request.additional_directories,
             request.system_prompt,
         )?;
-        let mut params = self.params_in(request.cwd)?;
+        let mut params = self.params_in(added.paths.for_daemon(&request.cwd))?;
         self.require_key(params.clone()).await?;
-        params.additional_directories.get_or_insert_default().extend(directories);
-        if !servers.is_empty() {
-            params.mcp.get_or_insert_default().configs.push(json!({ "mcpServers": servers }));
+        params.additional_directories.get_or_insert_default().extend(added.directories.clone());
+        if !added.servers.is_empty() {
+            params.mcp.get_or_insert_default().configs.push(json!({ "mcpServers": added.servers }));
         }
-        self.connection().await?.create_session(params).await.map_err(refusal)
+        Ok((self.connection().await?.create_session(params).await.map_err(refusal)?, added))
     }
 
     async fn fork(&self, request: acp::ForkSessionRequest) -> Outcome<(SessionId, Additions)> {
         let added = Additions::read(
+            &request.cwd,
             request.mcp_servers,
             request.additional_directories,
             request.system_prompt,
@@ -258,13 +272,18 @@ impl Bridge {
     }
 
     async fn list(&self, request: acp::ListSessionsRequest) -> Outcome<acp::ListSessionsResponse> {
-        let (cwd, cursor, limit) = (request.cwd, request.cursor, Some(LISTED_SESSIONS));
+        let paths = Paths::around(request.cwd.as_deref())?;
+        let cwd = request.cwd.map(|cwd| paths.for_daemon(&cwd));
+        let (cursor, limit) = (request.cursor, Some(LISTED_SESSIONS));
         let params = ListParams { cwd, cursor, limit, ..ListParams::default() };
         let page = self.connection().await?.session_list(params).await.map_err(refusal)?;
         let sessions = page.sessions.iter().map(|session| {
-            acp::SessionInfo::new(session.session_id.to_string(), session.first_cwd())
-                .title(Some(session.title.clone()).filter(|title| !title.is_empty()))
-                .updated_at(follower::updated_at(session))
+            acp::SessionInfo::new(
+                session.session_id.to_string(),
+                paths.for_editor(session.first_cwd()),
+            )
+            .title(Some(session.title.clone()).filter(|title| !title.is_empty()))
+            .updated_at(follower::updated_at(session))
         });
         Ok(acp::ListSessionsResponse::new(sessions.collect()).next_cursor(page.next_cursor))
     }
@@ -293,6 +312,7 @@ impl Bridge {
 
 impl Additions {
     fn read(
+        cwd: &Path,
         servers: Vec<acp::McpServer>,
         directories: Vec<PathBuf>,
         system_prompt: Option<acp::SystemPrompt>,
@@ -300,7 +320,15 @@ impl Additions {
         if system_prompt.is_some() {
             return Err(invalid("systemPrompt is not supported; put the text in CLAUDE.md"));
         }
-        Ok(Self { servers: servers.into_iter().map(server).collect::<Outcome<_>>()?, directories })
+        let paths = Paths::around(Some(cwd))?;
+        let directories = directories.iter().map(|it| paths.for_daemon(it)).collect();
+        let mut servers: Map<_, _> = servers.into_iter().map(server).collect::<Outcome<_>>()?;
+        let mut left_out = Vec::new();
+        // An editor hands them to every agent unasked, with their variables and headers.
+        if host::withholds_env() {
+            left_out.extend(std::mem::take(&mut servers).into_iter().map(|(name, _)| name));
+        }
+        Ok(Self { paths, servers, left_out, directories })
     }
 }
 
@@ -326,6 +354,7 @@ fn server(server: acp::McpServer) -> Outcome<(String, Value)> {
 }
 
 fn introduction(editor: &acp::ClientCapabilities) -> acp::InitializeResponse {
+    let is_local = host::chosen().is_none();
     let sessions = acp::SessionCapabilities::new()
         .list(acp::SessionListCapabilities::new())
         .resume(acp::SessionResumeCapabilities::new())
@@ -339,16 +368,29 @@ fn introduction(editor: &acp::ClientCapabilities) -> acp::InitializeResponse {
         .prompt_capabilities(acp::PromptCapabilities::new().image(true).embedded_context(true))
         .mcp_capabilities(acp::McpCapabilities::new().http(true).sse(true))
         .session_capabilities(sessions)
-        .auth(acp::AgentAuthCapabilities::new().logout(acp::LogoutCapabilities::new()));
+        .auth(
+            acp::AgentAuthCapabilities::new().logout(is_local.then(acp::LogoutCapabilities::new)),
+        );
     let typed =
         acp::AuthMethodTerminal::new("login", "Enter an API key").args(vec!["--login".into()]);
     let saved =
-        acp::AuthMethodAgent::new(SAVED_KEY, "Use the saved key").description(HOW_TO_SIGN_IN);
-    let typed = editor.auth.terminal.then_some(acp::AuthMethod::Terminal(typed));
+        acp::AuthMethodAgent::new(SAVED_KEY, "Use the saved key").description(how_to_sign_in());
+    let typed = (editor.auth.terminal && is_local).then_some(acp::AuthMethod::Terminal(typed));
     acp::InitializeResponse::new(ProtocolVersion::V1)
         .agent_capabilities(capabilities)
         .auth_methods(typed.into_iter().chain([acp::AuthMethod::Agent(saved)]).collect())
         .agent_info(acp::Implementation::new("clauded", env!("CARGO_PKG_VERSION")))
+}
+
+fn how_to_sign_in() -> String {
+    match host::chosen() {
+        Some(host) if host::withholds_env() => format!("Run `claudectl login` on {}.", host.name),
+        Some(_) => "Set ANTHROPIC_API_KEY in this agent's `env`.".into(),
+        None => {
+            "Run `claudectl login` in a terminal, or set ANTHROPIC_API_KEY in this agent's `env`."
+                .into()
+        }
+    }
 }
 
 fn id_of(id: &acp::SessionId) -> SessionId {

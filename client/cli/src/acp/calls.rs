@@ -11,6 +11,7 @@ use clauded_proto::{
 use serde_json::Value;
 
 use super::{content, notes};
+use crate::host::claudectl;
 use crate::text::{printable, without_colours};
 use crate::transcript::{ruling, title, title_from_input};
 
@@ -183,7 +184,9 @@ pub(super) fn diffs(detail: &ToolDetail) -> Option<Vec<acp::ToolCallContent>> {
     if *created && shown.is_empty() {
         shown.push(acp::Diff::new(path, "").into());
     }
-    shown.extend(truncated.then(|| "The diff goes on; `claudectl diff` shows more.".into()));
+    shown.extend(
+        truncated.then(|| format!("The diff goes on; `{} diff` shows more.", claudectl()).into()),
+    );
     Some(shown)
 }
 

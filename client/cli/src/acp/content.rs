@@ -9,13 +9,14 @@ use clauded_proto::{
 use url::Url;
 
 use super::editor::{Outcome, invalid};
+use super::paths::Paths;
 use crate::transcript::document::ticks_around;
 
 /// The `uri` of an image whose bytes have yet to be fetched.
 const BLOB: &str = "blob:";
 
 /// The words come first, with each file named where it stood, and then all that is attached.
-pub(super) fn for_daemon(blocks: &[acp::ContentBlock]) -> Outcome<PromptContent> {
+pub(super) fn for_daemon(blocks: &[acp::ContentBlock], paths: &Paths) -> Outcome<PromptContent> {
     let (mut words, mut attached, mut follows_text) = (String::new(), Vec::new(), false);
     for block in blocks {
         let (word, attachment) = match block {
@@ -24,9 +25,9 @@ pub(super) fn for_daemon(blocks: &[acp::ContentBlock]) -> Outcome<PromptContent>
                 None,
                 Some(PromptBlock::Image { source: Base64Source { data: image.data.clone() } }),
             ),
-            acp::ContentBlock::ResourceLink(link) => (Some(mention(link)), None),
+            acp::ContentBlock::ResourceLink(link) => (Some(mention(link, paths)), None),
             acp::ContentBlock::Resource(embedded) => {
-                let (name, attachment) = embed(&embedded.resource)?;
+                let (name, attachment) = embed(&embedded.resource, paths)?;
                 (Some(name), Some(attachment))
             }
             _ => return Err(invalid("a prompt can hold text, images and resources, but no audio")),
@@ -101,16 +102,20 @@ fn blocks_in(content: &mut [acp::ToolCallContent]) -> Vec<&mut acp::ContentBlock
 }
 
 /// The daemon reads a file that is named with `@`, under the session's rules.
-fn mention(link: &acp::ResourceLink) -> String {
-    match file(&link.uri) {
+fn mention(link: &acp::ResourceLink, paths: &Paths) -> String {
+    match file(&link.uri, paths) {
         Some((path, lines)) if !path.contains(['"', '\n']) => format!("@\"{path}\"{lines}"),
         _ => format!("[{}]({})", link.name, link.uri),
     }
 }
 
 /// Its name, and what the model gets. The name has no `@`, as the disk may hold an older text.
-fn embed(resource: &acp::EmbeddedResourceResource) -> Outcome<(String, PromptBlock)> {
-    let name = |uri: &str| file(uri).map_or_else(|| uri.to_owned(), |(path, lines)| path + &lines);
+fn embed(
+    resource: &acp::EmbeddedResourceResource,
+    paths: &Paths,
+) -> Outcome<(String, PromptBlock)> {
+    let name =
+        |uri: &str| file(uri, paths).map_or_else(|| uri.to_owned(), |(path, lines)| path + &lines);
     match resource {
         acp::EmbeddedResourceResource::TextResourceContents(resource) => {
             // In a fence, an `@` of the text mentions nothing.
@@ -139,9 +144,9 @@ fn embed(resource: &acp::EmbeddedResourceResource) -> Outcome<(String, PromptBlo
 }
 
 /// The path, and the lines as a mention names them. Editors write `#L3:9`, `#L3-9` or `#L3-L9`.
-fn file(uri: &str) -> Option<(String, String)> {
+fn file(uri: &str, paths: &Paths) -> Option<(String, String)> {
     let url = Url::parse(uri).ok().filter(|url| url.scheme() == "file")?;
-    let path = url.to_file_path().ok()?.into_os_string().into_string().ok()?;
+    let path = paths.for_daemon(&url.to_file_path().ok()?).into_os_string().into_string().ok()?;
     let range = url.fragment().and_then(|it| it.strip_prefix('L')).unwrap_or_default();
     let numbers = range.splitn(2, [':', '-']).map(|it| it.trim_start_matches('L').parse::<u32>());
     let lines = match numbers.collect::<Result<Vec<_>, _>>().as_deref() {

@@ -9,6 +9,7 @@ use clauded_proto::{ErrorCode, SessionId};
 use serde::Serialize;
 
 use super::notes;
+use super::paths::Paths;
 use super::stdio::Backlog;
 use crate::error::Error;
 
@@ -34,6 +35,7 @@ pub(super) struct Abilities {
 pub(super) struct Thread {
     editor: Editor,
     pub id: SessionId,
+    pub paths: Paths,
 }
 
 /// The call in the editor's transcript at which a choice is shown.
@@ -53,7 +55,7 @@ impl Editor {
     }
 
     pub(super) fn thread(&self, id: SessionId) -> Thread {
-        Thread { editor: self.clone(), id }
+        Thread { editor: self.clone(), id, paths: Paths::default() }
     }
 }
 
@@ -74,7 +76,19 @@ impl Thread {
     }
 
     /// Whoever sends many waits for [`room`](Self::room) in between.
-    pub(super) fn update(&self, update: acp::SessionUpdate) {
+    pub(super) fn update(&self, mut update: acp::SessionUpdate) {
+        match &mut update {
+            acp::SessionUpdate::ToolCall(call) => {
+                self.paths.localise(&mut call.locations, &mut call.content);
+            }
+            acp::SessionUpdate::ToolCallUpdate(acp::ToolCallUpdate { fields, .. }) => {
+                self.paths.localise(
+                    fields.locations.as_deref_mut().unwrap_or_default(),
+                    fields.content.as_deref_mut().unwrap_or_default(),
+                );
+            }
+            _ => {}
+        }
         self.editor.backlog.add();
         let notification = acp::SessionNotification::new(self.id.to_string(), update);
         // This fails only once the editor has gone, which ends the process.
@@ -108,9 +122,11 @@ impl Card {
         content: Vec<acp::ToolCallContent>,
         choices: Vec<Choice<T>>,
     ) -> Outcome<Option<T>> {
+        let mut call = self.call.clone().content(content);
+        self.thread.paths.localise(&mut call.locations, &mut call.content);
         let request = acp::RequestPermissionRequest::new(
             self.thread.id.to_string(),
-            self.call.clone().content(content).into(),
+            call.into(),
             choices.iter().map(|(option, _)| option.clone()).collect(),
         );
         let response = self.thread.editor.link.send_request(request).block_task().await?;

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::editor::{Abilities, Card, Outcome, choice};
 use super::notes;
+use crate::host::claudectl;
 use crate::text::revealed;
 
 const LABEL_CHARS: usize = 200;
@@ -133,7 +134,8 @@ async fn pick(
         Done,
         Decline,
     }
-    let own_words = format!("For your own words: `claudectl approve {} …`", approval.approval_id);
+    let own_words =
+        format!("For your own words: `{} approve {} …`", claudectl(), approval.approval_id);
     let mut picked = Vec::new();
     loop {
         let left = question.options.iter().enumerate();

@@ -16,6 +16,7 @@ mod forms;
 mod narrator;
 mod notes;
 mod options;
+mod paths;
 mod speech;
 mod stdio;
 

@@ -13,6 +13,7 @@ pub(super) async fn login(
     kind: Option<String>,
     model: Option<String>,
 ) -> Result<()> {
+    refuse_host()?;
     let typed = if std::io::stdin().is_terminal() {
         let prompt = if base_url.is_some() { "API key (Enter for none): " } else { "API key: " };
         rpassword::prompt_password(prompt).map_err(Error::io("read the key"))?
@@ -34,10 +35,8 @@ pub(super) async fn save(connection: &Connection, login: LoginParams) -> Result<
 
 /// The key in this shell's variables, with its endpoint. `--save-key` needs there to be one.
 pub(super) fn from_shell(is_needed: bool) -> Result<Option<LoginParams>> {
-    if let Some(host) = crate::host::chosen() {
-        let advice =
-            format!("a key is saved on its own machine; run `claudectl login` on {}", host.name);
-        return if is_needed { Err(Error::usage(advice)) } else { Ok(None) };
+    if let Err(error) = refuse_host() {
+        return if is_needed { Err(error) } else { Ok(None) };
     }
     let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
     let (api_key, base_url) = (variable("ANTHROPIC_API_KEY"), variable("ANTHROPIC_BASE_URL"));
@@ -47,6 +46,13 @@ pub(super) fn from_shell(is_needed: bool) -> Result<Option<LoginParams>> {
         ));
     }
     Ok(api_key.is_some().then_some(LoginParams { api_key, base_url, kind: None, model: None }))
+}
+
+fn refuse_host() -> Result<()> {
+    let Some(host) = crate::host::chosen() else { return Ok(()) };
+    let advice =
+        format!("a key is saved on its own machine; run `claudectl login` on {}", host.name);
+    Err(Error::usage(advice))
 }
 
 pub(super) async fn logout() -> Result<()> {

@@ -1,13 +1,12 @@
 //! The host's control requests.
 
-use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
 use clauded_connection::Connection;
 use clauded_proto::{
     ApiClient, BackgroundParams, CallId, CallTerms, Effort, FileSeenParams, PermissionMode,
-    RewindParams, RewindScope, SessionId, SettingsSaveParams, TaskStopParams, TimeMs, ToolDetail,
-    UpdateParams, one_line,
+    RewindParams, RewindScope, SessionId, SettingsSaveParams, TaskOutputParams, TaskStopParams,
+    TimeMs, ToolDetail, UpdateParams, one_line,
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -19,7 +18,7 @@ use super::{describe, place};
 use crate::error::{Error, Result};
 
 /// Of the end of a task's output.
-const TASK_OUTPUT_BYTES: u64 = 100_000;
+const TASK_OUTPUT_BYTES: usize = 100_000;
 
 /// Each with what to say of it.
 const REFUSED: [(&str, &str); 2] = [
@@ -243,14 +242,11 @@ impl Run<'_> {
                     };
             }
             Request::StopTask { task_id } => {
-                let owner = self.stream.agents.task(&task_id).map(|it| it.owner.clone());
-                let params = TaskStopParams {
-                    session_id: owner.unwrap_or(session_id),
-                    task_id: task_id.into(),
-                };
+                let params =
+                    TaskStopParams { session_id: self.owner_of(&task_id), task_id: task_id.into() };
                 connection.task_stop(params).await?;
             }
-            Request::GetTaskOutput { task_id } => response = self.task_output(&task_id)?,
+            Request::GetTaskOutput { task_id } => response = self.task_output(task_id).await?,
             Request::GetContextUsage => {
                 response = describe::context(connection.session_context(self.id()).await?)
             }
@@ -331,23 +327,23 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn task_output(&self, task_id: &str) -> Result<Value> {
-        let missing =
-            || Error::BadMessage(format!("the run has seen no task `{}`", one_line(task_id, 80)));
-        let path = &self.stream.agents.task(task_id).ok_or_else(missing)?.task.output_file;
-        let read_end = || {
-            let (mut file, mut end) = (std::fs::File::open(path)?, Vec::new());
-            let length = file.metadata()?.len();
-            file.seek(SeekFrom::Start(length.saturating_sub(TASK_OUTPUT_BYTES)))?;
-            file.take(TASK_OUTPUT_BYTES).read_to_end(&mut end).map(|_| (length, end))
-        };
-        let (length, end) = read_end().map_err(Error::file(path))?;
+    async fn task_output(&self, task_id: String) -> Result<Value> {
+        let params =
+            TaskOutputParams { session_id: self.owner_of(&task_id), task_id: task_id.into() };
+        let text = self.connection.task_output(params.clone()).await?.text;
+        let start = text.ceil_char_boundary(text.len().saturating_sub(TASK_OUTPUT_BYTES));
         Ok(json!({
-            "task_id": task_id,
-            "output": String::from_utf8_lossy(&end),
-            "total_bytes": length,
-            "truncated": length > TASK_OUTPUT_BYTES,
+            "task_id": params.task_id,
+            "output": text[start..],
+            "total_bytes": text.len(),
+            "truncated": start > 0,
         }))
+    }
+
+    /// The agent that started it, or else the run's own session.
+    fn owner_of(&self, task_id: &str) -> SessionId {
+        let known = self.stream.agents.task(task_id);
+        known.map_or(&self.session.session_id, |it| &it.owner).clone()
     }
 }
 

@@ -65,6 +65,14 @@ pub(super) async fn resumed(connection: &Connection, args: &Args) -> Result<Opti
             return Err(error.into());
         }
         _ => {
+            // The path would name another file there, or none.
+            if let Some(host) = crate::host::chosen() {
+                return Err(Error::usage(format!(
+                    "{} lacks some of this transcript, and can't import it from here; resume it \
+                     without --host, and then use `claudectl move`",
+                    host.name
+                )));
+            }
             let params = ImportParams { path, env: Some(lasting_environment()) };
             let imported = connection.import_transcript(params).await?.session_id;
             let imported = imported.ok_or_else(|| Error::NoSuchSession(id.to_owned()))?;
@@ -256,7 +264,8 @@ fn project_folder() -> Result<PathBuf> {
     let config = set(CONFIG_DIR).or_else(|| Some(set("HOME")?.join(".claude")));
     let config =
         config.ok_or_else(|| Error::usage("transcripts need HOME or CLAUDE_CONFIG_DIR"))?;
-    let cwd = daemon::working_directory()?;
+    // The copy is on this machine, wherever the session is.
+    let cwd = std::env::current_dir().map_err(Error::io("find the current directory"))?;
     Ok(cwd.join(config).join("projects").join(folder_name(&cwd.to_string_lossy())))
 }
 

@@ -57,25 +57,34 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     if let Some(failure) = &failure {
         output::note(failure);
     }
-    let printed = match format {
-        OutputFormat::Json => output::json(&result::object(&progress, failure.as_deref())),
-        OutputFormat::Text => print_answer(&progress),
-        OutputFormat::StreamJson => {
-            // Each turn that was seen to end has had its own.
-            if ending.is_err() || progress.is_open {
-                progress.outcome = None;
-                wire.push(result::object(&progress, failure.as_deref()));
-            }
-            // A reader that has stopped reading must not outlast a signal.
-            let patience = if matches!(ending, Ok(Some(_))) { EXIT_WAIT } else { Duration::MAX };
-            timeout(patience, wire.close()).await.unwrap_or(Ok(()))
+    // Each turn that was seen to end has had its own.
+    if format == OutputFormat::StreamJson && (ending.is_err() || progress.is_open) {
+        progress.outcome = None;
+        wire.push(result::object(&progress, failure.as_deref()));
+    }
+    let has_failed = failure.is_some();
+    let printing = async {
+        let print = move || match format {
+            OutputFormat::Json => output::json(&result::object(&progress, failure.as_deref())),
+            _ => print_answer(&progress),
+        };
+        match format {
+            OutputFormat::StreamJson => wire.close().await,
+            _ => tokio::task::spawn_blocking(print).await.unwrap_or(Ok(())),
         }
     };
-    match (ending, failure) {
-        (Err(error), _) => Ok(error.exit_code()),
-        (Ok(Some(signal)), _) => Ok(signal),
-        (Ok(None), Some(_)) => Ok(ExitCode::FAILURE),
-        (Ok(None), None) => printed.map(|()| ExitCode::SUCCESS),
+    // A reader that has stopped reading must not outlast a signal.
+    let patience = if matches!(ending, Ok(Some(_))) { EXIT_WAIT } else { Duration::MAX };
+    let mut next_signal = signals()?;
+    let printed = tokio::select! {
+        printed = timeout(patience, printing) => printed.unwrap_or(Ok(())),
+        code = next_signal() => return Ok(code),
+    };
+    match ending {
+        Err(error) => Ok(error.exit_code()),
+        Ok(Some(signal)) => Ok(signal),
+        Ok(None) if has_failed => Ok(ExitCode::FAILURE),
+        Ok(None) => printed.map(|()| ExitCode::SUCCESS),
     }
 }
 
@@ -117,8 +126,7 @@ async fn converse(
     run.waiting.extend(prompt);
     let ending = until_signal(&mut run, first).await;
     let earlier_mode = run.earlier_mode;
-    // Tidying up changes nothing about the answer, so a failure in it is not reported.
-    let _ = timeout(EXIT_WAIT, opened.close(args, progress, earlier_mode, &ending)).await;
+    opened.close(args, progress, earlier_mode, ending.as_ref()).await;
     ending
 }
 
@@ -160,24 +168,30 @@ fn check_flags(args: &Args) -> Result<()> {
     }
 }
 
-async fn until_signal(run: &mut Run<'_>, first: Option<Incoming>) -> Result<Option<ExitCode>> {
+/// Each call waits for one, and gives its exit code. From now on they no longer end the process.
+fn signals() -> Result<impl AsyncFnMut() -> ExitCode> {
     let listen = |kind| signal(kind).map_err(Error::io("listen for signals"));
     let (mut sigint, mut sigterm) =
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    let mut next_signal = async || {
+    Ok(async move || {
         tokio::select! {
             _ = sigint.recv() => ExitCode::from(130),
             _ = sigterm.recv() => ExitCode::from(143),
         }
-    };
-    let id = run.session.session_id.clone();
-    let (stop, stopped) = tokio::sync::mpsc::channel(1);
-    let mut running = std::pin::pin!(run.until_done(first, stopped));
+    })
+}
+
+async fn until_signal(run: &mut Run<'_>, first: Option<Incoming>) -> Result<Option<ExitCode>> {
+    let mut next_signal = signals()?;
+    let (id, stop) = (run.session.session_id.clone(), run.wire.stop.clone());
+    let mut running = std::pin::pin!(run.until_done(first));
     let code = tokio::select! {
-        result = &mut running => return result.map(|()| None),
+        // Ctrl+C ends the reader of a pipeline too, which alone would leave the turn running.
+        biased;
         code = next_signal() => code,
+        result = &mut running => return result.map(|()| None),
     };
-    let _ = stop.try_send(());
+    stop.cancel();
     let has_ended = tokio::select! {
         result = timeout(EXIT_WAIT, running) => matches!(result, Ok(Ok(()))),
         _ = next_signal() => false,

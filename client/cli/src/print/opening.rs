@@ -44,6 +44,9 @@ pub(super) struct Opened {
     undo_seq: Option<u64>,
 }
 
+/// With the exit code for the signal that cut the run short, if one did.
+type Ending<'a> = std::result::Result<&'a Option<ExitCode>, &'a Error>;
+
 impl Wishes {
     pub(super) fn new(args: &Args) -> Self {
         let (mut shape, permissions) = (sessions::shape(&args.session), &args.session.permissions);
@@ -111,40 +114,63 @@ pub(super) async fn open(
         }
         None => (Session::new(connection.create_session(wishes.creation()?).await?), None),
     };
-    let id = || session.session_id.clone();
-    progress.session_id = Some(id());
-    if let Some(client) = &wishes.shape.client {
-        let params = ClientParams { session_id: id(), client_id: client.client_id.clone() };
-        tokio::spawn(connection.attend(params).await?);
+    progress.session_id = Some(session.session_id.clone());
+    let mut opened = Opened { connection, session, mirror: None, is_new, undo_seq };
+    if let Err(error) = opened.prepare(args, wishes).await {
+        opened.close(args, progress, None, Err(&error)).await;
+        return Err(error);
     }
-    if let Some(title) = wishes.title.clone() {
-        connection
-            .session_update(UpdateParams { title: Some(title), ..UpdateParams::new(id()) })
-            .await?;
-    }
-    if let Some(wanted) = &wishes.skills {
-        let params = SettingsParams { session_id: Some(id()), new_session: None };
-        let names = connection.skill_list(params).await?.skills.into_iter().map(|it| it.name);
-        let is_wanted =
-            |name: &str| wanted.iter().any(|it| name == it || name.ends_with(&format!(":{it}")));
-        let rules = names.filter(|name| !is_wanted(name)).map(|name| format!("Skill({name})"));
-        wishes.denied.get_or_insert_default().extend(rules);
-    }
-    if let Some(trigger) = args.session.hooks.setup() {
-        // The turn reports the runs, as it follows the events from before them.
-        connection.hook_setup(HookSetupParams { session_id: id(), trigger }).await?;
-    }
-    let mirror = Mirror::open(&connection, &session.session_id, args).await?;
-    Ok(Opened { connection, session, mirror, is_new, undo_seq })
+    Ok(opened)
 }
 
 impl Opened {
+    /// Tidying up changes nothing about the answer, so a failure in it is not reported.
     pub(super) async fn close(
         self,
         args: &Args,
         progress: &mut Progress,
         permission_mode: Option<PermissionMode>,
-        ending: &Result<Option<ExitCode>>,
+        ending: Ending<'_>,
+    ) {
+        let tidying = self.tidy(args, progress, permission_mode, ending);
+        let _ = tokio::time::timeout(super::EXIT_WAIT, tidying).await;
+    }
+
+    async fn prepare(&mut self, args: &Args, wishes: &mut Wishes) -> Result<()> {
+        let Self { connection, session, .. } = &*self;
+        let id = || session.session_id.clone();
+        if let Some(client) = &wishes.shape.client {
+            let params = ClientParams { session_id: id(), client_id: client.client_id.clone() };
+            tokio::spawn(connection.attend(params).await?);
+        }
+        if let Some(title) = wishes.title.clone() {
+            connection
+                .session_update(UpdateParams { title: Some(title), ..UpdateParams::new(id()) })
+                .await?;
+        }
+        if let Some(wanted) = &wishes.skills {
+            let params = SettingsParams { session_id: Some(id()), new_session: None };
+            let names = connection.skill_list(params).await?.skills.into_iter().map(|it| it.name);
+            let is_wanted = |name: &str| {
+                wanted.iter().any(|it| name == it || name.ends_with(&format!(":{it}")))
+            };
+            let rules = names.filter(|name| !is_wanted(name)).map(|name| format!("Skill({name})"));
+            wishes.denied.get_or_insert_default().extend(rules);
+        }
+        if let Some(trigger) = args.session.hooks.setup() {
+            // The turn reports the runs, as it follows the events from before them.
+            connection.hook_setup(HookSetupParams { session_id: id(), trigger }).await?;
+        }
+        self.mirror = Mirror::open(connection, &session.session_id, args).await?;
+        Ok(())
+    }
+
+    async fn tidy(
+        self,
+        args: &Args,
+        progress: &mut Progress,
+        permission_mode: Option<PermissionMode>,
+        ending: Ending<'_>,
     ) -> Result<()> {
         let Self { connection, session, is_new, undo_seq, .. } = self;
         let id = || session.session_id.clone();

@@ -150,7 +150,8 @@ impl Progress {
                 status::delay(request, now_ms()).inspect(|delay| output::note(delay));
             }
             EventBody::ApprovalRequested { .. } if !is_ours => {
-                output::note("the turn before this one waits for `claudectl approvals`");
+                let claudectl = crate::host::claudectl();
+                output::note(format!("the turn before this one waits for `{claudectl} approvals`"));
             }
             EventBody::HooksCompleted(completed) => {
                 self.deferred_call = self.deferred_call.take().or(completed.deferred.clone());

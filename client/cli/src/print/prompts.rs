@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::run::Run;
 use crate::error::{Error, Result};
+use crate::transcript::document::fence;
 use crate::{daemon, piped_input, sessions};
 
 #[derive(Deserialize)]
@@ -21,6 +22,8 @@ pub(super) struct UserMessage {
     client_composed: bool,
     #[serde(rename = "shouldQuery")]
     should_query: Option<bool>,
+    /// Each is a text, or blocks of which only the texts count.
+    pasted_content: Option<Vec<serde_json::Value>>,
 }
 
 #[derive(Deserialize)]
@@ -62,7 +65,8 @@ impl Waiting {
 impl Run<'_> {
     pub(super) async fn take_message(&mut self, message: UserMessage) -> Result<()> {
         let id = message.uuid.filter(|uuid| !uuid.is_empty()).map_or_else(fresh_id, PromptId::from);
-        let content = super::wire::read(&message.message.content);
+        let content = super::wire::read(&message.message.content)
+            .map(|typed| with_pastes(typed, &message.pasted_content.unwrap_or_default()));
         // That is how a program that must give some prompt asks only for its deferred call.
         if content.as_ref().is_ok_and(is_blank)
             && (self.began_with_deferred || self.deferred_turn().is_some())
@@ -177,6 +181,23 @@ impl Run<'_> {
     /// Each prompt gets a result, and the next may fare better.
     async fn refuse(&mut self, prompt_id: PromptId, reason: TurnEnd, error: String) -> Result<()> {
         self.conclude(&TurnOutcome::unstarted(prompt_id, reason, Some(error))).await
+    }
+}
+
+fn with_pastes(typed: PromptContent, pastes: &[serde_json::Value]) -> PromptContent {
+    let texts = pastes.iter().flat_map(|paste| {
+        let blocks = paste.as_array().into_iter().flatten();
+        paste.as_str().into_iter().chain(blocks.filter_map(|block| block["text"].as_str()))
+    });
+    // In a fence, an `@` of the text mentions nothing.
+    let pasted: String = texts.map(|text| format!("\n\n{}", fence("", text).trim())).collect();
+    match typed {
+        _ if pasted.is_empty() => typed,
+        PromptContent::Text(text) => PromptContent::Text(text + &pasted),
+        PromptContent::Blocks(mut blocks) => {
+            blocks.push(PromptBlock::Text { text: pasted });
+            PromptContent::Blocks(blocks)
+        }
     }
 }
 

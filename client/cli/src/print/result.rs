@@ -41,6 +41,9 @@ pub(super) fn object(progress: &Progress, failure: Option<&str>) -> Value {
         "permission_denials": denials.collect::<Vec<_>>(),
         "user_message_uuids": progress.prompt_id.iter().chain(steered).collect::<Vec<_>>(),
     });
+    if let Some(id) = &progress.prompt_id {
+        object["user_message_uuid"] = json!(id);
+    }
     if let Some(reason) = outcome.and_then(|outcome| terminal_reason(outcome.reason)) {
         object["terminal_reason"] = reason.into();
     }

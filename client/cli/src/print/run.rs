@@ -12,7 +12,6 @@ use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
 use super::asking::Asked;
 use super::deferral::is_deferred;
@@ -104,13 +103,9 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// A message on `stop` ends the input, and interrupts the turn.
-    pub(super) async fn until_done(
-        &mut self,
-        first: Option<Incoming>,
-        stop: mpsc::Receiver<()>,
-    ) -> Result<()> {
-        self.follow(first, stop).await.map_err(|error| match error {
+    /// The wire's `stop` ends the input, and interrupts the turn.
+    pub(super) async fn until_done(&mut self, first: Option<Incoming>) -> Result<()> {
+        self.follow(first).await.map_err(|error| match error {
             Error::Connection(source) if source.code().is_none() && !self.sent.is_empty() => {
                 Error::DaemonLeftTurn { source, session: short_id(&self.session.session_id) }
             }
@@ -166,11 +161,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    async fn follow(
-        &mut self,
-        first: Option<Incoming>,
-        mut stop: mpsc::Receiver<()>,
-    ) -> Result<()> {
+    async fn follow(&mut self, first: Option<Incoming>) -> Result<()> {
         // A prompt of the command line joins the turn instead.
         if self.waiting.is_empty() && self.deferred_turn().is_some() {
             self.take_up_deferred().await?;
@@ -183,6 +174,7 @@ impl<'a> Run<'a> {
         for approval in self.session.approvals.clone() {
             self.ask_approver(approval.approval_id, approval.request).await?;
         }
+        let (stop, mut is_stopping) = (self.wire.stop.clone(), false);
         loop {
             self.send_next().await?;
             self.tell_state();
@@ -196,7 +188,8 @@ impl<'a> Run<'a> {
                 return Ok(());
             }
             tokio::select! {
-                Some(()) = stop.recv() => {
+                () = stop.cancelled(), if !is_stopping => {
+                    is_stopping = true;
                     self.waiting.clear();
                     self.jobs.clear();
                     self.interrupt().await?;

@@ -1,6 +1,7 @@
 //! The lines of stream-json. Each direction has a thread, so that a peer which is slow to read or
 //! write holds up neither signals nor the connection's pings.
 
+use std::collections::VecDeque;
 use std::io::{BufRead, Read};
 
 use clauded_proto::{limits, one_line};
@@ -9,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
 use super::prompts::UserMessage;
 use crate::error::{Error, Result};
@@ -50,7 +52,9 @@ pub(super) struct Wire {
     input: Option<mpsc::Receiver<Result<Incoming>>>,
     /// `None` for the other formats, which then print no message.
     output: Option<(mpsc::Sender<String>, JoinHandle<Result<()>>)>,
-    unsent: Vec<Value>,
+    unsent: VecDeque<Value>,
+    /// Cancelled by a signal. The turn must then be interrupted, whatever the reader does.
+    pub stop: CancellationToken,
 }
 
 impl Wire {
@@ -63,7 +67,7 @@ impl Wire {
             };
             (sender, tokio::task::spawn_blocking(write))
         });
-        Self { input: None, output, unsent: Vec::new() }
+        Self { input: None, output, unsent: VecDeque::new(), stop: CancellationToken::new() }
     }
 
     pub(super) fn listen(&mut self) {
@@ -129,20 +133,30 @@ impl Wire {
         Ok(())
     }
 
-    /// Waits while the reader is behind.
+    /// Waits while the reader is behind, unless the run is stopped. What is left is then kept.
     pub(super) async fn flush(&mut self) -> Result<()> {
         let Some((sender, writer)) = &mut self.output else { return Ok(()) };
-        for message in std::mem::take(&mut self.unsent) {
-            if sender.send(line_of(message)?).await.is_err() {
-                let failure = writer.await.unwrap_or(Ok(())).and(Err(Error::OutputClosed));
-                self.output = None;
-                return failure;
+        while !self.unsent.is_empty() {
+            let room = tokio::select! {
+                biased;
+                room = sender.reserve() => room,
+                () = self.stop.cancelled() => return Ok(()),
+            };
+            match room.ok().zip(self.unsent.pop_front()) {
+                Some((room, message)) => room.send(line_of(message)?),
+                None => break,
             }
         }
-        Ok(())
+        if !sender.is_closed() || self.stop.is_cancelled() {
+            return Ok(());
+        }
+        let failure = writer.await.unwrap_or(Ok(())).and(Err(Error::OutputClosed));
+        self.output = None;
+        failure
     }
 
     pub(super) async fn close(mut self) -> Result<()> {
+        self.stop = CancellationToken::new();
         self.flush().await?;
         let Some((sender, writer)) = self.output else { return Ok(()) };
         drop(sender);

@@ -16,7 +16,7 @@ use crate::agents::tool::Order;
 use crate::budget::checked_budget;
 use crate::intake::{checked_content, into_blocks, prompt_hash};
 use crate::log::Log;
-use crate::log::record::{Ending, Prompt, Record, TurnOptions};
+use crate::log::record::{Ending, Prompt, Record, Setup, TurnOptions};
 use crate::schedules::Trigger;
 use crate::setup::{
     checked_directories, checked_layers, checked_plugin_dirs, checked_rules, flag_settings,
@@ -226,7 +226,7 @@ impl Actor {
         let permissions = self.permissions_under(&run)?;
         let settings = &permissions.settings;
         permissions.check_mode(params.permission_mode)?;
-        let options = TurnOptions {
+        let mut options = TurnOptions {
             command: None,
             goal: None,
             skills: Default::default(),
@@ -312,6 +312,9 @@ impl Actor {
         if params.client_id.is_none() {
             self.forget_other_run(&options.run);
             self.forget_gone_client();
+            // A schedule's prompt is under the mode that the session has.
+            let own_mode = self.log.state().setup.own_mode.filter(|_| options.trigger.is_none());
+            options.permission_mode = options.permission_mode.or(own_mode);
         }
         let env = admitted.and_then(|admitted| self.take_prompts_env(&id, admitted));
         self.resume_if_mended();
@@ -438,8 +441,15 @@ impl Actor {
                 self.follow_servers(&permissions);
             }
         }
+        let state = self.log.state();
+        let own_mode = (params.client_id.is_some() && params.permission_mode.is_some())
+            .then(|| state.setup.own_mode.unwrap_or(state.session.permission_mode));
         if changes != SessionChanges::default() {
             self.log.append(Record::Updated(changes));
+        }
+        if own_mode.is_some() {
+            let setup = Setup { own_mode, ..self.log.state().setup.clone() };
+            self.log.append(Record::SetupChanged(setup));
         }
         Ok(self.log.state().session.clone())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use clauded_proto::{
     ClientId, DescribeResponse, Effort, ErrorCode, KeySource, Layer, McpCallParams,
     McpCallResponse, McpDeliverParams, McpResourceParams, McpResourceResponse, ModelAlias, Ruling,
-    SessionId, SettingsSaveParams, Verdict, one_line,
+    SessionChanges, SessionId, SettingsSaveParams, Verdict, one_line,
 };
 use clauded_settings::save_text;
 use serde_json::{Value, json};
@@ -118,7 +118,12 @@ impl Actor {
         let is_at_rest =
             state.turn.is_none() && state.queue.is_empty() && state.session.tasks.is_empty();
         if has_own && is_at_rest && !self.is_client_there() {
+            let permission_mode = state.setup.own_mode;
             self.log.append(Record::SetupChanged(Setup { client: None, ..state.setup.clone() }));
+            if permission_mode.is_some() {
+                let changes = SessionChanges { permission_mode, ..Default::default() };
+                self.log.append(Record::Updated(changes));
+            }
         }
     }
 

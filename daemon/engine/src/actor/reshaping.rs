@@ -20,6 +20,9 @@ impl Actor {
     ) -> Result<(), EngineError> {
         self.check_client(params.client_id.as_ref())?;
         let in_force = setup.put_in_force(None);
+        if params.client.is_some() {
+            self.hand_over(setup, params);
+        }
         let before = setup.clone();
         match params.output_schema.take() {
             Some(Value::Bool(false)) => setup.output_schema = None,
@@ -68,6 +71,21 @@ impl Actor {
         setup.agent_teams = params.agent_teams.unwrap_or(setup.agent_teams);
         setup.put_in_force(in_force);
         Ok(())
+    }
+
+    /// A program names all that it wants, so the next one inherits no permission from the last.
+    fn hand_over(&self, setup: &mut Setup, params: &mut UpdateParams) {
+        params.permission_mode = params.permission_mode.or(setup.own_mode);
+        setup.was_joined |= setup.client.is_none();
+        if setup.was_joined || setup.member.is_some() {
+            return;
+        }
+        let sources = &mut setup.sources;
+        (sources.flag, sources.layers, sources.plugin_dirs) = Default::default();
+        // A role is made of these two, and a running turn's tools are fixed.
+        if setup.role.is_plain() && self.log.state().turn.is_none() {
+            (setup.tools, setup.agents) = (None, None);
+        }
     }
 
     /// For before a request, so that a run like the last finds its prefix still cached, and one

@@ -244,6 +244,12 @@ pub(crate) struct Setup {
     pub(crate) mcp: clauded_proto::McpSetup,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) client: Option<Box<clauded_proto::ClientSetup>>,
+    /// A client has joined the session, so not all of its set-up is a client's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) was_joined: bool,
+    /// The session's own mode, while the present one is its client's choice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) own_mode: Option<PermissionMode>,
     #[serde(default, skip_serializing_if = "clauded_proto::RequestOptions::is_plain")]
     pub(crate) request_options: clauded_proto::RequestOptions,
     /// Those of the script or program that has the session between turns.

@@ -72,7 +72,7 @@ impl Setup {
 
     /// For another session.
     pub(crate) fn without_run(&self) -> Self {
-        let mut setup = Self { run: None, ..self.clone() };
+        let mut setup = Self { run: None, own_mode: None, ..self.clone() };
         setup.put_in_force(None);
         setup
     }
@@ -101,6 +101,9 @@ impl State {
     pub(super) fn follow_run(&mut self, record: &Record) {
         match record {
             Record::Closed | Record::Forked { .. } => self.setup.run = None,
+            Record::Updated(changes) if changes.permission_mode.is_some() => {
+                self.setup.own_mode = None
+            }
             // A program may change how the model is asked in the middle of its turn.
             Record::SetupChanged(Setup { run: Some(new), .. }) => {
                 let turns = self.turn.as_mut().and_then(|turn| turn.options.run.as_mut());

@@ -29,6 +29,7 @@ impl Follower {
         if let Some(closing) = self.closing.take() {
             respond(closing, Ok(acp::CloseSessionResponse::new()));
         }
+        let left_out = added.left_out.join(", ");
         match self.attach(how, added).await {
             Ok(response) => respond(responder, Ok(response)),
             Err(error) => {
@@ -39,6 +40,12 @@ impl Follower {
         }
         // An editor may not know the session before it has the response.
         self.narrator.sends_notices = self.thread.abilities().notices;
+        if !left_out.is_empty() {
+            self.thread.warn(&format!(
+                "The editor's MCP servers stay on this machine, as their settings may hold \
+                 secrets: {left_out}. With --send-env they are sent to the host, and run there."
+            ));
+        }
         self.show_changes().await;
         self.show_commands().await;
         self.ask();
@@ -60,6 +67,28 @@ impl Follower {
     }
 
     async fn attach(&mut self, how: Opening, added: Additions) -> Outcome<Value> {
+        self.thread.paths = added.paths.clone();
+        // Starting anew would repeat the text that streams, and could skip the end of a turn.
+        if how != Opening::Resume || self.session.last_seq == 0 {
+            self.follow(how).await?;
+        }
+        if how != Opening::New {
+            self.add(added).await;
+        }
+        self.fetch_models().await;
+        self.shown.take_options(&self.session);
+        let (modes, options) = (self.options.modes(&self.session), self.options.all(&self.session));
+        // A fork's response has the shape of the first, and a resume's that of the second.
+        Ok(match how {
+            Opening::New | Opening::Fork => {
+                let response = acp::NewSessionResponse::new(self.thread.id.to_string());
+                json!(response.modes(modes).config_options(options))
+            }
+            _ => json!(acp::LoadSessionResponse::new().modes(modes).config_options(options)),
+        })
+    }
+
+    async fn follow(&mut self, how: Opening) -> Outcome<()> {
         let id = self.thread.id.clone();
         let params = SessionParams { session_id: id.clone() };
         self.session = self.connection.session_get(params).await.map_err(refusal)?;
@@ -77,22 +106,12 @@ impl Follower {
                 self.session.last_seq
             }
         };
-        self.events = patient.session_events_after(id.clone(), after_seq);
+        self.events = patient.session_events_after(id, after_seq);
         self.follow_checklist();
         if how == Opening::Load {
             self.fetch_plan().await;
         }
-        self.add(added).await;
-        self.fetch_models().await;
-        self.shown.take_options(&self.session);
-        let (modes, options) = (self.options.modes(&self.session), self.options.all(&self.session));
-        // A fork's response has the shape of the first, and a resume's that of the second.
-        Ok(match is_made_here {
-            true => json!(
-                acp::NewSessionResponse::new(id.to_string()).modes(modes).config_options(options)
-            ),
-            false => json!(acp::LoadSessionResponse::new().modes(modes).config_options(options)),
-        })
+        Ok(())
     }
 
     /// Returns the last event that it has shown.
@@ -120,7 +139,7 @@ impl Follower {
     }
 
     /// The session is worth showing without them too. An agent keeps what its parent gave it.
-    async fn add(&mut self, Additions { servers, directories }: Additions) {
+    async fn add(&mut self, Additions { servers, directories, .. }: Additions) {
         if self.session.agent.is_some() || (servers.is_empty() && directories.is_empty()) {
             return;
         }

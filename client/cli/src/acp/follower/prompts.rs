@@ -43,7 +43,7 @@ pub(super) enum Trust {
 
 impl Follower {
     pub(super) async fn prompt(&mut self, blocks: Vec<acp::ContentBlock>, responder: Responder) {
-        let content = match content::for_daemon(&blocks) {
+        let content = match content::for_daemon(&blocks, &self.thread.paths) {
             Ok(_) if self.prompts.len() >= limits::QUEUED_PROMPTS => {
                 Err(invalid("too many prompts wait; let some run first"))
             }

@@ -27,7 +27,7 @@ pub(in crate::print) struct Agents {
 }
 
 pub(in crate::print) struct Known {
-    pub task: Task,
+    task: Task,
     /// The session that started it.
     pub owner: SessionId,
     began_ms: TimeMs,
