@@ -7,8 +7,6 @@ from pathlib import Path
 
 from websockets.sync.client import connect
 
-QUESTIONS = ["AskUserQuestion"]
-
 
 def main(prompt: str) -> int:
     home = Path(os.environ.get("CLAUDED_HOME", Path.home() / ".clauded"))
@@ -19,12 +17,12 @@ def main(prompt: str) -> int:
     with connect(endpoint["url"], additional_headers=headers, max_size=None, proxy=None) as daemon:
 
         def send(method: str, **params: object) -> None:
-            daemon.send(
-                json.dumps({"jsonrpc": "2.0", "id": method, "method": method, "params": params})
-            )
+            call = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+            daemon.send(json.dumps(call))
 
         # This client can say only yes or no, which answers no question of the model's.
-        send("session/create", cwd=os.getcwd(), env={**os.environ}, disallowedTools=QUESTIONS)
+        hidden = ["AskUserQuestion"]
+        send("session/create", cwd=os.getcwd(), env=dict(os.environ), disallowedTools=hidden)
         for message in map(json.loads, daemon):
             match message.get("params", {}).get("result", message):
                 # Another client may answer an approval first.

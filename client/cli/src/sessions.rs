@@ -124,16 +124,26 @@ pub(crate) async fn named(
     }
     let cwd = working_directory()?;
     let mut params = ListParams { cwd: Some(cwd.clone()), limit: Some(1), ..ListParams::default() };
+    let mut unused = None;
     loop {
         let page = connection.session_list(params.clone()).await?;
-        // A routine's run is not where the user left off.
-        match page.sessions.into_iter().find(|session| session.schedule_id.is_none()) {
-            None if page.next_cursor.is_some() => {
-                (params.cursor, params.limit) = (page.next_cursor, None)
+        // A routine's run is not where the user left off, and neither is an editor's empty panel.
+        for session in page.sessions.into_iter().filter(|it| it.schedule_id.is_none()) {
+            if !is_unused(&session) {
+                return Ok(Some(session));
             }
-            latest => return latest.map(Some).ok_or(Error::NoSessionHere(cwd)),
+            unused.get_or_insert(session);
         }
+        if page.next_cursor.is_none() {
+            return unused.map(Some).ok_or(Error::NoSessionHere(cwd));
+        }
+        (params.cursor, params.limit) = (page.next_cursor, None);
     }
+}
+
+/// A prompt of only an image gives no title.
+pub(crate) fn is_unused(session: &Session) -> bool {
+    session.title.is_empty() && session.usage.total_tokens() == 0 && session.turn.is_none()
 }
 
 /// A session in this directory. What [`with_permissions`] adds is left to the caller.

@@ -18,6 +18,13 @@ async fn an_editor_that_quits_answers_nothing_and_the_next_one_is_asked() {
     second.until("agent_message_chunk", "Done.").await;
     assert_eq!(second.text("user_message"), "Go.");
     assert!(world.read(".claude/settings.local.json").contains("touch"));
+
+    // An empty panel is not where the user left off.
+    session.until("turn.completed").await;
+    let _panel = Editor::in_new_session(&world, &[]).await;
+    world.model.script([Reply::says("Here.")]);
+    let latest = world.claudectl(&["-p", "More.", "-c", "--output-format=json"]).await.json();
+    assert_eq!(latest["session_id"], session.id);
 }
 
 #[tokio::test]

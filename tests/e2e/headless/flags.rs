@@ -157,6 +157,9 @@ async fn agent_teams_makes_a_named_agent_a_teammate_and_verbose_names_the_calls(
 #[tokio::test]
 async fn completions_work_in_bash_and_the_manual_has_a_page_for_each_command() {
     let world = World::without_daemon();
+    for flag in ["-v", "-V", "--version"] {
+        assert!(world.claudectl(&[flag]).await.success().contains(env!("CARGO_PKG_VERSION")));
+    }
     for shell in ["zsh", "fish"] {
         assert!(world.claudectl(&["completions", shell]).await.success().contains("json-schema"));
     }

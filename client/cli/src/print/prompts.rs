@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::run::Run;
 use crate::error::{Error, Result};
-use crate::transcript::document::fence;
+use crate::transcript::document::ticks_around;
 use crate::{daemon, piped_input, sessions};
 
 #[derive(Deserialize)]
@@ -190,7 +190,8 @@ fn with_pastes(typed: PromptContent, pastes: &[serde_json::Value]) -> PromptCont
         paste.as_str().into_iter().chain(blocks.filter_map(|block| block["text"].as_str()))
     });
     // In a fence, an `@` of the text mentions nothing.
-    let pasted: String = texts.map(|text| format!("\n\n{}", fence("", text).trim())).collect();
+    let fenced = |text| format!("\n\n{0}\n{text}\n{0}", ticks_around(text, 3));
+    let pasted: String = texts.map(fenced).collect();
     match typed {
         _ if pasted.is_empty() => typed,
         PromptContent::Text(text) => PromptContent::Text(text + &pasted),

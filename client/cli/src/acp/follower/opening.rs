@@ -58,7 +58,7 @@ impl Follower {
             let params = CloseParams { session_id: session_id.clone(), only_if_idle: true };
             self.connection.session_close(params).await.map_err(refusal)?;
             // Editors make a session for each empty panel. A prompt would bring it back.
-            if self.session.title.is_empty() {
+            if crate::sessions::is_unused(&self.session) {
                 let params = UpdateParams { archived: Some(true), ..UpdateParams::new(session_id) };
                 self.connection.session_update(params).await.map_err(refusal)?;
             }
