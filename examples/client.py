@@ -10,16 +10,19 @@ from websockets.sync.client import connect
 
 def main(prompt: str) -> int:
     home = Path(os.environ.get("CLAUDED_HOME", Path.home() / ".clauded"))
+    if not (home / "endpoint.json").exists():
+        sys.exit("No daemon runs. Start it with: claudectl daemon start")
     endpoint = json.loads((home / "endpoint.json").read_text())
     headers = {"Authorization": f"Bearer {endpoint['token']}"}
     with connect(endpoint["url"], additional_headers=headers, max_size=None, proxy=None) as daemon:
 
         def send(method: str, **params: object) -> None:
-            daemon.send(
-                json.dumps({"jsonrpc": "2.0", "id": method, "method": method, "params": params})
-            )
+            call = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+            daemon.send(json.dumps(call))
 
-        send("session/create", cwd=os.getcwd(), env=dict(os.environ))
+        # This client can say only yes or no, which answers no question of the model's.
+        hidden = ["AskUserQuestion"]
+        send("session/create", cwd=os.getcwd(), env=dict(os.environ), disallowedTools=hidden)
         for message in map(json.loads, daemon):
             match message.get("params", {}).get("result", message):
                 # Another client may answer an approval first.
