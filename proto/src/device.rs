@@ -15,6 +15,10 @@ pub const PAIR_PATH: &str = "/pair";
 pub const SUBPROTOCOL: &str = "clauded";
 /// A browser can't set headers on a WebSocket, so it offers its token as a subprotocol.
 pub const BEARER_SUBPROTOCOL: &str = "bearer.";
+/// With this header a client says that it is a command that some session runs.
+pub const COMMAND_HEADER: &str = "clauded-sessions-command";
+/// How the name of the variable starts that each process of a session has.
+pub const CHILD_VARIABLE: &str = "CLAUDED_CHILD_";
 /// What stands between a login link's address and its code.
 pub const LOGIN_FRAGMENT: &str = "/#login=";
 /// The port of the LAN listener, unless the user names another.

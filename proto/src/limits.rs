@@ -24,6 +24,8 @@ pub const DEFAULT_PAGE_ITEMS: u32 = 200;
 pub const PAGE_BYTES: usize = 4 << 20;
 /// What one `transfer/read` gives of a session that moves.
 pub const TRANSFER_CHUNK_BYTES: usize = 1 << 20;
+/// All of such a session, with its agents.
+pub const TRANSFER_BYTES: u64 = 16 << 30;
 /// Calls in one JSON-RPC batch.
 pub const BATCH_CALLS: usize = 2000;
 /// Unanswered calls on one connection. Further calls wait in the socket.
@@ -32,7 +34,7 @@ pub const CALLS_IN_FLIGHT: usize = 4096;
 pub const SUBSCRIPTIONS: u32 = 16_384;
 /// Open WebSocket connections.
 pub const CONNECTIONS: usize = 4096;
-/// Those of one paired device.
+/// Those of one paired device, with its POSTs that are under way.
 pub const DEVICE_CONNECTIONS: usize = 256;
 /// Jobs, routines and subscriptions in the whole daemon.
 pub const SCHEDULES: u32 = 10_000;

@@ -8,6 +8,7 @@ mod ssh;
 
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use crate::history::{bash, trusted_session};
 use crate::lan::{host_add, invite};
 use crate::support::*;
 
@@ -36,6 +37,28 @@ async fn pair(client: &World, server: &World, name: &str, scope: &str) {
 
 fn project(world: &World) -> &str {
     world.project.to_str().unwrap()
+}
+
+/// Has a session of the laptop try on `host` what it may not do at home.
+async fn assert_commands_are_held_back(laptop: &World, host: &str, there: &World) {
+    there.model.script([bash("touch made")]);
+    let mut waiting = there.session().await;
+    waiting.prompt("Make it.").await;
+    let approval = waiting.until("approval.requested").await["approvalId"].clone();
+
+    let (cwd, id) = (project(there), &waiting.id);
+    let mut session = trusted_session(laptop).await;
+    for (arguments, is_refused, words) in [
+        (format!("approve {approval}"), true, "may not answer approvals"),
+        (format!("--cwd {cwd} -p Hi --dangerously-skip-permissions"), true, "widen permissions"),
+        (format!("move {id} --stop --to local --cwd ."), true, "may not move sessions"),
+        (format!("host rm {host}"), true, "may not add or remove hosts"),
+        ("ls".into(), false, "waiting"),
+    ] {
+        let command = format!("'{}' --host {host} {arguments}", env!("CARGO_BIN_EXE_claudectl"));
+        let result = laptop.use_tool(&mut session, "Bash", json!({ "command": command })).await;
+        assert_says(&result, is_refused, &[words]);
+    }
 }
 
 /// Follows a session from its present end.

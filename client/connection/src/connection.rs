@@ -21,6 +21,7 @@ use crate::{Error, Target};
 const REPEATABLE: &[&str] = &[
     "approval/list",
     "auth/login",
+    "auth/status",
     "blob/get",
     "callback/answer",
     "chat/configure",
@@ -50,8 +51,12 @@ const REPEATABLE: &[&str] = &[
     "session/list",
     "session/prompt",
     "session/recap",
+    "session/request",
     "session/search",
     "session/seen",
+    "session/trace",
+    "session/transcript",
+    "session/tree",
     "session/update",
     "task/output",
     "transfer/cancel",
@@ -90,6 +95,8 @@ pub struct Options {
     pub ping_interval: Duration,
     /// Whether ssh may ask for a password on the terminal as the connection opens. It never may later.
     pub may_prompt: bool,
+    /// A host is told so, and then holds it to what a command on its own machine may do.
+    pub is_sessions_command: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -129,6 +136,7 @@ impl Default for Options {
             patience: Some(Duration::from_secs(30)),
             ping_interval: Duration::from_secs(10),
             may_prompt: true,
+            is_sessions_command: crate::is_sessions_command(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
-use clauded_proto::{DeviceScope, Home};
+use clauded_proto::{CHILD_VARIABLE, DeviceScope, Home};
 use serde::{Deserialize, Serialize};
 
 use crate::Fingerprint;
@@ -70,6 +70,11 @@ pub fn machine_name() -> String {
     let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     let label = name.split(|it: char| !it.is_ascii_alphanumeric() && it != '-').next();
     label.filter(|label| !label.is_empty()).unwrap_or("machine").to_owned()
+}
+
+/// Whether some session runs this process. The local daemon sees that itself, and a host can't.
+pub fn is_sessions_command() -> bool {
+    std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with(CHILD_VARIABLE))
 }
 
 impl Route {

@@ -19,7 +19,9 @@ mod target;
 pub use connection::{Connection, ConnectionState, Options};
 pub use error::Error;
 pub use fleet::FleetEvents;
-pub use hosts::{Host, Hosts, HostsError, LOCAL_HOST, Pairing, Route, machine_name};
+pub use hosts::{
+    Host, Hosts, HostsError, LOCAL_HOST, Pairing, Route, is_sessions_command, machine_name,
+};
 pub use launcher::{Launcher, daemon_holds_lock};
 pub use pinned::{BadFingerprint, Fingerprint, Pinned, Unchecked, with_port};
 pub use ssh::{BadSshAddress, RELAY_READY, RELAY_STOPPED, SshAddress, SshLogin};

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use clauded_proto::{Endpoint, Home};
+use clauded_proto::{COMMAND_HEADER, Endpoint, Home};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::handshake::client::Request;
@@ -100,23 +100,27 @@ async fn dial_tcp(endpoint: &Endpoint, ping_interval: Duration) -> Result<Link, 
 }
 
 async fn dial_host(host: &Host, start: Start, options: Options) -> Result<Link, Error> {
+    let marked = |mut request: Request| {
+        if options.is_sessions_command {
+            request.headers_mut().insert(COMMAND_HEADER, HeaderValue::from_static("1"));
+        }
+        request
+    };
     match &host.route {
-        Route::Tls(pairing) => dial_tls(pairing, options.ping_interval).await,
+        Route::Tls(Pairing { address, fingerprint, token, .. }) => {
+            let pinned = Unchecked::connect(address).await?.pin(*fingerprint)?;
+            let request = with_token(&format!("wss://{}/rpc", pinned.authority), token)?;
+            Link::handshake(pinned.stream, marked(request), options.ping_interval).await
+        }
         Route::Ssh(login) => {
             // Later attempts come at any moment, such as while a screen is drawn.
             let stream =
                 login.connect(start, options.may_prompt && start == Start::IfAbsent).await?;
             let request = SOCKET_URL.into_client_request();
             let request = request.map_err(|error| unreachable(&host.name, error))?;
-            Link::handshake(stream, request, options.ping_interval).await
+            Link::handshake(stream, marked(request), options.ping_interval).await
         }
     }
-}
-
-async fn dial_tls(pairing: &Pairing, ping_interval: Duration) -> Result<Link, Error> {
-    let pinned = Unchecked::connect(&pairing.address).await?.pin(pairing.fingerprint)?;
-    let request = with_token(&format!("wss://{}/rpc", pinned.authority), &pairing.token)?;
-    Link::handshake(pinned.stream, request, ping_interval).await
 }
 
 fn with_token(url: &str, token: &str) -> Result<Request, Error> {

@@ -68,6 +68,12 @@ impl Engine {
             }
         };
 
+        let arrival = Log::load(&self.store, &id, u64::MAX).await?.state().arrival.clone();
+        if arrival.is_some_and(|arrival| sent.after_seq < arrival.last_foreign_seq) {
+            let message = "that request was made before the session moved here, and can't be built \
+                           again without its endpoint; ask the machine that it left";
+            return Err(EngineError::new(ErrorCode::NotFound, message));
+        }
         let log = Log::load(&self.store, &id, sent.after_seq).await?;
         let epoch = log.state().conversation.epoch.as_ref();
         let epoch = epoch.ok_or_else(|| EngineError::damaged("a request has no epoch"))?;

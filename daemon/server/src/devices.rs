@@ -48,7 +48,7 @@ pub(crate) struct Identity {
     pub(crate) name: String,
     pub(crate) scope: DeviceScope,
     pub(crate) revoked: CancellationToken,
-    /// Its share of the WebSockets, so that it can't leave the owner none to revoke it with.
+    /// Its share of the connections, so that it can't leave the owner none to revoke it with.
     pub(crate) connections: Arc<Semaphore>,
 }
 

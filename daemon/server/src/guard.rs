@@ -24,7 +24,7 @@ tokio::task_local! {
 pub(crate) struct Peer {
     /// `None` for the owner.
     pub(crate) device: Option<Arc<Identity>>,
-    /// It is a command that some session runs.
+    /// It is a command that some session runs, here or on another machine.
     pub(crate) is_agent: bool,
 }
 
@@ -72,7 +72,7 @@ impl Peer {
             if device.revoked.is_cancelled() {
                 return Err(ErrorCode::Forbidden.with(REVOKED));
             }
-            return scopes::check(device.scope, method, params);
+            scopes::check(device.scope, method, params)?;
         }
         // What follows guards against accidents. A command has the user's full power, and could get
         // around it.
@@ -136,6 +136,7 @@ fn widens(method: &str, params: &Value) -> bool {
     // An empty list of sources would drop deny rules, so any list counts.
     let adds = ["allowedTools", "additionalDirectories", "settings"].into_iter().any(has)
         || has("mcp")
+        || has("additionalMcpServers")
         || params["client"]["hooks"].as_object().is_some_and(|hooks| !hooks.is_empty())
         || params["bare"] == true
         || params["run"]["bare"] == true
@@ -146,7 +147,7 @@ fn widens(method: &str, params: &Value) -> bool {
         || params["sandbox"] == true;
     let mode = params["permissionMode"].as_str();
     match method {
-        "approval/answer" | "auth/login" | "auth/test" | "trust/grant" => true,
+        "approval/answer" | "auth/login" | "auth/logout" | "auth/test" | "trust/grant" => true,
         // What it brings in counts as the user's word.
         "import/transcript" => true,
         "plugin/fetch" | "plugin/install" | "plugin/enable" | "plugin/remove" => true,
@@ -160,8 +161,10 @@ fn widens(method: &str, params: &Value) -> bool {
         "session/prompt" if params["shell"] == true => true,
         "session/retry" => has("apiKey"),
         "session/prompt" if resumes_or_saves_workflow(params) => true,
-        // These start the servers of a session that is only described.
-        "mcp/list" | "mcp/restart" => widens("session/create", &params["newSession"]),
+        // These start the servers, or the key's helper, of a session that is only described.
+        "mcp/list" | "mcp/restart" | "model/list" => {
+            widens("session/create", &params["newSession"])
+        }
         // A definition can bring a mode, hooks and servers.
         "session/create" => {
             adds || has("agents") || !matches!(mode, None | Some("default" | "dontAsk" | "plan"))
@@ -216,5 +219,13 @@ mod tests {
         assert!(widens("session/retry", &json!({ "apiKey": "k" })));
         assert!(widens("statusline/run", &json!({})) && widens("draft/save", &json!({})));
         assert!(!widens("session/prompt", &json!({ "shell": false })));
+    }
+
+    #[test]
+    fn a_sessions_own_command_may_not_have_the_daemon_start_a_program_or_log_out() {
+        assert!(widens("session/update", &json!({ "additionalMcpServers": { "x": {} } })));
+        let helper = json!({ "newSession": { "settings": { "apiKeyHelper": "x" } } });
+        assert!(widens("model/list", &helper) && widens("auth/logout", &json!({})));
+        assert!(!widens("model/list", &json!({ "newSession": { "cwd": "/" } })));
     }
 }

@@ -6,17 +6,17 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::connect_info::Connected;
 use axum::extract::ws::{CloseFrame, close_code};
-use axum::extract::{ConnectInfo, DefaultBodyLimit, State, WebSocketUpgrade};
-use axum::http::{StatusCode, header};
+use axum::extract::{ConnectInfo, DefaultBodyLimit, FromRequest, Request, State, WebSocketUpgrade};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::serve::{IncomingStream, ListenerExt};
 use axum::{Extension, Router};
-use clauded_proto::{SUBPROTOCOL, limits};
+use clauded_proto::{COMMAND_HEADER, SUBPROTOCOL, limits};
 use clauded_tools::process::Processes;
 use jsonrpsee::Methods;
 use tokio::net::{TcpListener, UnixListener};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceBuilder;
@@ -113,8 +113,9 @@ impl Server {
         let _ = tokio::time::timeout(FAREWELL, self.tasks.wait()).await;
     }
 
-    fn dispatcher(&self, PeerPid(pid): PeerPid, peer: Peer) -> Dispatcher {
-        let is_agent = pid.is_some_and(|pid| self.processes.is_descendant(pid));
+    fn dispatcher(&self, PeerPid(pid): PeerPid, peer: Peer, headers: &HeaderMap) -> Dispatcher {
+        let is_agent = headers.contains_key(COMMAND_HEADER)
+            || pid.is_some_and(|pid| self.processes.is_descendant(pid));
         Dispatcher::new(self.methods.clone(), Peer { is_agent, ..peer })
     }
 }
@@ -130,33 +131,46 @@ async fn upgrade(
     ConnectInfo(pid): ConnectInfo<PeerPid>,
     Extension(peer): Extension<Peer>,
     visit: Option<Extension<Visit>>,
+    headers: HeaderMap,
     upgrade: WebSocketUpgrade,
 ) -> Response {
     let Ok(permit) = Arc::clone(&server.connections).try_acquire_owned() else {
         let message = format!("{} connections are open; close some.\n", limits::CONNECTIONS);
         return (StatusCode::SERVICE_UNAVAILABLE, message).into_response();
     };
-    let share = peer.device.as_ref().map(|it| Arc::clone(&it.connections).try_acquire_owned());
-    let Ok(share) = share.transpose() else {
-        let most = limits::DEVICE_CONNECTIONS;
-        let message = format!("this device has {most} connections open; close some.\n");
-        return (StatusCode::SERVICE_UNAVAILABLE, message).into_response();
-    };
+    let Ok(share) = share_of(&peer) else { return share_used_up() };
     let upgrade =
         upgrade.max_message_size(limits::MESSAGE_BYTES).max_frame_size(limits::MESSAGE_BYTES);
     let upgrade = upgrade.protocols([SUBPROTOCOL]);
     upgrade.read_buffer_size(READ_BUFFER_BYTES).on_upgrade(async move |socket| {
-        let revoked = peer.device.as_ref().map(|device| device.revoked.clone());
-        let cut = cut(revoked, visit.map(|Extension(visit)| visit.ended));
-        let served = connection::serve(socket, server.dispatcher(pid, peer), &server.closing, cut);
+        let cut = cut(revocation_of(&peer), visit.map(|Extension(visit)| visit.ended));
+        let dispatcher = server.dispatcher(pid, peer, &headers);
+        drop(headers);
+        let served = connection::serve(socket, dispatcher, &server.closing, cut);
         server.tasks.track_future(served).await;
         drop((permit, share));
     })
 }
 
+/// The owner needs none.
+fn share_of(peer: &Peer) -> Result<Option<OwnedSemaphorePermit>, TryAcquireError> {
+    peer.device.as_ref().map(|it| Arc::clone(&it.connections).try_acquire_owned()).transpose()
+}
+
+fn share_used_up() -> Response {
+    let most = limits::DEVICE_CONNECTIONS;
+    let message = format!("this device has {most} connections open; close some.\n");
+    (StatusCode::SERVICE_UNAVAILABLE, message).into_response()
+}
+
+/// The owner's never fires.
+fn revocation_of(peer: &Peer) -> CancellationToken {
+    peer.device.as_ref().map(|device| device.revoked.clone()).unwrap_or_default()
+}
+
 /// Waits until a connection has lost its right to be.
-async fn cut(revoked: Option<CancellationToken>, ended: Option<CancellationToken>) -> CloseFrame {
-    let (revoked, ended) = (revoked.unwrap_or_default(), ended.unwrap_or_default());
+async fn cut(revoked: CancellationToken, ended: Option<CancellationToken>) -> CloseFrame {
+    let ended = ended.unwrap_or_default();
     let (code, reason) = tokio::select! {
         () = revoked.cancelled() => (close_code::POLICY, REVOKED),
         () = ended.cancelled() => (close_code::AWAY, "the listener for other machines has closed"),
@@ -168,10 +182,19 @@ async fn post(
     State(server): State<Server>,
     ConnectInfo(pid): ConnectInfo<PeerPid>,
     Extension(peer): Extension<Peer>,
-    body: Bytes,
+    request: Request,
 ) -> Response {
+    // A body that never ends holds one of the places that the owner's requests need too.
+    let Ok(_share) = share_of(&peer) else { return share_used_up() };
+    let revoked = revocation_of(&peer);
+    let dispatcher = server.dispatcher(pid, peer, request.headers());
+    let body = match revoked.run_until_cancelled(Bytes::from_request(request, &())).await {
+        Some(Ok(body)) => body,
+        Some(Err(rejection)) => return rejection.into_response(),
+        None => return (StatusCode::UNAUTHORIZED, format!("{REVOKED}\n")).into_response(),
+    };
     // A task of its own finishes the call even if the client hangs up.
-    match tokio::spawn(server.dispatcher(pid, peer).dispatch(&body)).await {
+    match tokio::spawn(dispatcher.dispatch(&body)).await {
         Ok(Some(answer)) => {
             ([(header::CONTENT_TYPE, "application/json")], String::from(Box::<str>::from(answer)))
                 .into_response()

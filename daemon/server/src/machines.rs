@@ -65,7 +65,9 @@ impl PairedHosts {
         if let Route::Ssh(login) = &mut host.route {
             login.agent = message.env.get("SSH_AUTH_SOCK").cloned();
         }
-        let options = Options { may_prompt: false, ..Options::default() };
+        // The message was decided on here, also if another daemon's session has started this one.
+        let options =
+            Options { may_prompt: false, is_sessions_command: false, ..Options::default() };
         let opening = Connection::open(Target::Host { host, sends_env: false }, options);
         let late = |_| format!("{} does not answer", message.host);
         timeout(CONNECT_TIMEOUT, opening).await.map_err(late)?.map_err(|error| error.to_string())

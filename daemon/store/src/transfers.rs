@@ -15,7 +15,7 @@ pub enum Piece {
     Reference(SessionId, BlobId, u64),
     /// With the last id that it has given out.
     Checklist(Checklist, u64),
-    Draft(SessionId, Draft),
+    Draft(DraftPlace, Draft),
     End,
 }
 
@@ -78,8 +78,7 @@ impl Store {
                 Piece::Checklist(list, last_id) => {
                     checklists::write(&mut transaction, &list, last_id).await?;
                 }
-                Piece::Draft(session, Draft { text, attachments }) => {
-                    let place = DraftPlace::Session(session);
+                Piece::Draft(place, Draft { text, attachments }) => {
                     let query = chat::draft_query(&place, &text, Some(&attachments))?;
                     query.execute(&mut *transaction).await?;
                 }

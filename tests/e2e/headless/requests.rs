@@ -130,6 +130,29 @@ async fn a_servers_tool_is_called_within_the_runs_rules_and_its_resource_is_read
 }
 
 #[tokio::test]
+async fn the_output_of_a_task_on_another_machine_is_read_there() {
+    let desk = crate::lan::listening().await;
+    let laptop = crate::lan::paired_with(&desk, "control").await;
+    let waits = json!({ "command": "echo begun; sleep 600", "run_in_background": true });
+    desk.script_call("Bash", waits);
+    let cwd = desk.project.to_str().unwrap();
+    let mut host = Host::spawn(&laptop, &["--host=desk", "--cwd", cwd, "--allowedTools=Bash"]);
+    host.say("Go.").await;
+    let task = host.until("task_started").await["task_id"].take();
+    let read = json!({ "subtype": "get_task_output", "task_id": task });
+    let id = host.until("result").await["session_id"].take();
+    let has_begun = async || host.control(read.clone()).await["response"]["output"] == "begun\n";
+    wait_until("the command's output", has_begun).await;
+
+    // Both homes are on one disk here. The daemon follows no link, and opening the path would.
+    let (id, task) = (id.as_str().unwrap(), task.as_str().unwrap());
+    let file = desk.state.join(format!("sessions/{id}/task-{task}.log"));
+    std::fs::remove_file(&file).unwrap();
+    std::os::unix::fs::symlink(laptop.write("private", "mine"), file).unwrap();
+    assert_eq!(host.control(read).await["subtype"], "error");
+}
+
+#[tokio::test]
 async fn the_small_requests_answer_and_the_rest_say_why_not() {
     let world = World::start().await;
     world.write("src/plums.rs", "");

@@ -80,8 +80,8 @@ async fn a_link_that_is_cut_in_mid_turn_loses_and_doubles_nothing() {
     drop(prompter.child.stdin.take());
     before_cut.reached().await;
     let host = Hosts::of(&Home::new(laptop.state.clone())).get("desk").unwrap();
-    let options =
-        Options { may_prompt: false, patience: None, ping_interval: Duration::from_millis(250) };
+    let ping_interval = Duration::from_millis(250);
+    let options = Options { patience: None, ping_interval, ..Options::default() };
     let target = Target::Host { host, sends_env: false };
     let mut follower = Connection::open(target, options).await.unwrap();
     let (mut events, mut seen) = (follower.session_events_after(SESSION.into(), 0), Vec::new());

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
 use super::*;
 
 /// Nothing may be added here that changes anything, starts a program, or shows more than a
@@ -10,8 +13,8 @@ const WATCH: &str = "approval/list blob/get checklist/get checklist/list checkli
     checklist/unsubscribe cost/report daemon/info daemon/subscribe daemon/unsubscribe \
     device/revoke device/self fleet/list fleet/subscribe fleet/unsubscribe permission/why \
     rpc.discover schedule/get schedule/list session/context session/events session/get \
-    session/list session/recap session/search session/subscribe session/trace session/tree task/output session/unsubscribe \
-    workflow/get workflow/list";
+    session/list session/recap session/search session/subscribe session/trace session/tree \
+    session/unsubscribe task/output workflow/get workflow/list";
 const APPROVE: &str = "approval/answer session/seen";
 /// A new method lands among these until `daemon/server/src/scopes.rs` gives it a scope.
 const OWNER: &str = "auth/login auth/logout auth/test daemon/backup daemon/restart daemon/stop \
@@ -184,12 +187,26 @@ async fn one_device_cannot_take_all_connections() {
     let world = World::start().await;
     let bearer = format!("Bearer {}", token_from(&world, &loopback(&world), "watch").await);
     let (endpoint, mut held) = (world.endpoint(), Vec::new());
+    let mut unfinished = TcpStream::connect(endpoint.address()).await.unwrap();
+    let head = format!(
+        "POST /rpc HTTP/1.1\r\nHost: localhost\r\nAuthorization: {bearer}\r\nContent-Length: 9\r\n\r\n"
+    );
+    unfinished.write_all(head.as_bytes()).await.unwrap();
+    let mut owner = world.connect().await;
+    let mut is_connected =
+        async || owner.call("device/list", json!({})).await["devices"][0]["connected"] == true;
+    wait_until("the POST to count", &mut is_connected).await;
     let refusal = loop {
         match Client::over_tcp(&endpoint, &[("authorization", &bearer)]).await {
             Ok(client) => held.push(client),
             Err(status) => break status,
         }
     };
-    assert_eq!((held.len(), refusal), (256, 503));
+    assert_eq!((held.len(), refusal), (255, 503));
+    assert_refused(&endpoint.post_with(&[("authorization", &bearer)], "{}").await, 503, "256");
+
     world.claudectl(&["device", "revoke", "phone"]).await.success();
+    let mut answer = String::new();
+    in_time("the POST to be cut", unfinished.read_to_string(&mut answer)).await.unwrap();
+    assert!(answer.starts_with("HTTP/1.1 401") && answer.contains("revoked"), "{answer}");
 }

@@ -153,6 +153,7 @@ async fn a_damaged_or_forged_archive_is_refused_and_stores_nothing() {
         (state(&|it| it["session"]["sessionId"] = json!(victim.id)), "no part of this move"),
         (state(&|it| it["session"]["lastSeq"] = json!(999)), "does not end where"),
         (state(&|it| it["stored_results"] = json!({ "c": "0".repeat(64) })), "lacks a blob"),
+        (state(&|it| it["setup"]["output_schema"] = json!({ "type": 7 })), "Schema is not valid"),
         (moving.changed("event", |it| *it = inherits), "from outside its tree"),
         (moving.changed("event", |it| *it = json!("future")), "an event can't be read"),
     ] {
@@ -163,9 +164,14 @@ async fn a_damaged_or_forged_archive_is_refused_and_stores_nothing() {
     assert_eq!(listed(&desk).await, [victim.id]);
 
     let mut client = desk.connect().await;
-    for (id, offset) in [(json!("../token"), 0), (moving.ids["transferId"].clone(), 1u64 << 40)] {
+    let own = &moving.ids["transferId"];
+    for (id, offset, kind) in [
+        (&json!("../token"), 0, "invalid_params"),
+        (own, 1 << 30, "invalid_params"),
+        (own, u64::MAX, "limit_exceeded"),
+    ] {
         let params = json!({ "transferId": id, "offset": offset, "data": "eA==" });
-        assert_eq!(client.error("transfer/write", params).await.kind, "invalid_params");
+        assert_eq!(client.error("transfer/write", params).await.kind, kind);
     }
 }
 

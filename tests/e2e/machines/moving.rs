@@ -11,6 +11,13 @@ async fn move_to(laptop: &World, desk: &World, id: &str, more: &[&str]) -> Resul
     if moved.code == Some(0) { Ok(moved.stdout + &moved.stderr) } else { Err(moved.stderr) }
 }
 
+fn is_stored(world: &World, text: &str) -> bool {
+    ["clauded.db-wal", "clauded.db"].iter().any(|file| {
+        let stored = std::fs::read(world.state.join(file)).unwrap_or_default();
+        String::from_utf8_lossy(&stored).contains(text)
+    })
+}
+
 #[tokio::test]
 async fn a_session_goes_on_at_its_target_and_can_come_back() {
     let (laptop, mut desk) = laptop_and_desk("control").await;
@@ -24,6 +31,8 @@ async fn a_session_goes_on_at_its_target_and_can_come_back() {
     session.client.call("checklist/add", item).await;
     let place = json!({ "session": id });
     session.client.call("draft/save", json!({ "place": place, "text": "half a thought" })).await;
+    let stash = json!({ "sessionStash": id });
+    session.client.call("draft/save", json!({ "place": stash, "text": "for later" })).await;
 
     let said = move_to(&laptop, &desk, &id, &[]).await.unwrap();
     assert_has(
@@ -35,7 +44,10 @@ async fn a_session_goes_on_at_its_target_and_can_come_back() {
     let (sent, got) = (session.stored_events().await, there.stored_events().await);
     // The last is the release, which each side stores at its own time.
     assert_eq!(sent[..sent.len() - 1], got[..sent.len() - 1]);
-    assert_eq!(got.last().unwrap()["change"], "arrived");
+    assert_eq!(got[sent.len()]["change"], "arrived");
+    assert_has(desk.claudectl(&["request", &id]).await.failure(), &["before the session moved"]);
+    assert_has(&ctl(&laptop, &["request", &id]).await, &["Look at the screenshot."]);
+    assert_has(&ctl(&desk, &["trace", &id]).await, &["seq 1 30000"]);
     let items = there.client.call("checklist/list", json!({ "list": list })).await;
     assert_eq!(items["items"][0]["subject"], "Ship it");
     let draft = there.client.call("draft/get", json!({ "place": place })).await;
@@ -50,6 +62,7 @@ async fn a_session_goes_on_at_its_target_and_can_come_back() {
     let told = ["Look at the screenshot.", "to another machine", &new_place, "indent with tabs"];
     assert_has(&request.all_text(), &told);
     assert!(json!(request.messages()).to_string().contains("image/png"));
+    assert_has(&ctl(&desk, &["request", &id]).await, &["And now?"]);
 
     assert_eq!(ctl(&laptop, &["ls"]).await, "");
     assert_has(&ctl(&laptop, &["ls", "--all"]).await, &["moved to desk"]);
@@ -61,6 +74,8 @@ async fn a_session_goes_on_at_its_target_and_can_come_back() {
     work(&laptop, &mut join(&laptop, &id).await, "Back again.", []).await;
     assert_has(&laptop.model.last_request().all_text(), &["And now?", "happened on desk"]);
     assert_has(&ctl(&laptop, &["ls"]).await, &["idle"]);
+    let stashed = session.client.call("draft/get", json!({ "place": stash })).await;
+    assert_eq!(stashed["text"], "for later");
     assert_eq!(ctl(&desk, &["ls"]).await, "");
     assert_eq!(ctl(&laptop, &["search", "screenshot"]).await.matches(&id[..8]).count(), 1);
     for world in [&laptop, &desk] {
@@ -90,12 +105,8 @@ async fn variables_and_permissions_stay_behind_and_restrictions_go_along() {
         &said,
         &["the mode acceptEdits", "the allow rules Bash", "A_TOKEN", "own settings", "directories"],
     );
-    for file in ["clauded.db", "clauded.db-wal"] {
-        let stored = std::fs::read(desk.state.join(file)).unwrap_or_default();
-        let stored = String::from_utf8_lossy(&stored);
-        for private in ["laptop-teal", "laptop-mauve", "s3cr3t", "A_TOKEN"] {
-            assert!(!stored.contains(private), "{private} is in {file}");
-        }
+    for private in ["laptop-teal", "laptop-mauve", "s3cr3t", "A_TOKEN"] {
+        assert!(!is_stored(&desk, private), "{private}");
     }
     let mut there = join(&desk, &session.id).await;
     desk.model.script([bash("rm made"), bash("touch made; echo [$COLOUR]"), Reply::says("Done.")]);
@@ -104,6 +115,69 @@ async fn variables_and_permissions_stay_behind_and_restrictions_go_along() {
     assert_eq!(there.until_turn_ends().await.of_type("tool.completed")[0]["outcome"], "denied");
     assert_says(&desk.last_result(), false, &["[]"]);
     assert!(desk.project.join("made").exists());
+}
+
+#[tokio::test]
+async fn nothing_of_a_cloud_or_a_collector_goes_along() {
+    let (mut laptop, desk) = laptop_and_desk("control").await;
+    let url = laptop.model.url();
+    let variables = [
+        ("CLAUDE_CODE_USE_BEDROCK", "1"),
+        ("ANTHROPIC_BEDROCK_BASE_URL", &url),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
+        ("AWS_ACCESS_KEY_ID", "AKIASCRIPTED"),
+        ("AWS_SECRET_ACCESS_KEY", clauded_scripted_model::AWS_SECRET),
+        ("AWS_REGION", "eu-west-3"),
+        ("ANTHROPIC_DEFAULT_HAIKU_MODEL", "laptop-pin"),
+        ("CLAUDE_CODE_ENABLE_TELEMETRY", "0"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "team=laptop-team"),
+    ];
+    laptop.env.extend(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    let mut session = laptop.session().await;
+    work(&laptop, &mut session, "One.", []).await;
+    session.run("/clear").await;
+    work(&laptop, &mut session, "Two.", []).await;
+
+    move_to(&laptop, &desk, &session.id, &[]).await.unwrap();
+    for private in [&url, "eu-west-3", "laptop-pin", "laptop-team"] {
+        assert!(is_stored(&laptop, private) && !is_stored(&desk, private), "{private}");
+    }
+    work(&desk, &mut join(&desk, &session.id).await, "Three.", []).await;
+}
+
+#[tokio::test]
+async fn a_session_keeps_its_schema_and_its_model_if_the_target_may_have_that() {
+    let (mut laptop, mut desk) = laptop_and_desk("control").await;
+    let provider =
+        |name| format!("[providers.{name}]\nkind = 'chat'\nurl = 'http://127.0.0.1:9'\n");
+    laptop.write_config(&(provider("both") + &provider("mine")));
+    desk.write_config(&provider("both"));
+    tokio::join!(laptop.restart_daemon(), desk.restart_daemon());
+    let usual = desk.session().await.call("session/get", json!({})).await["model"].take();
+    let usual = usual.as_str().unwrap();
+    for (before, after) in [("both/a", "both/a"), ("mine/a", usual), ("any/a", "any/a")] {
+        let id = laptop.session_with(json!({ "model": before })).await.id;
+        let said = move_to(&laptop, &desk, &id, &[]).await.unwrap();
+        assert_eq!(join(&desk, &id).await.call("session/get", json!({})).await["model"], after);
+        assert_eq!(said.contains("its model there is"), before != after, "{said}");
+    }
+
+    // With no login, a session there would reach Anthropic, which has no such model.
+    let mut bare = World::without_daemon();
+    bare.env.retain(|name, _| !name.starts_with("ANTHROPIC_"));
+    bare.start_daemon().await;
+    ctl(&bare, &["remote", "enable", "--listen", "127.0.0.1:0"]).await;
+    super::pair(&laptop, &bare, "bare", "control").await;
+    let id = laptop.session_with(json!({ "model": "any/a" })).await.id;
+    let moved = laptop.claudectl(&["move", &id, "--to", "bare", "--cwd", project(&bare)]).await;
+    assert_has(&moved.stderr, &[&format!("its model there is {usual}"), "bare has no key"]);
+
+    let params = json!({ "outputSchema": { "type": "object" }, "fallbackModel": "haiku" });
+    let id = laptop.session_with(params).await.id;
+    assert_has(&move_to(&laptop, &desk, &id, &[]).await.unwrap(), &["its fallback model"]);
+    desk.model.script([Reply::calls("StructuredOutput", json!({ "a": 1 }))]);
+    let turn = join(&desk, &id).await.run("Answer.").await;
+    assert_eq!(turn.outcome()["structuredOutput"], json!({ "a": 1 }));
 }
 
 #[tokio::test]
@@ -220,11 +294,13 @@ async fn a_rewind_or_fork_to_before_the_move_stays_on_the_target() {
 }
 
 #[tokio::test]
-async fn a_sessions_own_command_may_not_move_or_bring_in_a_session() {
-    let (laptop, _desk) = laptop_and_desk("control").await;
+async fn a_sessions_own_command_moves_nothing_and_may_do_no_more_on_a_host_than_at_home() {
+    let (laptop, desk) = laptop_and_desk("control").await;
     let (other, mut session) = (laptop.session().await, trusted_session(&laptop).await);
     let command =
         format!("{} move {} --to desk --cwd /", env!("CARGO_BIN_EXE_claudectl"), other.id);
     let result = laptop.use_tool(&mut session, "Bash", json!({ "command": command })).await;
     assert_says(&result, true, &["may not move sessions"]);
+
+    super::assert_commands_are_held_back(&laptop, "desk", &desk).await;
 }

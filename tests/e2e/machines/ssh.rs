@@ -123,6 +123,8 @@ async fn a_named_host_joins_the_fleet_and_takes_moves_and_messages() {
     here.answer_next("allow").await;
     here.until_turn_ends().await.answer();
     assert_eq!(there.until_turn_ends().await.answer(), "Noted.");
+
+    super::assert_commands_are_held_back(&laptop, "lab", &lab).await;
     until_no_ssh(&laptop).await;
 }
 

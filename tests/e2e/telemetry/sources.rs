@@ -4,6 +4,7 @@ use super::collector::{Collector, Received};
 use super::{
     Variables, bash, one, priced, quick, settle, start_bare_daemon, user_settings, world_with,
 };
+use crate::lan::{host_add, invite};
 use crate::support::*;
 
 const TOKEN: &str = "hush-hush-4711";
@@ -238,4 +239,21 @@ async fn a_routine_keeps_the_variables_that_it_was_made_with() {
     client.call("schedule/run", json!({ "schedule": "it" })).await;
     let got = collector.until("the run", |got| got.sum("token.usage", json!({})) == 1160.0).await;
     assert!(got.headers.iter().all(|headers| headers["x-token"] == "it"));
+}
+
+#[tokio::test]
+async fn a_session_that_has_moved_reports_to_the_collector_of_its_new_machine() {
+    let (here, there) = tokio::join!(Collector::start("grpc"), Collector::start("grpc"));
+    let (laptop, desk) = tokio::join!(world_with(quick(&here, &[])), crate::lan::listening());
+    user_settings(&desk, json!({ "env": quick(&there, &[]) }));
+    laptop.claudectl(&host_add(&invite(&desk, "control").await)).await.success();
+    let session = say_hello(&laptop).await;
+    let cwd = desk.project.to_str().unwrap();
+    laptop.claudectl(&["move", &session.id, "--to", "desk", "--cwd", cwd]).await.success();
+
+    desk.model.script([priced(Reply::says("Again."))]);
+    laptop.claudectl(&["--host", "desk", "send", &session.id, "And here?"]).await.success();
+    let got = there.until("the answer", has_answer(&session)).await;
+    one(got.events("assistant_response", json!({})));
+    one(settle(&laptop, &here).await.events("assistant_response", json!({})));
 }

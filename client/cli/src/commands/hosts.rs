@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use clauded_connection::{
-    Connection, Fingerprint, Host, Hosts, Options, Pairing, Route, Target, Unchecked, machine_name,
-    with_port,
+    Connection, Fingerprint, Host, Hosts, Options, Pairing, Route, Target, Unchecked,
+    is_sessions_command, machine_name, with_port,
 };
 use clauded_proto::{
     ApiClient, DeviceScope, Home, LOGIN_FRAGMENT, MDNS_SERVICE, NoParams, PairRequest, RevokeParams,
@@ -29,6 +29,10 @@ const MOST_FOUND: usize = 256;
 pub(super) async fn run(command: HostCommand) -> Result<()> {
     let hosts = Hosts::of(&Home::from_env()?);
     match command {
+        HostCommand::Add(_) | HostCommand::Rm { .. } if is_sessions_command() => Err(Error::usage(
+            "a command that a session runs may not add or remove hosts; the user can, from a \
+             terminal of their own",
+        )),
         HostCommand::Add(flags) => add(&hosts, flags).await,
         HostCommand::Ls { json } => list(&hosts.list()?, json),
         HostCommand::Rm { name } => remove(&hosts, &name).await,

@@ -33,7 +33,7 @@ pub(super) async fn run(flags: MoveFlags) -> Result<()> {
     let env = Some(daemon::environment());
     // A directory or settings that the target can't use must show before the session is stopped.
     let place = CreateParams { cwd: cwd.clone(), env: env.clone(), ..Default::default() };
-    let login = target.auth_status(place).await.map_err(|source| match source.code() {
+    target.auth_status(place.clone()).await.map_err(|source| match source.code() {
         Some(clauded_proto::ErrorCode::MissingDirectory) => {
             Error::NoDirectoryThere { host: to.clone(), path: cwd.clone() }
         }
@@ -72,7 +72,12 @@ pub(super) async fn run(flags: MoveFlags) -> Result<()> {
     notes.extend(
         (moved.model != session.model).then(|| format!("its model there is {}", moved.model)),
     );
-    notes.extend((!login.ready).then(|| format!("{to} has no key; run `claudectl login` there")));
+    let login = target.auth_status(CreateParams { model: Some(moved.model), ..place }).await;
+    notes.extend(
+        login
+            .is_ok_and(|login| !login.ready)
+            .then(|| format!("{to} has no key; run `claudectl login` there")),
+    );
     notes.push(format!("to go on: claudectl {}attach {id}", there.flag()));
     notes.iter().for_each(output::note);
     Ok(())

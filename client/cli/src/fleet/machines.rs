@@ -16,12 +16,8 @@ use crate::transcript::status;
 
 /// The index of the daemon that the command itself talks to.
 pub(super) const OWN: usize = 0;
-/// ssh must not ask over the screen, and an answer must not be sent long after it was given.
-const OPTIONS: Options = Options {
-    patience: Some(Duration::from_secs(5)),
-    ping_interval: Duration::from_secs(5),
-    may_prompt: false,
-};
+/// An answer must not be sent long after it was given.
+const PATIENCE: Duration = Duration::from_secs(5);
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
 /// After a refusal. Attempts in quick succession would get this machine locked out.
@@ -80,7 +76,7 @@ impl Machines {
 impl Follower {
     async fn run(mut self, place: Place) {
         loop {
-            let error = match place.connect(OPTIONS, false).await {
+            let error = match place.connect(options(), false).await {
                 Ok(connection) => self.follow(connection).await.into(),
                 Err(error) => error,
             };
@@ -138,7 +134,7 @@ impl Follower {
 /// The rows of a host now, or why there are none.
 pub(super) async fn list(place: &Place) -> Result<Vec<FleetRow>, String> {
     let rows = async {
-        Ok(place.connect(OPTIONS, false).await?.fleet_list(FleetListParams::default()).await?)
+        Ok(place.connect(options(), false).await?.fleet_list(FleetListParams::default()).await?)
     };
     let late = || format!("it did not answer within {} s", LIST_WAIT.as_secs());
     Ok(timeout(LIST_WAIT, rows).await.map_err(|_| late())?.map_err(cause_of)?.sessions)
@@ -159,4 +155,10 @@ fn cause_of(error: Error) -> String {
         Error::Connection(ConnectionError::Unreachable(cause)) => cause,
         error => error.to_string(),
     }
+}
+
+/// ssh must not ask over the screen.
+fn options() -> Options {
+    let (patience, ping_interval) = (Some(PATIENCE), PATIENCE);
+    Options { patience, ping_interval, may_prompt: false, ..Options::default() }
 }

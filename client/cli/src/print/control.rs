@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clauded_connection::Connection;
 use clauded_proto::{
     ApiClient, BackgroundParams, CallId, CallTerms, Effort, FileSeenParams, PermissionMode,
-    RewindParams, RewindScope, SessionId, SettingsSaveParams, TaskStopParams, TimeMs, ToolDetail,
-    UpdateParams, one_line,
+    RewindParams, RewindScope, SessionId, SettingsSaveParams, TaskOutputParams, TaskStopParams,
+    TimeMs, ToolDetail, UpdateParams, one_line,
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -250,7 +250,7 @@ impl Run<'_> {
                 };
                 connection.task_stop(params).await?;
             }
-            Request::GetTaskOutput { task_id } => response = self.task_output(&task_id)?,
+            Request::GetTaskOutput { task_id } => response = self.task_output(&task_id).await?,
             Request::GetContextUsage => {
                 response = describe::context(connection.session_context(self.id()).await?)
             }
@@ -331,7 +331,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn task_output(&self, task_id: &str) -> Result<Value> {
+    async fn task_output(&self, task_id: &str) -> Result<Value> {
         let missing =
             || Error::BadMessage(format!("the run has seen no task `{}`", one_line(task_id, 80)));
         let path = &self.stream.agents.task(task_id).ok_or_else(missing)?.task.output_file;
@@ -341,7 +341,17 @@ impl Run<'_> {
             file.seek(SeekFrom::Start(length.saturating_sub(TASK_OUTPUT_BYTES)))?;
             file.take(TASK_OUTPUT_BYTES).read_to_end(&mut end).map(|_| (length, end))
         };
-        let (length, end) = read_end().map_err(Error::file(path))?;
+        let (length, end) = match crate::host::chosen() {
+            None => read_end().map_err(Error::file(path))?,
+            // The path is the host's, and here would name another file.
+            Some(_) => {
+                let params =
+                    TaskOutputParams { session_id: self.id().session_id, task_id: task_id.into() };
+                let all = self.connection.task_output(params).await?.text.into_bytes();
+                let start = all.len().saturating_sub(TASK_OUTPUT_BYTES as usize);
+                (all.len() as u64, all[start..].to_vec())
+            }
+        };
         Ok(json!({
             "task_id": task_id,
             "output": String::from_utf8_lossy(&end),

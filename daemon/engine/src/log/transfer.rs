@@ -6,13 +6,16 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clauded_proto::{ContextKind, PermissionMode, TransferChange, TransferId, one_line};
+use clauded_model::BaseUrl;
+use clauded_proto::{
+    ContextKind, PermissionMode, RequestOptions, TransferChange, TransferId, one_line,
+};
 use clauded_settings::Sources;
 use clauded_store::{Blob, Commit};
 use serde::{Deserialize, Serialize};
 
 use super::hooks::{HookRecord, Opening};
-use super::record::{KeyRef, Record, Setup, StoredEnv};
+use super::record::{KeyRef, ProviderAccess, Record, Setup, StoredEnv};
 use super::{Log, State, initial_state};
 use crate::EngineError;
 use crate::notes::{Note, enclosed};
@@ -79,6 +82,8 @@ impl Log {
             |state| *state = landed,
             |snapshot| Record::Transfer { change, snapshot: Some(snapshot) },
         );
+        // Telemetry follows the records and reads no snapshot, so it would go by the source's word.
+        self.append(Record::EnvChanged(landing.env.clone()));
         Ok(())
     }
 
@@ -91,7 +96,8 @@ impl Log {
 impl State {
     pub(crate) fn strip_for_transfer(&mut self) {
         self.setup = self.setup.portable();
-        self.env.strip();
+        self.env = StoredEnv::empty(BaseUrl::anthropic());
+        self.conversation.epoch.iter_mut().for_each(|epoch| epoch.route.clear());
         self.queue.iter_mut().for_each(|prompt| prompt.env = None);
         self.hooks.added.clear();
         self.hooks.variables.clear();
@@ -116,6 +122,9 @@ impl State {
             (has_settings, "its own settings, with any deny rules in them".into()),
             (has_servers, "its own MCP servers".into()),
             (!setup.sources.plugin_dirs.is_empty(), "its own plugins".into()),
+            (setup.sources.is_bare, "its --bare".into()),
+            (setup.fallback_model.is_some(), "its fallback model".into()),
+            (!setup.request_options.betas.is_empty(), "its betas".into()),
             (setup.agents.is_some(), "its own agent types".into()),
             (!self.hooks.added.is_empty(), "the hooks of its skills, agent type or client".into()),
         ];
@@ -181,11 +190,11 @@ impl Record {
     pub(crate) fn strip_for_transfer(&mut self) {
         match self {
             Self::Created { setup, env, .. } => {
-                *setup = setup.portable();
-                env.strip();
+                (*setup, *env) = (setup.portable(), StoredEnv::empty(BaseUrl::anthropic()));
             }
             Self::SetupChanged(setup) => *setup = setup.portable(),
-            Self::EnvChanged(env) => env.strip(),
+            Self::EnvChanged(env) => *env = StoredEnv::empty(env.access.base_url.clone()),
+            Self::EpochStarted { epoch, .. } => epoch.route.clear(),
             Self::Queued(prompt) => prompt.env = None,
             Self::Hooks(record) => match &mut **record {
                 HookRecord::Ended { changes, .. } => changes.variables.clear(),
@@ -211,6 +220,9 @@ impl Setup {
             disallowed_tools: self.disallowed_tools.clone(),
             system_prompt: self.system_prompt.clone(),
             append_system_prompt: self.append_system_prompt.clone(),
+            output_schema: self.output_schema.clone(),
+            // Betas belong to an endpoint.
+            request_options: RequestOptions { betas: Vec::new(), ..self.request_options.clone() },
             agent_teams: self.agent_teams,
             role: self.role.restrictions(),
             member,
@@ -220,8 +232,18 @@ impl Setup {
 }
 
 impl StoredEnv {
-    fn strip(&mut self) {
-        (self.plain, self.secret_names, self.access.key) = ("".into(), Vec::new(), KeyRef::None);
+    /// It is made anew, so that no field that is added later goes along by oversight.
+    fn empty(base_url: BaseUrl) -> Self {
+        let access = Box::new(ProviderAccess {
+            base_url,
+            api: Default::default(),
+            key: KeyRef::None,
+            chain: None,
+            headers: None,
+            pins: Default::default(),
+            named_keys: Default::default(),
+        });
+        Self { plain: "".into(), secret_names: Vec::new(), access, telemetry: None }
     }
 }
 

@@ -19,9 +19,12 @@ pub(super) enum Entry {
     Archive {
         version: u32,
     },
-    /// With its `State`. `is_seen` says that the user has read all its turns.
+    /// With its `State`.
     Session {
+        /// The user has read all its turns.
         is_seen: bool,
+        /// Its model is one of a provider that the source's config names.
+        has_provider: bool,
     },
     /// With its payload.
     Event {
@@ -49,7 +52,9 @@ pub(super) enum Entry {
         last_id: u64,
     },
     /// With the `Draft`.
-    Draft,
+    Draft {
+        is_stashed: bool,
+    },
     End,
 }
 

@@ -11,7 +11,7 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use clauded_proto::{
     ArrivalParams, ChecklistId, CreateParams, Env, ErrorCode, Session, SessionId, TransferId,
-    TransferWriteParams,
+    TransferWriteParams, limits,
 };
 use clauded_settings::OnBroken;
 use clauded_store::Piece;
@@ -22,6 +22,7 @@ use super::{check_machine_name, file_failed};
 use crate::log::Log;
 use crate::log::transfer::Landing;
 use crate::permissions::Permissions;
+use crate::tuning::OPUS_PLAN;
 use crate::{Engine, EngineError, blocking};
 
 /// An archive that nobody has come back for is then removed. Its source still has the session.
@@ -44,6 +45,13 @@ impl Engine {
         let (folder, offset) = (self.home.arrivals(), params.offset);
         let data = BASE64_STANDARD.decode(&params.data);
         let data = data.map_err(|error| EngineError::invalid(format!("data: {error}")))?;
+        if offset.saturating_add(data.len() as u64) > limits::TRANSFER_BYTES {
+            let message = format!(
+                "a session that moves may hold {} GiB; `claudectl export` writes its transcript",
+                limits::TRANSFER_BYTES >> 30
+            );
+            return Err(EngineError::new(ErrorCode::LimitExceeded, message));
+        }
         blocking(move || {
             if offset > path.metadata().map_or(0, |file| file.len()) {
                 return Err(EngineError::invalid("offset leaves a gap; start again from 0"));
@@ -170,17 +178,32 @@ impl Engine {
         };
         let (engine, reception, path) = (Arc::clone(self), Arc::clone(reception), path.to_owned());
         blocking(move || {
-            let Reception { root, landing, permissions, own_model, .. } = &*reception;
-            let model_for = |model: &str| {
-                let names = own_model.as_deref().into_iter().chain([model, "default"]);
-                let mut usable = names.map(|it| {
-                    engine.checked_model(it, &permissions.settings, &landing.env.access.pins)
-                });
-                usable.find_map(Result::ok).unwrap_or_default()
+            let Reception { root, landing, .. } = &*reception;
+            let model_for = |model: &str, has_provider| {
+                engine.model_on_arrival(&reception, model, has_provider)
             };
             unpack(&path, Plan { root, landing, model_for: &model_for, departure }, &mut store)
         })
         .await
+    }
+
+    /// `had_provider` says that its name began with that of a provider of the source's config.
+    fn model_on_arrival(&self, reception: &Reception, model: &str, had_provider: bool) -> String {
+        let Reception { landing, permissions, own_model, .. } = reception;
+        let access = &landing.env.access;
+        let has_provider = self.catalog.provider_of(model).is_some();
+        // What any other endpoint serves is not known without asking it.
+        let is_anthropics =
+            model == OPUS_PLAN || (model.starts_with("claude-") && !model.contains('@'));
+        let may_be_served = !had_provider && (is_anthropics || !access.base_url.needs_key());
+        let names = [
+            has_provider.then_some(model),
+            own_model.as_deref(),
+            may_be_served.then_some(model),
+            Some("default"),
+        ];
+        let usable = |name| self.checked_model(name, &permissions.settings, &access.pins).ok();
+        names.into_iter().flatten().find_map(usable).unwrap_or_default()
     }
 
     async fn reception(&self, params: ArrivalParams) -> Result<Arc<Reception>, EngineError> {

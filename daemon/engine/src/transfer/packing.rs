@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use clauded_model::Catalog;
 use clauded_proto::{BlobId, ChecklistId, DraftPlace, SessionId, limits};
 use clauded_store::{Blob, Cursor, EventRow, KnownPrompt, Store};
 use tokio::fs::File;
@@ -18,6 +19,7 @@ const BLOB_ID_CHARS: usize = 64;
 
 struct Packer<'a> {
     store: &'a Store,
+    catalog: &'a Catalog,
     path: &'a Path,
     file: BufWriter<File>,
     /// Only a blob that something in the archive names is sent, which keeps environments out of it.
@@ -35,7 +37,8 @@ impl Engine {
         };
         let file = BufWriter::new(create.await.map_err(file_failed(draft))?);
         let (named, sent) = Default::default();
-        let mut packer = Packer { store: &self.store, path: draft, file, named, sent };
+        let (store, catalog) = (&self.store, &self.catalog);
+        let mut packer = Packer { store, catalog, path: draft, file, named, sent };
         packer.write(Entry::Archive { version: archive::VERSION }, &[]).await?;
         packer.session(root).await?;
         for agent in self.store.addresses(root).await?.iter().rev() {
@@ -56,7 +59,10 @@ impl Packer<'_> {
     async fn session(&mut self, id: &SessionId) -> Result<(), EngineError> {
         let mut state = Log::load(self.store, id, u64::MAX).await?.state().clone();
         let seen_seq = self.store.seen(id).await?.map_or(0, |(seq, _)| seq);
-        let entry = Entry::Session { is_seen: seen_seq >= state.session.last_turn_seq };
+        let entry = Entry::Session {
+            is_seen: seen_seq >= state.session.last_turn_seq,
+            has_provider: self.catalog.provider_of(&state.session.model).is_some(),
+        };
         state.strip_for_transfer();
         self.write_json(entry, &serde_json::to_vec(&state)?).await?;
         let mut seq = 0;
@@ -75,9 +81,12 @@ impl Packer<'_> {
         if last_id > 0 {
             self.write(Entry::Checklist { last_id }, &serde_json::to_vec(&list)?).await?;
         }
-        let draft = self.store.draft(&DraftPlace::Session(id.clone())).await?;
-        if !draft.text.is_empty() {
-            self.write(Entry::Draft, &serde_json::to_vec(&draft)?).await?;
+        let place = DraftPlace::Session(id.clone());
+        for (place, is_stashed) in [(place.clone(), false), (place.stash(), true)] {
+            let draft = self.store.draft(&place).await?;
+            if !draft.text.is_empty() {
+                self.write(Entry::Draft { is_stashed }, &serde_json::to_vec(&draft)?).await?;
+            }
         }
         Ok(())
     }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use clauded_policy::RuleKind;
 use clauded_proto::{
-    BlobId, Checklist, ChecklistId, PromptId, Session, SessionId, TimeMs, TransferChange,
-    TransferId, limits, one_line,
+    BlobId, Checklist, ChecklistId, DraftPlace, PromptId, Session, SessionId, TimeMs,
+    TransferChange, TransferId, limits, one_line,
 };
 use clauded_store::{Blob, Commit, EventRow, KnownPrompt, Mark, Piece, Rows};
 
@@ -20,6 +20,7 @@ use crate::log::family::AgentRecord;
 use crate::log::record::Record;
 use crate::log::transfer::Landing;
 use crate::log::{Log, State};
+use crate::structured::OutputSchema;
 
 /// Keeps sums and differences of numbers from an archive from overflowing.
 const LARGEST: u64 = 1 << 52;
@@ -28,8 +29,8 @@ const LARGEST: u64 = 1 << 52;
 pub(super) struct Plan<'a> {
     pub(super) root: &'a SessionId,
     pub(super) landing: &'a Landing,
-    /// The model here for a session that had this one.
-    pub(super) model_for: &'a dyn Fn(&str) -> String,
+    /// The model here for a session that had this one, of a named provider or not.
+    pub(super) model_for: &'a dyn Fn(&str, bool) -> String,
     /// The move with which the session once left this daemon. The archive must hold its release.
     pub(super) departure: Option<TransferId>,
 }
@@ -68,8 +69,8 @@ pub(super) fn unpack<'a>(
     let mut unpacker =
         Unpacker { plan, store, sessions: Vec::new(), earlier_blobs: HashSet::new() };
     let mut entry = next()?;
-    while let (Entry::Session { is_seen }, state) = entry {
-        let mut current = unpacker.begin(parse(&state)?, is_seen)?;
+    while let (Entry::Session { is_seen, has_provider }, state) = entry {
+        let mut current = unpacker.begin(parse(&state)?, is_seen, has_provider)?;
         drop(state);
         entry = loop {
             match next()? {
@@ -87,7 +88,12 @@ pub(super) fn unpack<'a>(
 }
 
 impl Unpacker<'_> {
-    fn begin(&mut self, state: State, is_seen: bool) -> Result<Current, EngineError> {
+    fn begin(
+        &mut self,
+        state: State,
+        is_seen: bool,
+        has_provider: bool,
+    ) -> Result<Current, EngineError> {
         self.check(&state)?;
         let Session { session_id, last_seq, model, transfer, .. } = state.session.clone();
         let mut log = Log::foreign(state);
@@ -97,7 +103,7 @@ impl Unpacker<'_> {
             let change = TransferChange::Released { transfer_id, to };
             log.append(Record::Transfer { change, snapshot: None });
         }
-        log.land(self.plan.landing, (self.plan.model_for)(&model))?;
+        log.land(self.plan.landing, (self.plan.model_for)(&model, has_provider))?;
         if is_seen {
             log.mark_seen();
         }
@@ -140,6 +146,9 @@ impl Unpacker<'_> {
         require(is_quiet, "a session in it is at work")?;
         let is_sound = (1..LARGEST).contains(&session.last_seq) && is_time(session.created_at_ms);
         require(is_sound, "a session's state is out of range")?;
+        if let Some(schema) = setup.output_schema.clone() {
+            OutputSchema::checked(schema.into())?;
+        }
         let mut rules = setup.disallowed_tools.iter();
         rules.try_for_each(|rule| clauded_policy::check_rule(RuleKind::Deny, rule)).map_err(refused)
     }
@@ -199,7 +208,11 @@ impl Unpacker<'_> {
                 let list = Checklist { list: ChecklistId::Own(session), revision, items };
                 (self.store)(Piece::Checklist(list, last_id));
             }
-            Entry::Draft => (self.store)(Piece::Draft(session, parse(&body)?)),
+            Entry::Draft { is_stashed } => {
+                let place = DraftPlace::Session(session);
+                let place = if is_stashed { place.stash() } else { place };
+                (self.store)(Piece::Draft(place, parse(&body)?));
+            }
             Entry::Archive { .. } | Entry::Session { .. } | Entry::End => {
                 return Err(refused("an entry is out of place"));
             }

@@ -19,7 +19,7 @@ pub(super) enum Scope {
 
 /// Each daemon has a name of its own, so one that runs inside another's session keeps both marks.
 pub(super) fn variable_name(instance: &str) -> String {
-    format!("CLAUDED_CHILD_{instance}")
+    format!("{}{instance}", clauded_proto::CHILD_VARIABLE)
 }
 
 impl Marker {
