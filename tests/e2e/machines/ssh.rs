@@ -5,6 +5,8 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
+use clauded_proto::one_line;
+
 use super::{join, project};
 use crate::chat::terminal::Terminal;
 use crate::history::{assert_has, ctl, work};
@@ -38,7 +40,8 @@ fn laptop_and_lab(passphrase: &str) -> Option<(World, World)> {
     write(
         format!("{there}/sshd_config"),
         format!(
-            "HostKey {there}/key\nAuthorizedKeysFile {here}/key.pub\nStrictModes no\nUsePAM no\n\
+            "HostKey {there}/key\nAuthorizedKeysFile {here}/key.pub {there}/key.pub\n\
+             StrictModes no\nUsePAM no\n\
              PasswordAuthentication no\nKbdInteractiveAuthentication no\nPermitUserRC no\n\
              SetEnv HOME={there} PATH=/usr/bin:/bin SHELL=/bin/bash\n"
         ),
@@ -52,6 +55,18 @@ fn laptop_and_lab(passphrase: &str) -> Option<(World, World)> {
              RequestTTY force\nRemoteCommand tmux\n"
         ),
     );
+    // sshd lets no account in that is locked or has no shell, as `nobody` and some roots are.
+    let probe = format!(
+        "-F {here}/ssh_config -i {there}/key -T -oBatchMode=yes -oRemoteCommand=none lab :"
+    );
+    let probed = Command::new(SSH).env_clear().args(probe.split(' ')).output().unwrap();
+    if !probed.status.success() {
+        let log = fs::read(format!("{there}/sshd.log")).unwrap_or_default();
+        let said =
+            String::from_utf8_lossy(&[probed.stdout, probed.stderr, log].concat()).into_owned();
+        leave_out(&format!("sshd does not let this account in: {}", one_line(&said, 300)));
+        return None;
+    }
     write(format!("{there}/.bashrc"), "printf 'Welcome to the lab!'\n".into());
     // ssh takes its config from the real home, whatever HOME says. A shell writes this one, since
     // a file that this process holds open while it forks can't be run.
