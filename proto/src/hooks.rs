@@ -75,6 +75,9 @@ pub struct HooksCompleted {
     /// The turn pauses for this call, once no other is under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deferred: Option<Box<crate::DeferredCall>>,
+    /// To be shown in place of the text of the reply that has `awaitsDisplay`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub display: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

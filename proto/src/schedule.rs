@@ -112,6 +112,8 @@ words! {
         /// For the run before it.
         Waiting,
         Running,
+        /// Its turn can't go on by itself. `summary` says why.
+        Paused,
         Completed,
         Failed,
         Interrupted,
@@ -305,7 +307,7 @@ impl Schedule {
 
 impl RunStatus {
     pub fn is_open(self) -> bool {
-        matches!(self, Self::Waiting | Self::Running)
+        matches!(self, Self::Waiting | Self::Running | Self::Paused)
     }
 }
 

@@ -27,6 +27,9 @@ pub struct Reply {
     pub cache_miss: Option<CacheMiss>,
     /// From the first attempt to the last byte.
     pub duration_ms: u64,
+    /// Its text was not streamed, since MessageDisplay hooks come next and may give another to show.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_display: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -82,6 +85,8 @@ pub enum PauseCause {
     SettingsUnreadable,
     /// A PreToolUse hook has put a call off. Continuing asks the hook again.
     Deferred,
+    /// It is a step of a workflow whose run has used its budget. Resume the run.
+    RunBudget,
     #[serde(other)]
     Other,
 }

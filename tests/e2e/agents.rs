@@ -6,6 +6,7 @@ mod edges;
 mod faces;
 mod permissions;
 mod recovery;
+mod rewind;
 mod sharing;
 mod teams;
 

@@ -8,6 +8,7 @@ mod auto_mode;
 mod budgets;
 mod calls;
 mod care;
+mod carried_over;
 mod chaos;
 mod chat;
 mod chat_rpc;

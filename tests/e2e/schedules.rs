@@ -250,20 +250,42 @@ async fn repeated_failures_pause_it_and_say_why() {
     assert_eq!(until_runs(&world, "it", 4).await["runs"][0]["status"], "completed");
 }
 
+/// A config whose notices go to a file after this many seconds.
+pub(crate) fn notifying(delay: f64) -> String {
+    let command = "echo \"$CLAUDED_TITLE $CLAUDED_BODY\" >> ~/notices";
+    let timing = format!("delay_seconds = {delay:?}\ninterval_seconds = 0.01");
+    format!("[notify]\ncommand = '{command}'\n{timing}\ndetails = true")
+}
+
+async fn until_notified(world: &World, part: &str) {
+    let notices = || std::fs::read_to_string(world.home.join("notices"));
+    wait_until(part, async || notices().is_ok_and(|text| text.contains(part))).await;
+}
+
+pub(crate) async fn restart_until_notified(world: &mut World, part: &str) {
+    world.write_config(&notifying(0.01));
+    world.restart_daemon().await;
+    until_notified(world, part).await;
+}
+
 #[tokio::test]
-async fn nobody_watches_a_run_so_its_end_and_a_pause_are_notified() {
+async fn nobody_watches_a_run_so_its_end_and_a_pause_are_notified_also_after_a_restart() {
     let mut world = world_without_daemon(START);
-    let notices = world.home.join("notices");
-    let command = format!("echo \"$CLAUDED_TITLE $CLAUDED_BODY\" >> {}", notices.display());
-    let timing = "delay_seconds = 0.01\ninterval_seconds = 0.01\ndetails = true";
-    world.write_config(&format!("[notify]\ncommand = '{command}'\n{timing}"));
+    world.write_config(&notifying(0.01));
     world.start_daemon().await;
     add(&world, json!({}), json!({ "limits": { "maxRuns": 2 } })).await;
     for (count, part) in [(1, "it #1"), (2, "reached its limit of 2 runs")] {
         run_now(&world, count).await;
-        let is_told = async || std::fs::read_to_string(&notices).is_ok_and(|it| it.contains(part));
-        wait_until(part, is_told).await;
+        until_notified(&world, part).await;
     }
+
+    world.write_config(&notifying(3600.0));
+    world.restart_daemon().await;
+    let change = json!({ "schedule": "it", "paused": false, "limits": { "maxRuns": 1 } });
+    call(&world, "schedule/update", change).await;
+    run_now(&world, 3).await;
+    std::fs::remove_file(world.home.join("notices")).unwrap();
+    restart_until_notified(&mut world, "“The schedule it” is paused").await;
 }
 
 #[tokio::test]

@@ -35,6 +35,20 @@ async fn effort_comes_from_the_prompt_the_variable_the_session_and_then_the_sett
 }
 
 #[tokio::test]
+async fn thinking_is_switched_off_only_where_the_model_takes_that() {
+    let world = agreeable_world().await;
+    for (model, effort, sent) in [
+        ("sonnet", "low", "adaptive"),
+        ("claude-opus-5", "high", "disabled"),
+        ("claude-opus-5", "max", "adaptive"),
+    ] {
+        let args = ["-p", "go", "--thinking", "disabled", "--model", model, "--effort", effort];
+        world.claudectl(&args).await.success();
+        assert_eq!(world.model.last_request().body["thinking"]["type"], sent, "{model} {effort}");
+    }
+}
+
+#[tokio::test]
 async fn plan_mode_raises_the_model_and_its_end_lowers_it_again() {
     let world = agreeable_world().await;
     for (chosen, planning, working) in

@@ -27,6 +27,7 @@ mod reporting;
 mod request;
 mod reshaping;
 mod rewind;
+mod run_limits;
 mod scheduling;
 mod server_requests;
 mod servers;
@@ -344,10 +345,10 @@ impl Actor {
         let Stored { events, commit } = self.log.commit(&self.engine.store).await?;
         self.report_commit(&commit, &events, began.elapsed());
         // The root counts what its agents have cost once it has their letters, so this comes first.
-        let agents_tree = self.tree.as_ref().filter(|_| commit.session.agent.is_some());
+        let agents_tree = self.tree.as_ref().zip(commit.session.agent.as_ref());
         for usd in commit.rows.spending.iter().filter_map(|(_, spend)| spend.usage.cost_usd) {
             self.engine.ledger.add(usd);
-            agents_tree.inspect(|tree| tree.add_cost(usd));
+            agents_tree.inspect(|(tree, agent)| tree.add_cost(agent, usd));
         }
         self.write_progress(&events);
         self.feed.publish(&events);

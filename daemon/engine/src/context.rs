@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use clauded_model::Prefix;
 use clauded_proto::{ContextKind, Env, SessionId};
-use clauded_settings::{Style, repository_root};
+use clauded_settings::{Settings, Style, repository_root};
 use clauded_tools::{Tool, git_restraints};
 use jiff::tz::TimeZone;
 
@@ -54,10 +54,10 @@ impl Engine {
     ) -> Prefix {
         let toolbox = self.toolbox(setup, permissions.map(AsRef::as_ref), env, extras);
         let style = permissions.map(|p| self.output_style(setup, p)).unwrap_or_default();
-        let base = setup
-            .system_prompt
-            .clone()
-            .unwrap_or_else(|| system_prompt(&style, is_lean(extras.window)));
+        let base = setup.system_prompt.clone().unwrap_or_else(|| {
+            let wishes = permissions.map(|p| wishes(&p.settings)).unwrap_or_default();
+            system_prompt(&style, is_lean(extras.window)) + &wishes
+        });
         let parts = [&base, setup.append_system_prompt.as_deref().unwrap_or_default()];
         let system: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
         Prefix::new(toolbox.definitions(), &system.join("\n\n"))
@@ -158,6 +158,20 @@ fn system_prompt(Style { about, text, .. }: &Style, is_lean: bool) -> String {
         let _ = write!(prompt, "\n\n# Output style: {}\n\n{rank}\n\n{text}", about.name);
     }
     prompt
+}
+
+/// What the settings ask of the model's writing.
+fn wishes(settings: &Settings) -> String {
+    let wishes = [
+        ("language", "Write to the user in this language, and leave code and names as they are"),
+        ("attribution.commit", "End the message of each commit that you make with this"),
+        ("attribution.pr", "End the description of each pull request that you open with this"),
+    ];
+    let stated = |(key, wish)| {
+        let text = settings.texts(key).next_back()?.trim();
+        (!text.is_empty()).then(|| format!("\n\n{wish}:\n{}", excerpt(text).trim_end()))
+    };
+    wishes.into_iter().filter_map(stated).collect()
 }
 
 /// In the session's own time zone.

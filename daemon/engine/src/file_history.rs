@@ -1,10 +1,13 @@
-//! Compares the files that a session's tools wrote with how they were before.
+//! Compares the files that a session and its agents wrote with how they were before.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use clauded_proto::{BlobId, DiffParams, DiffResponse, FileDiff, SessionId, ToolDetail, limits};
+use clauded_proto::{
+    BlobId, DiffParams, DiffResponse, FileDiff, Session, SessionId, ToolDetail, limits,
+};
+use clauded_settings::worktree_place;
 use clauded_store::{Cursor, FileChange, content_hash};
 use clauded_tools::{diff_versions, load_file};
 
@@ -24,11 +27,11 @@ pub(crate) struct Versions {
 
 impl Engine {
     pub async fn diff(&self, params: DiffParams) -> Result<DiffResponse, EngineError> {
-        let last_seq = self.session(&params.session_id).await?.last_seq;
-        if params.after_seq > last_seq {
-            return Err(EngineError::past_the_end(params.after_seq, last_seq));
+        let session = self.session(&params.session_id).await?;
+        if params.after_seq > session.last_seq {
+            return Err(EngineError::past_the_end(params.after_seq, session.last_seq));
         }
-        let mut changes = self.changes_by_file(&params.session_id, params.after_seq).await?;
+        let mut changes = self.changes_by_file(&session, params.after_seq).await?;
         let (mut files, mut bytes) = (Vec::new(), 0);
         for (path, changes) in changes.split_off(&PathBuf::from(params.cursor.unwrap_or_default()))
         {
@@ -38,7 +41,7 @@ impl Engine {
                     next_cursor: Some(path.to_string_lossy().into()),
                 });
             }
-            if let Some(versions) = self.versions(&params.session_id, path, &changes).await? {
+            if let Some(versions) = self.versions(path, &changes).await? {
                 let file = blocking(move || versions.diff(false)).await;
                 bytes += hunk_bytes(&file);
                 files.push(file);
@@ -47,14 +50,19 @@ impl Engine {
         Ok(DiffResponse { files, next_cursor: None })
     }
 
+    /// What an agent did in a worktree of its own stays out, since that is merged or kept by itself.
     pub(crate) async fn changes_by_file(
         &self,
-        session: &SessionId,
+        session: &Session,
         after_seq: u64,
-    ) -> Result<BTreeMap<PathBuf, Vec<FileChange>>, EngineError> {
+    ) -> Result<BTreeMap<PathBuf, Vec<(SessionId, FileChange)>>, EngineError> {
         let mut by_file = BTreeMap::<_, Vec<_>>::new();
-        for change in self.store.file_changes(session, after_seq).await? {
-            by_file.entry(change.path.clone()).or_default().push(change);
+        for (author, change) in self.store.file_changes(&session.session_id, after_seq).await? {
+            let is_apart = worktree_place(&change.path)
+                .is_some_and(|(_, root)| !session.cwd.starts_with(root));
+            if author == session.session_id || !is_apart {
+                by_file.entry(change.path.clone()).or_default().push((author, change));
+            }
         }
         Ok(by_file)
     }
@@ -62,11 +70,10 @@ impl Engine {
     /// `None` if the file is as it was before these changes.
     pub(crate) async fn versions(
         &self,
-        session: &SessionId,
         path: PathBuf,
-        changes: &[FileChange],
+        changes: &[(SessionId, FileChange)],
     ) -> Result<Option<Versions>, EngineError> {
-        let Some(first) = changes.first() else { return Ok(None) };
+        let Some((first_author, first)) = changes.first() else { return Ok(None) };
         let file = path.clone();
         let (now, hash) = blocking(move || {
             let now = load_file(&file).map_err(|error| error.to_string());
@@ -78,12 +85,12 @@ impl Engine {
             return Ok(None);
         }
         let mut is_ours_alone = hash.is_some();
-        let found_next = changes[1..].iter().map(|next| &next.before).chain(&hash);
-        for (change, found) in changes.iter().zip(found_next) {
-            is_ours_alone = is_ours_alone && self.is_left_by(session, change, found).await?;
+        let found_next = changes[1..].iter().map(|(_, next)| &next.before).chain(&hash);
+        for ((author, change), found) in changes.iter().zip(found_next) {
+            is_ours_alone = is_ours_alone && self.is_left_by(author, change, found).await?;
         }
         let then = match &first.before {
-            Some(blob) => Some(needed_blob(&self.store, session, blob).await?),
+            Some(blob) => Some(needed_blob(&self.store, first_author, blob).await?),
             None => None,
         };
         Ok(Some(Versions { path, then, now, is_ours_alone }))

@@ -142,7 +142,8 @@ impl Engine {
         for row in rows.into_iter().filter(|row| row.since_ms > until) {
             self.notifier.add(|pending| &mut pending.sessions, row.session_id);
         }
-        Ok(())
+        self.notify_of_schedules_since(until).await?;
+        self.notify_of_runs_since(until).await
     }
 
     /// Returns whether there was anything to send.

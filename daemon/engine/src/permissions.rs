@@ -8,7 +8,7 @@ use clauded_policy::{
     Access, Anchors, Decision, Policy, RuleKind, RuleSet, RuleSpec, SandboxPolicy, passes_link_in,
 };
 use clauded_proto::{
-    Env, ErrorCode, Home, Layer, PermissionMode, PluginOrigin, Rule, SettingStatus, Verdict,
+    Env, ErrorCode, Home, Layer, PermissionMode, PluginOrigin, Rule, Ruling, SettingStatus, Verdict,
 };
 use clauded_settings::{Given, OnBroken, Placed, Settings, SettingsReader};
 use clauded_tools::{Disk, Restraint};
@@ -25,6 +25,8 @@ const RULE_KEYS: [(RuleKind, &str); 3] = [
     (RuleKind::Allow, "permissions.allow"),
 ];
 const MANAGED_DOMAINS_ONLY: &str = "sandbox.network.allowManagedDomainsOnly";
+const NO_READS_OUTSIDE: &str = "permissions.blockReadsOutsideWorkingDirectories";
+const NO_WRITES_OUTSIDE: &str = "permissions.blockWritesOutsideWorkingDirectories";
 
 /// What all sessions' permissions are made from.
 pub(crate) struct PermissionSources {
@@ -54,6 +56,7 @@ pub(crate) struct Permissions {
     host_rules: RuleSet,
     pub(crate) directories: Vec<PathBuf>,
     settings_files: Vec<PathBuf>,
+    skill_folders: Vec<PathBuf>,
     sandbox: Option<SandboxPolicy>,
 }
 
@@ -251,6 +254,7 @@ impl Permissions {
                 clauded_settings::definitions_elsewhere(&settings, &scope.setup.sources, scope.cwd),
             ]
             .concat(),
+            skill_folders: resolved(&scope.setup.skill_folders),
             sandbox,
             rules,
             hooks,
@@ -315,6 +319,10 @@ impl Permissions {
         input: &serde_json::Value,
         access: &Access,
     ) -> Decision {
+        if let Some(key) = self.fence_around(access, situation) {
+            let reason = format!("it is outside the project, which the setting {key} closes");
+            return Ruling::new(Verdict::Deny, reason).into();
+        }
         let is_like_local = *access == Access::OtherMachine
             && self.settings.flag("isolatePeerMachines") == Some(false);
         let access = if is_like_local { &Access::OtherSession } else { access };
@@ -330,11 +338,36 @@ impl Permissions {
             decision.ruling.verdict = Verdict::Deny;
             decision.ruling.reason = "managed policy allows only the hosts that it lists".into();
         }
+        if is_network
+            && decision.ruling.verdict == Verdict::Ask
+            && self.settings.any_says("sandbox.network.strictAllowlist")
+        {
+            decision.ruling.verdict = Verdict::Deny;
+            decision.ruling.reason = "the settings allow only the hosts that they list".into();
+        }
         // A rule that would not count is not worth offering.
         if self.settings.flag("allowManagedPermissionRulesOnly") == Some(true) {
             decision.suggestions.clear();
         }
         decision
+    }
+
+    /// The setting that keeps this file tool inside the project, whatever the mode and the rules say.
+    fn fence_around(&self, access: &Access, situation: &Situation<'_>) -> Option<&'static str> {
+        let (key, path) = match access {
+            Access::Read(target) => (NO_READS_OUTSIDE, &target.resolved),
+            Access::Write(target) => (NO_WRITES_OUTSIDE, &target.resolved),
+            _ => return None,
+        };
+        let given = self.skill_folders.iter().chain([&situation.session_folder]);
+        let given = given.filter(|_| key == NO_READS_OUTSIDE);
+        let mut open = self.directories.iter().chain([&self.cwd]).chain(given);
+        (!open.any(|folder| path.starts_with(folder)) && self.settings.any_says(key)).then_some(key)
+    }
+
+    /// The variables that a command gets only where it runs unrestrained.
+    pub(crate) fn withheld_variables(&self) -> impl Iterator<Item = &str> {
+        self.settings.texts("sandbox.credentials.envVars").filter(|_| self.sandbox.is_some())
     }
 
     pub(crate) fn with_policy<T>(
@@ -415,7 +448,9 @@ fn sandbox_policy(settings: &Settings) -> Option<SandboxPolicy> {
         excluded_commands: settings.texts("sandbox.excludedCommands").map(str::to_owned).collect(),
         allow_write: settings.paths("sandbox.filesystem.allowWrite"),
         deny_write: settings.paths("sandbox.filesystem.denyWrite"),
-        deny_read: settings.paths("sandbox.filesystem.denyRead"),
+        deny_read: ["sandbox.filesystem.denyRead", "sandbox.credentials.files"]
+            .map(|key| settings.paths(key))
+            .concat(),
         allow_read: settings.paths("sandbox.filesystem.allowRead"),
     })
 }
@@ -434,5 +469,8 @@ fn withheld(settings: &Settings) -> Vec<String> {
     });
     let locked = keys(SettingStatus::Locked)
         .map(|keys| format!("Only managed policy may set {keys}, so other values are left out."));
-    untrusted.into_iter().chain(locked).collect()
+    let partial = settings.any_says(NO_READS_OUTSIDE).then(|| {
+        format!("{NO_READS_OUTSIDE} binds the file tools. A command that is allowed can still read outside; sandbox.filesystem.denyRead bounds that.")
+    });
+    untrusted.into_iter().chain(locked).chain(partial).collect()
 }

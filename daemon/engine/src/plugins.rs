@@ -198,8 +198,9 @@ impl Engine {
         let managed = managed.shown();
         let listed = |key: &'static str| managed.iter().filter(move |setting| setting.key == key);
         let names_it = |key| listed(key).any(|setting| source::is_named_by(source, &setting.value));
-        let is_strict = listed("strictKnownMarketplaces").next().is_some();
-        if names_it("blockedMarketplaces") || (is_strict && !names_it("strictKnownMarketplaces")) {
+        let mut spellings = ["strictKnownMarketplaces", "allowedMarketplaces"].into_iter();
+        let only = spellings.find(|key| listed(key).next().is_some());
+        if names_it("blockedMarketplaces") || only.is_some_and(|key| !names_it(key)) {
             let message = "managed policy does not allow plugins from that source";
             return Err(EngineError::new(ErrorCode::Forbidden, message));
         }

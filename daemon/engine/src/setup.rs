@@ -134,6 +134,10 @@ impl Engine {
         if id.is_empty() || id.len() > MODEL_NAME_BYTES || id.contains(char::is_control) {
             return Err(EngineError::invalid("that is no model's name; try `sonnet` or `opus`"));
         }
+        if self.is_denied(&id, settings) {
+            let message = format!("{id} is among the deniedModels of the settings; choose another");
+            return Err(EngineError::new(ErrorCode::Forbidden, message));
+        }
         if !self.is_available(&id, settings, pins) {
             let names: Vec<_> = settings.texts("availableModels").collect();
             let advice =
@@ -162,8 +166,14 @@ impl Engine {
             self.catalog.quick_model_beside(id).is_some() && !self.catalog.covers(alias, id)
         };
         let mut aliases = pins.aliases_of(id).filter(|alias| !is_other(alias));
-        self.is_listed(id, settings)
-            || aliases.any(|alias| self.is_listed(&self.catalog.model_id(alias), settings))
+        !self.is_denied(id, settings)
+            && (self.is_listed(id, settings)
+                || aliases.any(|alias| self.is_listed(&self.catalog.model_id(alias), settings)))
+    }
+
+    fn is_denied(&self, id: &str, settings: &Settings) -> bool {
+        let id = if id == OPUS_PLAN { &self.catalog.model_id("sonnet") } else { id };
+        settings.texts("deniedModels").any(|name| self.catalog.covers(name, id))
     }
 
     fn is_listed(&self, id: &str, settings: &Settings) -> bool {
@@ -177,7 +187,7 @@ impl Engine {
         listed.any(|name| self.catalog.covers(name, id))
     }
 
-    /// The first of these that is available: that of the settings, of the config, of the list.
+    /// The first of these that is available: that of the settings, of the config, of the list, any other.
     fn default_model(&self, settings: &Settings, pins: &Pins) -> String {
         let named = settings
             .text("model")
@@ -186,7 +196,8 @@ impl Engine {
         let wanted = named
             .into_iter()
             .chain([&*self.config.model.default])
-            .chain(settings.texts("availableModels"));
+            .chain(settings.texts("availableModels"))
+            .chain(["sonnet", "haiku", "opus"]);
         let mut ids = wanted.map(|name| self.model_id(name, pins));
         ids.find(|id| self.is_available(id, settings, pins)).unwrap_or_default()
     }

@@ -138,12 +138,14 @@ impl Subscription {
         let sent = &mut self.sent;
         sent.seq += 1;
         if sent.seq > self.joined_at && ends_request(&event.body) {
-            let blocks = match &event.body {
-                EventBody::ReplyCompleted(reply) => &reply.blocks[..],
-                _ => &[],
+            let (blocks, holds_text) = match &event.body {
+                EventBody::ReplyCompleted(reply) => (&reply.blocks[..], reply.awaits_display),
+                _ => (&[][..], false),
             };
             sent.drop_blocks(|id| blocks.iter().any(|block| block.id() == Some(id)));
-            blocks.iter().for_each(|block| sent.push_new_text(block));
+            let shown =
+                blocks.iter().filter(|it| !holds_text || !matches!(it, ReplyBlock::Text { .. }));
+            shown.for_each(|block| sent.push_new_text(block));
             sent.blocks.clear();
         }
         sent.outbox.push(event);

@@ -1,7 +1,7 @@
 //! Which model a request goes to, and with what effort and speed.
 
 use clauded_model::{ModelTraits, Tuning};
-use clauded_proto::{Effort, Env, PermissionMode};
+use clauded_proto::{Effort, Env, PermissionMode, SettingStatus};
 use clauded_settings::Settings;
 
 use crate::Engine;
@@ -53,12 +53,28 @@ pub(crate) fn wanted_effort(state: &State, settings: &Settings, env: &Env) -> Ef
     let from_variable = env.get("CLAUDE_CODE_EFFORT_LEVEL").and_then(|level| parse_effort(level));
     let from_settings = settings.text("effortLevel").and_then(parse_effort);
     let of_skill = state.turn.as_ref().and_then(|turn| turn.options.skills.effort);
-    asked
+    let wanted = (settings.text("lockedEffortLevel").and_then(parse_effort))
+        .or(asked)
         .or(from_variable)
         .or(of_skill)
         .or(state.session.effort)
         .or(from_settings)
-        .unwrap_or(Effort::Auto)
+        .unwrap_or(Effort::Auto);
+    let level = match wanted {
+        Effort::Auto => Effort::High,
+        Effort::Ultracode => Effort::Xhigh,
+        level => level,
+    };
+    highest_effort(settings).filter(|highest| *highest < level).unwrap_or(wanted)
+}
+
+/// The lowest that any layer names holds, so a stronger layer can't lift it.
+fn highest_effort(settings: &Settings) -> Option<Effort> {
+    let all =
+        [SettingStatus::InForce, SettingStatus::Overridden].map(|it| settings.with_status(it));
+    let limits = all.into_iter().flatten().filter(|setting| setting.key == "maxEffortLevel");
+    let limits = limits.filter_map(|setting| parse_effort(setting.value.as_str()?));
+    limits.filter(|limit| *limit != Effort::Auto).min()
 }
 
 pub(crate) fn wants_fast(state: &State, settings: &Settings) -> bool {

@@ -9,7 +9,7 @@ pub(crate) mod wording;
 use std::sync::Arc;
 
 use clauded_proto::{
-    Env, ErrorCode, Layer, Session, SessionId, TaskStopParams, WorkflowListParams,
+    Env, ErrorCode, Layer, Session, SessionId, TaskStopParams, TimeMs, WorkflowListParams,
     WorkflowListResponse, WorkflowResponse, WorkflowSaveParams, WorkflowSaveResponse, one_line,
 };
 use clauded_settings::{OnBroken, Settings, save_file};
@@ -22,11 +22,14 @@ use crate::queries::page_size;
 use crate::window::is_set;
 use crate::{Engine, EngineError, blocking};
 
+pub(crate) const PAUSED_BY_USER: &str = "you asked for it";
 const VALUE_CHARS: usize = 200;
 const NAME_CHARS: usize = 100;
 
 pub(crate) fn is_on(settings: &Settings, env: &Env) -> bool {
-    settings.flag("disableWorkflows") != Some(true) && !is_set(env, "CLAUDE_CODE_DISABLE_WORKFLOWS")
+    settings.flag("disableWorkflows") != Some(true)
+        && settings.flag("enableWorkflows") != Some(false)
+        && !is_set(env, "CLAUDE_CODE_DISABLE_WORKFLOWS")
 }
 
 impl Engine {
@@ -92,6 +95,23 @@ impl Engine {
         let target = path.clone();
         blocking(move || save_file(&target, &script.text, within.as_deref())).await?;
         Ok(WorkflowSaveResponse { path, command: crate::slash::typed_name(&script.name) })
+    }
+
+    pub(crate) fn notify_of_paused_run(&self, run: &Session, reason: &str) {
+        let name = run.agent.as_ref().map_or("", |agent| &agent.name);
+        self.notify(Some(run.root_id()), &format!("The workflow {name}"), reason);
+    }
+
+    /// For those among the latest runs that have paused themselves since then.
+    pub(crate) async fn notify_of_runs_since(&self, time_ms: TimeMs) -> Result<(), EngineError> {
+        let (runs, _) = self.store.workflow_runs(None, None, i64::MAX, page_size(None)?).await?;
+        for run in runs.iter().filter(|run| run.updated_at_ms > time_ms) {
+            let reason = run.workflow.as_ref().and_then(|progress| progress.reason.as_deref());
+            if let Some(reason) = reason.filter(|reason| *reason != PAUSED_BY_USER) {
+                self.notify_of_paused_run(run, reason);
+            }
+        }
+        Ok(())
     }
 
     /// The latest of a session's runs that has this name or id, or is of this workflow.

@@ -47,6 +47,7 @@ pub struct ModelTraits {
     pub window: u64,
     max_output: u32,
     pub thinking: Thinking,
+    stops_thinking: StopsThinking,
     efforts: Efforts,
     pub has_fast_mode: bool,
     pub has_tool_references: bool,
@@ -67,6 +68,16 @@ pub enum Thinking {
     Off,
     #[default]
     None,
+}
+
+/// At which levels of effort a model takes `disabled`.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum StopsThinking {
+    #[default]
+    Always,
+    UpToHigh,
+    Never,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
@@ -209,6 +220,14 @@ impl ModelTraits {
             (_, Effort::Ultracode) => self.effort(Effort::Xhigh),
             (Efforts::NoXhigh, Effort::Xhigh) => Some(Effort::High),
             _ => Some(wanted),
+        }
+    }
+
+    pub(crate) fn can_stop_thinking(&self, effort: Effort) -> bool {
+        match self.stops_thinking {
+            StopsThinking::Always => true,
+            StopsThinking::UpToHigh => effort <= Effort::High,
+            StopsThinking::Never => false,
         }
     }
 

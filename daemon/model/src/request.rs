@@ -238,8 +238,10 @@ impl Request {
             self.options.thinking_tokens.map(|tokens| tokens.max(SMALLEST_THINKING_BUDGET));
         let budget = wanted.unwrap_or(budget).min(self.max_tokens / 4 * 3);
         let display = if self.options.omits_thinking { "omitted" } else { "summarized" };
+        let stops = self.options.thinking_tokens == Some(0)
+            && self.traits.can_stop_thinking(self.tuning.effort);
         match self.traits.thinking {
-            Thinking::Adaptive | Thinking::Budget if self.options.thinking_tokens == Some(0) => {
+            Thinking::Adaptive | Thinking::Budget if stops => {
                 settings["thinking"] = json!({ "type": "disabled" });
             }
             // New models send empty thinking unless a summary is asked for.

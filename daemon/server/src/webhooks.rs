@@ -21,6 +21,8 @@ const AT_ONCE: usize = 32;
 /// GitHub itself gives up after this long.
 const READING: Duration = Duration::from_secs(10);
 
+type Answer = (StatusCode, String);
+
 pub(crate) struct Webhooks {
     pub(crate) routes: Router,
     /// It serves nothing else, so it can take any `Host`, as a tunnel sends.
@@ -56,15 +58,7 @@ async fn take(
     Path(schedule_id): Path<String>,
     headers: HeaderMap,
     body: Body,
-) -> (StatusCode, String) {
-    let body = match tokio::time::timeout(READING, to_bytes(body, limits::WEBHOOK_BYTES)).await {
-        Ok(Ok(body)) => body,
-        Ok(Err(_)) => {
-            let text = format!("A delivery may take {} MiB.\n", limits::WEBHOOK_BYTES >> 20);
-            return (StatusCode::PAYLOAD_TOO_LARGE, text);
-        }
-        Err(_) => return (StatusCode::REQUEST_TIMEOUT, "The body came too slowly.\n".into()),
-    };
+) -> Answer {
     let header = |name: &str| Some(headers.get(name)?.to_str().ok()?.to_owned());
     let delivery = Delivery {
         schedule_id,
@@ -72,25 +66,45 @@ async fn take(
         token: bearer_token(&headers).map(str::to_owned),
         id: header("x-github-delivery"),
         event: header("x-github-event"),
-        body,
+        body: Default::default(),
     };
-    // A task of its own finishes the work even if the sender hangs up.
-    let (status, text) =
-        match tokio::spawn(async move { engine.take_delivery(delivery).await }).await {
-            Ok(Ok(Receipt::Accepted(text))) => (StatusCode::ACCEPTED, text),
-            Ok(Ok(Receipt::Ignored(text))) => (StatusCode::OK, text),
-            Ok(Err(EngineError(ApiError { code, message }))) => match code {
-                ErrorCode::Forbidden => (StatusCode::UNAUTHORIZED, message),
-                ErrorCode::NotFound => (StatusCode::NOT_FOUND, message),
-                ErrorCode::Conflict => (StatusCode::CONFLICT, message),
-                ErrorCode::LimitExceeded => (StatusCode::TOO_MANY_REQUESTS, message),
-                _ => {
-                    // The sender may be anyone, and the cause may name a path.
-                    tracing::error!("could not take a webhook: {message}");
-                    (StatusCode::SERVICE_UNAVAILABLE, "It was not stored; send it again.".into())
-                }
-            },
-            Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, "A fault in the daemon.".into()),
-        };
+    let (Ok((status, text)) | Err((status, text))) = receive(engine, delivery, body).await;
     (status, text + "\n")
+}
+
+async fn receive(
+    engine: Arc<Engine>,
+    mut delivery: Delivery,
+    body: Body,
+) -> Result<Answer, Answer> {
+    // A stranger's slow body would otherwise keep a real sender waiting.
+    engine.screen_delivery(&delivery).await.map_err(refusal)?;
+    let read = tokio::time::timeout(READING, to_bytes(body, limits::WEBHOOK_BYTES)).await;
+    let read =
+        read.map_err(|_| (StatusCode::REQUEST_TIMEOUT, "The body came too slowly.".into()))?;
+    delivery.body = read.map_err(|_| {
+        let text = format!("A delivery may take {} MiB.", limits::WEBHOOK_BYTES >> 20);
+        (StatusCode::PAYLOAD_TOO_LARGE, text)
+    })?;
+    // A task of its own finishes the work even if the sender hangs up.
+    let taken = tokio::spawn(async move { engine.take_delivery(delivery).await }).await;
+    let fault = |_| (StatusCode::INTERNAL_SERVER_ERROR, "A fault in the daemon.".to_owned());
+    Ok(match taken.map_err(fault)?.map_err(refusal)? {
+        Receipt::Accepted(text) => (StatusCode::ACCEPTED, text),
+        Receipt::Ignored(text) => (StatusCode::OK, text),
+    })
+}
+
+fn refusal(EngineError(ApiError { code, message }): EngineError) -> Answer {
+    match code {
+        ErrorCode::Forbidden => (StatusCode::UNAUTHORIZED, message),
+        ErrorCode::NotFound => (StatusCode::NOT_FOUND, message),
+        ErrorCode::Conflict => (StatusCode::CONFLICT, message),
+        ErrorCode::LimitExceeded => (StatusCode::TOO_MANY_REQUESTS, message),
+        _ => {
+            // The sender may be anyone, and the cause may name a path.
+            tracing::error!("could not take a webhook: {message}");
+            (StatusCode::SERVICE_UNAVAILABLE, "It was not stored; send it again.".into())
+        }
+    }
 }

@@ -180,24 +180,25 @@ impl Store {
         Ok(query.bind(id.as_str()).fetch_optional(&self.readers).await?.map(SessionId::from))
     }
 
-    /// The changes after `seq`, oldest first.
+    /// What the session changed after `seq`, and its agents since that event, each with who did.
+    /// The oldest come first. A session's own keep their order even if the clock was set back.
     pub async fn file_changes(
         &self,
         session: &SessionId,
         seq: u64,
-    ) -> Result<Vec<FileChange>, StoreError> {
-        let sql = "SELECT seq, path, before_blob, after_hash FROM file_changes \
-                   WHERE session = ? AND seq > ? ORDER BY seq";
-        let rows: Vec<(u64, String, Option<String>, Option<String>)> = sqlx::query_as(sql)
-            .bind(session.as_str())
-            .bind(saturate(seq))
-            .fetch_all(&self.readers)
-            .await?;
-        let changes = rows.into_iter().map(|(seq, path, before, after)| FileChange {
-            seq,
-            path: path.into(),
-            before: before.map(BlobId::from),
-            after: after.map(BlobId::from),
+    ) -> Result<Vec<(SessionId, FileChange)>, StoreError> {
+        let sql = "SELECT session, seq, path, before_blob, after_hash \
+                   FROM file_changes JOIN events USING (session, seq) \
+                   WHERE session IN (SELECT ?1 UNION ALL SELECT id FROM sessions WHERE root = ?1) \
+                   AND iif(session = ?1, seq > ?2, ?2 = 0 OR (time, id) > \
+                   (SELECT time, id FROM events WHERE session = ?1 AND seq = ?2)) \
+                   ORDER BY max(time) OVER (PARTITION BY session ORDER BY seq), id";
+        let query = sqlx::query_as::<_, (String, u64, String, Option<String>, Option<String>)>(sql);
+        let rows =
+            query.bind(session.as_str()).bind(saturate(seq)).fetch_all(&self.readers).await?;
+        let changes = rows.into_iter().map(|(session, seq, path, before, after)| {
+            let (before, after) = (before.map(BlobId::from), after.map(BlobId::from));
+            (session.into(), FileChange { seq, path: path.into(), before, after })
         });
         Ok(changes.collect())
     }

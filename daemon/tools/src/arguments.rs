@@ -7,7 +7,22 @@ use serde_json::{Map, Value};
 
 use crate::{ToolError, ToolSpec};
 
-/// An input object whose keys are all in the tool's schema.
+/// Parameters that Claude Code's tools have, and that skills, hooks and a model's habits therefore
+/// bring. No schema offers them, and they fail no call. docs/tools.md says what becomes of each.
+const UNOFFERED: &[(&str, &str)] = &[
+    ("AskUserQuestion", "annotations"),
+    ("AskUserQuestion", "metadata"),
+    ("an item of `options`", "preview"),
+    ("Bash", "allowed_domains"),
+    ("ExitPlanMode", "allowedPrompts"),
+    ("ExitWorktree", "discard_changes"),
+    ("Monitor", "allowed_domains"),
+    ("Read", "allow_large"),
+    ("ScheduleWakeup", "noop"),
+    ("TaskStop", "shell_id"),
+];
+
+/// An input object whose keys the tool all knows.
 pub struct Arguments<'a> {
     object: &'a Map<String, Value>,
     schema: &'a Value,
@@ -28,7 +43,9 @@ impl<'a> Arguments<'a> {
             let message = format!("{owner} takes an object with these parameters: {}.", known());
             return Err(ToolError::InvalidInput(message));
         };
-        match object.keys().find(|name| properties.get(name).is_none()) {
+        let is_known =
+            |name: &str| properties.get(name).is_some() || UNOFFERED.contains(&(owner, name));
+        match object.keys().find(|name| !is_known(name)) {
             Some(name) => Err(ToolError::InvalidInput(format!(
                 "{owner} has no parameter `{}`. Its parameters are: {}.",
                 one_line(name, 80),

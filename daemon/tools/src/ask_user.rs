@@ -53,8 +53,9 @@ impl Call for AskUser {
 }
 
 fn option(item: &Arguments) -> Result<QuestionOption, ToolError> {
+    let texts = [item.optional_string("description")?, item.optional_string("preview")?];
     Ok(QuestionOption {
         label: item.non_empty_string("label")?.to_owned(),
-        description: item.optional_string("description")?.unwrap_or_default().to_owned(),
+        description: texts.into_iter().flatten().collect::<Vec<_>>().join("\n"),
     })
 }

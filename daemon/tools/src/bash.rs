@@ -162,7 +162,11 @@ impl Bash {
     }
 
     async fn start_shell(&self, directory: &Path, control: &Control) -> Result<Shell, ToolError> {
-        let start = Shell::start(&self.command, directory, &self.context, &control.restraint);
+        let mut context = std::borrow::Cow::Borrowed(&self.context);
+        for name in &control.withheld {
+            std::sync::Arc::make_mut(&mut context.to_mut().env).remove(name);
+        }
+        let start = Shell::start(&self.command, directory, &context, &control.restraint);
         let Some(shell) = control.cancel.run_until_cancelled(start).await else {
             return Err(ToolError::Failed("The command was cancelled before it started.".into()));
         };

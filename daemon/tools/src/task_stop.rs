@@ -11,7 +11,9 @@ pub(crate) fn prepare(
     arguments: &Arguments,
     mut context: ToolContext,
 ) -> Result<Box<dyn Call>, ToolError> {
-    let task_id = TaskId::from(arguments.non_empty_string("task_id")?);
+    let is_former = arguments.value("task_id").is_none() && arguments.value("shell_id").is_some();
+    let name = if is_former { "shell_id" } else { "task_id" };
+    let task_id = TaskId::from(arguments.non_empty_string(name)?);
     if let Some(task) = context.tasks.remove(&task_id) {
         return Ok(Box::new(TaskStop { task_id, task }));
     }

@@ -164,6 +164,7 @@ fn control() -> Control {
         progress: Box::new(drop),
         answers: Answers::new(),
         restraint: Restraint::None,
+        withheld: Vec::new(),
         is_hidden: None,
     }
 }

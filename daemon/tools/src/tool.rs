@@ -161,6 +161,8 @@ pub struct Control {
     pub answers: Answers,
     /// What the policy wants a command to run under. Other tools ignore it.
     pub restraint: Restraint,
+    /// The session's variables that this command does not get.
+    pub withheld: Vec<String>,
     /// Whether a rule keeps a file from searches, given its resolved path. `None` hides nothing.
     pub is_hidden: Option<Arc<IsHidden>>,
 }

@@ -37,17 +37,22 @@ async fn a_launcher_gets_no_code_from_a_project_until_that_is_trusted() {
 }
 
 #[tokio::test]
-async fn message_display_gets_each_replys_text_and_its_own_is_only_shown() {
+async fn message_display_gets_each_replys_text_and_its_own_is_shown_instead() {
     let hook = answering(json!({ "displayContent": "Fertig.", "additionalContext": "Unheard." }));
     let (world, mut session) = start(&[("MessageDisplay", "", hook)]).await;
     let turn = act(&world, &mut session, bash("true")).await;
-    let input = until_inputs(&world, 1).await.remove(0);
     let fields = json!({ "delta": "Done.", "index": 0, "final": true, "turn_id": turn.outcome()["promptId"] });
-    assert_has(&input, fields);
-    wait_until("its text", async || {
-        ctl(&world, &["log", &session.id]).await.contains("       Fertig.")
-    })
-    .await;
+    assert_has(&inputs(&world)[0], fields);
+    assert!(turn.of_type("text.delta").is_empty() && turn.answer() == "Done.");
+    let log = ctl(&world, &["log", &session.id]).await;
+    assert!(log.contains("\nFertig.\n") && !log.contains("Done."), "{log}");
+
+    // With no other text it stays as it is, and comes before its calls.
+    set_hooks(&world, &[("MessageDisplay", "", command("exit 1"))]);
+    let reply = Reply::says("Looking.").call("Bash", json!({ "command": "echo seen" }));
+    act(&world, &mut session, reply).await;
+    let log = ctl(&world, &["log", &session.id]).await;
+    assert!(log.split_once("Looking.").unwrap().1.contains("echo seen"), "{log}");
     set_hooks(&world, &[]);
     chat(&world, &mut session, "More.").await;
     let sent = world.model.last_request().all_text();

@@ -123,6 +123,9 @@ async fn secrets_are_never_stored_and_a_saved_key_outlasts_a_crash() {
         waiting["turn"]["pause"]["cause"] == "key_needed"
     })
     .await;
+    assert_holds(&schedule(&world, &["ls"]).await, &["A run of it is paused in session", "key"]);
+    let found = call(&world, "schedule/get", json!({ "schedule": "it" })).await;
+    assert_eq!(of_runs(&found, "status"), ["completed", "paused"]);
     world.claudectl(&["continue", waiting["sessionId"].as_str().unwrap()]).await.success();
     until_runs(&world, "it", 2).await;
 
@@ -192,5 +195,5 @@ async fn a_restored_backup_has_its_schedules_paused() {
     Process::spawn(&mut world.clauded_command(&["--restore", &backup])).finish().await.success();
     world.start_daemon().await;
     assert_holds(&schedule(&world, &["ls"]).await, &["restored from a backup"]);
-    assert_eq!(of_runs(&until(&world, "it", |_| true).await, "status"), ["running", "skipped"]);
+    until(&world, "it", |found| of_runs(found, "status") == ["paused", "skipped"]).await;
 }

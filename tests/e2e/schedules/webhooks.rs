@@ -1,6 +1,7 @@
 //! Signed webhooks, for routines and for the pull requests that sessions subscribe to.
 
 use hmac::{Hmac, KeyInit, Mac};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::*;
 
@@ -109,6 +110,19 @@ async fn a_secret_opens_one_routine_and_nothing_else() {
     assert_eq!(by_name.send("d", "push", "{}").await.status, 404);
     assert_eq!(hook.send_with(&[("host", "hooks.example.com")], "{}").await.status, 403);
     assert_eq!(hook.send("d", "push", &"x".repeat((2 << 20) + 1)).await.status, 413);
+    // These are refused with their body still to come, which would otherwise end in 408.
+    let (address, id) = (endpoint.address(), other.url.rsplit('/').next().unwrap());
+    for (id, status) in [("none", " 404 "), (id, " 401 ")] {
+        let mut stream = BufReader::new(tokio::net::TcpStream::connect(address).await.unwrap());
+        let head = format!(
+            "POST /hooks/{id} HTTP/1.1\r\nHost: {address}\r\nAuthorization: {bearer}\r\n\
+             Content-Length: 9\r\n\r\n"
+        );
+        stream.write_all(head.as_bytes()).await.unwrap();
+        let mut line = String::new();
+        stream.read_line(&mut line).await.unwrap();
+        assert_holds(&line, &[status]);
+    }
     assert!(list(&world).await.iter().all(|it| it["lastRun"].is_null() && it["openRuns"] == 0));
 
     for _ in 0..2 {
@@ -203,6 +217,12 @@ async fn a_pull_requests_comments_and_checks_reach_the_session_that_subscribed()
     assert_eq!(send("b", "issue_comment", "Acme/App", comment(8, "ELSEWHERE")).await, 202);
     assert_eq!(send("c", "check_run", "Acme/App", check("check_run", "success")).await, 200);
 
+    let told = world.last_result().text;
+    let mark = &told[told.find("<!--").unwrap()..];
+    send("own", "issue_comment", "Acme/App", comment(7, &format!("ELSEWHERE\r\n{mark}\r\n"))).await;
+    let wrapper = json!({ "action": "submitted", "pull_request": { "number": 7 }, "review": { "state": "commented" } });
+    assert_eq!(send("wrapper", "pull_request_review", "Acme/App", wrapper).await, 200);
+
     let gate = Gate::new();
     world.model.script([Reply::new().hold(&gate).text("Noted.")]);
     assert_eq!(send("d", "issue_comment", "Acme/App", comment(7, "/clear")).await, 202);
@@ -213,7 +233,7 @@ async fn a_pull_requests_comments_and_checks_reach_the_session_that_subscribed()
     );
     assert_eq!(send("d", "issue_comment", "Acme/App", comment(7, "/clear")).await, 409);
     send("e", "check_run", "Acme/App", check("check_run", "failure")).await;
-    let review = json!({ "state": "approved", "body": "Fine." });
+    let review = json!({ "state": "approved", "body": format!("Fine, as to:\n> {mark}") });
     send(
         "f",
         "pull_request_review",

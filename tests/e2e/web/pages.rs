@@ -163,6 +163,12 @@ async fn the_prompt_picks_the_passages_of_a_long_page_and_the_whole_is_kept() {
     let whole = std::fs::read_to_string(path).unwrap();
     assert!(whole.contains("# Part 100"));
     assert_eq!(whole.lines().nth(line.parse::<usize>().unwrap() - 1), passage.lines().next());
+
+    site.serve("/short", "text/plain; charset=utf-8", "éé, the rest");
+    for (offset, is_error, part) in [(4, false, "\n\nthe rest"), (12, true, "12 characters")] {
+        let input = json!({ "url": site.url("/short"), "offset": offset });
+        assert_says(&world.use_tool(&mut session, "WebFetch", input).await, is_error, &[part]);
+    }
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! What a script may not do, and how far a run may go.
 
 use super::*;
+use crate::schedules::{notifying, restart_until_notified};
 
 #[tokio::test]
 async fn a_broken_script_is_refused_before_anyone_is_asked() {
@@ -145,6 +146,63 @@ async fn a_run_pauses_each_time_that_it_has_used_its_budget() {
     }
     session.until("task.completed").await;
     assert_eq!(latest_run(&mut session).await["result"], "500000");
+}
+
+#[tokio::test]
+async fn steps_at_work_wait_once_they_have_used_the_budget_together_and_lose_nothing() {
+    let (mut world, stage) = Stage::with("[workflows]\nbudget_usd = 2.5").await;
+    let usage = clauded_scripted_model::Usage { output: 100_000, ..Default::default() };
+    let gate = world.command_gate();
+    stage.reply("", Reply::calls("Bash", json!({ "command": gate.command() })).usage(usage));
+    let body = "return (await parallel(['a', 'b', 'c'].map(n => () => agent('step:' + n)))).join()";
+    stage.script(body);
+    let mut session = world.session_with(json!({ "allowedTools": ["Workflow", "Bash"] })).await;
+    session.prompt("Go.").await;
+    until_steps(&mut session, |step| step["usage"]["outputTokens"] == 100_000).await;
+    (0..3).for_each(|_| gate.release());
+    assert_has(&session.until("message.sent").await.to_string(), &["budget of $2.5"]);
+    until_steps(&mut session, |step| step["turn"]["pause"]["cause"] == "run_budget").await;
+
+    world.restart_daemon().await;
+    let mut session = world.attach(&session.id, session.last_seq).await;
+    until_steps(&mut session, |step| step["status"] == "paused").await;
+    assert_eq!(steps_asked(&world).len(), 3);
+    world.claudectl(&["workflow", "resume", "trial"]).await.success();
+    session.until("task.completed").await;
+    assert_eq!(latest_run(&mut session).await["result"], "A,B,C");
+    assert_eq!(steps_asked(&world).len(), 6);
+
+    // With nobody there to resume it, it fails and ends its steps.
+    let is_wake = |it: &Value| it["promptId"].as_str().is_some_and(|id| id.starts_with("wake"));
+    session.until_event("the wake's end", |it| it["type"] == "turn.completed" && is_wake(it)).await;
+    stage.script(body);
+    let mut script = world.session_with(json!({ "allowedTools": ["Workflow", "Bash"] })).await;
+    script.prompt_with(json!({ "content": "Go.", "headless": true })).await;
+    until_steps(&mut script, |step| step["usage"]["outputTokens"] == 100_000).await;
+    (0..3).for_each(|_| gate.release());
+    script.until_turn_ends().await.answer();
+    assert_has(&world.model.last_request().all_text(), &["has failed", "budget of $2.5"]);
+    until_steps(&mut script, |step| step["status"] == "closed").await;
+    assert_eq!(steps_asked(&world).len(), 9);
+}
+
+async fn until_steps(session: &mut Session, holds: impl Fn(&Value) -> bool) {
+    wait_until("all three steps", async || {
+        let agents = crate::agents::agents_of(session).await;
+        agents.iter().filter(|it| it["agent"]["kind"] == "step" && holds(it)).count() == 3
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_pause_is_notified_after_a_restart_that_came_before_its_notice() {
+    let (mut world, stage) = Stage::with(&notifying(3600.0)).await;
+    stage.reply("", Reply::error(400, "the model is out of sorts"));
+    stage.script("for (let n = 0; n < 6; n++) await agent('step:' + n)");
+    let mut session = allowing(&world).await;
+    session.prompt("Go.").await;
+    session.until("message.sent").await;
+    restart_until_notified(&mut world, "5 steps failed in a row").await;
 }
 
 #[tokio::test]

@@ -149,6 +149,7 @@ async fn run_now(
             format!("Queued run {}. `claudectl schedule show {name}` follows it.", queued.run);
         return output::line(text).map(|()| ExitCode::SUCCESS);
     }
+    let mut was_paused = false;
     loop {
         let params = ScheduleParams { schedule: queued.schedule_id.to_string() };
         let runs = connection.schedule_get(params).await?.runs;
@@ -158,6 +159,10 @@ async fn run_now(
             output::line(view::run_in_full(&run))?;
             let is_good = matches!(run.status, RunStatus::Completed | RunStatus::Skipped);
             return Ok(if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        }
+        let is_paused = run.status == RunStatus::Paused;
+        if !std::mem::replace(&mut was_paused, is_paused) && is_paused {
+            output::note(view::run_in_full(&run));
         }
         tokio::time::sleep(WAIT_POLL).await;
     }

@@ -7,6 +7,7 @@ mod calls;
 pub(crate) mod checklist;
 mod diff;
 pub(crate) mod document;
+mod held;
 pub(crate) mod hooks;
 pub(crate) mod remark;
 mod reply;
@@ -64,6 +65,7 @@ pub(crate) struct Transcript {
     /// The running turn is a command that the user typed after `!`.
     is_users_command: bool,
     reply: Streamed,
+    held: Option<held::Held>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -106,10 +108,14 @@ impl Transcript {
             task_kinds: HashMap::new(),
             is_users_command: false,
             reply: Streamed::default(),
+            held: None,
         }
     }
 
     pub(crate) fn apply(&mut self, event: &Event) {
+        if self.holds_back(event) {
+            return;
+        }
         match &event.body {
             EventBody::PromptQueued { prompt_id, content, command, trigger, device, .. } => {
                 self.devices.extend(device.clone().map(|device| (prompt_id.clone(), device)));

@@ -165,11 +165,20 @@ impl Actor {
                 permissions.sandbox(&situation, self.may_connect(id.clone()))
             }
         };
+        let withheld = permissions.withheld_variables().filter(|_| confinement.is_some());
+        let withheld = withheld.map(str::to_owned).collect();
         let hides_files = permissions.rules.hides_files();
         let is_hidden = move |path: &std::path::Path| permissions.rules.hides_file(path);
         let is_hidden = hides_files.then(|| Arc::new(is_hidden) as _);
-        let control =
-            Control { cancel, detach: Default::default(), progress, answers, restraint, is_hidden };
+        let control = Control {
+            cancel,
+            detach: Default::default(),
+            progress,
+            answers,
+            restraint,
+            withheld,
+            is_hidden,
+        };
         let (cancel, detach) = (control.cancel.clone(), control.detach.clone());
         self.calls.insert(
             id,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use clauded_policy::Access;
 use clauded_proto::{
-    AgentKind, ErrorCode, SessionId, StepOutcome, TaskStatus, TurnEnd, Usage, Verdict,
-    WorkflowChange, WorkflowState, WorkflowStep, one_line,
+    ErrorCode, SessionId, StepOutcome, TaskStatus, TurnEnd, Usage, Verdict, WorkflowChange,
+    WorkflowStep, one_line,
 };
 use clauded_store::content_hash;
 use serde_json::{Value, json};
@@ -22,9 +22,7 @@ use crate::permissions::Permissions;
 use crate::structured::OutputSchema;
 use crate::tuning::parse_effort;
 use crate::workflows::script::{self, Answer, Call, Job, News, Script};
-use crate::workflows::{has_ended, no_run};
 
-const FAILURES_IN_A_ROW: u32 = 5;
 const LABEL_CHARS: usize = 80;
 const ERROR_CHARS: usize = 500;
 const PROMPT_BYTES: usize = 4 << 20;
@@ -60,6 +58,8 @@ impl Actor {
     /// Returns whether something has changed that the loop must act on.
     pub(super) async fn conduct(&mut self) -> bool {
         let Some(permissions) = self.permissions_or_pause() else { return false };
+        // After a restart, this tells the steps what the run had cost before.
+        self.cost_of_run();
         let conductor = match self.conductor.take() {
             Some(conductor) => Ok(conductor),
             None => self.begin_script().await,
@@ -122,38 +122,6 @@ impl Actor {
         for text in report.remarks.iter().map(|remark| format!("Step {number}: {remark}")) {
             self.append_workflow(WorkflowChange::Remarked { text });
         }
-    }
-
-    /// Before each request, since a run counts only the steps that have ended. Returns whether this
-    /// is a step that has cost as much as a whole run may, which ends its turn.
-    pub(super) fn is_step_too_dear(&mut self) -> bool {
-        let state = self.log.state();
-        let is_step = state.session.agent.as_ref().is_some_and(|it| it.kind == AgentKind::Step);
-        let turn = state.turn.as_ref().filter(|turn| is_step && turn.options.is_delegated);
-        let spent = turn.and_then(|turn| turn.usage.cost_usd);
-        let limit = self.engine.config.workflows.budget_usd;
-        let Some(usd) = limit.filter(|usd| spent.is_some_and(|spent| spent >= *usd)) else {
-            return false;
-        };
-        let error = format!(
-            "it has used a whole run's budget of ${usd} (workflows.budget_usd in config.toml)"
-        );
-        self.fail_turn(TurnEnd::MaxBudget, error);
-        true
-    }
-
-    pub(crate) fn pause_workflow(&mut self, is_paused: bool) -> Result<(), EngineError> {
-        let session = &self.log.state().session;
-        let progress = session.workflow.as_ref().ok_or_else(|| no_run(self.log.id().as_str()))?;
-        match (progress.state, is_paused) {
-            (WorkflowState::Running, true) => {
-                self.append_workflow(WorkflowChange::Paused { reason: "you asked for it".into() })
-            }
-            (WorkflowState::Paused, false) => self.append_workflow(WorkflowChange::Resumed),
-            (WorkflowState::Running | WorkflowState::Paused, _) => {}
-            _ => return Err(has_ended()),
-        }
-        Ok(())
     }
 
     async fn begin_script(&mut self) -> Result<Box<Conductor>, String> {
@@ -272,44 +240,6 @@ impl Actor {
         }
     }
 
-    /// Pauses the run where it has reached a limit.
-    fn has_room_for_step(&mut self) -> bool {
-        let (state, limits) = (self.log.state(), &self.engine.config.workflows);
-        let (Some(run), Some(progress), Some(turn)) =
-            (&state.run, &state.session.workflow, &state.turn)
-        else {
-            return false;
-        };
-        let reason = if progress.state != WorkflowState::Running || turn.ending.is_some() {
-            return false;
-        } else if run.failures >= FAILURES_IN_A_ROW {
-            let mut ended = run.ended.iter().rev().filter_map(|number| run.steps.get(number));
-            let last = ended.find_map(|step| step.outcome.as_ref()?.error.clone());
-            format!(
-                "{} steps failed in a row, the last so: {}",
-                run.failures,
-                last.unwrap_or_default()
-            )
-        } else if let Some(usd) = limits.budget_usd.filter(|usd| run.spent_usd >= *usd) {
-            format!("it has used its budget of ${usd} (workflows.budget_usd in config.toml)")
-        } else {
-            return run.running.len() < limits.max_concurrent.get().into();
-        };
-        if turn.options.headless {
-            self.fail_workflow(reason);
-            return false;
-        }
-        let name = state.session.agent.as_ref().map_or("", |agent| &agent.name);
-        let text = format!(
-            "The workflow is paused, as {reason}. `/workflows resume {name}` goes on, and \
-             `/workflows stop {name}` ends it."
-        );
-        self.engine.notify(Some(state.session.root_id()), &format!("The workflow {name}"), &reason);
-        self.append_workflow(WorkflowChange::Paused { reason });
-        self.log.append(Record::UserTold { from: None, text });
-        false
-    }
-
     async fn start_step(
         &mut self,
         conductor: &Conductor,
@@ -406,11 +336,11 @@ impl Actor {
         }
     }
 
-    fn fail_workflow(&mut self, error: String) {
+    pub(super) fn fail_workflow(&mut self, error: String) {
         self.stop_turn(Ending::failed(TurnEnd::ScriptError, error));
     }
 
-    fn append_workflow(&mut self, change: WorkflowChange) {
+    pub(super) fn append_workflow(&mut self, change: WorkflowChange) {
         self.log.append(Record::Workflow(change));
     }
 }

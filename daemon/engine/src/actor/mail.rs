@@ -72,6 +72,7 @@ impl Actor {
                 self.reopen(&agent.session_id, &agent.name, is_teammate, "at the user's word")
             }
             Letter::Report(report) => self.take_report(*report).await,
+            Letter::Held(step) => self.take_held_step(step),
             Letter::Asked { approval_id, request } => {
                 self.append_agents(AgentRecord::Asked { approval_id, request })
             }

@@ -60,6 +60,8 @@ pub(super) struct Stream {
     usage: Usage,
     /// Whether every call of this attempt so far has started early, so that the next one may.
     starts_early: bool,
+    /// Clients get its text only once it is stored, since a hook may replace it.
+    holds_text: bool,
     /// Has a request that is held up sent again now.
     hurry: Arc<Notify>,
     delay: Option<Delay>,
@@ -106,7 +108,7 @@ impl Actor {
         if self.is_goal_too_dear() || self.is_step_too_dear() {
             return true;
         }
-        if self.fire_before_request(&permissions, cause) {
+        if self.waits_for_runs_budget() || self.fire_before_request(&permissions, cause) {
             return false;
         }
         let state = self.log.state();
@@ -267,6 +269,7 @@ impl Actor {
             sent,
             usage: Usage::ZERO,
             starts_early: true,
+            holds_text: self.holds_text_back(&permissions),
             hurry,
             delay: None,
         })));
@@ -447,6 +450,9 @@ impl Actor {
                 stream.usage = usage;
                 self.feed.change(|live| live.request_id = request_id);
             }
+            Progress::Text { .. } if stream.holds_text => {}
+            // No call may start early either, as the turn will wait for the hooks.
+            Progress::Block(part) if stream.holds_text && part.kind() != "thinking" => {}
             Progress::Text { id, text } => self.feed.change(|live| {
                 live.extend_block(id.clone(), ReplyBlock::Text { block_id: id, text });
             }),
@@ -494,6 +500,8 @@ impl Actor {
             tuning,
             cache_miss,
             sent,
+            awaits_display: stream.holds_text
+                && reply.parts.iter().any(|part| part.kind() == "text" && !part.is_blank()),
         };
         self.log.append(Record::Replied { exchange, reply });
         if before < limits.warn_at && (limits.warn_at..limits.compact_at).contains(&after) {

@@ -36,8 +36,18 @@ impl Actor {
         };
 
         let (mut files, mut restorable, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for (path, changes) in engine.changes_by_file(&id, to_seq).await? {
-            let Some(versions) = engine.versions(&id, path, &changes).await? else { continue };
+        let by_file = engine.changes_by_file(&state.session, to_seq).await?;
+        if !preview
+            && scope != RewindScope::Conversation
+            && state.family.agents.values().any(|agent| agent.asked_at.is_some())
+            && by_file.values().flatten().any(|(author, _)| *author != id)
+        {
+            let message = "agents are at work, and this would take back agents' edits; wait for \
+                           them or stop them before you rewind";
+            return Err(EngineError::new(ErrorCode::Conflict, message));
+        }
+        for (path, changes) in by_file {
+            let Some(versions) = engine.versions(path, &changes).await? else { continue };
             let (mut file, versions) = blocking(move || (versions.diff(true), versions)).await;
             bytes += hunk_bytes(&file);
             if let Some(ToolDetail::Diff { hunks, truncated, .. }) = &mut file.diff

@@ -30,6 +30,8 @@ pub(crate) enum Letter {
         is_teammate: bool,
     },
     Report(Box<Report>),
+    /// A workflow's step has paused, since the run has used its budget.
+    Held(AgentRef),
 
     // To the root.
     Asked {

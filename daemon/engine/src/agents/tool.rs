@@ -95,7 +95,11 @@ pub(crate) fn prepare_agent(
         is_isolated: is("isolation", "worktree")?,
         name,
         team: text("team_name")?.map(|team| one_line(&team, DESCRIPTION_CHARS)),
-        must_plan: is("mode", "plan")?,
+        must_plan: match text("mode")?.as_deref() {
+            // The root's mode binds an agent, whichever of these the model would like.
+            Some("acceptEdits" | "auto" | "bypassPermissions" | "dontAsk") => false,
+            _ => is("mode", "plan")?,
+        },
         output_schema: arguments
             .value("output_schema")
             .cloned()

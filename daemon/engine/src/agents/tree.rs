@@ -3,10 +3,11 @@
 //! The root publishes its terms with each commit, before it answers, and an agent looks before each
 //! step. So once a user has been told that the mode is changed, no agent decides under the old one.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use clauded_proto::{Env, PermissionMode, SessionId, TimeMs};
+use clauded_proto::{Agent, AgentKind, Env, PermissionMode, SessionId, TimeMs};
 use clauded_settings::Sources;
 use dashmap::DashMap;
 use tokio::sync::OnceCell;
@@ -52,6 +53,15 @@ struct Shared {
     prompted_at_ms: TimeMs,
     /// Since then.
     agents_started: u32,
+    runs: HashMap<SessionId, RunCost>,
+}
+
+/// What the steps of a workflow have cost since its run began or was resumed, those at work included.
+#[derive(Default)]
+struct RunCost {
+    /// From the run's log, for the time before this tree was in memory.
+    earlier_usd: Option<f64>,
+    since_usd: f64,
 }
 
 impl Engine {
@@ -143,8 +153,24 @@ impl Tree {
         Some(shared.allowance.clone()?.less(shared.spent_usd - shared.reported_usd))
     }
 
-    pub(crate) fn add_cost(&self, usd: f64) {
-        self.lock().spent_usd += usd;
+    pub(crate) fn add_cost(&self, agent: &Agent, usd: f64) {
+        let mut shared = self.lock();
+        shared.spent_usd += usd;
+        if agent.kind == AgentKind::Step {
+            shared.runs.entry(agent.parent_id.clone()).or_default().since_usd += usd;
+        }
+    }
+
+    /// `stored_usd` is what the run's log says, if the caller is the run.
+    pub(crate) fn cost_of_run(&self, run: &SessionId, stored_usd: Option<f64>) -> f64 {
+        let mut shared = self.lock();
+        let cost = shared.runs.entry(run.clone()).or_default();
+        cost.earlier_usd = cost.earlier_usd.or(stored_usd);
+        cost.earlier_usd.unwrap_or(0.0) + cost.since_usd
+    }
+
+    pub(crate) fn renew_budget_of(&self, run: &SessionId) {
+        self.lock().runs.insert(run.clone(), RunCost { earlier_usd: Some(0.0), since_usd: 0.0 });
     }
 
     /// Counts one more agent, unless there have been `limit` since the user's last prompt.

@@ -148,6 +148,7 @@ impl Engine {
             progress: Box::new(drop),
             answers: Default::default(),
             restraint: Default::default(),
+            withheld: Vec::new(),
             is_hidden: None,
         };
         let output = call.run(control).await?;

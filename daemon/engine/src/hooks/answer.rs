@@ -159,9 +159,6 @@ impl Answer {
         answer.specific.extend(input.map(|input| ("updatedInput".into(), input.into())));
         answer.specific.retain(|_, value| !value.is_null());
         if event == HookEvent::MessageDisplay {
-            let shown = answer.specific.get("displayContent").and_then(Value::as_str);
-            let shown = bounded(shown.unwrap_or_default().to_owned());
-            answer.message = lines(std::mem::take(&mut answer.message), shown).trim().to_owned();
             answer.context.clear();
         }
         answer.context.retain(|text| !text.trim().is_empty());
@@ -200,6 +197,7 @@ impl Answer {
         let deeds = [
             (has("updatedInput"), "rewrote the input"),
             (has("updatedToolOutput") || has("updatedMCPToolOutput"), "replaced the result"),
+            (has("displayContent"), "gave a text to show"),
             (!self.context.is_empty(), "added context"),
             (!self.variables.is_empty() || !self.secrets.is_empty(), "set variables"),
         ];

@@ -172,6 +172,7 @@ impl Firing {
             progress: Box::new(drop),
             answers: Default::default(),
             restraint: Restraint::ReadOnly,
+            withheld: Vec::new(),
             is_hidden: Some(Arc::new(move |path| permissions.rules.hides_file(path))),
         };
         call.run(control).await.map(|output| output.text).map_err(|error| error.to_string())

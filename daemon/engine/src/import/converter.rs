@@ -311,6 +311,7 @@ impl Converter {
                 tuning: String::new(),
                 cache_miss: None,
                 sent: None,
+                awaits_display: false,
             },
             reply: ModelReply {
                 message_id: gathered.id,

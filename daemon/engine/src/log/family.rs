@@ -234,6 +234,9 @@ impl State {
             Record::UserTold { text, .. } => {
                 Letter::ForUser { from: member.agent.name.clone(), text: text.clone() }
             }
+            Record::TurnPaused(pause) if pause.cause == clauded_proto::PauseCause::RunBudget => {
+                return Some((&member.agent.parent_id, Letter::Held(agent())));
+            }
             Record::TurnPaused(pause) => Letter::Paused { agent: agent(), pause: pause.clone() },
             Record::TurnResumed | Record::TurnStopping(_) if self.pause().is_some() => {
                 Letter::Unpaused(self.session.session_id.clone())

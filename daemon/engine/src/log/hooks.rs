@@ -392,7 +392,10 @@ impl Log {
             let (id, name, input) = (call.id.clone(), call.name.clone(), call.input.clone());
             Box::new(DeferredCall { id, name, input })
         });
+        let is_shown = running.started.event == HookEvent::MessageDisplay && running.is_in_turn();
+        let display = answer.specific.get("displayContent").filter(|_| is_shown);
         let completed = HooksCompleted {
+            display: display.and_then(|text| text.as_str()).map(str::to_owned),
             deferred,
             withholds_prompt: running.started.event == HookEvent::UserPromptSubmit
                 && turn.is_some_and(is_refused),

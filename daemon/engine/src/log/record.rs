@@ -278,6 +278,8 @@ pub(crate) struct Exchanged {
     /// An imported reply has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) sent: Option<Box<Sent>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) awaits_display: bool,
 }
 
 /// What a person was asked about, as far as it can change before the call runs.

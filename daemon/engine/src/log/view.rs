@@ -106,6 +106,7 @@ impl Record {
                 context_window: exchange.window,
                 cache_miss: exchange.cache_miss,
                 duration_ms: exchange.duration_ms,
+                awaits_display: exchange.awaits_display,
             }),
             Self::Unanswered { model, sent, error } => {
                 EventBody::RequestUnanswered { model, attempts: sent.attempts(), error }

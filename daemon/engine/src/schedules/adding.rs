@@ -170,6 +170,7 @@ impl Engine {
             last_number: 0,
             chained_runs: 0,
             is_after_run: false,
+            troubled_at_ms: 0,
             is_ending: false,
         };
         entry.arm_afresh(now);

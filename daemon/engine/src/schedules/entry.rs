@@ -36,6 +36,9 @@ pub(super) struct Entry {
     pub(super) is_after_run: bool,
     /// Nothing more can come for it.
     pub(super) is_ending: bool,
+    /// When it last paused itself or could not start a run, by the real clock.
+    #[serde(default)]
+    pub(super) troubled_at_ms: TimeMs,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

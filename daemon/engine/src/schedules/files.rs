@@ -162,7 +162,7 @@ impl Engine {
         let prompt = self.store.prompt(session, &entry.prompt_id(run.number)).await?;
         let changes = self.store.file_changes(session, prompt.map_or(0, |it| it.seq)).await?;
         let written: HashMap<PathBuf, Option<BlobId>> =
-            changes.into_iter().map(|change| (change.path, change.after)).collect();
+            changes.into_iter().map(|(_, change)| (change.path, change.after)).collect();
         let cwd = entry.about.cwd.clone();
         let unchanged = move |(path, hash): (PathBuf, _)| {
             let name = path.strip_prefix(&cwd).ok().filter(|_| path.is_file())?.to_str()?;

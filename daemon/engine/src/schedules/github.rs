@@ -1,6 +1,6 @@
 //! GitHub's names and payloads.
 
-use clauded_proto::one_line;
+use clauded_proto::{ScheduleId, one_line};
 use serde_json::Value;
 
 use crate::EngineError;
@@ -14,7 +14,15 @@ const PULL_REQUESTS: usize = 100;
 pub(super) struct News {
     pub(super) pull_requests: Vec<u64>,
     pub(super) text: String,
+    /// That of a comment or a review, as it was written.
+    pub(super) last_line: String,
     pub(super) is_last: bool,
+}
+
+/// What a subscriber ends its comments with, so that they are not brought back to it. The login
+/// can't tell, since it is usually the user's own. GitHub does not show the mark.
+pub(super) fn own_mark(subscription: &ScheduleId) -> String {
+    format!("<!-- clauded {subscription} -->")
 }
 
 /// `owner/repo`, in lower case. The repository's address will do too.
@@ -104,6 +112,10 @@ pub(super) fn news(repository: &str, event: &str, body: &Value) -> Option<News> 
         }
         ("pull_request_review", "submitted") => {
             let review = &body["review"];
+            // GitHub wraps each comment on a line in such a review, and sends the comment too.
+            if review["state"] == "commented" && text(&review["body"]).trim().is_empty() {
+                return None;
+            }
             (said(format!("reviewed it as {}", text(&review["state"])), review), pull)
         }
         ("pull_request", "closed") => {
@@ -127,7 +139,13 @@ pub(super) fn news(repository: &str, event: &str, body: &Value) -> Option<News> 
     };
     let listed = about["pull_requests"].as_array().into_iter().flatten().take(PULL_REQUESTS);
     let pull_requests = listed.chain([about]).filter_map(|it| it["number"].as_u64()).collect();
-    Some(News { pull_requests, text: text.trim_end().to_owned(), is_last: event == "pull_request" })
+    let written = comment["body"].as_str().or(body["review"]["body"].as_str()).unwrap_or_default();
+    Some(News {
+        pull_requests,
+        text: text.trim_end().to_owned(),
+        last_line: written.trim_end().lines().last().unwrap_or_default().to_owned(),
+        is_last: event == "pull_request",
+    })
 }
 
 /// Marks each line, so that a stranger's comment can't pass for another by the owner.

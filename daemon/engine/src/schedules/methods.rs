@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use clauded_proto::{
-    Author, Env, ErrorCode, FileTask, InterruptParams, RunCause, RunStatus, ScheduleAddParams,
-    ScheduleFileParams, ScheduleFileResponse, ScheduleKind, ScheduleListParams,
+    Author, Env, ErrorCode, FileTask, InterruptParams, RunCause, RunStatus, Schedule,
+    ScheduleAddParams, ScheduleFileParams, ScheduleFileResponse, ScheduleKind, ScheduleListParams,
     ScheduleListResponse, ScheduleResponse, ScheduleRunParams, ScheduleRunResponse, ScheduleStatus,
     ScheduleUpdateParams, SessionId, SessionStatus, SettingsParams, Triggers, WEBHOOK_PATH, When,
     limits,
@@ -86,7 +86,7 @@ impl Engine {
         for row in self.store.schedules(filter, &after, limit).await? {
             if bytes < limits::PAGE_BYTES {
                 bytes += row.state.len();
-                schedules.push(Entry::from_row(row)?.view());
+                schedules.push(self.view_now(&Entry::from_row(row)?).await?);
             }
         }
         let is_full = schedules.len() == limit as usize || bytes >= limits::PAGE_BYTES;
@@ -288,12 +288,25 @@ impl Engine {
         check_command(prompt, triggers, &skills)
     }
 
+    async fn view_now(&self, entry: &Entry) -> Result<Schedule, EngineError> {
+        let mut schedule = entry.view();
+        if let Some(run) = &mut schedule.last_run {
+            self.show_pause(run).await?;
+        }
+        Ok(schedule)
+    }
+
     async fn describe(
         &self,
         entry: &Entry,
         with_secret: bool,
     ) -> Result<ScheduleResponse, EngineError> {
-        let (schedule, id) = (entry.view(), entry.id());
+        let (schedule, id) = (self.view_now(entry).await?, entry.id());
+        let mut runs = Vec::new();
+        for mut run in self.stored_runs(id, false).await? {
+            self.show_pause(&mut run.about).await?;
+            runs.push(run.about);
+        }
         let next = |last: &_| timing::next_after(schedule.triggers.when.as_ref()?, *last, *last);
         let times = std::iter::successors(schedule.next_run_at_ms, next).take(NEXT_TIMES);
         let times = times.filter(|time| schedule.expires_at_ms.is_none_or(|end| *time <= end));
@@ -301,7 +314,7 @@ impl Engine {
         let origin = self.schedules.webhook_origin.get().filter(|_| schedule.triggers.webhook);
         Ok(ScheduleResponse {
             setup: self.template(id).await?.map(|template| self.describe_setup(&template)),
-            runs: self.stored_runs(id, false).await?.into_iter().map(|run| run.about).collect(),
+            runs,
             webhook_url: origin.map(|origin| format!("{origin}{WEBHOOK_PATH}{id}")),
             secret: entry.secret.clone().filter(|_| with_secret),
             next_times_ms,

@@ -7,16 +7,16 @@ use std::time::Duration;
 use clauded_proto::{
     Author, CloseParams, ErrorCode, EventBody, MemoryPlace, PromptContent, PromptId, PromptParams,
     PromptTrigger, Run, RunCause, RunStatus, Schedule, ScheduleId, ScheduleKind, ScheduleStatus,
-    SessionId, SubscribeParams, TurnEnd, TurnOutcome, one_line,
+    SessionId, SubscribeParams, TimeMs, TurnEnd, TurnOutcome, one_line,
 };
 use clauded_store::ScheduleFilter;
 
 use super::entry::{Change, Entry, StoredRun, Trigger};
-use super::{Changing, wording};
+use super::{Changing, entries, wording};
 use crate::actor::Command;
 use crate::intake::new_session_id;
 use crate::memory::DREAM_PROMPT_ID;
-use crate::{Engine, EngineError, memory};
+use crate::{Engine, EngineError, memory, now_ms};
 
 const STORE_RETRY: Duration = Duration::from_secs(8);
 const SUMMARY_CHARS: usize = 300;
@@ -276,8 +276,8 @@ impl Engine {
         let pause = entry.count(&run.about, self.config.schedules.max_failures.get().into(), now);
         if pause.is_none() && run.about.status == RunStatus::Failed && !run.is_delivered {
             self.tell_session(&entry.about, wording::could_not_start(&entry.about, &run.about));
-            let subject = format!("The schedule {}", entry.about.label());
-            self.notify_failure(latest_session(&entry.about), &subject, &run.about.summary);
+            entry.troubled_at_ms = now_ms();
+            self.notify_of_trouble(&entry.about);
         }
         let change = Change { run: Some(&run), ..Change::default() };
         match pause {
@@ -285,6 +285,41 @@ impl Engine {
             None => changing.settle(&mut entry, change).await?,
         }
         self.look_at_files(&entry);
+        Ok(())
+    }
+
+    pub(crate) async fn notify_of_schedules_since(
+        &self,
+        time_ms: TimeMs,
+    ) -> Result<(), EngineError> {
+        let all = entries(&self.store, ScheduleFilter::All).await?;
+        let troubled = all.iter().filter(|entry| entry.troubled_at_ms > time_ms);
+        troubled.for_each(|entry| self.notify_of_trouble(&entry.about));
+        Ok(())
+    }
+
+    /// Of its pause, or else of its failed run. One that has been mended meanwhile has neither.
+    fn notify_of_trouble(&self, about: &Schedule) {
+        let (session, subject) = (latest_session(about), format!("The schedule {}", about.label()));
+        match (&about.paused_because, &about.last_run) {
+            (Some(reason), _) => self.notify(session, &subject, reason),
+            (None, Some(run)) if run.status == RunStatus::Failed => {
+                self.notify_failure(session, &subject, &run.summary)
+            }
+            _ => {}
+        }
+    }
+
+    /// A run is stored as running also while its turn can't go on, as when its key was lost.
+    pub(super) async fn show_pause(&self, run: &mut Run) -> Result<(), EngineError> {
+        let Some(id) = run.session_id.as_ref().filter(|_| run.status == RunStatus::Running) else {
+            return Ok(());
+        };
+        let turn = self.store.session(id).await?.and_then(|session| session.turn);
+        if let Some(pause) = turn.and_then(|turn| turn.pause) {
+            (run.status, run.summary) =
+                (RunStatus::Paused, one_line(&pause.message, SUMMARY_CHARS));
+        }
         Ok(())
     }
 
@@ -309,14 +344,15 @@ impl Changing<'_> {
         reason: String,
         change: Change<'_>,
     ) -> Result<(), EngineError> {
-        let is_news = entry.pause(reason.clone());
+        let is_news = entry.pause(reason);
+        if is_news {
+            entry.troubled_at_ms = now_ms();
+        }
         self.save(entry, change).await?;
         if is_news {
-            let text = wording::paused(&entry.about);
-            let subject = format!("The schedule {}", entry.about.label());
-            tracing::warn!("{subject} has paused itself");
-            self.engine.notify(latest_session(&entry.about), &subject, &reason);
-            self.engine.tell_session(&entry.about, text);
+            tracing::warn!("the schedule {} has paused itself", entry.about.label());
+            self.engine.notify_of_trouble(&entry.about);
+            self.engine.tell_session(&entry.about, wording::paused(&entry.about));
         }
         Ok(())
     }

@@ -187,15 +187,20 @@ impl Scheduling {
                 None => "There was no loop to stop.".into(),
             }),
             Wish::Subscribe(name) => {
-                if engine.subscription(&maker, &name).await?.is_none() {
-                    let plan = engine.plan_for(maker, seed, ScheduleKind::Job, String::new())?;
-                    let triggers =
-                        Triggers { pull_request: Some(name.clone()), ..Triggers::default() };
-                    engine.add_planned(Plan { triggers, ..plan }).await?;
-                }
+                let entry = match engine.subscription(&maker, &name).await? {
+                    Some(entry) => entry,
+                    None => {
+                        let plan =
+                            engine.plan_for(maker, seed, ScheduleKind::Job, String::new())?;
+                        let triggers =
+                            Triggers { pull_request: Some(name.clone()), ..Triggers::default() };
+                        engine.add_planned(Plan { triggers, ..plan }).await?
+                    }
+                };
                 Ok(format!(
                     "Subscribed to {name}. Its comments, reviews and checks will start turns of \
-                     this session until either is closed, so don't poll or wait."
+                     this session until either is closed, so don't poll or wait. {}",
+                    wording::marking(&entry.about)
                 ))
             }
             Wish::Unsubscribe(name) => match engine.subscription(&maker, &name).await? {

@@ -13,6 +13,8 @@ use super::entry::{Change, Entry, PAYLOAD_BYTES, cut_to_size};
 use super::{Changing, entries, github};
 use crate::{Engine, EngineError, blocking};
 
+const SIGNATURE_BYTES: usize = 32;
+
 /// An HTTP request, with the values of the headers that matter.
 pub struct Delivery {
     pub schedule_id: String,
@@ -34,15 +36,21 @@ pub enum Receipt {
 }
 
 impl Engine {
+    /// Refuses what can be refused before the body is read. Only a signature needs that to be checked.
+    pub async fn screen_delivery(&self, delivery: &Delivery) -> Result<(), EngineError> {
+        let secret = self.secret_of(&delivery.schedule_id).await?;
+        match delivery.signature.as_deref().and_then(signature_in) {
+            Some(_) => Ok(()),
+            None => authenticate(delivery, &secret).map(drop),
+        }
+    }
+
     pub async fn take_delivery(
         self: &Arc<Self>,
         delivery: Delivery,
     ) -> Result<Receipt, EngineError> {
         let id = delivery.schedule_id.clone();
-        // A name can be guessed, and would tell a stranger what there is.
-        let entry = self.find_entry(&id).await?.filter(|entry| entry.id().as_str() == id);
-        let missing = || EngineError::new(ErrorCode::NotFound, "there is no such webhook");
-        let secret = entry.and_then(|entry| entry.secret).ok_or_else(missing)?;
+        let secret = self.secret_of(&id).await?;
         let (keys, event, body) = blocking(move || {
             let keys = authenticate(&delivery, &secret)?;
             let event = delivery.event.map(|event| one_line(&event, 80));
@@ -78,6 +86,12 @@ impl Engine {
         Ok(Receipt::Accepted(format!("Queued run {}.", run.about.number)))
     }
 
+    async fn secret_of(&self, id: &str) -> Result<String, EngineError> {
+        // A name can be guessed, and would tell a stranger what there is.
+        let entry = self.find_entry(id).await?.filter(|entry| entry.id().as_str() == id);
+        entry.and_then(|entry| entry.secret).ok_or_else(missing)
+    }
+
     /// The run that one of these keys has led to.
     pub(super) async fn known_delivery(
         &self,
@@ -111,7 +125,8 @@ impl Changing<'_> {
         for number in &news.pull_requests {
             let topic = format!("{name}#{number}");
             for mut entry in entries(&engine.store, ScheduleFilter::Topic(&topic)).await? {
-                if engine.known_delivery(entry.id(), keys).await?.is_some() {
+                let is_own = news.last_line == github::own_mark(entry.id());
+                if is_own || engine.known_delivery(entry.id(), keys).await?.is_some() {
                     continue;
                 }
                 // Comments and checks come in bursts, and one turn does for all that wait.
@@ -154,9 +169,7 @@ fn authenticate(delivery: &Delivery, secret: &str) -> Result<Vec<String>, Engine
         Some(mac.chain_update(&delivery.body))
     };
     let sent = match (&delivery.signature, &delivery.token) {
-        (Some(signature), _) => {
-            signature.strip_prefix("sha256=").and_then(|it| hex::decode(it).ok())
-        }
+        (Some(signature), _) => signature_in(signature),
         // Comparing what each signs takes the same time however much of the token is right.
         (None, Some(token)) => sign(token).map(|mac| mac.finalize().into_bytes().to_vec()),
         (None, None) => None,
@@ -169,4 +182,12 @@ fn authenticate(delivery: &Delivery, secret: &str) -> Result<Vec<String>, Engine
     let id = delivery.id.iter().map(|id| format!("id {}", content_hash(id.as_bytes())));
     let body = delivery.signature.iter().map(|_| format!("body {}", content_hash(&delivery.body)));
     Ok(id.chain(body).collect())
+}
+
+fn signature_in(header: &str) -> Option<Vec<u8>> {
+    hex::decode(header.strip_prefix("sha256=")?).ok().filter(|bytes| bytes.len() == SIGNATURE_BYTES)
+}
+
+fn missing() -> EngineError {
+    EngineError::new(ErrorCode::NotFound, "there is no such webhook")
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::adding::is_bare_command;
 use super::entry::{Entry, StoredRun};
-use super::timing;
+use super::{github, timing};
 use crate::notes::{Note, enclosed};
 
 const PACING: &str = "This is a loop that you pace. Before you end this turn, call ScheduleWakeup \
@@ -39,6 +39,9 @@ pub(super) fn content(about: &Schedule, run: &StoredRun) -> Vec<PromptBlock> {
     if about.triggers.when == Some(When::Paced) {
         text += &format!("\n\n{PACING}");
     }
+    if about.triggers.pull_request.is_some() {
+        text += &format!("\n\n{}", marking(about));
+    }
     if let Some(payload) = &run.payload {
         let subscribed = about.triggers.pull_request.as_ref();
         let subscribed = subscribed.filter(|_| run.about.cause == RunCause::PullRequest);
@@ -54,6 +57,14 @@ pub(super) fn content(about: &Schedule, run: &StoredRun) -> Vec<PromptBlock> {
     let own = is_users.then(|| prompt.clone());
     let note = (!is_users || !is_bare_command(prompt)).then_some(note);
     own.into_iter().chain(note).map(|text| PromptBlock::Text { text }).collect()
+}
+
+pub(super) fn marking(subscription: &Schedule) -> String {
+    format!(
+        "End each comment or review that you post on the pull request with this line, so that it \
+         does not wake you: {}",
+        github::own_mark(&subscription.schedule_id)
+    )
 }
 
 pub(super) fn title(about: &Schedule, run: u32) -> String {

@@ -34,6 +34,8 @@ struct Fetch {
     context: ToolContext,
     link: Link,
     prompt: String,
+    /// In characters of the page's text.
+    offset: usize,
 }
 
 pub(crate) fn prepare(
@@ -44,7 +46,8 @@ pub(crate) fn prepare(
     let link = Link::parse(arguments.non_empty_string("url")?)
         .map_err(|problem| ToolError::InvalidInput(format!("`url` {problem}.")))?;
     let prompt = arguments.optional_string("prompt")?.unwrap_or_default().to_owned();
-    Ok(Box::new(Fetch { engine, context, link, prompt }))
+    let offset = arguments.number("offset", 0)?.unwrap_or(0) as usize;
+    Ok(Box::new(Fetch { engine, context, link, prompt, offset }))
 }
 
 #[async_trait]
@@ -65,7 +68,16 @@ impl Call for Fetch {
         let fetched = control.cancel.run_until_cancelled(self.follow()).await;
         let (link, page) = fetched.ok_or_else(ToolError::cancelled)??;
         let heading = enclosed(&format!("{link} ({}).", page.facts));
-        let text = Arc::new(enclosed(&page.text));
+        let start = match page.text.char_indices().nth(self.offset) {
+            Some((start, _)) if !page.is_error => start,
+            None if !page.is_error && self.offset > 0 => {
+                let length = page.text.chars().count();
+                let message = format!("`offset` is past the page's {length} characters.");
+                return Err(ToolError::InvalidInput(message));
+            }
+            _ => 0,
+        };
+        let text = Arc::new(enclosed(&page.text[start..]));
         let mut output = ToolOutput {
             text: format!("{heading} {OUTSIDE_DATA}\n\n{text}"),
             media: Vec::from_iter(page.media),

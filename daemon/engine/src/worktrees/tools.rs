@@ -23,6 +23,8 @@ struct Exit {
     engine: Arc<Engine>,
     context: ToolContext,
     removes: bool,
+    /// The model wants it gone with its work, which takes a command that is decided as any other.
+    would_discard: bool,
 }
 
 pub(crate) fn prepare_enter(
@@ -57,7 +59,8 @@ pub(crate) fn prepare_exit(
         Some("remove") => true,
         Some(_) => return Err(arguments.expected("action", "keep or remove")),
     };
-    Ok(Box::new(Exit { engine, context, removes }))
+    let would_discard = arguments.flag("discard_changes", false)?;
+    Ok(Box::new(Exit { engine, context, removes, would_discard }))
 }
 
 #[async_trait]
@@ -118,7 +121,7 @@ impl Call for Exit {
     }
 
     async fn run(self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError> {
-        let Self { engine, context, removes } = &*self;
+        let Self { engine, context, removes, would_discard } = &*self;
         let id = &context.session_id;
         let origin = engine.session(id).await?.origin_cwd;
         let root = worktree_place(&context.project).map_or(&*context.project, |(_, root)| root);
@@ -136,7 +139,12 @@ impl Call for Exit {
             "is kept, as this session or its background tasks may still use it".to_owned()
         } else {
             match engine.remove_if_untouched(root, Some(id)).await?.map(|it| it.kept_because) {
-                Some(reasons) if !reasons.is_empty() => format!("is kept: {}", reasons.join("; ")),
+                Some(reasons) if !reasons.is_empty() => {
+                    let advice =
+                        ". This tool never discards work; `git worktree remove --force` does";
+                    let advice = if *would_discard { advice } else { "" };
+                    format!("is kept: {}{advice}", reasons.join("; "))
+                }
                 Some(_) => "is removed".to_owned(),
                 None => {
                     let removal =

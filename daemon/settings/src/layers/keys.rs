@@ -56,6 +56,8 @@ const KEYS: &[Key] = {
         key("allowedHttpHookUrls", List, Widens),
         key("allowedMcpServers", List, Widens),
         key("apiKeyHelper", Text, Widens),
+        key("attribution.commit", Text, ChoosesText),
+        key("attribution.pr", Text, ChoosesText),
         key("autoMemoryDirectory", Text, Personal),
         key("autoMemoryEnabled", Flag, RestrictsIf("false")),
         // Even a rule that forbids is prose for the judge, and could say anything.
@@ -72,6 +74,8 @@ const KEYS: &[Key] = {
         // It would switch off the user's own guards.
         key("disableAllHooks", Flag, Widens),
         key("deniedMcpServers", List, Restricts),
+        // It could leave only the dearest model.
+        key("deniedModels", List, Widens),
         key("disableAutoMode", List, Restricts),
         key("disableBundledSkills", Flag, RestrictsIf("true")),
         key("disableSkillShellExecution", Flag, RestrictsIf("true")),
@@ -80,6 +84,7 @@ const KEYS: &[Key] = {
         key("editorMode", Text, ChoosesText),
         key("effortLevel", Effort, Widens),
         key("enableAllProjectMcpServers", Flag, RestrictsIf("false")),
+        key("enableWorkflows", Flag, RestrictsIf("false")),
         key("enabledMcpjsonServers", List, Widens),
         // Switching one off would lift its hooks.
         key("enabledPlugins.", Flag, Widens),
@@ -89,6 +94,9 @@ const KEYS: &[Key] = {
         key("hooks.", Hooks, Widens),
         key("httpHookAllowedEnvVars", List, Widens),
         key("isolatePeerMachines", Flag, RestrictsIf("true")),
+        key("language", Text, ChoosesText),
+        key("lockedEffortLevel", Effort, Managed),
+        key("maxEffortLevel", Effort, Widens),
         key("messageIdleNotifThresholdMs", Count, Widens),
         key("model", Text, Widens),
         key("modelOverrides.", Text, Widens),
@@ -99,15 +107,21 @@ const KEYS: &[Key] = {
         key("permissions.defaultMode", Mode, RestrictsIf("\"plan\"")),
         key("permissions.deny", List, Restricts),
         // As lists, these can't be lifted by a stronger layer.
+        key("permissions.blockReadsOutsideWorkingDirectories", List, Restricts),
+        key("permissions.blockWritesOutsideWorkingDirectories", List, Restricts),
         key("permissions.disableAutoMode", List, Restricts),
         key("permissions.disableBypassPermissionsMode", List, Restricts),
         key("pluginConfigs.", Chain, Personal),
         key("preferredNotifChannel", Text, Widens),
         key("prefersReducedMotion", Flag, ChoosesText),
+        key("sandbox.allowManagedExcludedCommandsOnly", Flag, Managed),
         key("sandbox.allowUnsandboxedCommands", Flag, RestrictsIf("false")),
         key("sandbox.autoAllowBashIfSandboxed", Flag, RestrictsIf("false")),
+        key("sandbox.credentials.envVars", List, Restricts),
+        key("sandbox.credentials.files", List, Restricts),
         key("sandbox.enabled", Flag, RestrictsIf("true")),
         key("sandbox.excludedCommands", List, Widens),
+        key("sandbox.filesystem.allowManagedReadPathsOnly", Flag, Managed),
         key("sandbox.filesystem.allowRead", List, Widens),
         key("sandbox.filesystem.allowWrite", List, Widens),
         key("sandbox.filesystem.denyRead", List, Restricts),
@@ -116,6 +130,7 @@ const KEYS: &[Key] = {
         key("sandbox.network.allowManagedDomainsOnly", Flag, Managed),
         key("sandbox.network.allowedDomains", List, Widens),
         key("sandbox.network.deniedDomains", List, Restricts),
+        key("sandbox.network.strictAllowlist", List, Restricts),
         key("sessionNotes", Flag, Widens),
         key("skillListingBudgetFraction", Text, Widens),
         key("skillOverrides.", Text, RestrictsIf("\"off\"")),
@@ -136,7 +151,26 @@ pub(super) const LOCKS: &[(&str, &str)] = &[
     ("allowManagedMcpServersOnly", "allowedMcpServers"),
     ("allowManagedPermissionRulesOnly", "permissions.allow"),
     ("availableModels", "availableModels"),
+    ("sandbox.allowManagedExcludedCommandsOnly", "sandbox.excludedCommands"),
+    ("sandbox.filesystem.allowManagedReadPathsOnly", "sandbox.filesystem.allowRead"),
     ("sandbox.network.allowManagedDomainsOnly", "sandbox.network.allowedDomains"),
+];
+
+/// Rules of an administrator or a careful user that we don't carry out, and so must not pass over in
+/// silence.
+const UNKEPT: &[&str] = &[
+    "allowedChannelPlugins",
+    "allowedProviders",
+    "claudeMd",
+    "crossSessionInbound",
+    "disableRemoteControl",
+    "disableSideloadFlags",
+    "forceLoginMethod",
+    "forceLoginOrgUUID",
+    "managedMcpServers",
+    "policyHelper",
+    "processWrapper",
+    "strictPluginOnlyCustomization",
 ];
 
 pub(super) fn find(name: &str) -> Option<Key> {
@@ -151,6 +185,8 @@ pub(super) fn misshapen(name: &str) -> Option<String> {
         inner.strip_prefix(outer).is_some_and(|rest| rest.starts_with('.'))
     };
     KEYS.iter().find_map(|key| match key.name {
+        // `true` and `false` both come to adding nothing.
+        _ if name == "attribution" => None,
         known if is_below(known, name) => Some(format!("`{name}` must be an object")),
         known if is_below(name, known) => Some(format!("`{known}` must not be an object")),
         _ => None,
@@ -159,6 +195,9 @@ pub(super) fn misshapen(name: &str) -> Option<String> {
 
 /// Whether someone who wrote this unknown key may believe that it protects them.
 pub(super) fn sounds_protective(name: &str) -> bool {
+    if name.split('.').next().is_some_and(|outermost| UNKEPT.contains(&outermost)) {
+        return true;
+    }
     let name = name.to_ascii_lowercase();
     let is_moot = name == "sandbox.failifunavailable";
     !is_moot
@@ -179,6 +218,10 @@ impl Key {
             _ if is_item && !is_list => Err("one value, and not a list"),
             (_, filter @ Value::Object(_)) if is_list && self.name.ends_with("McpServers") => {
                 Ok(filter)
+            }
+            (_, item @ Value::Object(_)) if self.name.starts_with("sandbox.credentials.") => {
+                let field = if self.name.ends_with("files") { "path" } else { "name" };
+                item.get(field).filter(|it| it.is_string()).cloned().ok_or("given a path or a name")
             }
             (Shape::Flag, Value::Bool(flag)) => Ok(flag.into()),
             (Shape::Flag, Value::String(text)) => {

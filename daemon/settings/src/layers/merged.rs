@@ -181,6 +181,11 @@ impl Settings {
         self.all(key).next_back()?.setting.value.as_bool()
     }
 
+    /// For a restriction that holds if any layer switches it on.
+    pub fn any_says(&self, key: &str) -> bool {
+        self.texts(key).any(|text| text == "true")
+    }
+
     /// The names and values below a key such as `env`.
     pub fn map<'a>(&'a self, key: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
         self.in_force().filter_map(move |placed| {

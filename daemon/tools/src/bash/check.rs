@@ -38,6 +38,7 @@ pub async fn check_sandbox(processes: &Arc<Processes>, env: &Env) -> Result<(), 
         progress: Box::new(drop),
         answers: Default::default(),
         restraint: Restraint::Sandbox(Box::new(sandbox)),
+        withheld: Vec::new(),
         is_hidden: None,
     };
     let bash = Bash {

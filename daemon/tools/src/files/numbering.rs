@@ -2,7 +2,6 @@
 
 use std::io::{self, BufRead, Read};
 
-const PAGE_BYTES: usize = 80_000;
 /// A line that is asked for alone may fill the page.
 const LINE_BYTES: usize = 2000;
 
@@ -14,14 +13,19 @@ pub(super) struct Page {
     pub(super) has_cut_lines: bool,
 }
 
-/// Up to `limit` lines from line `first` on, counted from 1.
-pub(super) fn page(mut reader: impl BufRead, first: u64, limit: u64) -> io::Result<Page> {
+/// Up to `limit` lines from line `first` on, counted from 1, in about `page_bytes`.
+pub(super) fn page(
+    mut reader: impl BufRead,
+    first: u64,
+    limit: u64,
+    page_bytes: usize,
+) -> io::Result<Page> {
     let mut page =
         Page { text: String::new(), last_line: 0, has_more: false, has_cut_lines: false };
     while page.last_line + 1 < first && reader.skip_until(b'\n')? > 0 {
         page.last_line += 1;
     }
-    let line_bytes = if limit == 1 { PAGE_BYTES } else { LINE_BYTES };
+    let line_bytes = if limit == 1 { page_bytes } else { LINE_BYTES };
     let mut bytes = Vec::new();
     for _ in 0..limit {
         bytes.clear();
@@ -35,7 +39,7 @@ pub(super) fn page(mut reader: impl BufRead, first: u64, limit: u64) -> io::Resu
         let line = String::from_utf8_lossy(&bytes);
         let line = line.lines().next().unwrap_or_default();
         let shown = &line[..line.floor_char_boundary(line_bytes)];
-        if !page.text.is_empty() && page.text.len() + shown.len() > PAGE_BYTES {
+        if !page.text.is_empty() && page.text.len() + shown.len() > page_bytes {
             return Ok(Page { has_more: true, ..page });
         }
         let is_cut = shown.len() < line.len();

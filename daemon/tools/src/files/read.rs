@@ -19,6 +19,8 @@ use crate::media::{self, MediaError, Pdf};
 use crate::{Call, Control, Effect, Nature, ToolContext, ToolError, ToolOutput, paths};
 
 const DEFAULT_LINES: u64 = 2000;
+const PAGE_BYTES: usize = 80_000;
+const LARGE_PAGE_BYTES: usize = 200_000;
 /// How far into a file too large to load the lines are counted.
 const REACH_BYTES: u64 = 256 << 20;
 const SNIFFED_BYTES: usize = 8192;
@@ -31,11 +33,16 @@ pub(crate) fn prepare(
     context: ToolContext,
 ) -> Result<Box<dyn Call>, ToolError> {
     let target = paths::target("file_path", arguments.non_empty_string("file_path")?, &context)?;
+    let (lines, page_bytes) = match arguments.flag("allow_large", false)? {
+        true => (LARGE_PAGE_BYTES as u64, LARGE_PAGE_BYTES),
+        false => (DEFAULT_LINES, PAGE_BYTES),
+    };
     Ok(Box::new(Read {
         summary: paths::shown(&target.named, &context.project),
         target,
         first_line: arguments.number("offset", 0)?.unwrap_or(1).max(1),
-        limit: arguments.number("limit", 1)?.unwrap_or(DEFAULT_LINES),
+        limit: arguments.number("limit", 1)?.unwrap_or(lines),
+        page_bytes,
         pages: page_range(arguments)?,
     }))
 }
@@ -59,6 +66,7 @@ struct Read {
     summary: String,
     first_line: u64,
     limit: u64,
+    page_bytes: usize,
     pages: Option<RangeInclusive<u32>>,
 }
 
@@ -145,7 +153,7 @@ impl Read {
     }
 
     fn numbered(&self, reader: impl BufRead, of_total: &str) -> Result<String, ToolError> {
-        let page = numbering::page(reader, self.first_line, self.limit)
+        let page = numbering::page(reader, self.first_line, self.limit, self.page_bytes)
             .map_err(disk::failed("read", &self.target.resolved))?;
         let (first, last, mut text) = (self.first_line, page.last_line, page.text);
         if text.is_empty() {

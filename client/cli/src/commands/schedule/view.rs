@@ -1,8 +1,8 @@
 //! Schedules and their runs as text.
 
 use clauded_proto::{
-    Author, FileTask, RoutineSetup, Run, Schedule, ScheduleKind, ScheduleLimits, ScheduleResponse,
-    ScheduleStatus, When, one_line,
+    Author, FileTask, RoutineSetup, Run, RunStatus, Schedule, ScheduleKind, ScheduleLimits,
+    ScheduleResponse, ScheduleStatus, When, one_line,
 };
 
 use super::time::shown;
@@ -30,7 +30,13 @@ pub(super) fn list(all: &[Schedule]) -> String {
     let pauses = all.iter().filter_map(|it| {
         Some(format!("\n{} is paused, since {}", it.label(), it.paused_because.as_ref()?))
     });
-    table::render(HEADINGS, cells, table::terminal_width()) + &pauses.collect::<String>()
+    let held = all.iter().filter_map(|it| {
+        let run = it.last_run.as_ref().filter(|run| run.status == RunStatus::Paused)?;
+        let session = short_id(run.session_id.as_ref()?);
+        Some(format!("\nA run of {} is paused in session {session}: {}", it.label(), run.summary))
+    });
+    table::render(HEADINGS, cells, table::terminal_width())
+        + &pauses.chain(held).collect::<String>()
 }
 
 /// After a change. `done` is its verb.

@@ -81,6 +81,18 @@ impl Actor {
         }
     }
 
+    /// Whether the next reply's text must wait for hooks that may replace it. What a script gets is
+    /// no display.
+    pub(in crate::actor) fn holds_text_back(&self, permissions: &Permissions) -> bool {
+        self.listens(permissions, MessageDisplay)
+            && !self.is_agent()
+            && self.log.state().turn.as_ref().is_some_and(|turn| !turn.options.headless)
+            && self
+                .matching(permissions, MessageDisplay, None, None)
+                .iter()
+                .any(|it| !it.hook.is_async)
+    }
+
     fn observe_reply(&mut self, permissions: &Arc<Permissions>, reply: &Reply) {
         let (text, turn) = (reply.text(), &self.log.state().session.turn);
         if text.trim().is_empty() {
@@ -93,7 +105,8 @@ impl Actor {
             "final": true,
             "delta": text,
         });
-        self.fire(permissions, Occasion::new(MessageDisplay, Waiter::Nobody, fields));
+        let waiter = if reply.awaits_display { Waiter::Turn } else { Waiter::Nobody };
+        self.fire(permissions, Occasion::new(MessageDisplay, waiter, fields));
     }
 
     fn observe_turns_end(&mut self, permissions: &Arc<Permissions>, outcome: &TurnOutcome) {
