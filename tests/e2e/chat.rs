@@ -102,6 +102,9 @@ async fn a_command_shows_its_tail_while_it_runs_and_its_failure_afterwards() {
 
     let running = terminal.until_shown("│ 130").await;
     assert!(running.contains("run  Bash bash job.sh"), "{running}");
+    terminal.press("\x0f").await;
+    terminal.until("the pager", |text| text.contains("│ 130") && text.contains("q closes")).await;
+    terminal.press(&format!("/1{CTRL_C}q")).await;
     gate.release();
     let ended = terminal.until_shown("It failed.").await;
     assert!(
@@ -251,9 +254,7 @@ async fn closing_the_terminal_leaves_the_turn_running() {
     terminal.hang_up().await;
     gate.release();
     let mut terminal = Terminal::chat(&world, &["-c"], 80).await;
-    terminal
-        .until("the end", |text| text.contains("Begun and ended.") && text.contains("? for keys"))
-        .await;
+    terminal.until_idle("Begun and ended.").await;
     terminal.press(&CTRL_C.repeat(2)).await;
     assert!(terminal.exit().await.success());
     assert_eq!(world.model.requests().len(), 1);

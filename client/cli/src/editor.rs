@@ -14,7 +14,9 @@ pub(crate) async fn edit(what: &str, text: &str) -> Result<String> {
     let path = file.map_err(Error::io("make a file for the editor"))?.into_temp_path();
     fs::write(&path, format!("{}\n", text.trim_end())).map_err(Error::file(&path))?;
     edit_file(what, &path).await?;
-    fs::read_to_string(&path).map_err(Error::file(&path))
+    // The file is about to go, so a byte that is not UTF-8 must not cost the whole text.
+    let saved = fs::read(&path).map_err(Error::file(&path))?;
+    Ok(encoding_rs::UTF_8.decode(&saved).0.into_owned())
 }
 
 pub(crate) async fn edit_file(what: &str, path: &Path) -> Result<()> {

@@ -110,9 +110,11 @@ pub(crate) async fn run(
         }
     };
     screen.leave().await;
-    while let Some((_, outcome)) = timeout(EXIT_WAIT, actions.next()).await.unwrap_or_default() {
+    while let Ok(Some((machine, outcome))) = timeout(EXIT_WAIT, actions.next()).await {
         outcome.failure().into_iter().for_each(output::note);
+        fleet.on_outcome(machine, outcome);
     }
+    fleet.unsent().for_each(|text| output::note(format!("not sent: {text}")));
     chosen
 }
 

@@ -81,7 +81,12 @@ impl Fullscreen {
 
     /// It is safe to cancel.
     pub(crate) async fn input(&mut self) -> Input {
-        self.inputs.next().await
+        let input = self.inputs.next().await;
+        // A window that was smaller for a moment has lost cells, though its size is as it was.
+        if let Input::Redraw = input {
+            self.size = Size::default();
+        }
+        input
     }
 
     /// Writes only the rows that have changed. An error means that the terminal has gone.

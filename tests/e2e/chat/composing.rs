@@ -101,16 +101,20 @@ async fn history_outlives_the_chat_and_is_searched() {
     world.model.respond_with(|request| Reply::says(format!("Reply {}.", request.messages().len())));
     let mut terminal = Terminal::chat(&world, &[], 80).await;
     terminal.press("paint the fence\r").await;
-    terminal.until_shown("Reply 1.").await;
+    terminal.until_idle("Reply 1.").await;
     terminal.press("/cost\rwash the car\r").await;
     terminal.until_shown("Reply 3.").await;
     terminal.press(CTRL_D).await;
     terminal.exit().await;
 
     let mut terminal = Terminal::chat(&world, &[], 80).await;
-    terminal.press("\x12FENCE").await;
-    terminal.until_shown("search: FENCE\n› paint the fence\n\n").await;
-    terminal.press("\r").await;
+    terminal.press("\x12").await;
+    terminal.until_shown("search:\n› wash the car\n").await;
+    // Enter must wait for the matches, and not take what is listed.
+    world.signal_daemon(Signal::STOP);
+    terminal.press("FENCE\r").await;
+    terminal.until_shown("search: FENCE\n").await;
+    world.signal_daemon(Signal::CONT);
     terminal.until_shown("> paint the fence").await;
     terminal.press(&format!("{UP}{UP}{UP}{DOWN}")).await;
     terminal.until_shown("> /cost\n").await;
@@ -130,7 +134,7 @@ async fn a_shell_command_shows_its_output_and_makes_no_request() {
 #[tokio::test]
 async fn the_editor_and_the_stash_keep_what_was_typed() {
     let mut world = World::start().await;
-    world.env.insert("EDITOR".into(), "sed -i s/rough/polished/".into());
+    world.env.insert("EDITOR".into(), r"sed -i 's/rough/polished/; s/^/\xef\xbb\xbf/'".into());
     world.model.script([Reply::says("Quick answer.")]);
     let mut terminal = Terminal::chat(&world, &[], 80).await;
 
@@ -206,4 +210,22 @@ async fn an_agents_initial_prompt_is_sent_once_when_the_chat_opens() {
     let mut terminal = Terminal::chat(&world, &["--agent", "boss", "--agents", &agents], 80).await;
     terminal.until_shown("> Read the brief.\n\nBriefed.").await;
     assert_eq!(world.model.last_request().all_text().matches("Read the brief.").count(), 1);
+}
+
+#[tokio::test]
+async fn files_are_dropped_as_each_terminal_names_them() {
+    let world = World::start().await;
+    world.write("größe (1).png", png());
+    let folder = world.project.display();
+    let mut terminal = Terminal::chat(&world, &[], 200).await;
+    for text in [
+        format!("{folder}/größe (1).png"),
+        format!(r"{folder}/größe\ \(1\).png '{folder}/größe (1).png' "),
+        format!("file://{folder}/gr%C3%B6%C3%9Fe%20(1).png\r\n"),
+        format!("'{folder}/größe (1).png' #2"),
+    ] {
+        terminal.press(&paste(&text)).await;
+    }
+    let images = "[Image #1][Image #2][Image #3][Image #4]";
+    terminal.until_shown(&format!("> {images}'{folder}/größe (1).png' #2\n")).await;
 }

@@ -17,10 +17,6 @@ fn written(terminal: &Terminal) -> String {
     String::from_utf8_lossy(&terminal.written).into_owned()
 }
 
-async fn until_idle(terminal: &mut Terminal, wanted: &str) -> String {
-    terminal.until(wanted, |text| text.contains(wanted) && text.contains("? for keys")).await
-}
-
 #[tokio::test]
 async fn a_whole_turn_at_forty_columns() {
     let world = World::start().await;
@@ -37,7 +33,7 @@ async fn a_whole_turn_at_forty_columns() {
     ]);
     let args = ["直して 👩‍💻", "--allowedTools", "Bash,Edit", "--model", "opus"];
     let mut terminal = Terminal::chat(&world, &args, 40).await;
-    until_idle(&mut terminal, "╰─").await;
+    terminal.until_idle("╰─").await;
     terminal.press("a draft that is longer than one row 日本語").await;
     let shown = terminal.until_shown("日本語").await;
     let expected = "\
@@ -75,7 +71,7 @@ async fn a_resize_draws_the_box_anew_and_loses_no_line() {
     world.env.insert("XTERM_VERSION".into(), "XTerm(400)".into());
     world.model.script([Reply::says("The last line.")]);
     let mut terminal = Terminal::chat(&world, &["hi", "--model", "opus"], 80).await;
-    until_idle(&mut terminal, "The last line.").await;
+    terminal.until_idle("The last line.").await;
     terminal.press("a draft that needs two rows in a narrow window").await;
     terminal.until_shown("narrow window").await;
 
@@ -120,7 +116,7 @@ async fn no_text_of_a_model_tool_file_or_status_line_acts_on_the_terminal() {
     let asked = read_dialog(&mut terminal, "Allow once").await;
     assert!(asked.contains(r"+\u{1b}]0;pwned\u{7}"), "{asked}");
     terminal.press("1\r").await;
-    until_idle(&mut terminal, "Done.").await;
+    terminal.until_idle("Done.").await;
     terminal.until_shown("  green ").await;
     terminal.press("@odd\t").await;
     terminal.until_shown("> @odd\\u{1b}").await;
@@ -139,7 +135,7 @@ async fn a_theme_colours_code_and_is_saved_and_no_color_wins() {
     let mut world = World::start().await;
     world.model.respond_with(|_| Reply::says("```rust\nlet n = 42;\n```\nShown."));
     let mut terminal = Terminal::chat(&world, &["go"], 80).await;
-    until_idle(&mut terminal, "Shown.").await;
+    terminal.until_idle("Shown.").await;
     assert!(written(&terminal).contains("\x1b[38;5;215m42"));
     terminal.press(&format!("/theme\r{DOWN}{DOWN}\r{CTRL_D}")).await;
     terminal.exit().await;
@@ -225,12 +221,17 @@ async fn the_status_line_follows_the_session() {
 #[tokio::test]
 async fn the_buddy_is_named_once_and_can_be_muted() {
     let world = World::start().await;
-    world.model.script([Reply::says("**Pip**\x1b[2J")]);
+    let gate = Gate::new();
+    world.model.script([Reply::new().hold(&gate).text("**Pip**\x1b[2J")]);
     let has_buddy =
         |text: &str| text.lines().any(|line| line.starts_with("───") && line.ends_with(" ──"));
     let mut terminal = Terminal::chat(&world, &[], 80).await;
     assert!(!has_buddy(&terminal.text()));
     terminal.press("/buddy\r").await;
+    gate.reached().await;
+    terminal.press("/cost\r").await;
+    terminal.until_shown("This session: $").await;
+    gate.release();
     terminal.until("it to hatch", |text| text.contains("  Pip the ") && has_buddy(text)).await;
 
     let mut terminal = Terminal::chat(&world, &[], 80).await;
@@ -245,9 +246,15 @@ async fn the_keys_the_checks_and_a_copy_of_the_reply_are_a_command_away() {
     let world = World::start().await;
     world.model.script([Reply::says("Copy me.")]);
     let mut terminal = Terminal::chat(&world, &["go"], 80).await;
-    until_idle(&mut terminal, "Copy me.").await;
+    terminal.until_idle("Copy me.").await;
     terminal.press("?").await;
     terminal.until_shown("Ctrl+O        page all output").await;
+    terminal.press("/help\r").await;
+    let listed = terminal.until_shown("? in an empty box lists the keys.").await;
+    assert!(
+        listed.contains("\n  /cost  Show") && listed.contains("\n  /theme [name]  "),
+        "{listed}"
+    );
     terminal.press("/doctor\r").await;
     terminal.until_shown("ok   database").await;
     terminal.press("/copy\r").await;

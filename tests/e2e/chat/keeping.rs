@@ -31,7 +31,7 @@ async fn a_paste_from_the_history_is_no_shell_command() {
     world.model.script(["Once.", "Twice."].map(Reply::says));
     let mut terminal = Terminal::chat(&world, &[], 80).await;
     terminal.press(&format!("{}\r", folded_paste("!touch made"))).await;
-    terminal.until_shown("Once.").await;
+    terminal.until_idle("Once.").await;
     terminal.press(&format!("{UP}\r")).await;
     terminal.until_shown("Twice.").await;
     terminal.press(CTRL_D).await;
@@ -112,8 +112,10 @@ async fn a_chat_stays_usable_if_another_is_asked_for_while_the_daemon_is_away() 
 
     terminal.press("/new\r").await;
     terminal.until_shown("that needs the daemon").await;
-    terminal.press(&format!("/resume abc\r{CTRL_D}")).await;
+    terminal.press(&format!("/resume abc\r{}{CTRL_C}{CTRL_C}", folded_paste("long work"))).await;
     assert!(terminal.exit().await.success());
+    let shown = terminal.text();
+    assert!(shown.contains("may not have been saved:\nlong work\nmore\n"), "{shown}");
 }
 
 #[tokio::test]
@@ -226,4 +228,58 @@ async fn up_down_and_vim_keys_stay_out_of_a_label() {
     terminal.until_shown("> a [Pasted #1, 10 lines]\n  !under\n").await;
     terminal.press("\x1bggllx").await;
     terminal.until_shown("> a\n  !under\n─").await;
+}
+
+#[tokio::test]
+async fn a_draft_outlasts_another_chat_that_starts_a_session_in_its_directory() {
+    let world = World::start().await;
+    world.model.script([Reply::says("Hello.")]);
+    let mut client = world.connect().await;
+    let place = json!({ "place": { "directory": world.project } });
+    let mut stored = async || client.call("draft/get", place.clone()).await;
+    let mut other = Terminal::chat(&world, &[], 80).await;
+    let mut terminal = Terminal::chat(&world, &[], 80).await;
+    terminal.press(&folded_paste("mine")).await;
+    wait_until("the draft", async || stored().await["text"] != "").await;
+    let draft = stored().await;
+
+    other.press("hi\r").await;
+    wait_until("it to be displaced", async || stored().await["text"] == "").await;
+    other.until_idle("Hello.").await;
+    other.hang_up().await;
+    terminal.hang_up().await;
+    assert_eq!(stored().await, draft);
+}
+
+#[tokio::test]
+async fn a_prompt_that_is_taken_back_on_the_way_out_stays_as_the_draft() {
+    let world = World::start().await;
+    world.model.script([Reply::says("Busy").stall()]);
+    let mut session = world.session().await;
+    session.prompt("go").await;
+    session.prompt("on second thought").await;
+    let mut terminal = Terminal::chat(&world, &["attach", &session.id], 80).await;
+    terminal.until_shown("after this turn: on second thought").await;
+
+    world.signal_daemon(Signal::STOP);
+    terminal.press(&format!("{UP}{CTRL_C}")).await;
+    terminal.until_shown("again leaves").await;
+    terminal.press(CTRL_D).await;
+    world.signal_daemon(Signal::CONT);
+    terminal.exit().await;
+    let place = json!({ "place": { "session": session.id } });
+    assert_eq!(session.client.call("draft/get", place).await["text"], "on second thought");
+}
+
+#[tokio::test]
+async fn a_note_whose_approval_has_gone_is_words_and_no_command() {
+    let world = World::start().await;
+    world.model.script([bash("touch made"), Reply::says("Left out.")]);
+    let mut terminal = Terminal::chat(&world, &["go"], 80).await;
+    read_dialog(&mut terminal, "Allow once").await;
+    terminal.press("\t!touch other").await;
+    terminal.until_shown("note: !touch other").await;
+    let waiting = world.claudectl(&["approvals", "--json"]).await.json();
+    world.claudectl(&["deny", waiting[0]["approvalId"].as_str().unwrap()]).await.success();
+    terminal.until_shown("─\n>  !touch other\n─").await;
 }

@@ -116,8 +116,7 @@ async fn the_pager_has_all_output_and_finds_a_line_in_it() {
         .model
         .script([bash("seq -f 'row %g of the output' 5000; exit 1"), Reply::says("It failed.")]);
     let mut terminal = Terminal::chat(&world, &["go", "--allowedTools", "Bash"], 80).await;
-    terminal.until_shown("It failed.").await;
-    let before = terminal.until("the turn's end", |text| text.contains("? for keys")).await;
+    let before = terminal.until_idle("It failed.").await;
     assert!(before.contains("Ctrl+O shows all") && !before.contains("row 2500 of"), "{before}");
 
     terminal.press("\x0f").await;
@@ -146,15 +145,9 @@ async fn esc_twice_previews_a_rewind_which_can_be_redone() {
         Reply::says("Second done."),
     ]);
     let mut terminal = Terminal::chat(&world, &["first", "--allowedTools", "Bash,Write"], 80).await;
-    terminal
-        .until("the first turn", |text| text.contains("First done.") && text.contains("? for keys"))
-        .await;
+    terminal.until_idle("First done.").await;
     terminal.press("second\r").await;
-    terminal
-        .until("the second turn", |text| {
-            text.contains("Second done.") && text.contains("? for keys")
-        })
-        .await;
+    terminal.until_idle("Second done.").await;
 
     terminal.press(ESC).await;
     terminal.until_shown("Esc again rewinds").await;
@@ -252,7 +245,7 @@ async fn a_refused_key_is_asked_for_unseen_and_stays_with_its_endpoint() {
         let mut terminal = Terminal::chat(&world, &["go"], 100).await;
         terminal.until_shown("the key was refused; Enter asks for another").await;
         terminal.press(&format!("\r\x1b[200~{API_KEY}\n\x1b[201~\r")).await;
-        terminal.until_shown("Let in 1.").await;
+        terminal.until_idle("Let in 1.").await;
         terminal.press("again\r").await;
         terminal.until_shown("Let in 3.").await;
         assert!(!String::from_utf8_lossy(&terminal.written).contains(API_KEY));
@@ -298,9 +291,7 @@ async fn ending_fires_session_end_and_leaving_does_not() {
     world.model.script([Reply::says("Hello.")]);
     for (args, command, status) in [(["hi"], "/exit\r", "idle"), (["-c"], "/end\r", "closed")] {
         let mut terminal = Terminal::chat(&world, &args, 80).await;
-        terminal
-            .until("the turn's end", |text| text.contains("Hello.") && text.contains("? for keys"))
-            .await;
+        terminal.until_idle("Hello.").await;
         terminal.press(command).await;
         assert!(terminal.exit().await.success());
         assert_eq!(only_session(&world).await["status"], status);
@@ -390,4 +381,17 @@ async fn left_opens_the_fleet_and_resume_the_picker_and_both_lead_back_to_a_chat
         .await;
     terminal.press("\r").await;
     terminal.until_shown("> paint the fence\n\nPainted.").await;
+}
+
+#[tokio::test]
+async fn esc_right_behind_enter_stops_a_turn_that_has_yet_to_begin() {
+    let world = World::start().await;
+    world.model.respond_with(|_| Reply::new().stall());
+    let mut terminal = Terminal::chat(&world, &[], 80).await;
+    world.signal_daemon(Signal::STOP);
+    // This is Esc as the kitty protocol has it, which can't be taken for Alt.
+    terminal.press("oops\r\x1b[27ux").await;
+    terminal.until_shown("> x").await;
+    world.signal_daemon(Signal::CONT);
+    terminal.until_shown("> oops\n\n  Interrupted.").await;
 }

@@ -1,7 +1,7 @@
 //! The chat as the user has set it up: Vim mode, their keys, and their preferences.
 
 use super::terminal::Terminal;
-use super::{ESC, bash, read_dialog};
+use super::{DOWN, ESC, bash, read_dialog};
 use crate::chat_rpc::write_user_file;
 use crate::support::*;
 
@@ -20,6 +20,10 @@ async fn visual_mode_shows_and_changes_its_selection() {
     assert_eq!(marked, [false, true, true, false]);
     terminal.press("d").await;
     terminal.until_shown("─\n> fix the new test\n─").await;
+    // Esc and `o` together are also Alt+O.
+    terminal.press(&format!("A!{ESC}onow{ESC}h\x7fx")).await;
+    let shown = terminal.until_shown("─\n> fix the new test!\n  ow\n─").await;
+    assert!(!shown.contains("fast"), "{shown}");
 }
 
 #[tokio::test]
@@ -85,4 +89,26 @@ async fn every_hint_names_the_users_own_key() {
     terminal.until_shown("F3 picks").await;
     terminal.hang_up().await;
     Terminal::chat(&world, &["-c"], 100).await.until_shown("… F2 shows all").await;
+}
+
+#[tokio::test]
+async fn keys_that_were_bound_for_the_other_program_neither_nag_nor_let_typing_answer() {
+    let world = World::start().await;
+    let blocks = json!([
+        { "context": "Tabs", "bindings": { "tab": "tabs:next" } },
+        { "context": "Chat", "bindings": { "space": "voice:pushToTalk" } },
+        { "context": "Confirmation", "bindings": { "y": "confirm:yes", "n": "confirm:no" } },
+    ]);
+    write_user_file(&world, "keybindings.json", json!({ "bindings": blocks }).to_string());
+    world.claudectl(&["keys"]).await.success();
+    world.model.script([bash("touch made"), Reply::says("Made.")]);
+    let mut terminal = Terminal::chat(&world, &["go"], 80).await;
+
+    read_dialog(&mut terminal, "Allow once").await;
+    terminal.press("1year ago").await;
+    let shown = terminal.until_shown("> 1year ago").await;
+    assert!(shown.contains("Allow once") && !shown.contains("keybindings"), "{shown}");
+    terminal.press(&format!("\x15{DOWN}y")).await;
+    terminal.until_shown("Made.").await;
+    assert!(world.project.join("made").exists());
 }

@@ -85,6 +85,11 @@ impl Terminal {
         self.until(wanted, |text| text.contains(wanted)).await
     }
 
+    /// A reply is shown before its turn has ended, and a prompt in between would steer that turn.
+    pub(crate) async fn until_idle(&mut self, wanted: &str) -> String {
+        self.until(wanted, |text| text.contains(wanted) && text.contains("? for keys")).await
+    }
+
     /// Looks only at the bytes that come from now on, which is quick enough to time a key by.
     pub(crate) async fn until_written(&mut self, wanted: &str) {
         let mut from = self.written.len();

@@ -115,6 +115,12 @@ async fn a_key_and_a_resize_that_come_together_both_count() {
             })
             .await;
     }
+    // The view never sees the narrow size, which has cut its rows off.
+    terminal.signal(Signal::STOP);
+    terminal.resize(24, 10);
+    terminal.resize(24, 70);
+    terminal.signal(Signal::CONT);
+    terminal.until("the rows anew", |text| rule_width(text) == Some(70)).await;
 }
 
 #[tokio::test]
@@ -126,12 +132,15 @@ async fn approvals_are_answered_in_place_one_after_another() {
         start_until(&world, prompt, "waiting").await;
     }
     let mut terminal = fleet(&world, 80, READY).await;
+    // The cursor must not go back to a row that has yet to show its answer.
+    world.signal_daemon(Signal::STOP);
     for (command, keys) in
         [("$ touch one", "1\r"), ("$ touch two", "2\r"), ("$ touch three", "\tuse make\r3\r")]
     {
         terminal.until(command, |text| text.contains(command) && text.contains(READY)).await;
         terminal.press(keys).await;
     }
+    world.signal_daemon(Signal::CONT);
     terminal
         .until("all to end", |text| {
             text.contains("DONE, UNREAD") && !text.contains("WAITING") && !text.contains("RUNNING")
@@ -311,10 +320,25 @@ async fn starting_in_a_busy_checkout_offers_a_worktree() {
 async fn a_refused_prompt_is_offered_again_and_leaves_no_session() {
     let mut world = World::without_daemon();
     world.env.retain(|name, _| !name.starts_with("ANTHROPIC"));
+    world.start_daemon().await;
     let mut terminal = fleet(&world, 80, "No sessions yet").await;
     terminal.press("nKeep these words\r").await;
     let screen = terminal.until_shown("there is no API key").await;
     assert!(screen.contains("prompt: Keep these words"), "{screen}");
+
+    // This time the refusal finds the box in use.
+    world.signal_daemon(Signal::STOP);
+    terminal.press("\rnAnd these").await;
+    terminal.until_shown("prompt: And these").await;
+    world.signal_daemon(Signal::CONT);
+    let screen = terminal.until_shown("there is no API key").await;
+    assert!(screen.contains("prompt: And these"), "{screen}");
+    terminal.press("\x03").await;
+    terminal.exit().await;
+    assert_eq!(
+        terminal.text(),
+        "claudectl: not sent: And these\nclaudectl: not sent: Keep these words"
+    );
     assert_eq!(world.claudectl(&["ls", "--json"]).await.json(), json!([]));
 }
 

@@ -4,10 +4,13 @@ use clauded_proto::{
     Attachment, Event, EventBody, PromptBlock, PromptEvent, SessionStatus, TimeMs,
 };
 
+use super::draft::expanded;
 use super::lookups::Lookup;
 use super::picker::Picker;
 use super::requests::Request;
 use super::state::Chat;
+use crate::text::Paragraph;
+use crate::text::theme::{ATTENTION, PLAIN};
 
 const DRAFT_DELAY_MS: TimeMs = 300;
 const STATUS_LINE_DELAY_MS: TimeMs = 300;
@@ -21,6 +24,9 @@ pub(super) struct Chores {
     revision: Option<u64>,
     /// Those that the daemon has, each by its label and size.
     attachments: Option<Vec<(String, usize)>>,
+    /// The draft has been changed in this chat.
+    is_ours: bool,
+    pub has_failed_to_save: bool,
     /// It is saved with the draft, which always changes with it.
     pub stash_is_due: bool,
     /// The images that were last asked for.
@@ -66,8 +72,8 @@ impl Chores {
         (self.draft_due, self.attachments, self.stash_is_due) = (Some(0), None, true);
     }
 
-    pub(super) fn forget_attachments(&mut self) {
-        self.attachments = None;
+    pub(super) fn note_failed_save(&mut self) {
+        (self.attachments, self.has_failed_to_save) = (None, true);
     }
 
     pub(super) fn follow(&mut self, event: &Event, now_ms: TimeMs) {
@@ -95,6 +101,7 @@ impl Chat {
         let revision = self.composer.buffer.revision;
         if self.chores.revision.replace(revision).is_some_and(|known| known != revision) {
             self.chores.draft_due.get_or_insert(now_ms + DRAFT_DELAY_MS);
+            self.chores.is_ours = true;
             self.look_around();
         }
         if self.picker.is_some() {
@@ -131,11 +138,33 @@ impl Chat {
         [*draft_due, status_line.next(), tree.next(), clock, flash].into_iter().flatten().min()
     }
 
+    /// Makes all of it due again, since another chat in the same place may have saved over it.
+    pub(super) fn claim_draft(&mut self) {
+        if self.chores.is_ours && !self.composer.is_empty() {
+            (self.chores.draft_due, self.chores.attachments) = (Some(0), None);
+        }
+        if self.stash.is_some() && self.chores.is_ours {
+            (self.chores.draft_due, self.chores.stash_is_due) = (Some(0), true);
+        }
+    }
+
+    /// Leaves in the scrollback what the daemon may not have.
+    pub(super) fn show_unsaved(&mut self) {
+        let draft = self.history.covered(&self.composer).cloned();
+        let drafts = [draft.unwrap_or_else(|| self.composer.draft())].into_iter();
+        for draft in drafts.chain(self.stash.take()).filter(|draft| !draft.text.is_empty()) {
+            self.transcript.note("This draft may not have been saved:", ATTENTION);
+            let text = expanded(&draft);
+            self.transcript.insert(text.lines().map(|line| Paragraph::new(line, PLAIN).exact()));
+        }
+    }
+
     /// Does nothing unless it has changed.
     pub(super) fn save_draft(&mut self) {
         if self.chores.draft_due.take().is_none() {
             return;
         }
+        self.chores.has_failed_to_save = false;
         let size = |attachment: &Attachment| match &attachment.block {
             PromptBlock::Text { text } => text.len(),
             PromptBlock::Image { source } | PromptBlock::Document { source } => source.data.len(),

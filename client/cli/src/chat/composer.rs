@@ -100,6 +100,12 @@ impl Composer {
         self.set_text(&if typed.is_empty() { text } else { format!("{text}\n{typed}") });
     }
 
+    /// Puts text that was written elsewhere below the draft. It never makes a command.
+    pub(super) fn append_words(&mut self, words: String) {
+        let typed = self.text();
+        self.set_text(&if typed.is_empty() { as_words(words) } else { typed + "\n" + &words });
+    }
+
     /// For text that was edited with its pastes written out. Those that are as they were fold again.
     pub(super) fn set_unfolded(&mut self, mut text: String) {
         for Attachment { label, block } in self.attachments() {

@@ -9,6 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use tokio::process::Command;
 
 const IMAGE_BYTES: usize = 20 << 20;
+const DROPPED_FILES: usize = 20;
 const EXTENSIONS: [&str; 5] = ["png", "jpg", "jpeg", "gif", "webp"];
 const CLIPBOARD_WAIT: Duration = Duration::from_secs(5);
 const CLIPBOARD_READERS: [(&str, &[&str]); 3] = [
@@ -17,20 +18,30 @@ const CLIPBOARD_READERS: [(&str, &[&str]); 3] = [
     ("pngpaste", &["-"]),
 ];
 
-/// In base64, if the text is an image's path as terminals paste a file that is dropped on them.
-pub(super) fn dropped(pasted: &str) -> Option<String> {
-    let path = pasted.trim().trim_matches(['\'', '"']);
-    let path = match path.strip_prefix("file://") {
-        Some(encoded) => encoded.replace("%20", " "),
-        None => path.replace("\\ ", " "),
+/// In base64, if the text is the paths of images as terminals paste files that are dropped on them:
+/// one as it is, or any number quoted for a shell.
+pub(super) fn dropped(pasted: &str) -> Option<Vec<String>> {
+    let line =
+        Some(pasted.trim()).filter(|line| !line.is_empty() && !line.contains(['\n', '\r']))?;
+    let paths = image_at(line).map(|path| vec![path]).or_else(|| {
+        // A shell would drop a comment.
+        let words =
+            shlex::split(line).filter(|it| it.len() <= DROPPED_FILES && !line.contains(" #"));
+        words.filter(|words| !words.is_empty())?.iter().map(|word| image_at(word)).collect()
+    })?;
+    paths.iter().map(|path| Some(BASE64_STANDARD.encode(std::fs::read(path).ok()?))).collect()
+}
+
+fn image_at(word: &str) -> Option<PathBuf> {
+    let path = match url::Url::parse(word) {
+        Ok(url) if url.scheme() == "file" => url.to_file_path().ok()?,
+        _ => PathBuf::from(word),
     };
-    let path = PathBuf::from(path);
     let extension = path.extension()?.to_str()?.to_ascii_lowercase();
-    let is_image = path.is_absolute() && EXTENSIONS.contains(&extension.as_str());
-    path.metadata()
-        .ok()
-        .filter(|file| is_image && file.is_file() && file.len() <= IMAGE_BYTES as u64)?;
-    Some(BASE64_STANDARD.encode(std::fs::read(path).ok()?))
+    let is_image = path.is_absolute()
+        && EXTENSIONS.contains(&extension.as_str())
+        && path.metadata().is_ok_and(|file| file.is_file() && file.len() <= IMAGE_BYTES as u64);
+    is_image.then_some(path)
 }
 
 /// In base64, or why there is none.

@@ -61,7 +61,7 @@ actions! {
     Last "select:last" | "messageSelector:bottom" | "scroll:bottom" "to the end"
     Accept "select:accept" | "autocomplete:accept" | "confirm:yes" | "messageSelector:select" | "historySearch:accept" "take it"
     Execute "historySearch:execute" "take it and send"
-    Dismiss "select:cancel" | "autocomplete:dismiss" | "confirm:no" | "historySearch:cancel" | "transcript:exit" | "help:dismiss" "close"
+    Dismiss "select:cancel" | "autocomplete:dismiss" | "confirm:no" | "historySearch:cancel" | "transcript:exit" "close"
     Less "modelPicker:decreaseEffort" "less effort"
     More "modelPicker:increaseEffort" "more effort"
     Note "confirm:nextField" "add a note"
@@ -85,7 +85,6 @@ pub(super) enum Context {
     MessageSelector,
     ModelPicker,
     ThemePicker,
-    Help,
 }
 
 /// Those that may apply in the prompt box, and in the pager. The innermost comes first.

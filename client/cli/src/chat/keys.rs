@@ -6,7 +6,7 @@ use crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use super::dialog::Reaction;
 use super::draft::plain_draft;
 use super::history::Entry;
-use super::keymap::{Action, Context, Meaning, OF_PAGER};
+use super::keymap::{Action, Context, Key, Meaning, OF_PAGER};
 use super::lookups::Lookup;
 use super::pager::Pager;
 use super::picker::Picker;
@@ -33,15 +33,16 @@ impl Chat {
         self.follow_draft(now_ms);
     }
 
-    /// `image` is the file that the text names, in base64.
-    pub(super) fn on_paste(&mut self, text: &str, image: Option<String>, now_ms: TimeMs) {
+    /// `images` are the files that the text names, in base64.
+    pub(super) fn on_paste(&mut self, text: &str, images: Option<Vec<String>>, now_ms: TimeMs) {
+        (self.armed, self.key_page, self.submits_later) = (None, None, None);
         if let Some(pager) = &mut self.pager {
             pager.on_paste(text);
         } else if self.picker.is_some() {
             self.paste_in_picker(text);
         } else if !self.dialog.as_mut().is_some_and(|it| it.takes_paste(text, &mut self.composer)) {
-            match image.filter(|_| !self.composer.buffer.text().starts_with('!')) {
-                Some(image) => self.composer.attach_image(image),
+            match images.filter(|_| !self.composer.buffer.text().starts_with('!')) {
+                Some(images) => images.into_iter().for_each(|it| self.composer.attach_image(it)),
                 None => self.composer.paste(text),
             }
         }
@@ -132,10 +133,15 @@ impl Chat {
             self.menu.is_dismissed = true;
             return;
         }
-        if actions.into_iter().any(|action| self.act(action, armed.as_ref(), now_ms)) {
+        let is_empty = self.composer.is_empty();
+        // Esc and `o` in quick succession must open a line, and not switch to fast mode.
+        let may_be_esc = key.modifiers.contains(KeyModifiers::ALT)
+            && key.code.as_char().is_some()
+            && !is_empty
+            && self.vim.as_ref().is_some_and(|vim| !vim.is_at_rest(&self.composer.buffer));
+        if !may_be_esc && actions.into_iter().any(|it| self.act(it, armed.as_ref(), now_ms)) {
             return;
         }
-        let is_empty = self.composer.is_empty();
         match (&mut self.vim, key.code) {
             (_, KeyCode::Char('?'))
                 if is_plain && is_empty && (!showed_keys || self.has_more_keys.get()) =>
@@ -161,6 +167,9 @@ impl Chat {
                 }
                 _ => vim.on_char(letter, &mut self.composer.buffer),
             },
+            (Some(vim), KeyCode::Backspace) if vim.is_normal => {
+                vim.on_char('h', &mut self.composer.buffer)
+            }
             _ => self.composer.on_key(key),
         }
         if is_empty && self.composer.buffer.text() == "/" && self.has_looked_around {
@@ -171,14 +180,23 @@ impl Chat {
     /// Returns whether the action applies just now.
     fn act(&mut self, action: Action, armed: Option<&Action>, now_ms: TimeMs) -> bool {
         let (is_empty, is_second) = (self.composer.is_empty(), armed == Some(&action));
-        let turn = self.session.turn.as_ref().map(|turn| turn.prompt_id.clone());
-        match (&action, turn) {
+        match (&action, self.turn_in_hand().cloned()) {
             (Action::Accept, _) => self.menu.accept(&mut self.composer.buffer),
             (Action::Dismiss, _) => self.menu.is_dismissed = true,
             (Action::Next | Action::Previous, _) => self.menu.step(action == Action::Next),
 
             (Action::Submit, _) if self.composer.continue_line() => {}
             (Action::Submit, _) if is_empty => self.go_on(),
+            // It was meant for the dialog, and would only puzzle the model.
+            (Action::Submit, _)
+                if self
+                    .dialog
+                    .as_ref()
+                    .is_some_and(|it| it.offers(self.composer.buffer.text())) =>
+            {
+                self.composer.set_text("");
+                self.flash("too soon for an answer; choose again", now_ms);
+            }
             (Action::Submit, _) => {
                 if self.menu.on_enter(&mut self.composer.buffer) {
                     self.submit(None, now_ms);
@@ -270,8 +288,12 @@ impl Chat {
 
     fn dialog_takes(&mut self, key: KeyEvent, now_ms: TimeMs) -> bool {
         let Some(dialog) = &mut self.dialog else { return false };
-        let bound =
-            self.keymap.action(key.into(), Context::Confirmation).filter(|_| !dialog.is_writing());
+        // With `y` and `n` bound, "1y" and "no" are still the start of a sentence.
+        let is_typing = |bound: &Option<Action>| {
+            Key::from(key).is_text() && (dialog.has_digits() || *bound == Some(Action::Dismiss))
+        };
+        let bound = self.keymap.action(key.into(), Context::Confirmation);
+        let bound = bound.filter(|bound| !dialog.is_writing() && !is_typing(bound));
         let key = match bound {
             Some(Some(Action::Next)) => KeyCode::Down.into(),
             Some(Some(Action::Previous)) => KeyCode::Up.into(),
@@ -411,8 +433,9 @@ mod tests {
     }
 
     #[test]
-    fn keys_that_follow_its_appearance_closely_are_typing() {
-        check("", "1\r", SHOWN_AT + 100, &["prompt 1"]);
+    fn keys_that_follow_its_appearance_closely_are_typing_and_a_lone_number_is_no_prompt() {
+        check("", "1\r", SHOWN_AT + 100, &[]);
+        check("", "1\r1 more\r", SHOWN_AT + 100, &["prompt 1 more"]);
     }
 
     #[test]
@@ -422,7 +445,7 @@ mod tests {
         press(&mut chat, "1\rq", LATER);
         view::draw(&mut chat, Size { width: 80, height: 24 }, LATER);
         press(&mut chat, "1\r", LATER + 100);
-        assert!(matches!(chat.requests[..], [Request::Prompt { .. }]));
+        assert_eq!(chat.requests, []);
     }
 
     #[test]

@@ -18,6 +18,7 @@ pub(super) enum Local {
     Doctor,
     End,
     Exit,
+    Help,
     Keybindings,
     Model,
     New,
@@ -36,6 +37,7 @@ pub(super) const COMMANDS: &[(Local, &str, &str, &str)] = &[
     (Local::End, "end", "", "End the session with its turn and its processes, and leave."),
     (Local::Exit, "exit", "", "Leave. The session's work goes on."),
     (Local::Exit, "quit", "", "The same as /exit."),
+    (Local::Help, "help", "", "List the commands."),
     (Local::Keybindings, "keybindings", "", "Edit keybindings.json."),
     (Local::Model, "model", "", "Pick the model and its effort."),
     (Local::New, "new", "", "Start another session. This one goes on."),
@@ -58,6 +60,7 @@ impl Chat {
         match (local, argument.trim()) {
             (Local::Model, "") => self.picker = Some(Picker::of_models(self)),
             (Local::Rewind, "") => self.open_rewind(),
+            (Local::Help, _) => self.look(Lookup::Help),
             (Local::Model | Local::Rewind, _) => return false,
             // The user's own skill wins.
             _ if is_daemons => return false,

@@ -30,6 +30,8 @@ const PAGER_RESULT_BYTES: usize = 16 << 20;
 pub(super) enum Lookup {
     Setup,
     Commands,
+    /// The commands, to be listed.
+    Help,
     Files(String),
     /// For an entry of the history.
     Images(PromptEvent),
@@ -52,6 +54,7 @@ pub(super) enum Lookup {
 pub(super) enum Found {
     Setup(ChatSetup),
     Commands(Vec<CommandInfo>),
+    Help(Vec<CommandInfo>),
     /// Each of these two with its query.
     Files(String, Vec<String>),
     Prompts(String, HistoryResponse),
@@ -83,6 +86,7 @@ impl Lookup {
             (Self::Commands, _) => {
                 Found::Commands(connection.command_list(subject).await?.commands)
             }
+            (Self::Help, _) => Found::Help(connection.command_list(subject).await?.commands),
             (Self::Files(query), _) => {
                 let found =
                     connection.file_complete(CompleteParams { subject, query: query.clone() });

@@ -149,6 +149,19 @@ impl Menu {
         lines.collect()
     }
 
+    /// The daemon's commands and the chat's own, in one list.
+    pub(super) fn help(&self) -> Vec<Paragraph> {
+        let all = Word { range: 0..0, is_file: false, query: String::new(), has_arguments: false };
+        let lines =
+            self.matching(&all).into_iter().map(|Entry { name, arguments, description }| {
+                Paragraph::new(format!("/{name}"), ACCENT)
+                    .then(format!(" {arguments}").trim_end(), PLAIN)
+                    .then(format!("  {description}"), FAINT)
+                    .lead("  ", PLAIN)
+            });
+        lines.chain([Paragraph::new("? in an empty box lists the keys.", PLAIN)]).collect()
+    }
+
     pub(super) fn selected_name(&self) -> Option<&str> {
         self.entries
             .get(self.selected())

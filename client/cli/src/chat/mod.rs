@@ -183,20 +183,29 @@ async fn converse(
 
 /// Stores the draft and how far the user has read, and lets what is on its way arrive.
 async fn wind_up(chat: &mut Chat, mut requests: Requests) {
-    if let Some(words) = chat.dialog.as_ref().map(|it| it.words()).filter(|it| !it.is_empty()) {
-        chat.composer.put_back(draft::plain_draft(words));
-    }
+    chat.close_dialog();
     chat.follow_draft(now_ms());
-    chat.save_draft();
-    chat.requests.retain(|request| !matches!(request, Request::Look(_)));
+    chat.claim_draft();
     chat.requests.push(Request::Seen(chat.session.last_seq));
-    chat.requests.drain(..).for_each(|request| requests.send(request));
     let is_connected = chat.connection == ConnectionState::Connected;
-    let _ = timeout(if is_connected { EXIT_WAIT } else { EXIT_WAIT_WITHOUT_DAEMON }, async {
-        while let Some(outcome) = requests.finish().await {
-            chat.on_outcome(outcome, now_ms());
-        }
-    })
-    .await;
+    let stored = timeout(if is_connected { EXIT_WAIT } else { EXIT_WAIT_WITHOUT_DAEMON }, async {
+        // An outcome may change the draft again: a prompt comes back, or the session is created.
+        catch_up(chat, &mut requests).await;
+        catch_up(chat, &mut requests).await;
+    });
+    let is_stored = stored.await.is_ok() && !chat.chores.has_failed_to_save;
     chat.transcript.flush();
+    if !is_stored {
+        chat.show_unsaved();
+    }
+}
+
+async fn catch_up(chat: &mut Chat, requests: &mut Requests) {
+    chat.save_draft();
+    let due = chat.requests.drain(..).filter(|request| !matches!(request, Request::Look(_)));
+    due.chain([Request::CatchUp]).for_each(|request| requests.send(request));
+    while let Some(outcome) = requests.outcome().await.filter(|it| !matches!(it, Outcome::CaughtUp))
+    {
+        chat.on_outcome(outcome, now_ms());
+    }
 }

@@ -1,9 +1,11 @@
 //! How news from the daemon changes the chat.
 
+use std::collections::HashSet;
+
 use clauded_connection::ConnectionState;
 use clauded_proto::{
     ApprovalId, ErrorCode, Event, EventBody, FleetEvent, StatusLineResponse, TimeMs, ToolDetail,
-    TurnEnd,
+    TurnEnd, TurnOutcome,
 };
 
 use super::buddy;
@@ -12,10 +14,10 @@ use super::requests::{Outcome, Request};
 use super::state::{Chat, Leaving};
 use crate::commands::doctor;
 use crate::commands::rewind::left_alone;
-use crate::text::theme::{ATTENTION, BAD, FAINT, PLAIN};
+use crate::text::theme::{ACCENT, ATTENTION, BAD, FAINT, PLAIN};
 use crate::text::units::count;
 use crate::text::{Paragraph, ansi};
-use crate::transcript::{approval, title};
+use crate::transcript::{approval, last_lines, styled_title, title};
 
 const SENT_DRAFTS: usize = 4;
 const STATUS_LINES: usize = 5;
@@ -29,6 +31,12 @@ impl Chat {
                 self.session.queue.iter().find(|next| next.prompt_id == *prompt_id)
         {
             self.transcript.assume_queued(prompt_id.clone(), queued.preview.clone());
+        }
+        if let EventBody::TurnStarted { prompt_id }
+        | EventBody::PromptSteered { prompt_id }
+        | EventBody::TurnCompleted(TurnOutcome { prompt_id, .. }) = &event.body
+        {
+            self.unstarted.retain(|id| id != prompt_id);
         }
         self.session.apply(event);
         self.transcript.apply(event);
@@ -110,6 +118,7 @@ impl Chat {
                 self.setup.buddy = Some(buddy);
             }
             Outcome::Closed => self.leaving = Some(Leaving::Ended),
+            Outcome::CaughtUp => {}
             Outcome::Said(text) => self.transcript.note(text, FAINT),
             Outcome::Found(found) => self.on_found(found, now_ms),
             Outcome::NotFound(lookup, error) => self.do_without(lookup, &error, now_ms),
@@ -154,6 +163,10 @@ impl Chat {
                 self.take_setup(setup);
             }
             Found::Commands(commands) => self.menu.take_commands(commands),
+            Found::Help(commands) => {
+                self.menu.take_commands(commands);
+                self.transcript.insert(self.menu.help());
+            }
             Found::Files(query, paths) => {
                 self.menu.take_files(query, paths, &mut self.composer.buffer)
             }
@@ -179,7 +192,10 @@ impl Chat {
                 self.pager.iter_mut().for_each(|pager| pager.take_output(&text))
             }
             Found::Transcript(events, outputs) => {
-                self.pager.iter_mut().for_each(|pager| pager.take_events(&events, &outputs))
+                let unfinished = self.running_calls(&events);
+                if let Some(pager) = &mut self.pager {
+                    pager.take_events(&events, &outputs, unfinished);
+                }
             }
             found => self.take_for_picker(found),
         }
@@ -209,6 +225,7 @@ impl Chat {
             }
             // The user waits for these.
             Lookup::Doctor
+            | Lookup::Help
             | Lookup::Timeline
             | Lookup::RewindPreview(_)
             | Lookup::Transcript
@@ -225,7 +242,8 @@ impl Chat {
             Request::Answer(answer) if error.code() != Some(ErrorCode::AlreadyAnswered) => {
                 return self.ask_again(&answer.approval_id, error.to_string());
             }
-            Request::Prompt { mut draft, reading, .. } => {
+            Request::Prompt { prompt_id, mut draft, reading, .. } => {
+                self.unstarted.retain(|id| *id != prompt_id);
                 if draft.attachments.is_empty() {
                     draft.text = reading.for_history(&draft);
                 }
@@ -239,7 +257,7 @@ impl Chat {
                 return;
             }
             Request::SaveDraft { .. } => {
-                self.chores.forget_attachments();
+                self.chores.note_failed_save();
                 return self.flash(&format!("the draft is not saved: {error}"), now_ms);
             }
             Request::SaveStash(_) => {
@@ -263,6 +281,24 @@ impl Chat {
             }
             _ => self.transcript.note(&error, BAD),
         }
+    }
+
+    /// Those that have not ended within `events`, each with its latest output.
+    fn running_calls(&self, events: &[Event]) -> Vec<Paragraph> {
+        let ended = events.iter().filter_map(|event| match &event.body {
+            EventBody::ToolCompleted(result) => Some(&result.call_id),
+            _ => None,
+        });
+        let ended: HashSet<_> = ended.collect();
+        let calls = self.session.turn.iter().flat_map(|turn| &turn.calls);
+        let lines = calls.filter(|call| !ended.contains(&call.call_id)).flat_map(|call| {
+            let tail = self.tails.get(&call.call_id).map_or("", String::as_str);
+            let heading = styled_title(&title(&call.name, &call.summary))
+                .then("  its latest lines", FAINT)
+                .lead("  run  ", ACCENT);
+            [heading].into_iter().chain(last_lines(tail, usize::MAX))
+        });
+        lines.collect()
     }
 
     fn work_in_hand(&self) -> String {

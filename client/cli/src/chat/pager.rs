@@ -1,9 +1,9 @@
 //! The whole transcript with all output, on the alternate screen, to scroll and to search.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use clauded_proto::{Event, EventBody, TaskId};
-use crossterm::event::{KeyCode, KeyEvent};
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::composer::{Composer, Laid};
 use super::keymap::{Action, Keymap, OF_PAGER};
@@ -34,9 +34,15 @@ pub(super) struct Pager {
 }
 
 impl Pager {
-    pub(super) fn take_events(&mut self, events: &[Event], outputs: &HashMap<TaskId, String>) {
+    /// `unfinished` is what no stored event has yet.
+    pub(super) fn take_events(
+        &mut self,
+        events: &[Event],
+        outputs: &HashMap<TaskId, String>,
+        unfinished: Vec<Paragraph>,
+    ) {
         let mut transcript = Transcript::new(Detail::Whole);
-        let mut lines = Vec::new();
+        let mut lines = VecDeque::new();
         let mut is_cut = events.first().is_some_and(|event| event.seq > Some(1));
         // All of a long session would take seconds.
         let highlights = highlight::switch(false);
@@ -55,9 +61,10 @@ impl Pager {
         }
         highlight::switch(highlights);
         if is_cut {
-            lines.insert(0, Paragraph::new("… `claudectl log` has what came before", FAINT));
+            lines.push_front(Paragraph::new("… `claudectl log` has what came before", FAINT));
         }
-        self.lines = Some(lines);
+        lines.extend(unfinished);
+        self.lines = Some(lines.into());
         self.find();
     }
 
@@ -75,6 +82,9 @@ impl Pager {
         let count = self.matches.len().max(1);
         match (&mut self.typing, key.code) {
             (Some(_), KeyCode::Esc) => self.typing = None,
+            (Some(_), KeyCode::Char('c')) if key.modifiers == KeyModifiers::CONTROL => {
+                self.typing = None
+            }
             (Some(typed), KeyCode::Enter) => {
                 (self.query, self.typing) = (typed.take(), None);
                 self.find();

@@ -35,6 +35,10 @@ enum Topic {
     History {
         query: Composer,
         found: Vec<Entry>,
+        /// The query that `found` is for.
+        answered: Option<String>,
+        /// Enter came before that answer.
+        early: Option<Action>,
     },
     Rewind(Rewind),
     /// The provider has refused the key. It is never shown.
@@ -185,7 +189,12 @@ impl Chat {
     }
 
     pub(super) fn open_history(&mut self) {
-        let topic = Topic::History { query: Composer::default(), found: Vec::new() };
+        let topic = Topic::History {
+            query: Composer::default(),
+            found: Vec::new(),
+            answered: None,
+            early: None,
+        };
         self.picker = Some(Picker { selected: 0, topic });
         self.look(Lookup::Search(self.session.first_cwd().clone(), String::new()));
     }
@@ -193,10 +202,13 @@ impl Chat {
     pub(super) fn take_for_picker(&mut self, found: Found) {
         let Some(Picker { selected, topic }) = &mut self.picker else { return };
         match (topic, found) {
-            (Topic::History { query, found }, Found::Prompts(asked, prompts))
+            (Topic::History { query, found, answered, early }, Found::Prompts(asked, prompts))
                 if query.text() == asked =>
             {
-                (*found, *selected) = (Entry::all_of(prompts), 0);
+                (*found, *selected, *answered) = (Entry::all_of(prompts), 0, Some(asked));
+                if let Some(action) = early.take() {
+                    self.press_in_picker(KeyCode::Null.into(), Some(action));
+                }
             }
             (Topic::Rewind(rewind), found) => {
                 rewind.take(found, selected);
@@ -241,6 +253,13 @@ impl Chat {
                 false
             }
             (_, Some(Action::Dismiss)) => false,
+            (
+                Topic::History { query, answered, early, .. },
+                Some(action @ (Action::Accept | Action::Execute)),
+            ) if *answered != Some(query.text()) => {
+                *early = Some(action);
+                true
+            }
             (topic, Some(action @ (Action::Accept | Action::Execute))) => {
                 self.pick(topic, at, action == Action::Execute);
                 false
@@ -280,7 +299,8 @@ impl Chat {
                     self.requests.push(Request::StopTask(task));
                 }
             }
-            (Topic::History { query, .. }, None, _) => {
+            (Topic::History { query, early, .. }, None, _) => {
+                *early = None;
                 query.on_key(key);
                 self.look(Lookup::Search(self.session.first_cwd().clone(), query.text()));
             }

@@ -26,6 +26,7 @@ const KEY_VARIABLES: [&str; 2] = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"];
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Request {
     Prompt {
+        prompt_id: PromptId,
         draft: Draft,
         mode: PromptMode,
         reading: Reading,
@@ -77,6 +78,8 @@ pub(super) enum Request {
     },
     Seen(u64),
     Close,
+    /// Is answered once all requests before it are.
+    CatchUp,
     Look(Lookup),
 }
 
@@ -137,6 +140,7 @@ pub(super) enum Outcome {
     Rewound(RewindResponse, Option<Draft>),
     Hatched(Buddy),
     Closed,
+    CaughtUp,
     Said(&'static str),
     Found(Found),
     Failed(Request, Error),
@@ -146,8 +150,7 @@ pub(super) enum Outcome {
 /// The queues need no bound: each item in them stands for a key that was pressed, or for a
 /// lookup, of which one of a kind is under way.
 pub(super) struct Requests {
-    /// `None` once the chat is leaving.
-    sender: Option<UnboundedSender<Request>>,
+    sender: UnboundedSender<Request>,
     outcomes: UnboundedReceiver<Outcome>,
 }
 
@@ -208,24 +211,16 @@ impl Requests {
             }
             caller.lookups.values().for_each(AbortHandle::abort);
         });
-        Self { sender: Some(sender), outcomes }
+        Self { sender, outcomes }
     }
 
     pub(super) fn send(&self, request: Request) {
-        if let Some(sender) = &self.sender {
-            // The task ends only after we have dropped the sender.
-            let _ = sender.send(request);
-        }
+        // The task ends only after we have dropped the sender.
+        let _ = self.sender.send(request);
     }
 
     pub(super) async fn outcome(&mut self) -> Option<Outcome> {
         self.outcomes.recv().await
-    }
-
-    /// Takes no more requests, and gives the outcomes of those that are under way.
-    pub(super) async fn finish(&mut self) -> Option<Outcome> {
-        self.sender = None;
-        self.outcome().await
     }
 }
 
@@ -237,9 +232,10 @@ impl Caller {
                 self.look(lookup);
                 None
             }
-            (Request::Prompt { draft, mode, reading }, _) => {
-                self.prompt(&draft, mode, reading).await.map(|()| None)?
+            (Request::Prompt { prompt_id, draft, mode, reading }, _) => {
+                self.prompt(prompt_id, &draft, mode, reading).await.map(|()| None)?
             }
+            (Request::CatchUp, _) => Some(Outcome::CaughtUp),
             (Request::SaveDraft { text, attachments }, _) => {
                 connection
                     .draft_save(DraftSaveParams { place: self.place(), text, attachments })
@@ -260,9 +256,17 @@ impl Caller {
             (Request::Buddy { muted }, _) => {
                 let session_id = self.session().await?;
                 self.adopt(&session_id).await;
-                Some(Outcome::Hatched(
-                    connection.buddy_hatch(BuddyParams { session_id, muted }).await?,
-                ))
+                let (connection, reporter) = (connection.clone(), self.reporter.clone());
+                let hatch = tokio::spawn(async move {
+                    let buddy = connection.buddy_hatch(BuddyParams { session_id, muted }).await;
+                    let failed = |error| Outcome::Failed(Request::Buddy { muted }, error);
+                    let _ = reporter.send(buddy.map_or_else(failed, Outcome::Hatched));
+                });
+                // Hatching waits for the model, and must not hold up a prompt or Esc.
+                if muted {
+                    let _ = hatch.await;
+                }
+                None
             }
             (Request::CycleMode, _) => self.cycle_mode().await?,
             (Request::Tune { model, effort, fast }, None) => {
@@ -423,13 +427,13 @@ impl Caller {
 
     async fn prompt(
         &mut self,
+        prompt_id: PromptId,
         draft: &Draft,
         mode: PromptMode,
         reading: Reading,
     ) -> Result<(), Error> {
         let (session_id, text) = (self.session().await?, expanded(draft));
         let command = text.strip_prefix('!').filter(|_| reading == Reading::Shell);
-        let prompt_id = PromptId::from(uuid::Uuid::new_v4().to_string());
         let params = PromptParams {
             session_id: session_id.clone(),
             prompt_id: prompt_id.clone(),

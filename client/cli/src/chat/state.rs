@@ -66,6 +66,8 @@ pub(super) struct Chat {
     pub armed: Option<Action>,
     /// Prompts that the daemon has not acknowledged, the oldest first.
     pub unsent: VecDeque<Draft>,
+    /// Our prompts that no event has shown to begin or end yet, the oldest first.
+    pub unstarted: Vec<PromptId>,
     /// The latest ones with attachments, in case they are taken back.
     pub sent: VecDeque<(PromptId, Draft)>,
 
@@ -219,6 +221,12 @@ impl Chat {
         Some(self.session.session_id.clone()).filter(|id| !id.as_str().is_empty())
     }
 
+    /// The turn that runs, or else the one that we have just asked for.
+    pub(super) fn turn_in_hand(&self) -> Option<&PromptId> {
+        let running = self.session.turn.as_ref().map(|turn| &turn.prompt_id);
+        running.or(self.unstarted.first().filter(|_| !self.asks_for_trust()))
+    }
+
     pub(super) fn pause(&self) -> Option<&Pause> {
         self.session.turn.as_ref()?.pause.as_ref()
     }
@@ -262,8 +270,10 @@ impl Chat {
         self.requests
             .extend((self.session.status == SessionStatus::Closed).then_some(Request::Unshape));
         self.unsent.push_back(draft.clone());
+        let prompt_id = PromptId::from(uuid::Uuid::new_v4().to_string());
+        self.unstarted.push(prompt_id.clone());
         let queue = if self.asks_for_trust() { &mut self.held } else { &mut self.requests };
-        queue.push(Request::Prompt { draft, mode, reading });
+        queue.push(Request::Prompt { prompt_id, draft, mode, reading });
     }
 
     /// What the settings say now. Only a change there undoes what was chosen here.
@@ -324,14 +334,9 @@ impl Chat {
         let waiting = approvals.iter().find(|next| !is_answered(&next.approval_id));
         let shown = self.dialog.as_ref().and_then(Dialog::id);
         if !self.asks_for_trust() && shown != waiting.map(|approval| &approval.approval_id) {
-            // Words that were meant for an approval that has gone are not thrown away.
-            if let Some(words) =
-                self.dialog.take().map(|gone| gone.words()).filter(|it| !it.is_empty())
-            {
-                self.composer.insert(&words);
-            }
-            self.dialog =
-                waiting.map(|next| Dialog::new(next.clone(), &self.session, self.earlier_mode));
+            let next = waiting.map(|it| Dialog::new(it.clone(), &self.session, self.earlier_mode));
+            self.close_dialog();
+            self.dialog = next;
         }
         let cause = self.pause().map(|pause| pause.cause);
         if cause == Some(PauseCause::KeyNeeded)
@@ -340,6 +345,13 @@ impl Chat {
             self.requests.push(Request::Continue);
         }
         self.picker.take_if(|picker| picker.is_for_key() && cause != Some(PauseCause::KeyRefused));
+    }
+
+    /// What was written in it goes to the box.
+    pub(super) fn close_dialog(&mut self) {
+        if let Some(words) = self.dialog.take().map(|it| it.words()).filter(|it| !it.is_empty()) {
+            self.composer.append_words(words);
+        }
     }
 
     pub(super) fn note_reply(&mut self, text: String) {
@@ -399,6 +411,7 @@ impl Chat {
             submits_later: None,
             armed: None,
             unsent: VecDeque::new(),
+            unstarted: Vec::new(),
             sent: VecDeque::new(),
             dialog: None,
             answered: Vec::new(),

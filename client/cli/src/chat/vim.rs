@@ -46,6 +46,11 @@ impl Vim {
         !self.pending.is_empty() || buffer.anchor.is_some()
     }
 
+    /// Whether Esc would do nothing here.
+    pub(super) fn is_at_rest(&self, buffer: &Buffer) -> bool {
+        self.is_normal && !self.is_in_command(buffer)
+    }
+
     /// Returns false if there was nothing to escape from.
     pub(super) fn escape(&mut self, buffer: &mut Buffer) -> bool {
         if std::mem::replace(&mut self.is_normal, true) {

@@ -3,9 +3,9 @@
 //! A row's text is always current, but its place changes only in [`Board::arrange`]. The cursor
 //! belongs to a session, and not to a place.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use clauded_proto::{FleetEvent, FleetRow, FleetState, SessionId};
+use clauded_proto::{ApprovalId, FleetEvent, FleetRow, FleetState, SessionId};
 
 use super::wording;
 
@@ -183,12 +183,12 @@ impl Board {
         self.selected = first;
     }
 
-    /// To another session that waits for an answer, if there is one.
-    pub(super) fn move_to_waiting(&mut self) {
+    /// To a session that waits for another answer than these, if there is one.
+    pub(super) fn move_to_waiting(&mut self, answered: &HashSet<ApprovalId>) {
         let is_waiting = |id: &&SessionId| {
-            Some(*id) != self.selected.as_ref()
-                && self.outage_of(id).is_none()
-                && self.row(id).is_some_and(|row| row.approval.is_some())
+            let asked = self.row(id).and_then(|row| row.approval.as_ref());
+            self.outage_of(id).is_none()
+                && asked.is_some_and(|asked| !answered.contains(&asked.approval_id))
         };
         let next = self.ids().map(|(_, id)| id).find(is_waiting).cloned();
         self.selected = next.or(self.selected.take());

@@ -191,8 +191,9 @@ impl Fleet {
 
     fn confirm(&mut self) {
         let params = self.answer.as_mut().and_then(Answer::confirm);
+        self.answered.extend(params.iter().map(|params| params.approval_id.clone()));
         if params.is_some() && self.board.selected().is_some_and(|row| row.approvals == 1) {
-            self.board.move_to_waiting();
+            self.board.move_to_waiting(&self.answered);
         }
         self.actions.extend(params.map(Action::Answer));
         self.peek.scroll = None;

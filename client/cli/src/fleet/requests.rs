@@ -63,12 +63,12 @@ pub(super) enum Sight {
 
 impl Outcome {
     /// For when the view has gone.
-    pub(super) fn failure(self) -> Option<String> {
-        match self.result {
+    pub(super) fn failure(&self) -> Option<String> {
+        match &self.result {
             Ok(Done::CheckoutInUse(_)) => {
                 Some("no session was started, as the checkout is in use".into())
             }
-            result => result.err().map(|error| error.to_string()),
+            result => result.as_ref().err().map(ToString::to_string),
         }
     }
 }

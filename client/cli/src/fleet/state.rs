@@ -1,11 +1,11 @@
 //! All that the fleet view knows, and how the daemon's news changes it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clauded_connection::ConnectionState;
-use clauded_proto::{AnswerParams, Approval, ApprovalId, FleetEvent, FleetRow, Recap, SessionId};
+use clauded_proto::{AnswerParams, ApprovalId, FleetEvent, FleetRow, Recap, SessionId};
 
 use super::answer::Answer;
 use super::board::{Board, Machine};
@@ -30,6 +30,10 @@ pub(super) struct Fleet {
     pub field: Field,
     /// For the session under the cursor.
     pub answer: Option<Answer>,
+    /// Approvals that we have answered, and that their rows still show.
+    pub answered: HashSet<ApprovalId>,
+    /// What came back from the daemon, and waits until the user is not writing or choosing.
+    returned: VecDeque<Returned>,
     pub peek: Peek,
     /// Each with the end of the turn that it was asked for.
     recaps: HashMap<SessionId, (u64, Option<Recap>)>,
@@ -67,6 +71,13 @@ pub(super) enum Mode {
     Stopping(SessionId),
 }
 
+struct Returned {
+    mode: Mode,
+    text: String,
+    /// Why it came back.
+    message: Option<Paragraph>,
+}
+
 /// The lower part of the screen, about the session under the cursor.
 #[derive(Default)]
 pub(super) struct Peek {
@@ -93,6 +104,8 @@ impl Fleet {
             mode: Mode::Browsing,
             field: Field::default(),
             answer: None,
+            answered: HashSet::new(),
+            returned: VecDeque::new(),
             peek: Peek::default(),
             recaps: HashMap::new(),
             top: 0,
@@ -116,6 +129,7 @@ impl Fleet {
             self.board.arrange();
             self.board.move_to_first();
         }
+        self.answered.retain(|id| self.board.rows().any(|row| asks(row, id)));
         self.recaps.retain(|id, _| self.board.row(id).is_some_and(|row| row.unread));
     }
 
@@ -148,8 +162,7 @@ impl Fleet {
     fn machine_for(&self, action: &Action) -> usize {
         let id = match action {
             Action::Answer(params) => {
-                let asks = |it: &Approval| it.approval_id == params.approval_id;
-                let asker = self.board.rows().find(|row| row.approval.as_ref().is_some_and(asks));
+                let asker = self.board.rows().find(|row| asks(row, &params.approval_id));
                 asker.map(|row| &row.session_id)
             }
             Action::Reply(id, _)
@@ -168,6 +181,9 @@ impl Fleet {
             && !self.answer.as_ref().is_some_and(Answer::has_choice);
         if is_free {
             self.board.move_to_awaited();
+            if let Some(Returned { mode, text, message }) = self.returned.pop_front() {
+                (self.mode, self.field, self.message) = (mode, Field::with(&text), message);
+            }
         }
         if self.board.lines.is_empty()
             || is_free && self.last_key.is_none_or(|key| key.elapsed() > STILL_TIME)
@@ -250,7 +266,9 @@ impl Fleet {
             }
             (Ok(Done::CheckoutInUse(other)), Action::Start(start)) => {
                 let has_repository = super::background::is_in_repository(&start.cwd);
-                self.mode = Mode::Placing { start, other, has_repository };
+                let text = start.prompt.clone();
+                let mode = Mode::Placing { start, other, has_repository };
+                self.returned.push_back(Returned { mode, text, message: None });
             }
             (Ok(_), _) => {}
             (Err(error), action) => {
@@ -267,19 +285,34 @@ impl Fleet {
     /// What the user wrote is not lost with a refusal.
     fn offer_again(&mut self, action: Action) {
         let (mode, text) = match action {
-            Action::Answer(params) if self.is_answering(&params) => {
-                return self.answer.iter_mut().for_each(|answer| answer.is_sent = false);
+            Action::Answer(params) => {
+                self.answered.remove(&params.approval_id);
+                let is_shown = self.is_answering(&params);
+                return self.answer.iter_mut().for_each(|answer| answer.is_sent &= !is_shown);
             }
             Action::Reply(id, text) => (Mode::Replying(id), text),
             Action::Start(start) => (Mode::Starting(start.cwd), start.prompt),
             _ => return,
         };
-        if matches!(self.mode, Mode::Browsing) {
-            (self.mode, self.field) = (mode, Field::with(&text));
-        }
+        self.returned.push_back(Returned { mode, text, message: self.message.clone() });
+    }
+
+    /// For when the view has gone: the prompts that were being written, or had come back.
+    pub(super) fn unsent(self) -> impl Iterator<Item = String> {
+        let open = match self.mode {
+            Mode::Replying(_) | Mode::Starting(_) => Some(self.field.text()),
+            Mode::Placing { start, .. } => Some(start.prompt),
+            _ => None,
+        };
+        let all = open.into_iter().chain(self.returned.into_iter().map(|it| it.text));
+        all.filter(|text| !text.trim().is_empty())
     }
 
     fn is_answering(&self, params: &AnswerParams) -> bool {
         self.answer.as_ref().is_some_and(|answer| answer.approval.approval_id == params.approval_id)
     }
+}
+
+fn asks(row: &FleetRow, id: &ApprovalId) -> bool {
+    row.approval.as_ref().is_some_and(|approval| approval.approval_id == *id)
 }

@@ -37,6 +37,8 @@ use crate::text::units::{count, wire_name};
 /// Lines of a prompt that are shown where output is folded.
 const PROMPT_LINES: usize = 20;
 const MESSAGE_LINES: usize = 6;
+/// Of a line's indent, so much is repeated before its further rows.
+const HANGING_COLUMNS: usize = 8;
 /// A smaller cache miss is not worth a line where output is folded.
 const LARGE_MISS_TOKENS: u64 = 10_000;
 
@@ -119,7 +121,11 @@ impl Transcript {
             }
             EventBody::CommandCompleted { prompt_id, text } => {
                 self.show_prompt(prompt_id);
-                let lines = text.lines().map(|line| Paragraph::new(line, PLAIN).exact());
+                let lines = text.lines().map(|line| {
+                    let indent = line.len() - line.trim_start_matches(' ').len();
+                    let (indent, words) = line.split_at(indent.min(HANGING_COLUMNS));
+                    Paragraph::new(words, PLAIN).lead(indent, PLAIN)
+                });
                 self.page.add(Kind::Prompt, lines);
             }
             EventBody::ConversationCompacted(compaction) => self.show_compaction(compaction),

@@ -9,6 +9,15 @@ use serde_json::Value;
 use super::{Action, Context, Key, Keymap};
 
 const QUOTED_CHARS: usize = 60;
+/// The format's names for screens and features that the chat does not have. A file that was written
+/// for Claude Code holds them, and has no mistake.
+const FOREIGN_CONTEXTS: &str = "Attachments DiffDialog Doctor Footer Help Plugin Settings Tabs";
+/// One that ends in a colon stands for all that start so.
+const FOREIGN_ACTIONS: &str = "attachments: diff: doctor: footer: help: permission: plugin: \
+    selection: settings: tabs: theme: voice: app:diffFileListDown app:diffFileListUp \
+    app:openArtifact app:toggleBrief chat:thinkingToggle chat:workflowKeywordToggle \
+    confirm:previousField confirm:toggleExplanation historySearch:cycleScope \
+    modelPicker:thisSessionOnly transcript:toggleShowAll";
 
 impl Keymap {
     /// The defaults, if there is no such file.
@@ -23,6 +32,9 @@ impl Keymap {
 
     fn take_block(&mut self, block: &Value) {
         let name = block["context"].as_str().unwrap_or_default().trim();
+        if FOREIGN_CONTEXTS.split(' ').any(|foreign| foreign == name) {
+            return;
+        }
         let Ok(context) = serde_json::from_value::<Context>(name.into()) else {
             let name = one_line(name, QUOTED_CHARS);
             return self
@@ -34,7 +46,7 @@ impl Keymap {
                 .problems
                 .push(format!("{name}: `bindings` must be an object of keys and actions"));
         };
-        for (chord, action) in bindings {
+        for (chord, action) in bindings.iter().filter(|(_, action)| !is_foreign(action)) {
             match binding(chord, action) {
                 Ok((keys, action)) => self.bind(context, keys, action),
                 Err(cause) => self
@@ -43,6 +55,11 @@ impl Keymap {
             }
         }
     }
+}
+
+fn is_foreign(action: &Value) -> bool {
+    let name = action.as_str().unwrap_or_default();
+    FOREIGN_ACTIONS.split(' ').any(|it| name == it || it.ends_with(':') && name.starts_with(it))
 }
 
 fn blocks(path: &Path) -> Result<Vec<Value>, String> {

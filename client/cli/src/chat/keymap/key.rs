@@ -72,7 +72,7 @@ impl Key {
         labels.collect::<Vec<_>>().join(" ")
     }
 
-    pub(super) fn is_text(self) -> bool {
+    pub(crate) fn is_text(self) -> bool {
         matches!(self.0, KeyCode::Char(_)) && (self.1 - KeyModifiers::SHIFT).is_empty()
     }
 

@@ -138,7 +138,7 @@ pub(super) fn hint(chat: &Chat) -> Paragraph {
         None if chat.session.agent.is_some() || !chat.session.tasks.is_empty() => {
             vec![(Action::Agents, "lists")]
         }
-        None if has_turn => Vec::new(),
+        None if chat.turn_in_hand().is_some() => Vec::new(),
         None => return Paragraph::new("? for keys", FAINT),
     };
     Paragraph::new(keys(chat, &ways), FAINT)
