@@ -200,7 +200,7 @@ async fn questions_take_choices_and_own_words() {
     let world = World::start().await;
     let question = |text: &str, several: bool| {
         let options = ["Red", "Green", "Blue"]
-            .map(|label| json!({ "label": label, "description": "A colour" }));
+            .map(|label| json!({ "label": label, "description": "A\ncolour" }));
         json!({ "question": text, "header": "Colour", "options": options, "multiSelect": several })
     };
     let questions = [question("Walls?", true), question("Door?", false)];
@@ -210,7 +210,7 @@ async fn questions_take_choices_and_own_words() {
     ]);
     let mut terminal = Terminal::chat(&world, &["paint"], 80).await;
 
-    read_dialog(&mut terminal, "[ ] Blue").await;
+    read_dialog(&mut terminal, "[ ] Blue  A colour").await;
     terminal.press("13\r\tMauve\r").await;
     let shown = terminal.until_shown("Painting.").await;
     assert!(shown.contains("Walls? → Red, Blue\n  Door? → Mauve"), "{shown}");

@@ -180,6 +180,12 @@ async fn esc_twice_previews_a_rewind_which_can_be_redone() {
     terminal.press("third\r").await;
     terminal.until_shown("Third done.").await;
     assert!(world.model.last_request().all_text().contains("Second done."));
+
+    // As tmux passes two quick presses on.
+    terminal.until_idle("Third done.").await;
+    Terminal::with_typed_ahead(&world, &["-c"], 80, &ESC.repeat(2))
+        .until_shown("Rewind to before")
+        .await;
 }
 
 #[tokio::test]

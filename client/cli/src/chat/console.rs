@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::draft::expanded;
 use super::images;
+use super::keyboard::{self, ReadingHeld};
 use super::keymap::Keymap;
 use super::screen::Screen;
 use super::state::{Chat, Effect, Leaving};
@@ -33,9 +34,6 @@ const KEYS_TEMPLATE: &str = r#"{
 }
 "#;
 
-/// The terminal is not read again until this is dropped, so that a key can start an editor.
-pub(super) type ReadingHeld = oneshot::Sender<()>;
-
 pub(super) struct Console {
     pub screen: Screen,
     /// The machine of the session that the user has picked, if it is another one.
@@ -43,6 +41,7 @@ pub(super) struct Console {
     events: mpsc::Receiver<(Event, ReadingHeld)>,
     /// The first two are also what Ctrl+C and Ctrl+\ send to a guest.
     signals: [Signal; 4],
+    resizes: Signal,
     /// When `keybindings.json` was written, as it was last read.
     keys_stamp: Option<SystemTime>,
 }
@@ -56,8 +55,10 @@ impl Console {
             listen(SignalKind::hangup())?,
             listen(SignalKind::terminate())?,
         ];
+        let resizes = listen(SignalKind::window_change())?;
         let screen = Screen::enter().map_err(Error::io("set up the terminal"))?;
-        Ok(Self { screen, next_place: None, events: read_terminal(), signals, keys_stamp: None })
+        let events = keyboard::read().map_err(Error::io("read the terminal"))?;
+        Ok(Self { screen, next_place: None, events, signals, resizes, keys_stamp: None })
     }
 
     /// `None` once the terminal has gone, or a signal says to leave. It is safe to cancel.
@@ -69,6 +70,8 @@ impl Console {
             _ = quit.recv() => None,
             _ = hangup.recv() => None,
             _ = terminate.recv() => None,
+            // The next frame asks for the size itself.
+            _ = self.resizes.recv() => Some((Event::Resize(0, 0), oneshot::channel().0)),
             event = self.events.recv() => event,
         }
     }
@@ -198,21 +201,4 @@ async fn edit_keys() -> Result<()> {
 
 fn keys_stamp() -> Option<SystemTime> {
     Keymap::path()?.metadata().ok()?.modified().ok()
-}
-
-/// crossterm reads a closed terminal for ever. Its own event stream also reads on the caller's
-/// thread, which would then never see the hang-up.
-fn read_terminal() -> mpsc::Receiver<(Event, ReadingHeld)> {
-    let (sender, events) = mpsc::channel(1);
-    std::thread::spawn(move || {
-        while let Ok(event) = crossterm::event::read() {
-            let (held, released) = oneshot::channel();
-            if sender.blocking_send((event, held)).is_err() {
-                break;
-            }
-            // Nothing is ever sent: the error says that it was dropped.
-            let _ = released.blocking_recv();
-        }
-    });
-    events
 }

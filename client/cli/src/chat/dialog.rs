@@ -180,11 +180,6 @@ impl Dialog {
         !self.step.typed.is_empty()
     }
 
-    /// Whether the text is nothing but the number of a choice.
-    pub(super) fn offers(&self, text: &str) -> bool {
-        (1..=self.choice_count()).any(|number| number.to_string() == text)
-    }
-
     /// It takes no keys until it has been in view again.
     pub(super) fn hide(&mut self) {
         self.shown_at_ms = None;

@@ -189,13 +189,11 @@ impl Chat {
             (Action::Submit, _) if is_empty => self.go_on(),
             // It was meant for the dialog, and would only puzzle the model.
             (Action::Submit, _)
-                if self
-                    .dialog
-                    .as_ref()
-                    .is_some_and(|it| it.offers(self.composer.buffer.text())) =>
+                if self.dialog.is_some()
+                    && matches!(self.composer.buffer.text().as_bytes(), [b'0'..=b'9']) =>
             {
                 self.composer.set_text("");
-                self.flash("too soon for an answer; choose again", now_ms);
+                self.flash("that was no answer; choose again", now_ms);
             }
             (Action::Submit, _) => {
                 if self.menu.on_enter(&mut self.composer.buffer) {
@@ -427,6 +425,7 @@ mod tests {
     fn typing_never_answers() {
         check("", "\r\r", LATER, &[]);
         check("", "1 more thing\r", LATER, &["prompt 1 more thing"]);
+        check("", "7\r", LATER, &[]);
         check("", "12\r", LATER, &["prompt 12"]);
         check("", "2\r1 more thing\r", LATER, &["prompt 1 more thing"]);
         check("step ", "1\r", LATER, &["prompt step 1"]);

@@ -13,6 +13,7 @@ mod dialog;
 mod draft;
 mod history;
 mod images;
+mod keyboard;
 pub(crate) mod keymap;
 mod keys;
 mod local;
@@ -36,7 +37,8 @@ use crossterm::event::Event as TerminalEvent;
 use futures_util::StreamExt;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use self::console::{Console, ReadingHeld};
+use self::console::Console;
+use self::keyboard::ReadingHeld;
 use self::requests::{Outcome, Request, Requests};
 use self::screen::Size;
 use self::state::{Chat, Leaving};

@@ -1,6 +1,8 @@
 //! What an approval would run or change, in full and with nothing hidden.
 
-use clauded_proto::{ApprovalRequest, Question, QuestionOption, Remember, Session, ToolDetail};
+use clauded_proto::{
+    ApprovalRequest, Question, QuestionOption, Remember, Session, ToolDetail, one_line,
+};
 use serde_json::Value;
 
 use super::{reply, ruling, tinted_diff};
@@ -89,13 +91,14 @@ pub(crate) fn subject(request: &ApprovalRequest, command: Option<&str>) -> Vec<P
 }
 
 pub(crate) fn question(question: &Question) -> Paragraph {
-    let text = question.question.split_whitespace().collect::<Vec<_>>().join(" ");
+    let text = one_line(&question.question, usize::MAX);
     let hint = if question.multi_select { " (one or more)" } else { "" };
     Paragraph::new(text, STRONG).then(hint, FAINT)
 }
 
 pub(crate) fn option(option: &QuestionOption) -> Paragraph {
-    Paragraph::new(&option.label, PLAIN).then(format!("  {}", option.description), FAINT)
+    let description = one_line(&option.description, usize::MAX);
+    Paragraph::new(&option.label, PLAIN).then(format!("  {description}"), FAINT)
 }
 
 fn input(input: &Value) -> Vec<Paragraph> {
