@@ -16,6 +16,7 @@ fn write(path: &str, content: &str) -> Reply {
 async fn one_command_goes_to_the_background_and_esc_says_that_it_stopped_only_the_other() {
     let world = World::start().await;
     world.model.script([bash("echo serving; sleep 600"), bash("sleep 500")]);
+    world.model.respond_with(|_| Reply::says("Noted."));
     let mut terminal = Terminal::chat(&world, &["go", "--allowedTools", "Bash"], 80).await;
     terminal
         .until("the command", |text| {
@@ -44,6 +45,8 @@ async fn a_background_commands_output_is_paged_with_the_transcript_and_alone() {
     let command = format!("sed s/X/Ü/ <<< Xbung; {}", gate.command());
     let call = json!({ "command": command, "description": "Serve", "run_in_background": true });
     world.model.script([Reply::calls("Bash", call), Reply::says("It serves.")]);
+    // The command ends with its gate, which may still wake the model.
+    world.model.respond_with(|_| Reply::says("Noted."));
     let mut session = world.session_with(json!({ "allowedTools": ["Bash"] })).await;
     let task = session.run("go").await.of_type("task.started")[0]["taskId"].clone();
     gate.reached().await;
