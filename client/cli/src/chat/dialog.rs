@@ -176,6 +176,10 @@ impl Dialog {
         self.step.chosen.is_some()
     }
 
+    pub(super) fn has_digits(&self) -> bool {
+        !self.step.typed.is_empty()
+    }
+
     /// It takes no keys until it has been in view again.
     pub(super) fn hide(&mut self) {
         self.shown_at_ms = None;
