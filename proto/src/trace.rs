@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::params::{params, responses};
 use crate::{
-    CallId, Effort, HookEvent, HookOutcome, PauseCause, PromptId, Purpose, Resolution, SessionId,
-    TimeMs, ToolOutcome, TurnEnd, Usage,
+    CallId, Effort, HookEvent, HookOutcome, PauseCause, PromptId, Purpose, Resolution, ServedBy,
+    SessionId, TimeMs, ToolOutcome, TurnEnd, Usage,
 };
 
 params! {
@@ -100,6 +100,8 @@ pub struct RequestWork {
     /// Of the event that ended it.
     pub seq: Option<u64>,
     pub model: String,
+    /// Null for an imported reply.
+    pub served_by: Option<Box<ServedBy>>,
     pub purpose: Purpose,
     pub request_id: Option<String>,
     pub stop_reason: Option<String>,

@@ -70,6 +70,20 @@ pub struct Spend {
     /// When the request was under way. A sum of several has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub period: Option<Period>,
+    /// A sum of several has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub served_by: Option<Box<ServedBy>>,
+}
+
+/// Where a request went.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ServedBy {
+    /// Its name in the config, or else whose API it has, such as `anthropic` or `aws.bedrock`.
+    pub provider: String,
+    /// With the port, if the address has one.
+    pub host: String,
+    /// By the name that it has there.
+    pub model: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,6 @@
 //! What a collector gets: counters, events and traces.
 
-mod collector;
+pub(crate) mod collector;
 mod faults;
 mod requests;
 mod sources;
@@ -416,8 +416,8 @@ async fn errors_refusals_compactions_and_a_hooks_denial_have_their_events() {
     let mut session = world.session().await;
     world.use_tool(&mut session, "Bash", json!({ "command": "ls" })).await;
     world.model.script([
-        Reply::error(500, "Oops."),
-        Reply::error(400, "No."),
+        Reply::error(500, "It can't read 'a private wish'."),
+        Reply::error(400, r#"No: {"content": "a private wish"}"#),
         Reply::says("I won't.").stop_reason("refusal"),
         priced(Reply::says("<summary>Little.</summary>")),
     ]);
@@ -432,8 +432,9 @@ async fn errors_refusals_compactions_and_a_hooks_denial_have_their_events() {
     assert!(got.events("tool_result", json!({})).is_empty());
     one(got.events(
         "api_error",
-        json!({ "status_code": 400, "attempt": 2, "error": "HTTP 400: No." }),
+        json!({ "status_code": 400, "attempt": 2, "error": "HTTP 400: No: <REDACTED>" }),
     ));
+    one(got.spans("llm_request.retry", json!({ "error": "HTTP 500: It can't read <REDACTED>" })));
     one(got.spans("llm_request", json!({ "$failed": true, "success": false })));
     one(got.events("api_refusal", json!({})));
     one(got

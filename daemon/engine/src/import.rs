@@ -276,8 +276,8 @@ impl Engine {
             log.append(Record::Updated(SessionChanges { title, ..Default::default() }));
         }
         checkpoint.title.clone_from(&survey.title);
-        let (total, window) =
-            (survey.steps.len(), self.catalog.traits(&log.state().session.model).window);
+        let window = self.traits(&log.state().env.access, &log.state().session.model).window;
+        let total = survey.steps.len();
         let results = self.results_folder(log.id());
         let mut converter =
             Converter::new(log, &source.path, survey, checkpoint.steps, window, results)

@@ -130,6 +130,7 @@ impl Engine {
         if let Some((provider, _)) = self.catalog.provider_of(model) {
             return self.named_endpoint(session, provider, access, env).await;
         }
+        self.check_provider(access, model)?;
         if let Some(key) = self.ready_key(access) {
             return Ok(self.own_endpoint(access, key));
         }
@@ -152,6 +153,7 @@ impl Engine {
     pub(crate) fn ready_endpoint(&self, access: &ProviderAccess, model: &str) -> Option<Endpoint> {
         match self.catalog.provider_of(model) {
             Some((provider, _)) => self.ready_named(provider, access),
+            None if self.check_provider(access, model).is_err() => None,
             None => self.own_endpoint(access, self.ready_key(access)?),
         }
     }
@@ -192,7 +194,9 @@ impl Engine {
     pub(crate) fn missing_key(&self, access: &ProviderAccess, model: &str) -> EngineError {
         match self.catalog.provider_of(model) {
             Some((provider, _)) => missing_named_key(provider, access),
-            None => access.missing_key(),
+            None => {
+                self.check_provider(access, model).err().unwrap_or_else(|| access.missing_key())
+            }
         }
     }
 
@@ -359,6 +363,7 @@ impl Engine {
             headers: None,
             pins: Default::default(),
             named_keys: Default::default(),
+            providers: Vec::new(),
         }
     }
 

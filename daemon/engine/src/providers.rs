@@ -11,14 +11,14 @@ use std::time::Duration;
 use clauded_model::{
     Api, BaseUrl, Caller, CommandOutput, Endpoint, ModelError, ModelTraits, Pins, RunCommand,
 };
-use clauded_proto::{Env, SessionId};
+use clauded_proto::{Env, ServedBy, SessionId};
 use dashmap::DashMap;
 use tokio::sync::Mutex;
 
-use crate::Engine;
 use crate::log::record::ProviderAccess;
 use crate::permissions::Permissions;
 use crate::toolbox::is_lean;
+use crate::{Engine, EngineError};
 
 /// A program that gives credentials may first have its user log in.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
@@ -37,6 +37,41 @@ impl Engine {
             Some((provider, _)) => (&provider.base_url, &provider.api),
             None => (&access.base_url, &access.api),
         }
+    }
+
+    /// A conversation that is meant for a provider which the config lacks must go to no other. Only
+    /// a gateway or a local server can have a model of such a name itself.
+    pub(crate) fn check_provider(
+        &self,
+        access: &ProviderAccess,
+        model: &str,
+    ) -> Result<(), EngineError> {
+        let Some((name, _)) = model.split_once('/') else { return Ok(()) };
+        let is_vendor = access.base_url.needs_key() || access.api.is_cloud();
+        let is_meant = access.providers.iter().any(|known| known == name)
+            || (is_vendor && !name.starts_with("arn:"));
+        if is_meant && self.catalog.provider_of(model).is_none() {
+            return Err(EngineError::invalid(format!(
+                "config.toml has no [providers.{name}] for {model}, so nothing was sent. Add it and \
+                 run `claudectl daemon restart`, or choose one of `claudectl models`"
+            )));
+        }
+        Ok(())
+    }
+
+    /// `sent_as` is the model's name at the endpoint.
+    pub(crate) fn served_by(
+        &self,
+        endpoint: &Endpoint,
+        model: &str,
+        sent_as: &str,
+    ) -> Box<ServedBy> {
+        let named = self.catalog.provider_of(model).map(|(provider, _)| &*provider.name);
+        Box::new(ServedBy {
+            provider: named.unwrap_or(endpoint.api.vendor()).to_owned(),
+            host: endpoint.host_of(sent_as),
+            model: sent_as.to_owned(),
+        })
     }
 
     /// What an epoch's prefix and thinking are made for, beside the model.

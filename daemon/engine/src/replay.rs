@@ -28,7 +28,7 @@ impl Engine {
             model: dials.name.clone(),
             max_tokens: dials.max_tokens,
             tuning: dials.tuning(),
-            traits: self.traits(&state.env.access, model),
+            traits: self.traits(&state.env.access, model).in_form(dials.form),
             options: state.setup.request_options.clone(),
             prefix: prefix.with_deferred(&state.conversation.loaded.definitions),
             history: Arc::clone(&state.conversation.history),

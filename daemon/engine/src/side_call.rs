@@ -184,7 +184,8 @@ impl SideLine {
         usage.cost_usd =
             usage.cost_usd.map(|usd| usd + searches * self.engine.catalog.web_search_usd);
         let period = Some(Period { start_ms, end_ms: crate::now_ms() });
-        self.spent.push(Spend { purpose, model, usage, period });
+        let served_by = Some(engine.served_by(&endpoint, &model, &request.model));
+        self.spent.push(Spend { purpose, model, usage, period, served_by });
         Ok(reply)
     }
 }

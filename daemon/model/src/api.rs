@@ -34,7 +34,8 @@ pub enum Api {
 }
 
 /// The form of a request's body and of its reply.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Dialect {
     #[default]
     Messages,
@@ -66,6 +67,17 @@ impl Api {
             Self::Foundry => "Foundry",
             Self::Chat => "Chat Completions",
             Self::Responses => "Responses",
+        }
+    }
+
+    /// Whose API it is, in the words of OpenTelemetry's conventions.
+    pub fn vendor(&self) -> &'static str {
+        match self {
+            Self::Messages => "anthropic",
+            Self::Bedrock { .. } | Self::Mantle { .. } => "aws.bedrock",
+            Self::Vertex { .. } => "gcp.vertex_ai",
+            Self::Foundry => "azure.ai.inference",
+            Self::Chat | Self::Responses => "openai",
         }
     }
 

@@ -3,17 +3,19 @@
 mod learned;
 mod names;
 mod providers;
+mod quirks;
 
 use std::collections::{BTreeMap, HashMap};
 
 use clauded_proto::{Effort, Usage};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub use self::learned::Listed;
-use self::learned::{Quirks, Servers};
+use self::learned::Servers;
 pub use self::names::Pins;
 use self::names::{geography_in, undated, without_cloud};
 pub use self::providers::NamedProvider;
+pub(crate) use self::quirks::{Quirk, Quirks};
 use crate::{Api, BaseUrl, Dialect};
 
 const FAST_FACTOR: f64 = 2.0;
@@ -58,7 +60,12 @@ pub struct ModelTraits {
     pub(crate) quirks: Quirks,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+/// Those of a model's traits that shape a request's body. They are stored with the request, since
+/// the config and what a server has taught us may be different by the time it is looked at.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Form(Dialect, Thinking, Efforts, Quirks);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Thinking {
     Adaptive,
@@ -69,7 +76,7 @@ pub enum Thinking {
     None,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Efforts {
     All,
@@ -190,6 +197,14 @@ impl ModelTraits {
             max_output: if self.max_output == 0 { UNKNOWN_OUTPUT } else { self.max_output },
             ..self
         }
+    }
+
+    pub fn form(&self) -> Form {
+        Form(self.dialect, self.thinking, self.efforts, self.quirks)
+    }
+
+    pub fn in_form(self, Form(dialect, thinking, efforts, quirks): Form) -> Self {
+        Self { dialect, thinking, efforts, quirks, ..self }
     }
 
     /// USD for a million tokens of input and of output.

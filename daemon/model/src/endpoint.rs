@@ -63,6 +63,11 @@ impl Endpoint {
         Self { base_url, api, key, chain: None }
     }
 
+    /// On Vertex, each model may have its own.
+    pub fn host_of(&self, model: &str) -> String {
+        BaseUrl(self.api.url(&self.base_url, model)).host().to_owned()
+    }
+
     /// Those that every request to it has, but for what a chain's credentials add.
     pub(crate) fn headers(&self) -> HeaderMap {
         let (mut headers, key) = (HeaderMap::new(), &self.key);

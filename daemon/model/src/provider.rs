@@ -211,7 +211,11 @@ impl Exchange<'_> {
         }
         let request_id = REQUEST_ID_HEADERS.iter().find_map(|it| header(response.headers(), it));
         let assembler = Assembler::new(&self.request.history, request_id.map(str::to_owned));
-        self.read_reply(assembler, framing::events(response)?).await
+        let reply = self.read_reply(assembler, framing::events(response)?).await;
+        reply.map_err(|mut error| {
+            error.message = credential.map(|it| it.redact(&error.message)).unwrap_or(error.message);
+            error
+        })
     }
 
     /// All of a request's headers, but for its length.

@@ -6,9 +6,10 @@ use clauded_proto::{Env, limits};
 const API_KEY: &str = "ANTHROPIC_API_KEY";
 const AUTH_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
 const BASE_URL: &str = "ANTHROPIC_BASE_URL";
+const CUSTOM_HEADERS: &str = "ANTHROPIC_CUSTOM_HEADERS";
 /// Credentials that serve only to reach a model, and so are kept from commands even when unused.
 const OTHER_CREDENTIALS: &[&str] = &[
-    "ANTHROPIC_CUSTOM_HEADERS",
+    CUSTOM_HEADERS,
     "ANTHROPIC_FOUNDRY_API_KEY",
     "ANTHROPIC_FOUNDRY_AUTH_TOKEN",
     "AWS_BEARER_TOKEN_BEDROCK",
@@ -21,6 +22,11 @@ const ENDPOINTS: &[(&str, &[&str])] = &[
     ("ANTHROPIC_BEDROCK_MANTLE_BASE_URL", &["AWS_BEARER_TOKEN_BEDROCK"]),
     ("ANTHROPIC_FOUNDRY_BASE_URL", FOUNDRY_KEYS),
     ("ANTHROPIC_FOUNDRY_RESOURCE", FOUNDRY_KEYS),
+    // A gateway before a cloud has a token of its own.
+    ("ANTHROPIC_BEDROCK_BASE_URL", &[AUTH_TOKEN]),
+    ("ANTHROPIC_BEDROCK_MANTLE_BASE_URL", &[AUTH_TOKEN]),
+    ("ANTHROPIC_FOUNDRY_BASE_URL", &[AUTH_TOKEN]),
+    ("ANTHROPIC_VERTEX_BASE_URL", &[AUTH_TOKEN]),
 ];
 const FOUNDRY_KEYS: &[&str] = &["ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_FOUNDRY_AUTH_TOKEN"];
 /// A shell sets these itself, so a stale value would only mislead.
@@ -154,10 +160,24 @@ pub fn overlay(env: &mut Env, added: Env) {
             env.retain(|name, _| !keys.contains(&name.as_str()));
         }
         if moves {
-            env.remove("ANTHROPIC_CUSTOM_HEADERS");
+            env.remove(CUSTOM_HEADERS);
         }
     }
     env.extend(added);
+}
+
+/// The layers of the settings as one, without a key whose layer names another endpoint than wins.
+pub fn stacked(layers: &[Env]) -> Env {
+    let mut all: Env = layers.iter().flat_map(Env::clone).collect();
+    for (url, keys) in ENDPOINTS {
+        for key in keys.iter().chain([&CUSTOM_HEADERS]) {
+            let home = layers.iter().rfind(|layer| layer.contains_key(*key));
+            if home.and_then(|layer| layer.get(*url)).is_some_and(|it| Some(it) != all.get(*url)) {
+                all.remove(*key);
+            }
+        }
+    }
+    all
 }
 
 fn is_secret_name(name: &str) -> bool {
@@ -226,10 +246,11 @@ mod tests {
             (&[API_KEY, BASE_URL][..], &[BASE_URL][..], false),
             (&[API_KEY], &[BASE_URL, AUTH_TOKEN], false),
             (&[API_KEY], &[BASE_URL], true),
+            (&[AUTH_TOKEN, "ANTHROPIC_VERTEX_BASE_URL"], &["ANTHROPIC_VERTEX_BASE_URL"], false),
         ] {
-            let mut own = env(own, "own");
+            let (key, mut own) = (own[0], env(own, "own"));
             overlay(&mut own, env(added, "added"));
-            assert_eq!(own.contains_key(API_KEY), is_kept);
+            assert_eq!(own.contains_key(key), is_kept);
         }
     }
 

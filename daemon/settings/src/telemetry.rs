@@ -37,13 +37,17 @@ pub fn sessions_telemetry(client: &Env, settings: &Settings, daemons: &Env) -> O
         let name = placed.setting.key.strip_prefix("env.")?;
         Some((name, placed.text()?)).filter(|_| placed.setting.origin.layer == Layer::Managed)
     }));
-    let mut own = telemetry_variables(client);
-    own.extend(bearing(settings.map("env")));
-    if own.contains_key(TELEMETRY_SWITCH) {
-        return Some(under_policy(own, managed));
+    let mut layers = vec![telemetry_variables(client)];
+    layers.extend(settings.env_layers().iter().map(telemetry_variables));
+    if !layers.iter().any(|layer| layer.contains_key(TELEMETRY_SWITCH)) {
+        if !daemons.contains_key(TELEMETRY_SWITCH) || managed.is_empty() {
+            return None;
+        }
+        layers = vec![daemons.clone(), managed.clone()];
     }
-    let is_bound = daemons.contains_key(TELEMETRY_SWITCH) && !managed.is_empty();
-    is_bound.then(|| under_policy(daemons.clone(), managed))
+    let mut all = under_policy(layers.iter().flat_map(Env::clone).collect(), managed);
+    keep_headers_home(&mut all, &layers);
+    Some(all)
 }
 
 /// Into those that may be written down, and those that may not.
@@ -60,6 +64,30 @@ fn bearing<'a>(variables: impl Iterator<Item = (&'a str, &'a str)>) -> Env {
         // A value from a file that was saved on Windows ends in a carriage return.
         .map(|(name, value)| (name.to_owned(), value.trim().to_owned()))
         .collect()
+}
+
+/// Headers that were set together with a collector go to no other that a further layer names.
+fn keep_headers_home(all: &mut Env, layers: &[Env]) {
+    let host = |env: &Env, signal: &str| {
+        let given =
+            |signal| env.get(&format!("{OTLP}{signal}ENDPOINT")).filter(|it| !it.is_empty());
+        let url = given(signal).or_else(|| given(""))?;
+        Some(url.split('/').nth(2).unwrap_or(url).to_owned())
+    };
+    let strays = |all: &Env, headers: &str, signal: &str| {
+        let home = layers.iter().rfind(|layer| layer.contains_key(headers));
+        home.and_then(|it| host(it, signal)).is_some_and(|it| Some(it) != host(all, signal))
+    };
+    let common = format!("{OTLP}HEADERS");
+    let is_split = SIGNALS.iter().any(|signal| strays(all, &common, signal));
+    let shared = is_split.then(|| all.remove(&common)).flatten();
+    for signal in SIGNALS {
+        let name = format!("{OTLP}{signal}HEADERS");
+        let own = all.remove(&name).filter(|_| !strays(all, &name, signal));
+        let shared = shared.clone().filter(|_| !strays(all, &common, signal));
+        let headers = shared.into_iter().chain(own).reduce(|first, last| first + "," + &last);
+        all.extend(headers.map(|headers| (name, headers)));
+    }
 }
 
 /// What policy sets for all signals can't be got around for one, and its credentials go only to

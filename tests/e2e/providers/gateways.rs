@@ -52,6 +52,22 @@ async fn custom_headers_go_to_their_endpoint_alone_and_are_never_stored() {
 }
 
 #[tokio::test]
+async fn a_token_in_the_settings_stays_with_the_gateway_that_they_name() {
+    let (mut world, other) = (super::bare_world(), ScriptedModel::start().unwrap());
+    world.start_daemon().await;
+    let own = json!({ "ANTHROPIC_BASE_URL": world.model.url(), "ANTHROPIC_AUTH_TOKEN": API_KEY, "ANTHROPIC_CUSTOM_HEADERS": HEADERS });
+    world.write("../home/.claude/settings.json", json!({ "env": own }).to_string());
+    other.configure(|options| options.key = None);
+    for (server, is_home) in [(&world.model, true), (&other, false)] {
+        server.script([Reply::says("Hi.")]);
+        let settings = json!({ "env": { "ANTHROPIC_BASE_URL": server.url() } }).to_string();
+        world.claudectl(&["-p", "Hi.", "--settings", &settings]).await.success();
+        let request = server.last_request();
+        assert_eq!([request.key(), request.header("x-team")].map(|it| it.is_some()), [is_home; 2]);
+    }
+}
+
+#[tokio::test]
 async fn a_sessions_own_authority_and_certificate_open_a_gateway() {
     let mut world = world_in(Dialect::Messages).await;
     let authority = |name: &str| {

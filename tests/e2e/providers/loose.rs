@@ -2,6 +2,7 @@
 
 use clauded_scripted_model::Dialect;
 
+use super::visible::assert_requests_come_back;
 use super::{OPENAI, assert_fails, read, world_in};
 use crate::support::*;
 
@@ -40,6 +41,9 @@ async fn parallel_calls_come_apart_however_they_are_numbered_and_named() {
         ],
         vec![call(zero, "", "Read", read("a")), call(zero, "", "Read", read("b"))],
         vec![call(zero, "x", "Read", &*a), call(zero, "x", "Read", &*b)],
+        [("Read", ""), ("", &*a), ("Read", ""), ("", start), ("", b_end)]
+            .map(|(name, arguments)| call(None, "", name, arguments))
+            .into(),
         vec![
             call(zero, "functions.Read:0", "Read", start),
             call(Some(1), "functions.Read:1", "Read", start),
@@ -131,6 +135,32 @@ async fn what_a_server_insists_on_is_learned_from_one_refusal() {
     assert_eq!(reply["reasoning_content"], "");
     assert_eq!(reply["tool_calls"][0]["id"].as_str().unwrap().len(), 9);
     assert_fails(&mut session, "model_error", &["Unsupported parameter"]).await;
+}
+
+#[tokio::test]
+async fn a_history_that_a_server_refuses_is_sent_in_its_way_and_shown_as_it_was_sent() {
+    let mut world = world_in(Dialect::Chat).await;
+    world.write("a.png", crate::history::png());
+    world.model.script([
+        Reply::raw(422, r#"{"detail": [{"type": "extra_forbidden", "loc": ["stream_options"]}]}"#),
+        Reply::new().thinking("Hm.").call("Read", read("a.png")),
+        Reply::error(400, "property 'messages.2.assistant.reasoning_content' is unsupported"),
+        Reply::error(400, "Unexpected role 'user' after role 'tool'"),
+        Reply::error(400, "Function call is missing a thought_signature in functionCall parts."),
+        Reply::says("Done."),
+    ]);
+    let mut session = world.session().await;
+    assert_eq!(session.run("Go.").await.answer(), "Done.");
+    let sent = world.model.last_request().sent();
+    let roles = sent["messages"].as_array().unwrap().iter().map(|it| it["role"].as_str().unwrap());
+    let expected = ["system", "user", "assistant", "tool", "assistant", "user"];
+    assert_eq!(roles.collect::<Vec<_>>(), expected);
+    let reply = &sent["messages"][2];
+    assert!(sent["stream_options"].is_null() && reply["reasoning_content"].is_null(), "{sent}");
+    let signature = &reply["tool_calls"][0]["extra_content"]["google"]["thought_signature"];
+    assert_eq!(signature, "skip_thought_signature_validator");
+    let received = world.model.requests();
+    assert_requests_come_back(&mut world, &session.id, &received).await;
 }
 
 #[tokio::test]

@@ -122,6 +122,50 @@ async fn a_missing_key_is_named_and_a_key_does_not_follow_its_provider_to_a_new_
 }
 
 #[tokio::test]
+async fn a_conversation_for_a_provider_that_is_gone_or_misspelt_goes_to_no_other() {
+    let (mut world, other) = two_servers().await;
+    other.script([Reply::says("Here.")]);
+    let mut session = world.session_with(json!({ "model": "chat/any" })).await;
+    session.run("Go.").await.answer();
+    world.write_config("");
+    world.restart_daemon().await;
+    session = world.attach(&session.id, session.last_seq).await;
+    assert_fails(&mut session, "model_error", &["no [providers.chat]"]).await;
+    session.run("/compact").await;
+    let refused = world.claudectl(&["-p", "Hi.", "--resume", &session.id]).await;
+    assert!(refused.failure().contains("no [providers.chat]"), "{refused:?}");
+    assert!(world.model.requests().is_empty());
+    // A gateway may have models of such names itself.
+    world.model.respond_with(|_| Reply::says("Hi."));
+    world.model.configure(|options| options.validate = false);
+    world.session_with(json!({ "model": "maker/coder" })).await.run("Go.").await.answer();
+
+    let world = world_in(Dialect::Bedrock).await;
+    let mut session = world.session_with(json!({ "model": "opne/coder" })).await;
+    assert_fails(&mut session, "model_error", &["no [providers.opne]", "claudectl models"]).await;
+    assert!(world.model.requests().is_empty());
+}
+
+#[tokio::test]
+async fn a_project_takes_work_to_another_provider_only_once_it_is_trusted() {
+    let (world, other) = two_servers().await;
+    world.write(".claude/agents/far.md", "---\ndescription: Far\nmodel: chat/any\n---\nLook.");
+    let task = json!({ "description": "Look", "prompt": "Look.", "subagent_type": "far", "run_in_background": false });
+    other.script([Reply::says("Afar.")]);
+    world.model.script([
+        Reply::calls("Agent", task.clone()),
+        Reply::says("Here."),
+        Reply::says("Done."),
+    ]);
+    assert_eq!(world.session().await.run("Go.").await.answer(), "Done.");
+    assert!(other.requests().is_empty());
+
+    world.connect().await.call("trust/grant", json!({ "cwd": world.project })).await;
+    let result = world.use_tool(&mut world.session().await, "Agent", task).await;
+    assert!(result.text.contains("Afar."), "{result:?}");
+}
+
+#[tokio::test]
 async fn a_key_can_come_from_a_command_which_runs_again_once_it_is_refused() {
     let mut world = bare_world();
     let table = provider("work", "messages", &world.model)

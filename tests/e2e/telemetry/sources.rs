@@ -137,6 +137,28 @@ async fn managed_settings_keep_every_signal_and_their_token_at_their_own_collect
 }
 
 #[tokio::test]
+async fn a_token_does_not_follow_a_signal_that_a_stronger_layer_sends_elsewhere() {
+    for is_in_settings in [true, false] {
+        let (home, other) = (Collector::start("grpc").await, Collector::start("grpc").await);
+        let mut world = world_with(Variables::new()).await;
+        let variables = quick(&home, &[("OTEL_EXPORTER_OTLP_HEADERS", "x-token=mine")]);
+        match is_in_settings {
+            true => user_settings(&world, json!({ "env": variables })),
+            false => world.env.extend(variables),
+        }
+        let moved = json!({ "env": { "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": other.url } });
+        let mut session = world.session_with(json!({ "settings": moved })).await;
+        world.model.script([Reply::says("Hello.")]);
+        session.run("Go.").await.answer();
+        let got = other.until("the events", has_answer(&session)).await;
+        assert!(got.headers.iter().all(|it| !it.contains_key("x-token")));
+        let got =
+            home.until("the rest", |got| got.holds("active_time") && !got.spans.is_empty()).await;
+        assert!(got.headers.iter().all(|it| it["x-token"] == "mine"));
+    }
+}
+
+#[tokio::test]
 async fn each_signal_can_have_a_collector_of_its_own() {
     let (common, logs) = (Collector::start("grpc").await, Collector::start("http/json").await);
     let endpoint = format!("{}/siem/logs", logs.url);

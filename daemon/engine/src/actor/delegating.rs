@@ -287,14 +287,18 @@ impl Actor {
     ) -> Result<String, EngineError> {
         let (engine, state) = (&self.engine, self.log.state());
         let own = state.turn.as_ref().map_or(&state.session.model, |turn| &turn.model);
-        let Some(AgentDefinition { about, .. }) = definition else { return Ok(own.clone()) };
+        let Some(AgentDefinition { about, is_distrusted, .. }) = definition else {
+            return Ok(own.clone());
+        };
         let (access, pins) = (&state.env.access, self.pins());
         // A server of other models can't be expected to have the one that a built-in agent prefers.
         let has_ours = engine.quick_model(access, &engine.model_now(state, settings)).is_some();
         let preferred = about.model.as_deref().filter(|name| {
             let id = engine.model_id(name, pins);
             let is_keyless = access.lacks_key() && engine.catalog.provider_of(&id).is_none();
+            let moves = engine.place(access, &id) != engine.place(access, own);
             (has_ours || about.source != AgentSource::BuiltIn)
+                && !(moves && *is_distrusted)
                 && !is_keyless
                 && engine.is_available(&id, settings, pins)
         });

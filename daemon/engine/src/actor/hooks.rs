@@ -243,7 +243,7 @@ impl Actor {
             input["prompt_id"] = json!(turn.prompt_id);
         }
         let wanted = wanted_effort(state, &permissions.settings, &self.env);
-        if let Some(level) = engine.catalog.traits(&model).effort(wanted) {
+        if let Some(level) = self.traits(&model).effort(wanted) {
             input["effort"] = json!({ "level": level });
         }
         let transcripts = self.name_session(event, &mut input);

@@ -6,8 +6,8 @@ use clauded_model::{
     ModelError, ModelReply, Patience, Prefix, Progress, ReplyPart, Request, Tuning,
 };
 use clauded_proto::{
-    CallId, CompactionTrigger, Env, EpochReason, Pause, PauseCause, PermissionMode, ReplyBlock,
-    RequestCause, RequestStatus, Spend, TurnEnd, Usage,
+    CallId, CompactionTrigger, Env, EpochReason, ErrorCode, Pause, PauseCause, PermissionMode,
+    ReplyBlock, RequestCause, RequestStatus, Spend, TurnEnd, Usage,
 };
 use clauded_store::Blob;
 use tokio::sync::{Notify, mpsc};
@@ -218,13 +218,14 @@ impl Actor {
         let dials = Dials::new(
             self.engine.name_to_send(access, permissions, &epoch.model),
             max_tokens,
+            traits.form(),
             tuning(state, &epoch.model, &traits, &permissions.settings, &self.env),
         );
         Ok(self.engine.request_from(state, &epoch.model, prefix, &dials))
     }
 
     pub(super) async fn launch_request(&mut self, cause: RequestCause) -> Result<(), EngineError> {
-        let (Some((_, endpoint)), Some(permissions)) =
+        let (Some((model, endpoint)), Some(permissions)) =
             (self.endpoint.take(), self.permissions.clone())
         else {
             return Ok(());
@@ -232,7 +233,8 @@ impl Actor {
         let (engine, mut request) =
             (Arc::clone(&self.engine), self.bare_request(&permissions).await?);
         engine.add_media(self.log.id(), &mut request).await?;
-        let sent = Sent::new(self.log.state().session.last_seq, now_ms(), &request);
+        let served_by = engine.served_by(&endpoint, &model, &request.model);
+        let sent = Sent::new(self.log.state().session.last_seq, now_ms(), &request, served_by);
         self.start_asides(&permissions, &request, cause);
         request.traceparent = self.traceparent_for_model(&endpoint.base_url, &sent);
         let Some(turn) = &self.log.state().turn else { return Ok(()) };
@@ -413,7 +415,10 @@ impl Actor {
                     .append(Record::TurnPaused(Pause { cause: PauseCause::KeyNeeded, message }));
                 return;
             }
-            Err(error) => return self.fail_turn(TurnEnd::AuthError, error.to_string()),
+            Err(error) if error.0.code == ErrorCode::MissingKey => {
+                return self.fail_turn(TurnEnd::AuthError, error.to_string());
+            }
+            Err(error) => return self.fail_turn(TurnEnd::ModelError, error.to_string()),
         };
         self.endpoint = Some((line.model.clone(), line.endpoint));
         self.append_spent(line.spent);

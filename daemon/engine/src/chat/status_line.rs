@@ -82,9 +82,10 @@ impl Engine {
 
     fn status_input(&self, viewpoint: &Viewpoint) -> Value {
         let Viewpoint { session, setup, permissions, shell_cwd, tally, .. } = viewpoint;
-        let window = match session.context_window {
-            0 => self.catalog.traits(&session.model).window,
-            known => known,
+        let window = match (session.context_window, &viewpoint.access) {
+            (0, Ok(access)) => self.traits(access, &session.model).window,
+            (0, Err(_)) => self.catalog.traits(&session.model).window,
+            (known, _) => known,
         };
         let used =
             tally.last_usage.map(|_| (session.context_tokens * 100 / window.max(1)).min(100));

@@ -1,8 +1,10 @@
 //! Takes in a client's environment, and chooses the endpoint and keys that go with it.
 
+use std::collections::BTreeSet;
+
 use clauded_model::{Api, BaseUrl, Endpoint, Key, Pins};
 use clauded_proto::Env;
-use clauded_settings::{Settings, SortedEnv, overlay};
+use clauded_settings::{Settings, SortedEnv, overlay, stacked};
 use clauded_store::Blob;
 
 use super::{KeyHelper, named_in};
@@ -46,6 +48,9 @@ impl Engine {
             None => self.admit_plain(&env, current, settings, login)?,
         };
         access.named_keys = named_keys;
+        let earlier = current.iter().flat_map(|it| it.providers.iter().cloned());
+        let providers = self.catalog.providers().map(|it| it.name.clone()).chain(earlier);
+        access.providers = BTreeSet::from_iter(providers).into_iter().collect();
 
         // Headers and pinned models belong to an endpoint, as its key does.
         let kept = current.filter(|it| it.base_url == access.base_url);
@@ -187,8 +192,7 @@ impl Engine {
 }
 
 pub(crate) fn with_settings(mut env: Env, settings: &Settings) -> Env {
-    let added = settings.map("env").map(|(name, value)| (name.into(), value.into()));
-    overlay(&mut env, added.collect());
+    overlay(&mut env, stacked(&settings.env_layers()));
     env
 }
 

@@ -172,7 +172,8 @@ impl AgentRecord {
             }
             Self::Answered(outcome) => EventBody::ApprovalResolved(outcome),
             Self::Spent(spend) => {
-                EventBody::SideCompleted(Spend { purpose: Purpose::Agent, period: None, ..spend })
+                let (purpose, period, served_by) = (Purpose::Agent, None, None);
+                EventBody::SideCompleted(Spend { purpose, period, served_by, ..spend })
             }
             Self::Paused { text, .. } => EventBody::Notice { text },
         }

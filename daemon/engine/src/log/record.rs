@@ -318,6 +318,9 @@ pub(crate) struct ProviderAccess {
     /// The fingerprint of its key for each provider of the config.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) named_keys: BTreeMap<String, String>,
+    /// All that the config has named in its time, so that one which is gone can be missed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) providers: Vec<String>,
 }
 
 /// Fingerprints are salted, and cover the endpoint too.
@@ -532,6 +535,7 @@ impl Record {
                 model: exchange.model.clone(),
                 usage: reply.usage,
                 period: None,
+                served_by: None,
             }),
             _ => None,
         }

@@ -1,7 +1,7 @@
 //! What is stored of a request beside its reply: enough to build it again, and to say how it went.
 
-use clauded_model::{Progress, Request, Tuning};
-use clauded_proto::{Effort, RequestStatus, TimeMs};
+use clauded_model::{Form, Progress, Request, Tuning};
+use clauded_proto::{Effort, RequestStatus, ServedBy, TimeMs};
 use serde::{Deserialize, Serialize};
 
 use crate::now_ms;
@@ -15,6 +15,7 @@ pub(crate) struct Sent {
     pub(crate) after_seq: u64,
     pub(crate) at_ms: TimeMs,
     pub(crate) dials: Dials,
+    pub(crate) served_by: Box<ServedBy>,
     /// The effort that the model took of what was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) level: Option<Effort>,
@@ -25,12 +26,13 @@ pub(crate) struct Sent {
     pub(crate) retries: Vec<Retry>,
 }
 
-/// All of a request that the settings and variables of its moment decide, and the log does not.
+/// All of a request that the config, settings and variables of its moment decide, and the log does not.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Dials {
     /// The model, by the name that the endpoint has for it.
     pub(crate) name: String,
     pub(crate) max_tokens: u32,
+    pub(crate) form: Form,
     effort: Effort,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_fast: bool,
@@ -48,12 +50,19 @@ pub(crate) struct Retry {
 }
 
 impl Sent {
-    pub(crate) fn new(after_seq: u64, at_ms: TimeMs, request: &Request) -> Self {
+    pub(crate) fn new(
+        after_seq: u64,
+        at_ms: TimeMs,
+        request: &Request,
+        served_by: Box<ServedBy>,
+    ) -> Self {
+        let Request { model, max_tokens, traits, tuning, .. } = request;
         Self {
             after_seq,
             at_ms,
-            dials: Dials::new(request.model.clone(), request.max_tokens, request.tuning),
-            level: request.traits.effort(request.tuning.effort),
+            dials: Dials::new(model.clone(), *max_tokens, traits.form(), *tuning),
+            served_by,
+            level: traits.effort(tuning.effort),
             first_token_ms: None,
             retries: Vec::new(),
         }
@@ -91,9 +100,9 @@ impl Sent {
 }
 
 impl Dials {
-    pub(crate) fn new(name: String, max_tokens: u32, tuning: Tuning) -> Self {
+    pub(crate) fn new(name: String, max_tokens: u32, form: Form, tuning: Tuning) -> Self {
         let Tuning { effort, is_fast, is_uncached, schema: _ } = tuning;
-        Self { name, max_tokens, effort, is_fast, is_uncached }
+        Self { name, max_tokens, form, effort, is_fast, is_uncached }
     }
 
     pub(crate) fn tuning(&self) -> Tuning {

@@ -200,8 +200,9 @@ impl Tracer {
                 let span = self.request(&sent, RequestWork { error, stop_reason, ..work });
                 self.end_request(span, None, Detail::None);
             }
-            Record::Spent(Spend { purpose, model, usage, period }) => {
-                let work = SpanWork::Request(request_work(model, purpose).into());
+            Record::Spent(Spend { purpose, model, usage, period, served_by }) => {
+                let work = RequestWork { served_by, ..request_work(model, purpose) };
+                let work = SpanWork::Request(work.into());
                 let mut span = self.begin(SpanKey::Event(self.seq), None, work).0;
                 if let Some(period) = period {
                     (span.start_ms, span.end_ms) = (period.start_ms, Some(period.end_ms));
@@ -353,7 +354,8 @@ impl Tracer {
     fn request(&mut self, sent: &Sent, work: RequestWork) -> TraceSpan {
         let (attempts, fast) = (Some(sent.attempts()), sent.dials.is_fast);
         let (first_token_ms, effort) = (sent.first_token_ms, sent.level);
-        let work = RequestWork { attempts, first_token_ms, effort, fast, ..work };
+        let served_by = Some(sent.served_by.clone());
+        let work = RequestWork { attempts, first_token_ms, effort, fast, served_by, ..work };
         let key = SpanKey::Request(sent.after_seq, sent.at_ms);
         self.ended_request = Some((sent.after_seq, sent.at_ms));
         for retry in &sent.retries {
@@ -420,6 +422,7 @@ fn request_work(model: String, purpose: Purpose) -> RequestWork {
     RequestWork {
         seq: None,
         model,
+        served_by: None,
         purpose,
         request_id: None,
         stop_reason: None,

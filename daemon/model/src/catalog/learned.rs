@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 
-use super::{Catalog, ModelTraits, Price};
+use super::{Catalog, ModelTraits, Price, Quirks};
 use crate::{Api, BaseUrl, ErrorKind, ModelError};
 
 const LIST_LIFETIME: Duration = Duration::from_secs(3600);
@@ -23,14 +23,6 @@ pub struct Listed {
     /// USD for a million tokens of input and of output.
     pub price: Option<(f64, f64)>,
     pub cache_read_price: Option<f64>,
-}
-
-/// Where servers of Chat Completions disagree, and refuse each other's way.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(crate) struct Quirks {
-    pub(crate) wants_completion_tokens: bool,
-    pub(crate) wants_reasoning: bool,
-    pub(crate) wants_short_ids: bool,
 }
 
 #[derive(Default)]
@@ -72,7 +64,6 @@ impl Catalog {
 
     /// Returns whether the refusal taught something, so that the next request will differ.
     pub fn learn_refusal(&self, url: &BaseUrl, id: &str, error: &ModelError) -> bool {
-        let says = |words| error.kind == ErrorKind::Refused && error.message.contains(words);
         let model = self.provider_of(id).map_or(id, |(_, name)| name);
         let overflow = error.overflow().filter(|_| error.kind == ErrorKind::PromptTooLong);
         let is_smaller = |window: &u64| *window < self.traits_at(url, &Api::Chat, id).window;
@@ -84,12 +75,7 @@ impl Catalog {
             if window.is_some() {
                 (learned.window, is_news) = (window, true);
             }
-            let quirks = &mut learned.quirks;
-            let before = *quirks;
-            quirks.wants_completion_tokens |= says("max_completion_tokens");
-            quirks.wants_reasoning |= says("reasoning_content");
-            quirks.wants_short_ids |= says("length of 9");
-            is_news |= *quirks != before;
+            is_news |= learned.quirks.learn(error);
         });
         is_news
     }

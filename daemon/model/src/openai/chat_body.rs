@@ -5,16 +5,21 @@ use serde_json::{Value, json};
 use super::chat_stream::{CALL_EXTRAS, DETAILS, REASONING_FIELDS};
 use super::conversation::{Head, Piece, Turn, Writer, text_in};
 use super::{effort, output_schema};
-use crate::Request;
+use crate::{Quirk, Quirks, Request};
+
+/// It stands where a server insists on a reply that the model never gave.
+const FILLER_REPLY: &str = r#"{"role":"assistant","content":"(The results have come.)"}"#;
+/// What Google documents for a call that Gemini did not make.
+const NO_SIGNATURE: &str = r#"{"google":{"thought_signature":"skip_thought_signature_validator"}}"#;
 
 pub(crate) fn chat_body(request: &Request) -> Vec<u8> {
-    let mut settings = json!({
-        "model": request.model,
-        "stream": true,
-        "stream_options": { "include_usage": true },
-    });
+    let quirks = request.traits.quirks;
+    let mut settings = json!({ "model": request.model, "stream": true });
+    if !quirks.has(Quirk::NoStreamOptions) {
+        settings["stream_options"] = json!({ "include_usage": true });
+    }
     // Most servers read only the older name, and OpenAI's newer models refuse it.
-    let is_newer = request.traits.quirks.wants_completion_tokens;
+    let is_newer = quirks.has(Quirk::CompletionTokens);
     settings[if is_newer { "max_completion_tokens" } else { "max_tokens" }] =
         request.max_tokens.into();
     if let Some(effort) = effort(request) {
@@ -38,16 +43,19 @@ pub(crate) fn chat_body(request: &Request) -> Vec<u8> {
     }
     for turn in Turn::all(request) {
         match turn.is_users {
-            true => write_users(&mut body, &turn),
-            false => write_reply(&mut body, &turn, request.traits.quirks.wants_reasoning),
+            true => write_users(&mut body, &turn, quirks),
+            false => write_reply(&mut body, &turn, quirks),
         }
     }
     body.finish()
 }
 
-fn write_users(body: &mut Writer, turn: &Turn<'_>) {
+fn write_users(body: &mut Writer, turn: &Turn<'_>, quirks: Quirks) {
     for (id, text) in &turn.results {
         body.item(&[r#"{"role":"tool","tool_call_id":""#, id, r#"","content":""#, text, r#""}"#]);
+    }
+    if quirks.has(Quirk::ReplyAfterResults) && !turn.results.is_empty() && !turn.pieces.is_empty() {
+        body.item(&[FILLER_REPLY]);
     }
     if !turn.has_media() {
         if let Some(text) = turn.text() {
@@ -72,7 +80,7 @@ fn write_users(body: &mut Writer, turn: &Turn<'_>) {
     body.write(&["]}"]);
 }
 
-fn write_reply(body: &mut Writer, turn: &Turn<'_>, wants_reasoning: bool) {
+fn write_reply(body: &mut Writer, turn: &Turn<'_>, quirks: Quirks) {
     let (mut calls, mut thought, mut field) = (Vec::new(), String::new(), None);
     let (mut details, mut extras) = (None, Vec::new());
     for piece in &turn.pieces {
@@ -98,10 +106,12 @@ fn write_reply(body: &mut Writer, turn: &Turn<'_>, wants_reasoning: bool) {
         None => body.item(&[r#"{"role":"assistant","content":null"#]),
     }
     // Another model's replies have none, and a provider that insists takes an empty one.
-    if let Some(field) = field.or(wants_reasoning.then_some(REASONING_FIELDS[0])) {
+    let field = field.or(quirks.has(Quirk::AlwaysReasoning).then_some(REASONING_FIELDS[0]));
+    let takes_reasoning = !quirks.has(Quirk::NoReasoning);
+    if let Some(field) = field.filter(|_| takes_reasoning) {
         body.write(&[",\"", field, "\":\"", &thought, "\""]);
     }
-    if let Some(details) = details {
+    if let Some(details) = details.filter(|_| takes_reasoning) {
         body.write(&[",\"", DETAILS, "\":", details.get()]);
     }
     if !calls.is_empty() {
@@ -109,8 +119,11 @@ fn write_reply(body: &mut Writer, turn: &Turn<'_>, wants_reasoning: bool) {
         for (position, (id, name, arguments)) in calls.into_iter().enumerate() {
             body.item(&[r#"{"id":""#, id, r#"","type":"function","function":{"name":""#, name]);
             body.write(&[r#"","arguments":""#, arguments, r#""}"#]);
-            if let Some(extra) = extras.get(position).filter(|extra| !extra.is_null()) {
-                body.write(&[",\"", CALL_EXTRAS, "\":", &extra.to_string()]);
+            let extra = extras.get(position).filter(|extra| !extra.is_null()).map(Value::to_string);
+            // Gemini signs only the first of a reply's calls.
+            let stand_in = position == 0 && quirks.has(Quirk::CallSignatures);
+            if let Some(extra) = extra.as_deref().or(stand_in.then_some(NO_SIGNATURE)) {
+                body.write(&[",\"", CALL_EXTRAS, "\":", extra]);
             }
             body.write(&["}"]);
         }

@@ -30,6 +30,8 @@ struct Call {
     name: String,
     arguments: String,
     extra: Value,
+    /// Its latest chunk had a name and no arguments.
+    was_just_named: bool,
 }
 
 impl ChatStream {
@@ -139,7 +141,7 @@ impl ChatStream {
         // Some give every call the same index or none, and some repeat the name in each chunk.
         let begins_another = |call: &Call| {
             let is_whole = || serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok();
-            let is_repeat = !id.is_empty() && id == call.id && arguments.trim().is_empty();
+            let is_repeat = (id.is_empty() || id == call.id) && arguments.trim().is_empty();
             !name.is_empty()
                 && !call.name.is_empty()
                 && (name != call.name
@@ -152,6 +154,15 @@ impl ChatStream {
             self.calls.len() - 1
         });
         let call = &mut self.calls[position];
+        // With no id, that name was a repeat unless more arguments follow those that are whole.
+        let is_blank = arguments.trim().is_empty();
+        if std::mem::replace(&mut call.was_just_named, is_blank && !name.is_empty())
+            && !is_blank
+            && serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok()
+        {
+            let name = call.name.clone();
+            return self.calls.push(Call { index, name, arguments, ..Call::default() });
+        }
         if call.id.is_empty() {
             call.id = id.to_owned();
         }

@@ -9,9 +9,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::UNSIGNED_THINKING;
-use crate::Request;
 use crate::cloud::sha256_hex;
 use crate::history::{Block, Message, Role, UserBlock};
+use crate::{Quirk, Request};
 
 /// Chat Completions refuses a longer one.
 const ID_CHARS: usize = 40;
@@ -224,7 +224,7 @@ fn escaped(text: &str) -> String {
 /// The same id always gives the same, so a call and its result still pair. What is stored stays.
 fn acceptable_id<'a>(request: &Request, id: &'a str) -> Cow<'a, str> {
     let is_short = id.len() == SHORT_ID_CHARS && id.bytes().all(|it| it.is_ascii_alphanumeric());
-    let length = match request.traits.quirks.wants_short_ids {
+    let length = match request.traits.quirks.has(Quirk::ShortIds) {
         true if !is_short => SHORT_ID_CHARS,
         false if id.len() > ID_CHARS => ID_CHARS,
         _ => return id.into(),

@@ -64,7 +64,9 @@ fn write_users(body: &mut Writer, turn: &Turn<'_>) {
         return;
     }
     body.item(&[r#"{"type":"message","role":"user","content":["#]);
-    for piece in &turn.pieces {
+    // Some servers join parts with nothing between them, so only media parts the text.
+    let joined = turn.text().filter(|_| !turn.has_media()).map(|text| [Piece::Text(text)]);
+    for piece in joined.as_ref().map_or(&turn.pieces[..], |pieces| pieces) {
         match piece {
             Piece::Text(text) => body.item(&[r#"{"type":"input_text","text":""#, text, r#""}"#]),
             Piece::Media { is_image: true, data_url } => {

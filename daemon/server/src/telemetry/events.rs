@@ -82,7 +82,7 @@ fn named(teller: &Teller<'_>, fact: &Fact) -> Vec<Named> {
                 .with("duration_ms", *duration_ms)
                 .maybe("pre_tokens", tokens.as_ref().ok().map(|(before, _)| whole(*before)))
                 .maybe("post_tokens", tokens.as_ref().ok().map(|(_, after)| whole(*after)))
-                .maybe("error", tokens.clone().err());
+                .maybe("error", tokens.as_ref().err().map(|cause| teller.failure(cause)));
             vec![("claude_code.compaction", own)]
         }
         Fact::Span(span, detail) => of_span(teller, span, detail),

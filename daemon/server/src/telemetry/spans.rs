@@ -2,7 +2,7 @@
 //! GenAI conventions.
 
 use clauded_engine::trace::{Decider, Detail, Fact, Link, Moment};
-use clauded_proto::{RequestWork, SpanWork, ToolOutcome, TraceSpan};
+use clauded_proto::{RequestWork, ServedBy, SpanWork, ToolOutcome, TraceSpan};
 use opentelemetry::trace::{
     Event, SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceId, TraceState,
 };
@@ -94,7 +94,8 @@ fn describe(
             ("claude_code.llm_request", of_request(teller, span, request, detail))
         }
         (SpanWork::Retry { attempt, cause }, _) => {
-            let own = none.with("attempt", i64::from(*attempt)).with("error", cause.clone());
+            let own =
+                none.with("attempt", i64::from(*attempt)).with("error", teller.failure(cause));
             ("claude_code.llm_request.retry", own)
         }
         (_, Detail::Tool { call, result, .. }) => {
@@ -136,13 +137,24 @@ fn describe(
     })
 }
 
+fn of_server(ServedBy { provider, host, model }: &ServedBy) -> Attributes {
+    let with_port = host.rsplit_once(':').and_then(|(name, port)| Some((name, port.parse().ok()?)));
+    let (address, port): (_, Option<i64>) =
+        with_port.map_or((&**host, None), |it| (it.0, Some(it.1)));
+    Attributes::default()
+        .with("gen_ai.system", provider.clone())
+        .with("gen_ai.provider.name", provider.clone())
+        .with("gen_ai.request.model", model.clone())
+        .with("server.address", address.trim_matches(['[', ']']).to_owned())
+        .maybe("server.port", port)
+}
+
 fn of_request(
     teller: &Teller<'_>,
     span: &TraceSpan,
     request: &RequestWork,
     detail: &Detail,
 ) -> Attributes {
-    let provider = request.model.split_once('/').map_or("anthropic", |(provider, _)| provider);
     let reasons =
         request.stop_reason.clone().map(|it| Value::Array(Array::String(vec![it.into()])));
     let has_calls =
@@ -150,9 +162,7 @@ fn of_request(
     let own = teller
         .request(request)
         .with("gen_ai.operation.name", "chat")
-        .with("gen_ai.system", provider.to_owned())
-        .with("gen_ai.provider.name", provider.to_owned())
-        .with("gen_ai.request.model", request.model.clone())
+        .and(request.served_by.as_deref().map(of_server).unwrap_or_default())
         .with("gen_ai.conversation.id", span.session_id.to_string())
         .maybe("gen_ai.response.id", request.request_id.clone())
         .maybe("gen_ai.response.finish_reasons", reasons)

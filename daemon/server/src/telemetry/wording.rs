@@ -88,7 +88,7 @@ impl Teller<'_> {
             .maybe("agent.name", self.agent_type())
             .maybe("request_id", request.request_id.clone())
             .maybe("attempt", request.attempts.map(i64::from))
-            .maybe("error", request.error.clone())
+            .maybe("error", request.error.as_ref().map(|error| self.failure(error)))
             .maybe("status_code", status.and_then(|code| code.parse::<i64>().ok()))
     }
 
@@ -98,6 +98,18 @@ impl Teller<'_> {
 
     pub(super) fn response(&self, text: &str) -> String {
         if self.content.responses { self.cut(text) } else { REDACTED.into() }
+    }
+
+    /// A server that refuses a request may quote any part of it, so the message ends at a quotation.
+    pub(super) fn failure(&self, message: &str) -> String {
+        let quotes = |(at, mark): &(usize, &str)| {
+            *mark != "'" || !message[..*at].ends_with(char::is_alphanumeric)
+        };
+        let start = message.match_indices(['"', '\'', '{', '[']).find(quotes);
+        match start.filter(|_| !(self.content.prompts && self.content.tool_details)) {
+            Some((at, _)) => format!("{}{REDACTED}", &message[..at]),
+            None => message.to_owned(),
+        }
     }
 
     /// Paths, commands, inputs and messages.

@@ -49,6 +49,8 @@ pub struct AgentDefinition {
     pub hooks: Option<Value>,
     /// It has its hooks and servers because the session's project is trusted.
     pub needs_trust: bool,
+    /// It comes from a project that is not trusted.
+    pub is_distrusted: bool,
     pub memory: Option<MemoryScope>,
     pub is_isolated: bool,
     pub is_background: bool,
@@ -130,6 +132,8 @@ impl AgentDefinitions {
         };
         for path in files.markdown_below(&folder.join("agents"), owner) {
             let Some(mut agent) = self.read(files, path, owner, source) else { continue };
+            agent.is_distrusted =
+                source == AgentSource::Project && !files.surroundings.trust_of(owner).1;
             let powers = agent.powers();
             if source == AgentSource::Project && !powers.is_empty() {
                 let (project, is_trusted) = files.surroundings.trust_of(owner);
@@ -251,6 +255,7 @@ impl AgentDefinition {
             mcp_servers: fields.value(key("mcpservers")).cloned(),
             hooks: fields.value(key("hooks")).cloned(),
             needs_trust: false,
+            is_distrusted: false,
             memory: memory.flatten(),
             is_isolated: match text("isolation").map(str::to_lowercase).as_deref() {
                 None | Some("none" | "false") => false,

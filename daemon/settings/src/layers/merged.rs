@@ -188,6 +188,22 @@ impl Settings {
         })
     }
 
+    /// The `env` of each layer, the weakest first, with what a stronger one overrides.
+    pub fn env_layers(&self) -> Vec<clauded_proto::Env> {
+        let counts = |placed: &&Placed| match placed.setting.status {
+            SettingStatus::InForce => true,
+            SettingStatus::Overridden => {
+                !self.is_doubtful(placed) && self.texts(&placed.setting.key).next().is_some()
+            }
+            _ => false,
+        };
+        let variable = |placed: &Placed| {
+            Some((placed.setting.key.strip_prefix("env.")?.to_owned(), placed.text()?.to_owned()))
+        };
+        let layers = self.values.chunk_by(|a, b| a.setting.origin.layer == b.setting.origin.layer);
+        layers.map(|layer| layer.iter().filter(counts).filter_map(variable).collect()).collect()
+    }
+
     /// `~` is the home, and a relative path starts at the file's root.
     pub fn paths(&self, key: &str) -> Vec<PathBuf> {
         let path = |placed: &Placed| {

@@ -148,7 +148,7 @@ impl Actor {
     fn switch_fields(&self, from: &str, to: &str, requested: Option<&str>, source: &str) -> Value {
         let state = self.log.state();
         let usage = Usage { cache_write_tokens: state.session.context_tokens, ..Usage::ZERO };
-        let cost = self.engine.catalog.traits(to).priced(usage, false).cost_usd;
+        let cost = self.traits(to).priced(usage, false).cost_usd;
         json!({
             "from_model": from,
             "to_model": to,
