@@ -127,7 +127,7 @@ async fn each_api_carries_reasoning_calls_images_and_odd_text_and_its_prefix_onl
         assert!(first.last_user_text().contains(ODD) && first.tool_names().contains(&"Read"));
         assert!(first.system_text().starts_with("You are a coding agent"));
         let parts = first.messages()[0]["content"].as_array().unwrap().len();
-        assert_eq!(parts == 1, OPENAI.contains(&dialect), "a server may run parts together");
+        assert_eq!(parts == 1, OPENAI.contains(&dialect), "{dialect:?}");
         first.assert_prefix_of(second);
         second.assert_prefix_of(third);
         assert!(second.tool_result("one").text.contains("é and 🦀"));

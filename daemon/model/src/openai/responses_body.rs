@@ -64,7 +64,7 @@ fn write_users(body: &mut Writer, turn: &Turn<'_>) {
         return;
     }
     body.item(&[r#"{"type":"message","role":"user","content":["#]);
-    // Some servers join parts with nothing between them, so only media parts the text.
+    // What stands between parts is up to the server, so text alone goes as one.
     let joined = turn.text().filter(|_| !turn.has_media()).map(|text| [Piece::Text(text)]);
     for piece in joined.as_ref().map_or(&turn.pieces[..], |pieces| pieces) {
         match piece {
