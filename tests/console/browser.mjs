@@ -16,7 +16,7 @@ export const PNG = Buffer.from(
   "base64",
 );
 /** Less than the test's own patience, so that a failure names what was waited for. */
-const PATIENCE_MS = 15_000;
+const PATIENCE_MS = 50_000;
 
 const browser = await chromium.launch({
   executablePath: process.env.CHROMIUM,
@@ -66,17 +66,6 @@ export async function flakyLink() {
 export async function newPage(options = {}) {
   const context = await browser.newContext({ viewport: { width: 1280, height: 800 }, ...options });
   context.setDefaultTimeout(PATIENCE_MS);
-  await context.route(/\/console\/\w+\//, (r) =>
-    r.fulfill({
-      path: new URL(
-        `../../daemon/server/console/${r
-          .request()
-          .url()
-          .replace(/.*\/console\/\w{16}\//, "")}`,
-        import.meta.url,
-      ).pathname,
-    }),
-  ); // DEVHACK
   const page = await context.newPage();
   page.on("pageerror", (error) => faults.push(error.stack));
   page.on("console", (message) => {

@@ -1,7 +1,6 @@
 // The chat's panel, whose webview shows the web console's pages.
 
 import * as vscode from "vscode";
-import type { DraftPlace } from "#protocol";
 import type { Dial } from "../../../daemon/server/console/connection.js";
 import { parseRoute } from "../../../daemon/server/console/context.js";
 import { oneLine } from "../../../daemon/server/console/text/units.js";
@@ -36,7 +35,7 @@ export class Chat implements vscode.Disposable {
   }
 
   /** Whose prompt box it shows. */
-  get place(): DraftPlace | undefined {
+  get place(): { session: string } | { directory: string } | undefined {
     const directory = this.panel && parseRoute(this.route).query.get("cwd");
     if (this.sessionId) return { session: this.sessionId };
     return directory ? { directory } : undefined;

@@ -1,7 +1,6 @@
 // The extension's start: its connection to the chosen host, and its commands.
 
 import * as vscode from "vscode";
-import type { DraftPlace } from "#protocol";
 import { Connection } from "../../../daemon/server/console/connection.js";
 import { sessionRoute } from "../../../daemon/server/console/context.js";
 import { followFleet } from "../../../daemon/server/console/fleet/rows.js";
@@ -34,7 +33,7 @@ export function activate(extension: vscode.ExtensionContext) {
   async function addExcerpt(excerpt: Excerpt) {
     const { chat, connection, isLocal } = link;
     const directory = isLocal ? projectFolder() : "";
-    const place: DraftPlace | undefined = chat.place ?? (directory ? { directory } : undefined);
+    const place = chat.place ?? (directory ? { directory } : undefined);
     if (!place) throw new Error("open a session first");
     await connection.opened();
     await addToDraft(connection, place, excerpt);

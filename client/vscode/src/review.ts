@@ -2,7 +2,7 @@
 
 import * as vscode from "vscode";
 import { type Connection, refresher } from "../../../daemon/server/console/connection.js";
-import { approvalsMark, type Fleet } from "../../../daemon/server/console/fleet/rows.js";
+import type { Fleet } from "../../../daemon/server/console/fleet/rows.js";
 import { revealed } from "../../../daemon/server/console/text/hidden.js";
 import { fileName } from "../../../daemon/server/console/text/units.js";
 import { complain } from "./complain";
@@ -16,7 +16,7 @@ export class Review implements vscode.Disposable {
   private waiting = new Map<string, Proposal>();
   /** Those that have opened by themselves once, and stay closed if the user closes them. */
   private offered = new Set<string>();
-  private mark?: string;
+  private mark?: number;
   private front = { id: undefined as string | undefined, since: 0 };
   private readonly disposables: vscode.Disposable[];
   readonly refresh = refresher(() => this.load(), complain);
@@ -39,10 +39,9 @@ export class Review implements vscode.Disposable {
     ];
   }
 
-  update(fleet: Fleet) {
-    const mark = approvalsMark(fleet);
-    if (mark !== this.mark) this.refresh();
-    this.mark = mark;
+  update({ approvalsMark }: Fleet) {
+    if (approvalsMark !== this.mark) this.refresh();
+    this.mark = approvalsMark;
   }
 
   async open(approvalId: string, preserveFocus = false) {

@@ -32,7 +32,7 @@ export class SessionList implements vscode.TreeDataProvider<Node>, vscode.Dispos
 
   showHost(host: string) {
     this.view.description = host;
-    this.update({ rows: [], todayUsd: 0 });
+    this.update({ rows: [] });
   }
 
   showStatus(status: LinkStatus) {
@@ -40,7 +40,7 @@ export class SessionList implements vscode.TreeDataProvider<Node>, vscode.Dispos
     this.showMessage();
   }
 
-  update({ rows }: Fleet) {
+  update({ rows }: Pick<Fleet, "rows">) {
     this.rows = rows;
     const value = rows.reduce((sum, row) => sum + row.approvals, 0);
     this.view.badge = { value, tooltip: `${count(value, "approval")} waiting` };

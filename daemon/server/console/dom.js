@@ -94,6 +94,12 @@ export function button(label, action, classes = "") {
 }
 
 /**
+ * It can take the focus, since the keys that scroll only reach it then.
+ * @param {Child} column
+ */
+export const scroller = (column) => h("div.scroller", { tabIndex: -1 }, column);
+
+/**
  * @param {[value: string, label: string][]} options
  * @param {string} value
  */

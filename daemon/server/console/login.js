@@ -92,7 +92,7 @@ export function signInPage(problem, signedIn) {
       ],
       ["For another device, use ", h("code", "claudectl pair"), "."],
     ),
-    h("form", { onsubmit }, h("label", "Code or link", code), h("button.primary", "Sign in")),
+    h("form", { onsubmit }, h("label.field", "Code or link", code), h("button.primary", "Sign in")),
   );
 }
 

@@ -52,13 +52,13 @@ export async function shell(connection, signOut, signal) {
   ].filter((link) => link !== false);
   const sidebar = h(
     "aside.sidebar",
-    button("Skip to the page", () => main.focus(), "skip"),
+    button("Skip to the page", focusPage, "skip"),
     h("a.brand", { href: "#/" }, "clauded"),
     h("nav.pages", { "aria-label": "Pages" }, links),
     list.element,
     h(
       "footer",
-      h("span", { title: `Signed in as ${device.name}` }, `May ${device.scope}`),
+      h("span", { title: `Signed in as ${device.name}` }, `Scope: ${device.scope}`),
       themeButton(),
       button("Sign out", signOut, "quiet"),
     ),
@@ -110,19 +110,25 @@ export async function shell(connection, signOut, signal) {
       tellPage = inbox.show;
       if (fleet) inbox.show(fleet);
     }
-    main.focus();
+    focusPage();
+  }
+
+  function focusPage() {
+    const scroller = main.querySelector(".scroller");
+    (scroller instanceof HTMLElement ? scroller : main).focus();
   }
 
   /** @param {KeyboardEvent} event */
   function onKey(event) {
     if (event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented) return;
     if (event.target instanceof Element && event.target.matches("input, textarea, select")) {
-      if (event.key === "Escape" && !event.isComposing) main.focus();
+      if (event.key === "Escape" && !event.isComposing) focusPage();
       return;
     }
     const link = links.find((link) => link.ariaKeyShortcuts === event.key);
     const row = list.element.querySelector("[aria-current]") ?? list.element.querySelector("a");
-    const target = { s: row, p: main.querySelector(".composer textarea") }[event.key];
+    const [p, a] = [".composer textarea", ".approval"].map((it) => main.querySelector(it));
+    const target = { s: row, p, a }[event.key];
     if (link) link.click();
     else if (target instanceof HTMLElement) target.focus();
     else return;

@@ -3,7 +3,7 @@
 import { kindOf, messageOf } from "../connection.js";
 import { may, sessionRoute } from "../context.js";
 import { fill, h, keyed, report, sentence } from "../dom.js";
-import { revealed } from "../text/hidden.js";
+import { inOrder, revealed } from "../text/hidden.js";
 import { titled } from "../text/units.js";
 import { formFor } from "./forms.js";
 import { guardedButtons } from "./guard.js";
@@ -60,7 +60,11 @@ function card(context, approval, namesSession, signal) {
   const { connection } = context;
   const { approvalId, sessionId, agent } = approval;
   const title = revealed((agent ? `Agent ${agent.name}: ` : "") + heading(approval));
-  const element = h("section.approval", { "aria-label": title }, h("header", h("h2", title)));
+  const element = h(
+    "section.approval",
+    { "aria-label": title, tabIndex: -1 },
+    h("header", h("h2", title)),
+  );
   const note = h("input.remark", { placeholder: "A note for the model", "aria-label": "Note" });
   const problem = h("p.problem", { role: "alert" });
 
@@ -81,7 +85,8 @@ function card(context, approval, namesSession, signal) {
   // An agent may work in another directory than its root.
   connection.insist("session/get", { sessionId }, signal).then((session) => {
     const { shown, fields, choices } = formFor(context, approval, session);
-    const source = namesSession && h("a", { href: sessionRoute(sessionId) }, titled(session.title));
+    const source =
+      namesSession && h("a", { href: sessionRoute(sessionId) }, inOrder(titled(session.title)));
     const buttons = () =>
       guardedButtons(
         choices.map(([label, read, classes]) => [label, () => answer(read), classes]),

@@ -1,11 +1,13 @@
 // The prompt box. What is typed is never lost: it is the draft, or on its way, or back in the box.
 
 import { kindOf, messageOf } from "../connection.js";
-import { button, fill, h, icon, keyed, report, sentence } from "../dom.js";
+import { button, fill, h, icon, keyed, report, sentence, setText } from "../dom.js";
 import { oneLine } from "../text/units.js";
 import { imageUrl } from "../transcript/media.js";
 import { attached, EMPTY, inUse, joined } from "./draft.js";
+import { promptHistory } from "./history.js";
 import { completionMenu } from "./menu.js";
+import { isForShell } from "./prompts.js";
 import { SharedDraft } from "./shared-draft.js";
 
 /** @import { DraftPlace, PromptBlock, PromptMode, SettingsParams } from "#protocol" */
@@ -20,13 +22,15 @@ const ATTACHED_CHARS = 48 << 20;
  * @param {Connection} connection
  * @param {object} owner
  * @param {() => SettingsParams} owner.subject
+ * @param {() => string} owner.directory
  * @param {(draft: Draft, mode: PromptMode) => Promise<unknown>} owner.send
  * @param {Child} owner.settings
  * @param {AbortSignal} signal
  */
-export function composer(connection, { subject, send, settings }, signal) {
+export function composer(connection, { subject, directory, send, settings }, signal) {
   const box = h("textarea", { rows: 1, "aria-label": "Prompt", oninput, onkeydown, onpaste });
   const menu = completionMenu(connection, subject, box);
+  const recall = promptHistory(connection, { directory, box, recalled: change, failed });
   const [problem, chips, outbox] = [
     h("p.problem", { role: "alert" }),
     h("ul.chips"),
@@ -85,6 +89,7 @@ export function composer(connection, { subject, send, settings }, signal) {
         draw: () => chip(it.label, it.block),
       })),
     );
+    nameButtons();
   }
 
   /** @param {Draft} next */
@@ -159,7 +164,7 @@ export function composer(connection, { subject, send, settings }, signal) {
   /** @param {KeyboardEvent} event */
   function onkeydown(event) {
     if (event.isComposing || event.shiftKey) return;
-    if (menu.press(event.key)) return event.preventDefault();
+    if (menu.press(event.key) || recall(event.key)) return event.preventDefault();
     // A phone's keyboard has no other way to start a line.
     const startsLine = matchMedia("(pointer: coarse)").matches && !event.ctrlKey && !event.metaKey;
     if (event.key !== "Enter" || startsLine) return;
@@ -176,15 +181,18 @@ export function composer(connection, { subject, send, settings }, signal) {
     addImages(data.files).catch(failed);
   }
 
-  /** @param {boolean} busy */
-  function setBusy(busy) {
-    isBusy = busy;
-    queuer.hidden = !busy;
-    sender.textContent = busy ? "Steer" : "Send";
-    sender.title = busy ? "Joins this turn before its next request (Enter)" : "Enter";
-    box.placeholder = busy
+  function nameButtons() {
+    const [label, title] = isForShell(draft)
+      ? ["Run", "Runs it in the session's shell, with no rule or sandbox (Enter)"]
+      : isBusy
+        ? ["Steer", "Joins this turn before its next request (Enter)"]
+        : ["Send", "Enter"];
+    setText(sender, label);
+    sender.title = title;
+    queuer.hidden = label !== "Steer";
+    box.placeholder = isBusy
       ? "Steer this turn, or queue the next"
-      : "Write a prompt. / for commands, @ for files";
+      : "A prompt, /command, @file or !shell";
   }
 
   picker.onchange = () =>
@@ -208,11 +216,15 @@ export function composer(connection, { subject, send, settings }, signal) {
   };
   addEventListener("beforeunload", warn, { signal });
   signal.addEventListener("abort", () => placeLife.abort());
-  setBusy(false);
+  nameButtons();
 
   return {
     element,
-    setBusy,
+    /** @param {boolean} busy */
+    setBusy(busy) {
+      isBusy = busy;
+      nameButtons();
+    },
     focus: () => box.focus(),
     /** @param {Draft} earlier */
     restore: (earlier) => change(joined(earlier, draft)),

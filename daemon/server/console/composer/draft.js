@@ -52,7 +52,7 @@ export function joined(first, second) {
 /**
  * Text takes the place of its label. Images follow, and their labels stay to refer to them by.
  * @param {Draft} draft
- * @returns {PromptBlock[]}
+ * @returns {[{ type: "text", text: string }, ...PromptBlock[]]}
  */
 export function contentOf(draft) {
   const blocks = new Map(inUse(draft).map(({ label, block }) => [label, block]));

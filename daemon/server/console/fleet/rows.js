@@ -6,7 +6,12 @@ import { cost, count, duration, fileName, listed, oneLine, words } from "../text
 /** @import { Approval, FleetRow, FleetState, RequestStatus } from "#protocol" */
 /** @import { Connection } from "../connection.js" */
 
-/** @typedef {{ rows: FleetRow[], todayUsd: number }} Fleet */
+/**
+ * @typedef {object} Fleet
+ * @property {FleetRow[]} rows In order of need.
+ * @property {number} todayUsd
+ * @property {number} approvalsMark Changes whenever the approvals that wait may have.
+ */
 
 /** @type {Record<FleetState, string>} The most pressing comes first. */
 export const GROUPS = {
@@ -24,35 +29,33 @@ const LATEST_SESSIONS = 200;
 
 /**
  * @param {Connection} connection
- * @param {(fleet: Fleet) => void} changed Gets the rows in order of need.
+ * @param {(fleet: Fleet) => void} changed
  * @param {(error: unknown) => void} failed
  * @param {AbortSignal} signal
  */
 export function followFleet(connection, changed, failed, signal) {
   /** @type {Map<string, FleetRow>} */
   const rows = new Map();
+  let approvalsMark = 0;
   connection.follow(
     "fleet",
     {
       start: () => ({ limit: LATEST_SESSIONS }),
       event({ reset, sessions, removed, more, todayUsd }) {
+        // A row names only its oldest approval, and one of the others may have been replaced.
+        const touched = [...sessions.map((row) => row.sessionId), ...removed];
+        const hadSome = touched.some((id) => rows.get(id)?.approval);
+        if (reset || hadSome || sessions.some((row) => row.approval)) approvalsMark++;
         if (reset) rows.clear();
         for (const row of sessions) rows.set(row.sessionId, row);
         for (const id of removed) rows.delete(id);
-        if (!more) changed({ rows: [...rows.values()].sort(byNeed), todayUsd });
+        if (!more) changed({ rows: [...rows.values()].sort(byNeed), todayUsd, approvalsMark });
       },
       failed,
     },
     signal,
   );
 }
-
-/**
- * Changes whenever the approvals that wait do.
- * @param {Fleet} fleet
- */
-export const approvalsMark = ({ rows }) =>
-  rows.flatMap((row) => (row.approval ? [row.approval.approvalId, row.approvals] : [])).join();
 
 /**
  * What the session waits for, does or has done.

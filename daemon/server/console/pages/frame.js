@@ -1,6 +1,6 @@
 // What every page starts with.
 
-import { h, icon } from "../dom.js";
+import { h, icon, scroller } from "../dom.js";
 
 /** @import { Child } from "../dom.js" */
 
@@ -15,9 +15,5 @@ export const backLink = () =>
  */
 export function plainPage(context, title, ...content) {
   context.named(title);
-  return h(
-    "div.page",
-    h("header", backLink(), h("h1", title)),
-    h("div.scroller", h("div.column", content)),
-  );
+  return h("div.page", h("header", backLink(), h("h1", title)), scroller(h("div.column", content)));
 }

@@ -3,7 +3,6 @@
 import { approvalCards } from "../approvals/cards.js";
 import { refresher } from "../connection.js";
 import { h, report } from "../dom.js";
-import { approvalsMark } from "../fleet/rows.js";
 import { plainPage } from "./frame.js";
 
 const SHOWN = 30;
@@ -27,15 +26,14 @@ export function inboxPage(context, signal) {
         ? ""
         : "Nothing waits for you.";
   }, report);
-  /** @type {string | undefined} */
+  /** @type {number | undefined} */
   let shown;
   return {
     element: plainPage(context, "Inbox", cards.element, remark),
     /** @param {import("../fleet/rows.js").Fleet} fleet */
-    show(fleet) {
-      const mark = approvalsMark(fleet);
-      if (mark !== shown) load();
-      shown = mark;
+    show({ approvalsMark }) {
+      if (approvalsMark !== shown) load();
+      shown = approvalsMark;
     },
   };
 }

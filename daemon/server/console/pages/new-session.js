@@ -2,7 +2,8 @@
 
 import { guardedButtons } from "../approvals/guard.js";
 import { composer } from "../composer/composer.js";
-import { contentOf, inUse } from "../composer/draft.js";
+import { inUse } from "../composer/draft.js";
+import { sendPrompt } from "../composer/prompts.js";
 import { settingsPickers } from "../composer/settings.js";
 import { kindOf, messageOf, refresher } from "../connection.js";
 import { sessionRoute } from "../context.js";
@@ -44,7 +45,12 @@ export function newSessionPage(context, firstCwd, signal) {
   const planned = () => ({ cwd: directory.value.trim(), ...chosen });
   const box = composer(
     connection,
-    { subject: () => ({ newSession: planned() }), settings: pickers.elements, send },
+    {
+      subject: () => ({ newSession: planned() }),
+      directory: () => planned().cwd,
+      settings: pickers.elements,
+      send,
+    },
     signal,
   );
   let [keptIn, noticesLife] = ["", new AbortController()];
@@ -53,10 +59,8 @@ export function newSessionPage(context, firstCwd, signal) {
 
   /** @param {Draft} draft */
   async function send(draft) {
-    const content = contentOf(draft);
     const sessionId = started ?? (await create());
-    const prompt = { sessionId, promptId: crypto.randomUUID(), content, pausesOnFailure: true };
-    await connection.insist("session/prompt", prompt).catch((error) => {
+    await sendPrompt(connection, sessionId, draft, "queue").catch((error) => {
       // The refusal is what the user needs to see, whether or not this works.
       if (!started) connection.call("session/delete", { sessionId }).catch(() => {});
       throw error;

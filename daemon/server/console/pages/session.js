@@ -91,12 +91,10 @@ export function sessionPage(context, id, tab, wanted, signal) {
       panel = makePanel();
       page.append(panel.element);
       draw();
-      // On a touch screen that would raise the keyboard over the transcript.
-      if (
-        document.activeElement === page.parentElement &&
-        !matchMedia("(pointer: coarse)").matches
-      ) {
-        page.querySelector("textarea")?.focus();
+      if (document.activeElement === page.parentElement) {
+        // On a touch screen the box would raise the keyboard over the transcript.
+        const box = !matchMedia("(pointer: coarse)").matches && page.querySelector("textarea");
+        (box || /** @type {HTMLElement} */ (page.querySelector(".scroller"))).focus();
       }
       follow();
       document.addEventListener("visibilitychange", follow, { signal });

@@ -31,7 +31,10 @@ export function activityLine(context, sessionId, log, signal) {
     });
   const stop = button("Stop", interrupt);
   const goOn = button("", () => retry());
-  const line = h("div.activity", { hidden: true }, h("span.dot"), text, goOn, stop);
+  const release = () => context.connection.call("session/background", { sessionId });
+  const detach = button("Background", release);
+  detach.title = "Lets the turn go on while its commands and agents run";
+  const line = h("div.activity", { hidden: true }, h("span.dot"), text, goOn, detach, stop);
   let wasBusy = false;
 
   function draw() {
@@ -47,6 +50,8 @@ export function activityLine(context, sessionId, log, signal) {
     line.dataset.state = obstacle ? "paused" : session.status;
     stop.hidden = !may(context, "control") || !session.turn;
     goOn.hidden = !may(context, "control") || !(pause || held);
+    const waitsFor = session.turn?.calls.some(({ name }) => name === "Bash" || name === "Agent");
+    detach.hidden = stop.hidden || !waitsFor;
     // It has no countdown, which a screen reader would read each second.
     const state = pause
       ? `Paused: ${pause.message}`

@@ -2,7 +2,7 @@
 
 import { refresher } from "../connection.js";
 import { may, sessionRoute } from "../context.js";
-import { button, every, h, keyed, report } from "../dom.js";
+import { button, every, h, keyed, report, scroller } from "../dom.js";
 import { cost, listed, oneLine, titled } from "../text/units.js";
 
 /** @import { Session } from "#protocol" */
@@ -80,5 +80,5 @@ export function agentsPanel(context, sessionId, signal) {
         : "This session has started no agents.";
   }, report);
   every(REFRESH_MS, () => isAtWork && !document.hidden && draw(), signal);
-  return { element: h("div.scroller", h("div.column", tree, remark)), draw };
+  return { element: scroller(h("div.column", tree, remark)), draw };
 }

@@ -1,7 +1,7 @@
 // What a session's file tools have changed.
 
 import { refresher } from "../connection.js";
-import { h, keyed, report } from "../dom.js";
+import { h, keyed, report, scroller } from "../dom.js";
 import { changeCounts, diffView, exact } from "../text/code.js";
 import { relative } from "../text/units.js";
 
@@ -66,5 +66,5 @@ export function changesPanel({ connection }, sessionId, log, signal) {
     if (last?.seq !== shownSeq) load();
     shownSeq = last?.seq;
   }
-  return { element: h("div.scroller", h("div.column", list, remark)), draw };
+  return { element: scroller(h("div.column", list, remark)), draw };
 }

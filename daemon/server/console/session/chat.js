@@ -2,10 +2,10 @@
 
 import { approvalCards } from "../approvals/cards.js";
 import { composer } from "../composer/composer.js";
-import { contentOf } from "../composer/draft.js";
+import { draftOf, sendPrompt } from "../composer/prompts.js";
 import { settingsPickers } from "../composer/settings.js";
 import { may } from "../context.js";
-import { button, h, keyed, report } from "../dom.js";
+import { button, h, keyed, report, setText } from "../dom.js";
 import { cost, count, duration, listed } from "../text/units.js";
 import { transcriptView } from "../transcript/view.js";
 import { activityLine } from "./activity.js";
@@ -34,6 +34,7 @@ export function chatPanel(context, sessionId, log, wanted, signal) {
   const activity = activityLine(context, sessionId, log, signal);
   const approvals = approvalCards(context, false, signal);
   const queue = h("ul.queue", { "aria-label": "Prompts that wait" });
+  const elsewhere = h("p.notice", { role: "status" });
   const showQueue = keyed(queue);
   // Work for an agent goes through its parent.
   const box = may(context, "control") && !log.session?.agent ? promptBox() : undefined;
@@ -58,17 +59,11 @@ export function chatPanel(context, sessionId, log, wanted, signal) {
       connection,
       {
         subject: () => ({ sessionId }),
+        directory: () => log.session?.originCwd ?? log.session?.cwd ?? "",
         settings: pickers.elements,
         send(draft, mode) {
           transcript.toEnd().catch(report);
-          const promptId = crypto.randomUUID();
-          return connection.insist("session/prompt", {
-            sessionId,
-            promptId,
-            content: contentOf(draft),
-            mode,
-            pausesOnFailure: true,
-          });
+          return sendPrompt(connection, sessionId, draft, mode);
         },
       },
       signal,
@@ -79,27 +74,14 @@ export function chatPanel(context, sessionId, log, wanted, signal) {
 
   /** @param {string} promptId */
   async function takeBack(promptId) {
-    const { content, command } = await log.queuedPrompt(promptId);
-    const text =
-      command ?? content.flatMap((it) => (it.type === "text" ? [it.text] : [])).join("\n");
-    const media = command
-      ? []
-      : content.filter((it) => it.type === "image" || it.type === "document");
-    const named = [...new Set(text.match(/\[Image #\d+\]/g))];
-    const attachments = await Promise.all(
-      media.map(async ({ type, blobId }, index) => ({
-        label: named[index] ?? `[Attachment #${index + 1}]`,
-        block: { type, source: { data: await blobs(blobId) } },
-      })),
-    );
+    const draft = await draftOf(connection, await log.queuedPrompt(promptId));
     const taken = await connection.call("session/interrupt", {
       sessionId,
       promptId,
       onlyIfQueued: true,
     });
     if (!taken.promptId) return report("the model has that prompt already");
-    const unnamed = attachments.slice(named.length).map(({ label }) => label);
-    box?.restore({ text: [text, ...unnamed].join(" "), attachments });
+    box?.restore(draft);
     box?.focus();
   }
 
@@ -123,6 +105,10 @@ export function chatPanel(context, sessionId, log, wanted, signal) {
         .slice(0, SHOWN_QUEUE)
         .map((it) => ({ key: it.promptId, draw: () => queued(it) })),
     );
+    const { transfer } = session;
+    const verb = transfer?.isReleased ? "has moved" : "is moving";
+    setText(elsewhere, transfer ? `It ${verb} to ${transfer.to}, and can only be read here.` : "");
+    if (box) box.element.hidden = Boolean(transfer);
     box?.setBusy(Boolean(session.turn));
     box?.pickers.show(session, models);
     const seq = Math.min(session.lastTurnSeq ?? 0, log.last);
@@ -138,9 +124,9 @@ export function chatPanel(context, sessionId, log, wanted, signal) {
       transcript.markAfter(recap.seenSeq, sinceYouLeft(recap));
     draw();
   }, report);
-  if (box && log.session) {
-    // Asking about the session itself would load it in the daemon, which reading it should not.
-    const setup = connection.insist("chat/setup", { newSession: { cwd: log.session.cwd } }, signal);
+  if (box) {
+    // A session may have another provider, and so other models, than a new one in its directory.
+    const setup = connection.insist("chat/setup", { sessionId }, signal);
     setup.then(
       (found) => {
         models = found.models;
@@ -153,7 +139,7 @@ export function chatPanel(context, sessionId, log, wanted, signal) {
   }
 
   const waiting = h("div.scroller.waiting", h("div.column", approvals.element));
-  const dock = h("div.column.dock", activity.elements, queue, box?.element);
+  const dock = h("div.column.dock", activity.elements, queue, elsewhere, box?.element);
   return { element: h("div.chat", transcript.element, waiting, dock), draw };
 }
 

@@ -2,13 +2,16 @@
 
 import { refresher } from "../connection.js";
 import { may, sessionRoute } from "../context.js";
-import { button, fill, h, keyed, report } from "../dom.js";
+import { button, fill, h, keyed, report, scroller } from "../dom.js";
+import { inOrder, terminalLines } from "../text/hidden.js";
 import { checklist } from "../transcript/call.js";
 
 /** @import { ChecklistItem, Task } from "#protocol" */
 /** @import { Context } from "../context.js" */
 /** @import { Panel } from "../pages/session.js" */
 /** @import { SessionLog } from "../transcript/log.js" */
+
+const OUTPUT_LINES = 500;
 
 /**
  * @param {Context} context
@@ -20,9 +23,15 @@ import { checklist } from "../transcript/call.js";
 export function tasksPanel(context, sessionId, log, signal) {
   const { connection } = context;
   const [planned, running, list] = [h("div"), h("ul.tree"), { session: sessionId }];
+  // TodoWrite keeps to the session's own list, also beside a shared one.
+  const lists = [list, { own: sessionId }];
+  const output = h("div.task-output");
   const showRunning = keyed(running);
   const load = refresher(async () => {
-    const { items } = await connection.insist("checklist/list", { list }, signal);
+    const [used, own] = await Promise.all(
+      lists.map((list) => connection.insist("checklist/list", { list }, signal)),
+    );
+    const { items } = used.items.length > 0 ? used : own;
     const open = new Set(items.filter((it) => it.status !== "completed").map((it) => it.id));
     const line = (/** @type {ChecklistItem} */ { id, status, subject, owner, blockedBy }) => {
       const waitsFor = blockedBy.filter((blocker) => open.has(blocker) && open.has(id));
@@ -35,11 +44,10 @@ export function tasksPanel(context, sessionId, log, signal) {
       max > 0 ? [progress, checklist(items.map(line))] : h("p.faint", "The list is empty."),
     );
   }, report);
-  connection.follow(
-    "checklist",
-    { start: () => ({ list, afterRevision: 0 }), event: load, failed: report },
-    signal,
-  );
+  for (const list of lists) {
+    const start = () => ({ list, afterRevision: 0 });
+    connection.follow("checklist", { start, event: load, failed: report }, signal);
+  }
 
   const subject = h("input", {
     required: true,
@@ -53,21 +61,42 @@ export function tasksPanel(context, sessionId, log, signal) {
     added.then(() => subject.form?.reset(), report);
   };
 
-  /** @param {Task} task */
-  const row = ({ taskId, description, agentId }) =>
+  /** @param {string} taskId */
+  async function showOutput(taskId) {
+    const { text } = await connection.call("task/output", { sessionId, taskId });
+    const lines = terminalLines(text);
+    const shown = h("pre.output.command", { tabIndex: 0 }, lines.slice(-OUTPUT_LINES).join("\n"));
+    const part = lines.length > OUTPUT_LINES ? `The last ${OUTPUT_LINES} lines` : "The output";
+    const heading = h("h2", `${part} of ${taskId}`);
+    fill(output, heading, text.trim() ? shown : h("p.faint", "It has printed nothing."));
+    shown.scrollTop = shown.scrollHeight;
+  }
+
+  /**
+   * @param {Task} task
+   * @param {string} state
+   */
+  const row = ({ taskId, description, agentId }, state) =>
     h(
       "li",
-      { "data-state": "running" },
+      { "data-state": state },
       h("span.dot"),
       agentId ? h("a", { href: sessionRoute(agentId) }, taskId) : h("strong", taskId),
-      h("span.text", description),
-      may(context, "control") &&
+      h("span.text", inOrder(description)),
+      state !== "running" && h("span.faint", state),
+      !agentId && button("Output", () => showOutput(taskId), "quiet"),
+      state === "running" &&
+        may(context, "control") &&
         button("Stop", () => connection.call("task/stop", { sessionId, taskId }), "quiet"),
     );
   const none = { key: "", draw: () => h("li.faint", "Nothing runs in the background.") };
   const draw = () => {
-    const rows = log.session?.tasks.map((task) => ({ key: task.taskId, draw: () => row(task) }));
-    showRunning(rows?.length ? rows : [none]);
+    const rows = [...tasksOf(log).values()].map(({ task, state }) => ({
+      key: task.taskId,
+      version: state,
+      draw: () => row(task, state),
+    }));
+    showRunning(rows.length > 0 ? rows : [none]);
   };
   const form =
     may(context, "control") && h("form.inline", { onsubmit }, subject, h("button", "Add"));
@@ -78,6 +107,24 @@ export function tasksPanel(context, sessionId, log, signal) {
     form,
     h("h2", "In the background"),
     running,
+    output,
   );
-  return { element: h("div.scroller", column), draw };
+  return { element: scroller(column), draw };
+}
+
+/**
+ * Those that run, and those that began and ended in the latest stretch of the log.
+ * @param {SessionLog} log
+ */
+function tasksOf({ session, events }) {
+  /** @type {Map<string, { task: Task, state: string }>} */
+  const found = new Map();
+  for (const event of events) {
+    if (event.type === "task.started") found.set(event.taskId, { task: event, state: "ended" });
+    if (event.type !== "task.completed") continue;
+    const known = found.get(event.taskId);
+    if (known) known.state = event.status;
+  }
+  for (const task of session?.tasks ?? []) found.set(task.taskId, { task, state: "running" });
+  return found;
 }

@@ -3,7 +3,7 @@
 import { sessionRoute } from "../context.js";
 import { count, oneLine, tokens, words } from "../text/units.js";
 
-/** @import { Event, GoalChange, HookRun, WorkflowChange } from "#protocol" */
+/** @import { Event, GoalChange, HookRun, TransferChange, WorkflowChange } from "#protocol" */
 
 /**
  * @typedef {object} Note
@@ -59,6 +59,8 @@ export function notesOn(event) {
       return warning(`${event.originCwd ? "In the worktree" : "Back in"} ${event.cwd}.`);
     case "session.forked":
       return [{ text: "Forked from another session.", route: sessionRoute(event.sourceSessionId) }];
+    case "transfer.changed":
+      return onTransfer(event);
     case "conversation.rewound":
       return warning("The conversation was rewound.");
     case "files.rewound":
@@ -85,7 +87,9 @@ export function notesOn(event) {
       return event.runs.flatMap(onHook);
     case "task.started": {
       const kind = event.workflow ? "Workflow" : event.agentId ? "Agent" : "Task";
-      const route = event.agentId ? sessionRoute(event.agentId) : undefined;
+      const route = event.agentId
+        ? sessionRoute(event.agentId)
+        : sessionRoute(event.sessionId, "/tasks");
       return [{ text: `${kind} ${event.taskId} started: ${event.description}`, route }];
     }
     case "task.reported":
@@ -117,6 +121,25 @@ function onHook({ event, name, outcome, detail, message, stderr }) {
   if (outcome === "ok" && !quote) return [];
   const tone = hasFailed ? "bad" : outcome === "ok" ? undefined : "warn";
   return [{ text: `${event} hook ${oneLine(name, 60)}: ${words(outcome)}`, quote, tone }];
+}
+
+/**
+ * @param {TransferChange} move
+ * @returns {Note[]}
+ */
+function onTransfer(move) {
+  switch (move.change) {
+    case "started":
+      return warning(`Moving to ${move.to}.`);
+    case "cancelled":
+      return warning("The move was cancelled.");
+    case "released":
+      return warning(`Moved to ${move.to}.`);
+    case "arrived":
+      return warning(`Arrived from ${move.from}, in ${move.cwd}.`);
+    default:
+      return [];
+  }
 }
 
 /**
