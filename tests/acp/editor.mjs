@@ -24,7 +24,7 @@ export class Editor {
   updates = [];
   permissions = [];
   forms = [];
-  // The ids of the options to choose, and the responses to forms, in order.
+  // The ids of the options to choose or promises of them, and the responses to forms, in order.
   choices = [];
   answers = [];
   #news = new EventEmitter();
@@ -54,11 +54,10 @@ export class Editor {
     this.agent = acp
       .client({ name: "test" })
       .onNotification("session/update", () => {})
-      .onRequest("session/request_permission", ({ params }) => {
+      .onRequest("session/request_permission", async ({ params }) => {
         this.permissions.push(params);
-        return {
-          outcome: { outcome: "selected", optionId: this.choices.shift() ?? unexpected(params) },
-        };
+        const optionId = await (this.choices.shift() ?? unexpected(params));
+        return { outcome: { outcome: "selected", optionId } };
       })
       .onRequest("elicitation/create", ({ params }) => {
         this.forms.push(params);

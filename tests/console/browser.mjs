@@ -30,6 +30,15 @@ const browser = await chromium.launch({
 });
 const faults = [];
 
+process.on("uncaughtException", async (error) => {
+  console.error(error, faults);
+  for (const page of browser.contexts().flatMap((context) => context.pages())) {
+    const text = await page.innerText("body", { timeout: 2000 }).catch(String);
+    console.error(`\n${page.url()} shows:\n${text.slice(-2000)}`);
+  }
+  process.exit(1);
+});
+
 /** A link to the daemon that can fail, and that keeps its address when the daemon restarts. */
 export async function flakyLink() {
   const pairs = new Set();

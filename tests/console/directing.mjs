@@ -84,12 +84,37 @@ await box.press("Enter");
 await shows(page, ".composer .problem", "nonsense");
 await holds(box, "/nonsense");
 
+step("a shell command, and the history");
+await box.fill("!echo $((6 * 7))");
+await box.press("Enter");
+await shows(page, ".call .output", "42");
+const history = () => call("history/list", { cwd: process.cwd() });
+await until(async () => (await history()).prompts[0] === "!echo $((6 * 7))");
+for (const _ of (await history()).prompts) await box.press("ArrowUp");
+await holds(box, "Begin job:work [Image #1]");
+await shows(page, ".chips", "Image #1");
+await box.press("ArrowDown");
+await holds(box, "Taken back");
+
+step("a command goes to the background, where its output can be read");
+const slow = await run("Go job:slow", { allowedTools: ["Bash"] }, () => true);
+await go(page, `#/session/${slow}`);
+await shows(page, '.call[data-state="running"] .output', "started");
+await click(page, "Background");
+await page.locator(".note a", { hasText: "started" }).click();
+await click(page, "Output");
+await shows(page, ".task-output pre", "started");
+await click(page, "Stop");
+await shows(page, ".tree", "stopped");
+
 step("typing answers nothing, and hidden characters are spelled out");
 const first = await run("Go job:first");
 await go(page, `#/session/${first}`);
 await shows(page, ".approval dd", String.raw`touch first\u{200b}\u{202e}`);
 await page.keyboard.type("1y \n");
 await shows(page, ".queue li", "Before the next request1y");
+for (const key of ["Escape", "a", "Enter", "Space"]) await page.keyboard.press(key);
+await page.locator(".approval:focus").waitFor();
 await page.getByLabel("Note").pressSequentially("1y\n");
 assert.equal((await call("approval/list")).approvals.length, 1);
 
@@ -141,6 +166,22 @@ await answer(card("Carry out"), "Approve, and accept edits");
 await until(async () => (await call("session/get", { sessionId: plan })).status === "idle");
 assert.equal((await call("session/get", { sessionId: plan })).permissionMode, "acceptEdits");
 
+step("a server's form stays open until its answer fits");
+await run("Go job:form", JSON.parse(process.argv[2]));
+const age = card("How old?").getByLabel("In your own words");
+await age.fill("7");
+await until(async () => {
+  await card("How old?").locator(".primary").click();
+  return card("age must be at least 18").isVisible();
+});
+await age.fill("30");
+await until(async () => {
+  await card("How old?")
+    .locator(".primary")
+    .evaluateAll((all) => all.map((it) => it.click()));
+  return (await call("approval/list")).approvals.length === 0;
+});
+
 step("a retry is named, and can be hurried");
 const later = await run("Go job:later", {}, () => true);
 await go(page, `#/session/${later}`);
@@ -149,6 +190,8 @@ await click(page, "Retry now");
 await shows(page, ".markdown", "Through.");
 
 step("a paused turn goes on, and a reply that was cut leaves no trace");
+// Else it would steer the turn before, which does not pause on failures.
+await until(async () => (await call("session/get", { sessionId: later })).status === "idle");
 await box.fill("Go job:refused");
 await box.press("Enter");
 await shows(page, ".activity", "401");

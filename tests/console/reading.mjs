@@ -1,7 +1,20 @@
 // Signing in and out, and all that only shows: transcripts, tabs, search, cost and scopes.
 
 import assert from "node:assert/strict";
-import { click, end, go, gone, loginLink, newPage, PHONE, PNG, shows, signIn } from "./browser.mjs";
+import { readdirSync, readFileSync } from "node:fs";
+import {
+  answer,
+  click,
+  end,
+  go,
+  gone,
+  loginLink,
+  newPage,
+  PHONE,
+  PNG,
+  shows,
+  signIn,
+} from "./browser.mjs";
 import { call, run, step, until } from "./steps.mjs";
 
 const image = { type: "image", source: { data: PNG.toString("base64") } };
@@ -156,6 +169,15 @@ await page
   .waitFor();
 await shows(page, ".ranking", "Aardvark");
 
+step("a session that has moved takes no prompts");
+await go(page, `#/session/${sample}`);
+await page.locator(".composer").waitFor();
+const { transferId } = await call("transfer/start", { sessionId: sample, to: "desk" });
+await call("transfer/release", { sessionId: sample, transferId });
+await shows(page, ".note", "Moved to desk.");
+await shows(page, ".notice", "It has moved to desk");
+await gone(page, ".composer");
+
 step("a phone that may only watch is offered nothing, and all fits its width");
 const asks = await run("Please job:asks");
 await phone.getByLabel("Code or link").fill(await loginLink("watch"));
@@ -172,7 +194,7 @@ const overflow = () =>
   ).length;
 assert.equal(await phone.evaluate(overflow), 0);
 
-step("one that may approve can't save a rule");
+step("one that may approve can't save a rule, or widen the mode with a plan");
 const approver = await signIn("approve");
 await go(approver, `#/session/${asks}`);
 await shows(approver, ".choices", "Allow once");
@@ -180,8 +202,36 @@ assert.deepEqual(await approver.locator(".approval button").allTextContents(), [
   "Allow once",
   "Deny",
 ]);
+const plan = await run(
+  "Please job:plan",
+  { permissionMode: "acceptEdits" },
+  ({ approvals }) => approvals.length,
+);
+await go(approver, "#/inbox");
+await answer(approver.locator(".approval", { hasText: "Carry out" }), "Approve, and ask first");
+await until(
+  async () => (await call("session/get", { sessionId: plan })).permissionMode === "default",
+);
+await go(approver, `#/session/${asks}`);
+await shows(approver, ".entries", "touch watched");
 await call("session/delete", { sessionId: asks });
 await shows(approver, ".empty", "This session was deleted.");
+
+step("neither code nor token is in the tab's history, or in any file of the daemon");
+const [token, visited] = await page.evaluate(() => [
+  localStorage.getItem("clauded.token"),
+  navigation.entries().map(({ url }) => url),
+]);
+const state = `${process.env.HOME}/.clauded`;
+const files = readdirSync(state, { withFileTypes: true, recursive: true }).filter((it) =>
+  it.isFile(),
+);
+const kept = [
+  ...visited,
+  ...files.map((it) => readFileSync(`${it.path}/${it.name}`, "latin1")),
+].join();
+assert.ok(kept.includes("paired the device"));
+for (const secret of [token, link.split("#login=")[1]]) assert.ok(!kept.includes(secret));
 
 step("signing out and being revoked both end the login");
 await click(page, "Sign out");

@@ -5,7 +5,7 @@ mod editor;
 mod sharing;
 mod turns;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
 
@@ -16,15 +16,21 @@ use crate::mcp::server::{Era, Scripted};
 use crate::mcp::web::Web;
 use crate::support::*;
 
-/// Returns false if the SDK is not installed.
-async fn run(world: &World, scenario: &str, argument: Value) -> bool {
-    let Some((node, modules)) = node("target/acp-sdk/node_modules") else { return false };
+/// Puts the scripts of `tests/acp` in the home, and returns Node. `None` if the SDK is not installed.
+pub(crate) fn install_editor(world: &World) -> Option<PathBuf> {
+    let (node, modules) = node("target/acp-sdk/node_modules")?;
     // Node looks for packages beside the script.
     std::os::unix::fs::symlink(modules, world.home.join("node_modules")).unwrap();
     for name in ["editor.mjs", "scenarios.mjs"] {
         let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/acp").join(name);
         std::fs::copy(source, world.home.join(name)).unwrap();
     }
+    Some(node)
+}
+
+/// Returns false if the SDK is not installed.
+async fn run(world: &World, scenario: &str, argument: Value) -> bool {
+    let Some(node) = install_editor(world) else { return false };
     let mut command = Command::new(node);
     command.arg(world.home.join("scenarios.mjs")).kill_on_drop(true);
     command.args([scenario, env!("CARGO_BIN_EXE_claudectl"), &argument.to_string()]);

@@ -6,9 +6,12 @@ pub(crate) mod scenario;
 use std::path::{Path, PathBuf};
 
 use self::scenario::Scenario;
+use crate::acp::install_editor;
 use crate::agents::{Cast, last_of, start};
 use crate::chat::read_dialog;
 use crate::chat::terminal::Terminal;
+use crate::mcp::server::{Era, Scripted};
+use crate::mcp::with_server;
 use crate::support::*;
 
 fn bash(id: &str, command: &str) -> Reply {
@@ -100,6 +103,8 @@ async fn a_browser_signs_in_and_reads_hostile_text_as_text() {
     let reading = (0..50).fold(Reply::says("Reading on."), read);
     cast.script("long", vec![reading; 6].into_iter().chain([Reply::says("The last words.")]));
     cast.script("asks", [bash("asks", "touch watched")]);
+    let plan = Reply::calls("ExitPlanMode", json!({ "plan": "Paint." }));
+    cast.script("plan", [Reply::calls("EnterPlanMode", json!({})), plan]);
     let Some(browser) = Scenario::in_browser(&world, "reading", &[]) else { return };
     browser.finish().await;
     assert!(!world.project.join("watched").exists());
@@ -130,7 +135,12 @@ async fn a_browser_starts_steers_and_answers_sessions() {
             Reply::calls("ExitPlanMode", json!({ "plan": "# Paint\n\n1. Buy paint" })),
         ],
     );
-    let Some(mut browser) = Scenario::in_browser(&world, "directing", &[]) else { return };
+    cast.script("slow", [bash("slow", "echo started; tail -f /dev/null")]);
+    let age = json!({ "properties": { "age": { "type": "integer", "minimum": 18 } } });
+    let form = json!({ "message": "How old?", "requestedSchema": age });
+    cast.script("form", [Reply::new().call_with_id("form", "mcp__it__ask", form)]);
+    let server = with_server(Scripted::start(Era::Legacy).await.config()).to_string();
+    let Some(mut browser) = Scenario::in_browser(&world, "directing", &[&server]) else { return };
 
     browser.until("let the command end").await;
     command.release();
@@ -150,23 +160,27 @@ async fn a_browser_starts_steers_and_answers_sessions() {
     assert_eq!(work.blocks_of_type("image").len(), 1);
     assert_says(&last_of(&world, "first").tool_result("first"), true, &["Not that one."]);
     assert_says(&plan.tool_result("asked"), false, &["Red, Blue", "Oak"]);
+    assert_says(&last_of(&world, "form").tool_result("form"), false, &[r#"{"age":30}"#]);
     assert!(plan.body.to_string().contains("Buy brushes"));
     assert_eq!(["a", "second"].map(|name| world.project.join(name).exists()), [true, false]);
 }
 
 #[tokio::test]
-async fn terminal_and_browser_see_one_transcript_and_the_first_answer_wins() {
+async fn terminal_editor_and_browser_see_one_transcript_and_the_first_answer_wins() {
     let mut world = World::start().await;
     let gate = Gate::new();
     world.model.script([
         Reply::says("One moment.").call("Bash", json!({ "command": "echo a >> made" })),
         bash("second", "echo b >> made"),
+        bash("third", "echo c >> made"),
         Reply::says("Before the cut,").hold(&gate).more(" and after it."),
         Reply::says("Never finished").stall(),
         Reply::says("Said anew."),
     ]);
     let mut session = world.session().await;
-    let Some(mut browser) = Scenario::in_browser(&world, "sharing", &[&session.id]) else { return };
+    let Some(_) = install_editor(&world) else { return };
+    let args = [&session.id, env!("CARGO_BIN_EXE_claudectl")];
+    let Some(mut browser) = Scenario::in_browser(&world, "sharing", &args) else { return };
     let mut terminal = Terminal::chat(&world, &["attach", &session.id], 100).await;
     terminal.press("Make it.\r").await;
 
@@ -177,7 +191,7 @@ async fn terminal_and_browser_see_one_transcript_and_the_first_answer_wins() {
     read_dialog(&mut terminal, "$ echo b >> made").await;
     let denial = if terminal.text().contains("Always allow") { "3\r" } else { "2\r" };
     terminal.press(denial).await;
-    terminal.until_shown("Before the cut,").await;
+    terminal.until_shown("$ echo c >> made").await;
     browser.go_on().await;
 
     browser.until("end the reply while the link is cut").await;
@@ -197,10 +211,11 @@ async fn terminal_and_browser_see_one_transcript_and_the_first_answer_wins() {
         "One moment.",
         "ok   Bash echo a >> made",
         "deny Bash echo b >> made",
+        "ok   Bash echo c >> made",
         "Before the cut, and after it.",
         "> From the browser.",
     ];
     let places = parts.map(|part| shown.find(part).unwrap_or_else(|| panic!("{part}: {shown}")));
     assert!(places.is_sorted(), "{shown}");
-    assert_eq!(world.read("made"), "a\n");
+    assert_eq!(world.read("made"), "a\nc\n");
 }

@@ -40,6 +40,8 @@ async function show(route: string, isFocused: boolean) {
     const { signal } = shown.life;
     if (page === "session") fill(main, sessionPage(context, id, tab, 0, signal));
     else fill(main, newSessionPage(context, query.get("cwd") ?? "", signal));
+    // The page that had the focus is gone, as after a new session's first prompt.
+    if (document.hasFocus()) focusPromptBox(signal);
   }
   if (isFocused) focusPromptBox(shown.life.signal);
 }

@@ -6,7 +6,7 @@ import { revealed } from "../text/hidden.js";
 import { markdown } from "../text/markdown.js";
 import { subject, terms } from "./subject.js";
 
-/** @import { Approval, Layer, Methods, Question, Session } from "#protocol" */
+/** @import { Approval, Layer, Methods, PermissionMode, Question, Session } from "#protocol" */
 /** @import { Context } from "../context.js" */
 /** @import { Child } from "../dom.js" */
 
@@ -54,9 +54,11 @@ export function formFor(context, approval, session) {
   if (suggestions.length === 0 || !may(context, "control")) return { shown, choices };
 
   // What is saved is what is shown, so a rule with hidden characters is saved spelled out.
-  const rules = suggestions.map((rule) =>
-    h("input", { value: revealed(rule), spellcheck: false, "aria-label": "Rule" }),
-  );
+  const rules = suggestions
+    .map(revealed)
+    .map((value) =>
+      h("input", { value, size: value.length + 1, spellcheck: false, "aria-label": "Rule" }),
+    );
   const place = h(
     "select",
     { "aria-label": "Where the rule holds" },
@@ -81,10 +83,6 @@ export function formFor(context, approval, session) {
  */
 function planForm(context, plan) {
   const shown = h("div.plan", markdown(revealed(plan.replaceAll("\r\n", "\n"))));
-  /** @type {Choice} */
-  const reject = ["Keep planning", deny];
-  if (!may(context, "control")) return { shown, choices: [["Approve", allow, "primary"], reject] };
-
   const editor = h("textarea", { value: plan, rows: 12, "aria-label": "The plan" });
   const unedited = editor.value;
   const edit = () => {
@@ -93,19 +91,23 @@ function planForm(context, plan) {
     editor.focus();
   };
   const opener = button("Edit the plan", edit, "quiet");
-  const approve = () => ({
+  /**
+   * Each names its mode. With none, the work would go on in whichever came before the planning.
+   * @param {PermissionMode} permissionMode
+   */
+  const approve = (permissionMode) => () => ({
     ...allow(),
     plan: editor.value === unedited ? undefined : editor.value,
+    permissionMode,
   });
-  return {
-    shown,
-    fields: opener,
-    choices: [
-      ["Approve", approve, "primary"],
-      ["Approve, and accept edits", () => ({ ...approve(), permissionMode: "acceptEdits" })],
-      reject,
-    ],
-  };
+  /** @type {Choice[]} */
+  const choices = [
+    ["Approve, and ask first", approve("default"), "primary"],
+    ["Keep planning", deny],
+  ];
+  if (!may(context, "control")) return { shown, choices };
+  choices.splice(1, 0, ["Approve, and accept edits", approve("acceptEdits")]);
+  return { shown, fields: opener, choices };
 }
 
 /**

@@ -66,10 +66,11 @@ export function newSessionPage(context, firstCwd, signal) {
       throw error;
     });
     // Else the start of an attached text would be the title, and not the user's words.
-    if (!started && inUse(draft).some(({ block }) => block.type === "text")) {
-      connection
-        .call("session/update", { sessionId, title: oneLine(draft.text, TITLE_CHARS) })
-        .catch(report);
+    const excerpts = inUse(draft).filter(({ block }) => block.type === "text");
+    if (!started && excerpts.length > 0) {
+      const words = excerpts.reduce((text, { label }) => text.replaceAll(label, ""), draft.text);
+      const title = oneLine(words.trim() || draft.text, TITLE_CHARS);
+      connection.call("session/update", { sessionId, title }).catch(report);
     }
     started = sessionId;
     if (!signal.aborted) context.go(sessionRoute(sessionId));
