@@ -113,11 +113,15 @@ impl Exchange<'_> {
                 let (host, until_ms) = (self.host(), time_in(hold.until - Instant::now()));
                 self.report(RequestStatus::Throttled { host, cause: hold.cause, until_ms }).await;
             }
-            if !std::mem::take(&mut is_hurried) {
-                self.unless_hurried(self.lane.admit(self.patience.interactive)).await;
-            }
+            let skips_queue = std::mem::take(&mut is_hurried)
+                || self.unless_hurried(self.lane.admit(self.patience.interactive)).await.is_none();
+            let skipped = self.lane.hold().filter(|_| skips_queue);
             let mut error = match self.attempt_with_credentials().await {
-                Ok(reply) => return Ok(reply),
+                Ok(reply) => {
+                    // Else the user would have to hurry each step that follows, too.
+                    skipped.inspect(|hold| self.lane.lift(hold));
+                    return Ok(reply);
+                }
                 Err(error) => error,
             };
             error.message = self.endpoint.key.redact(&error.message);

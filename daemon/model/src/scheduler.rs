@@ -82,6 +82,15 @@ impl Lane {
         });
     }
 
+    /// Ends a hold that a request has passed in spite of it, unless a longer one has come since.
+    pub(crate) fn lift(&self, passed: &Hold) {
+        self.hold.send_modify(|hold| {
+            if hold.until == passed.until {
+                hold.until = Instant::now();
+            }
+        });
+    }
+
     /// Holds the lane when a response says that one of the limits is used up.
     pub(crate) fn observe(&self, headers: &HeaderMap) {
         for limit in ["requests", "tokens", "input-tokens", "output-tokens"] {
@@ -108,8 +117,9 @@ impl Lane {
         loop {
             let mut turn = self.front.lock().await;
             tokio::time::sleep_until(*turn).await;
+            let mut changes = self.hold.subscribe();
             while let Some(hold) = self.hold() {
-                tokio::time::sleep_until(hold.until).await;
+                let _ = tokio::time::timeout_at(hold.until, changes.changed()).await;
             }
             if interactive || self.waiting_interactive.load(Ordering::Relaxed) == 0 {
                 *turn = Instant::now() + WIDEST_GAP.min(RELEASE_SPAN / self.waiting().max(1));
@@ -169,6 +179,21 @@ mod tests {
             tokio::join!(join_all([true; 10].map(|watched| lane.admit(watched))), newcomer).1,
             1010
         );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn lifting_a_hold_lets_those_go_that_wait_but_leaves_a_later_hold() {
+        let (lane, began) = (Lane::default(), Instant::now());
+        lane.hold_for(Duration::from_secs(30), "rate limit");
+        let first = lane.hold().unwrap();
+        lane.hold_for(Duration::from_secs(50), "rate limit");
+        lane.lift(&first);
+        let lifting = async {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            lane.lift(&lane.hold().unwrap());
+        };
+        tokio::join!(lane.admit(true), lifting);
+        assert_eq!(began.elapsed().as_secs(), 1);
     }
 
     #[tokio::test(start_paused = true)]
