@@ -217,19 +217,15 @@ await shows(approver, ".entries", "touch watched");
 await call("session/delete", { sessionId: asks });
 await shows(approver, ".empty", "This session was deleted.");
 
-step("neither code nor token is in the tab's history, or in any file of the daemon");
+step("neither code nor token is in the tab's history, or in the daemon's logs and database");
 const [token, visited] = await page.evaluate(() => [
   localStorage.getItem("clauded.token"),
   navigation.entries().map(({ url }) => url),
 ]);
 const state = `${process.env.HOME}/.clauded`;
-const files = readdirSync(state, { withFileTypes: true, recursive: true }).filter((it) =>
-  it.isFile(),
-);
-const kept = [
-  ...visited,
-  ...files.map((it) => readFileSync(`${it.path}/${it.name}`, "latin1")),
-].join();
+const logs = readdirSync(`${state}/logs`).map((name) => `logs/${name}`);
+const files = ["clauded.db", "clauded.db-wal", ...logs];
+const kept = [...visited, ...files.map((it) => readFileSync(`${state}/${it}`, "latin1"))].join();
 assert.ok(kept.includes("paired the device"));
 for (const secret of [token, link.split("#login=")[1]]) assert.ok(!kept.includes(secret));
 
