@@ -20,11 +20,7 @@ pub(crate) async fn run(report: &mut Report) {
             .goal_under(10.0);
     }
     world.write("a.txt", "one\n");
-    let script =
-        "git init -q && git add . && git -c user.name=A -c user.email=a@example.com commit -qm A";
-    let mut git = std::process::Command::new("sh");
-    git.args(["-c", script]).current_dir(&world.project).env_clear().envs(&world.env);
-    assert!(git.status().unwrap().success());
+    workload::commit_all(&world);
     let time = start_time(&world, json!("general-purpose")).await;
     report.time("The same for an agent in a git repository", time).goal_under(10.0);
     crowd(report).await;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::report::Report;
-use crate::support::{Gate, Reply, procfs};
+use crate::support::{Gate, Reply};
 use crate::workload::{self, call_all, create_sessions, memory, prompt, prose, scaled};
 
 /// The size of one earlier turn, of which half is the prompt and half the reply.
@@ -41,7 +41,7 @@ pub(crate) async fn run(report: &mut Report, history_kilobytes: usize) {
     let (time_to_stream, in_flight) = (began.elapsed(), memory(&world));
     gate.release();
     workload::until_turns_complete(&mut client, turns).await;
-    let peak = 1024 * procfs::counter(world.endpoint().pid, "status", "VmHWM").unwrap();
+    let peak = workload::peak_memory(&world);
     drop(client);
     world.until_unloaded().await;
     tokio::time::sleep(SETTLING).await;

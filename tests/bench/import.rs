@@ -4,7 +4,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use crate::report::Report;
-use crate::support::{World, json, procfs};
+use crate::support::{World, json};
 use crate::workload::{self, prose, scaled, timed};
 
 /// Of one step, with its result of 10 kB.
@@ -26,7 +26,7 @@ pub(crate) async fn run(report: &mut Report) {
         .time(format!("A transcript of {megabytes} MB without a compaction"), import(&long).await);
     report.time(format!("{files} transcripts of 30 kB"), import(&short).await);
     report.time("The same again, unchanged", import(&short).await);
-    let peak = 1024 * procfs::counter(world.endpoint().pid, "status", "VmHWM").unwrap();
+    let peak = workload::peak_memory(&world);
     report.size("The daemon's peak resident memory", peak).goal_under(100.0);
 }
 

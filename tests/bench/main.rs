@@ -9,10 +9,12 @@ mod agents;
 mod chat;
 mod console;
 mod crowd;
+mod faces;
 mod fleet;
 mod followers;
 mod hooks;
 mod import;
+mod large;
 mod long_session;
 mod mcp;
 mod providers;
@@ -24,6 +26,7 @@ mod skills;
 mod start;
 mod stored;
 mod telemetry;
+mod tree;
 mod workflows;
 mod workload;
 
@@ -79,6 +82,10 @@ async fn main() {
         ("hooks", |report| Box::pin(hooks::run(report))),
         ("telemetry", |report| Box::pin(telemetry::run(report))),
         ("sandbox", |report| Box::pin(sandbox::run(report))),
+        ("faces", |report| Box::pin(faces::run(report))),
+        ("tree", |report| Box::pin(tree::run(report))),
+        ("large-file", |report| Box::pin(large::file(report))),
+        ("large-prompt", |report| Box::pin(large::prompt(report))),
     ];
     // Cargo passes `--bench`.
     let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

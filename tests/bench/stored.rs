@@ -1,4 +1,4 @@
-//! Ten thousand stored sessions beside ten: starting, listing and searching.
+//! Twenty thousand stored sessions beside ten: starting, listing, resuming and searching.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ const FEW: usize = 10;
 const AT_ONCE: usize = 250;
 
 pub(crate) async fn run(report: &mut Report) {
-    let many = scaled(10_000);
+    let many = scaled(20_000);
     let (mut small, mut large) = (world_with(FEW).await, world_with(many).await);
 
     let mut client = large.connect().await;
@@ -29,15 +29,21 @@ pub(crate) async fn run(report: &mut Report) {
             .goal_under(100.0);
     }
 
-    let listings = [time_to_list(&small, &["ls"]).await, time_to_list(&large, &["ls"]).await];
-    let export = time_to_list(&large, &["ls", "--json"]).await;
+    let listings = [time_to_run(&small, &["ls"]).await, time_to_run(&large, &["ls"]).await];
+    let resume = ["-c", "-p", "Go on."];
+    let resumed = [time_to_run(&small, &resume).await, time_to_run(&large, &resume).await];
+    let costs = time_to_run(&large, &["cost", "--by", "session"]).await;
+    let export = time_to_run(&large, &["ls", "--json"]).await;
     let starts = [time_to_start(&mut small).await, time_to_start(&mut large).await];
-    for (what, [with_few, with_many]) in [("Start-up", starts), ("`claudectl ls`", listings)] {
+    let pairs =
+        [("Start-up", starts), ("`claudectl ls`", listings), ("`claudectl -c -p`", resumed)];
+    for (what, [with_few, with_many]) in pairs {
         report.time(format!("{what} with {FEW} sessions"), with_few);
         let ratio = with_many.div_duration_f64(with_few);
         report.add(format!("{what} with {many}, relative to that"), ratio, "×").goal_under(2.0);
     }
     report.time(format!("`claudectl ls --json`, which prints all {many}"), export);
+    report.time("`claudectl cost --by session`, which does too", costs);
     let database = large.state.join("clauded.db").metadata().unwrap().len();
     report.size("The database, with 2 kB of text in each session", database);
 }
@@ -60,7 +66,7 @@ async fn world_with(sessions: usize) -> World {
     world
 }
 
-async fn time_to_list(world: &World, args: &[&str]) -> Duration {
+async fn time_to_run(world: &World, args: &[&str]) -> Duration {
     typical(async || timed(async { world.claudectl(args).await.success().len() }).await).await
 }
 

@@ -1,7 +1,7 @@
 //! What a workflow of many agents costs.
 
 use crate::report::Report;
-use crate::support::{Reply, json, procfs};
+use crate::support::{Reply, json};
 use crate::workload::{self, scaled};
 
 pub(crate) async fn run(report: &mut Report) {
@@ -22,7 +22,7 @@ pub(crate) async fn run(report: &mut Report) {
     })
     .await;
     report.time(format!("A workflow of {count} one-step agents"), time).goal_under(10_000.0);
-    let peak = 1024 * procfs::counter(world.endpoint().pid, "status", "VmHWM").unwrap();
+    let peak = workload::peak_memory(&world);
     report
         .add("The daemon's peak resident memory meanwhile", peak as f64 / 1e6, "MB")
         .goal_under(150.0);

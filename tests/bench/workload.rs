@@ -29,6 +29,28 @@ pub(crate) fn prose(bytes: usize, seed: u64) -> String {
     text
 }
 
+/// The same in lines of about 60 bytes.
+pub(crate) fn lines(bytes: usize, seed: u64) -> String {
+    let text = prose(bytes, seed);
+    let words: Vec<_> = text.split_whitespace().collect();
+    words.chunks(10).map(|line| line.join(" ") + "\n").collect()
+}
+
+/// Makes the project a repository with one commit.
+pub(crate) fn commit_all(world: &World) {
+    // Git would otherwise tidy up in the background, during what is measured.
+    let script = "git init -q && git add . && git -c gc.auto=0 -c maintenance.auto=false \
+                  -c user.name=A -c user.email=a@example.com commit -qm A";
+    let mut git = std::process::Command::new("sh");
+    git.args(["-c", script]).current_dir(&world.project).env_clear().envs(&world.env);
+    assert!(git.status().unwrap().success());
+}
+
+/// The most that the daemon has had resident, in bytes.
+pub(crate) fn peak_memory(world: &World) -> u64 {
+    1024 * procfs::counter(world.endpoint().pid, "status", "VmHWM").unwrap()
+}
+
 /// The daemon's proportional set size, in bytes.
 pub(crate) fn memory(world: &World) -> u64 {
     1024 * procfs::counter(world.endpoint().pid, "smaps_rollup", "Pss").unwrap()
@@ -40,9 +62,13 @@ pub(crate) fn median(mut times: Vec<Duration>) -> Duration {
 }
 
 /// The median of several runs, each of which says how long its measured part took.
-pub(crate) async fn typical(mut run: impl AsyncFnMut() -> Duration) -> Duration {
+pub(crate) async fn typical(run: impl AsyncFnMut() -> Duration) -> Duration {
+    median_of(RUNS, run).await
+}
+
+pub(crate) async fn median_of(runs: usize, mut run: impl AsyncFnMut() -> Duration) -> Duration {
     let mut times = Vec::new();
-    for _ in 0..RUNS {
+    for _ in 0..runs {
         times.push(run().await);
     }
     median(times)

@@ -115,6 +115,14 @@ async fn every_grouping_adds_up_to_what_was_spent_and_a_fork_pays_only_for_its_o
         let found = (report["rows"].as_array().unwrap().len(), cents(&report["total"]["costUsd"]));
         assert_eq!(found, (rows, 90), "{report}");
     }
+    let mut page = json!({ "by": "session", "limit": 1 });
+    for spent in [60, 30] {
+        let report = session.client.call("cost/report", page.clone()).await;
+        let [row] = &report["rows"].as_array().unwrap()[..] else { panic!("{report}") };
+        assert_eq!(cents(&row["usage"]["costUsd"]), spent);
+        page["cursor"] = report["nextCursor"].clone();
+    }
+    assert!(page["cursor"].is_null());
     for (session, spent) in [(&mut session, 60), (&mut fork, 30)] {
         let report = session.call("cost/report", json!({ "by": "request" })).await;
         assert_eq!(cents(&report["total"]["costUsd"]), spent);

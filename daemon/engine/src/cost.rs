@@ -14,6 +14,10 @@ use crate::queries::page_size;
 use crate::{Engine, EngineError, now_ms};
 
 const DAY_MS: i64 = 24 * 3600 * 1000;
+/// Each page works the whole report out, so it may be larger than other pages, with any `limit`.
+const PAGE_BYTES: usize = 8 << 20;
+/// The keys and numbers of a row, as JSON.
+const ROW_BYTES: usize = 200;
 
 /// Shares each request's cost out among the tools whose calls and results it carried.
 #[derive(Default)]
@@ -28,7 +32,7 @@ impl Engine {
         let CostParams { session_id, by, days, cursor, limit } = params;
         let start =
             cursor.map_or(Ok(0), |cursor| cursor.parse()).map_err(|_| EngineError::bad_cursor())?;
-        let end = page_size(limit)?.saturating_add(start) as usize;
+        let limit = page_size(limit)?.max(limit.unwrap_or(0)) as usize;
         if let Some(id) = &session_id {
             self.session(id).await?;
         }
@@ -57,9 +61,17 @@ impl Engine {
         }
         let mut total = Usage::ZERO;
         rows.iter().for_each(|row| total += row.usage);
+        let (count, mut bytes) = (rows.len(), 0);
+        let fits = |row: &CostRow| {
+            let has_room = bytes < PAGE_BYTES;
+            bytes += ROW_BYTES + row.name.len() + row.label.as_ref().map_or(0, String::len);
+            has_room
+        };
+        let rows: Vec<_> = rows.into_iter().skip(start).take(limit).take_while(fits).collect();
+        let end = start + rows.len();
         Ok(CostResponse {
-            next_cursor: (rows.len() > end).then(|| end.to_string()),
-            rows: rows.into_iter().take(end).skip(start as usize).collect(),
+            next_cursor: (end < count).then(|| end.to_string()),
+            rows,
             total,
             today_usd: self.ledger.add(0.0),
             daily_budget_usd: self.config.model.daily_budget_usd,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clauded_proto::{ReplyBlock, SearchHit, SearchParams, SearchResponse, one_line, plain_text};
-use clauded_store::EventRow;
+use clauded_store::{Cursor, EventRow, SearchRow};
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
@@ -39,18 +39,22 @@ impl Engine {
         rows.truncate(limit as usize);
         let next_cursor = rows.last().filter(|_| has_more).map(|row| row.position.to_string());
 
-        let hits = rows.into_iter().map(|row| {
-            let record = Record::from_row(&row.event)?;
-            Ok(SearchHit {
-                session_id: row.session_id,
-                title: row.title,
-                seq: row.event.seq,
-                time_ms: row.event.time_ms,
+        let mut hits = Vec::new();
+        for SearchRow { session_id, title, seq, .. } in rows {
+            // The session may have been deleted meanwhile.
+            let events = self.store.events(&session_id, Cursor::After(seq - 1), 1).await?;
+            let Some(event) = events.first() else { continue };
+            let record = Record::from_row(event)?;
+            hits.push(SearchHit {
+                session_id,
+                title,
+                seq,
+                time_ms: event.time_ms,
                 is_prompt: matches!(record, Record::Queued(_)),
                 snippet: snippet(&text_of(&record), terms[0]),
-            })
-        });
-        Ok(SearchResponse { hits: hits.collect::<Result<_, EngineError>>()?, next_cursor })
+            });
+        }
+        Ok(SearchResponse { hits, next_cursor })
     }
 
     /// Indexes after each turn, which leaves a search only the running turns to catch up on.
@@ -114,25 +118,41 @@ fn push_strings(value: &Value, text: &mut String) {
 
 /// From a little before the term. The index also ignores punctuation, and then it is the start.
 pub(crate) fn snippet(text: &str, term: &str) -> String {
-    let [folded_text, folded_term] =
-        [text, term].map(|text| folded(text).map(|(_, character)| character).collect::<String>());
-    let lead = folded_text.find(&folded_term).map_or(0, |end| folded_text[..end].chars().count());
-    let found = folded(text).nth(lead).map_or(0, |(offset, _)| offset);
+    let [(folded_text, _), (folded_term, _)] = [text, term].map(|text| fold(text, usize::MAX));
+    let (_, found) = fold(text, folded_text.find(&folded_term).unwrap_or(0));
     let start = text.floor_char_boundary(found.saturating_sub(LEAD_BYTES));
     let line = one_line(&text[start..], SNIPPET_CHARS);
     if start == 0 { line } else { format!("…{line}") }
 }
 
-/// The characters without case or accents, each with the offset that it came from.
-fn folded(text: &str) -> impl Iterator<Item = (usize, char)> {
-    text.char_indices().flat_map(|(offset, character)| {
-        let bare = character.to_lowercase().nfd().filter(|part| !is_combining_mark(*part));
-        bare.map(move |part| (offset, part))
-    })
+/// The start of `text` without case or accents, until that has `length` bytes; and where in `text`
+/// the rest begins.
+fn fold(text: &str, length: usize) -> (String, usize) {
+    let (mut folded, mut rest) = (String::new(), text);
+    while folded.len() < length
+        && let Some(character) = rest.chars().next()
+    {
+        let plain = rest.bytes().take(length - folded.len()).take_while(u8::is_ascii).count();
+        if plain > 0 {
+            folded += &rest[..plain];
+        } else {
+            folded.extend(character.to_lowercase().nfd().filter(|part| !is_combining_mark(*part)));
+        }
+        rest = &rest[plain.max(character.len_utf8())..];
+    }
+    folded.make_ascii_lowercase();
+    (folded, text.len() - rest.len())
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_snippet_finds_its_place_behind_letters_that_fold_shorter() {
+        let lead = "x".repeat(super::LEAD_BYTES - 1);
+        let text = format!("{}{lead} CAFÉ", "É 語 e\u{301} ".repeat(500));
+        assert_eq!(super::snippet(&text, "Cafe"), format!("…{lead} CAFÉ"));
+    }
+
     #[test]
     fn quotes_hold_a_phrase_together() {
         assert_eq!(

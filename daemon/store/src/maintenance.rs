@@ -27,11 +27,21 @@ impl Store {
 
     /// Gives the pages of deleted sessions back to the file system.
     pub async fn reclaim_space(&self) -> Result<(), StoreError> {
-        let mut writer = self.writer.lock().await;
+        self.run_script("INSERT INTO search (search, rank) VALUES ('merge', 500)").await?;
+        let free: u32 =
+            sqlx::query_scalar("PRAGMA freelist_count").fetch_one(&self.readers).await?;
+        // In steps, so that other sessions commit in between.
+        for _ in 0..free.div_ceil(2000) {
+            self.run_script("PRAGMA incremental_vacuum(2000)").await?;
+        }
         // The checkpoint waits for readers while it holds up every commit, so it waits briefly.
-        let script = "INSERT INTO search (search, rank) VALUES ('merge', 500); \
-            PRAGMA incremental_vacuum; PRAGMA busy_timeout = 100; \
-            PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000";
+        let script = "PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint(TRUNCATE); \
+            PRAGMA busy_timeout = 5000";
+        self.run_script(script).await
+    }
+
+    async fn run_script(&self, script: &'static str) -> Result<(), StoreError> {
+        let mut writer = self.writer.lock().await;
         sqlx::raw_sql(script).execute(writer.as_mut().ok_or(StoreError::Closed)?).await?;
         Ok(())
     }

@@ -15,7 +15,8 @@ pub struct SearchRow {
     pub position: i64,
     pub session_id: SessionId,
     pub title: String,
-    pub event: EventRow,
+    /// The event is left to be read by itself, since a page of long prompts would be gigabytes.
+    pub seq: u64,
 }
 
 impl Store {
@@ -59,24 +60,24 @@ impl Store {
         // Quoting keeps the user's text from being read as FTS5 syntax.
         let phrases =
             terms.iter().map(|term| format!("\"{}\"*", space_out(term).replace('"', " ")));
-        let sql = "SELECT events.id, session, state ->> 'title', seq, time, mark, version, payload \
+        let sql = "SELECT events.id, session, state ->> 'title', seq \
                    FROM search CROSS JOIN events ON events.id = search.rowid \
                    CROSS JOIN sessions ON sessions.id = session \
                    WHERE search MATCH ?1 AND search.rowid < ?2 AND (?3 IS NULL OR session = ?3) \
                    ORDER BY search.rowid DESC LIMIT ?4";
-        let rows: Vec<(i64, String, _, _, _, _, _, _)> = sqlx::query_as(sql)
+        let rows: Vec<(i64, String, _, _)> = sqlx::query_as(sql)
             .bind(phrases.collect::<Vec<_>>().join(" "))
             .bind(position.unwrap_or(i64::MAX))
             .bind(session.map(SessionId::as_str))
             .bind(limit)
             .fetch_all(&self.readers)
             .await?;
-        let found = rows.into_iter().map(
-            |(position, session, title, seq, time, mark, version, payload)| {
-                let event = event_row((seq, time, mark, version, payload));
-                SearchRow { position, session_id: session.into(), title, event }
-            },
-        );
+        let found = rows.into_iter().map(|(position, session, title, seq)| SearchRow {
+            position,
+            session_id: session.into(),
+            title,
+            seq,
+        });
         Ok(found.collect())
     }
 }

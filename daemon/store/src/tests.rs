@@ -33,8 +33,12 @@ async fn payloads(store: &Store, session: &str) -> Vec<String> {
 
 async fn find(store: &Store, term: &str) -> Vec<String> {
     store.update_index(|event| event.payload.clone()).await.unwrap();
-    let rows = store.search(&[term], None, None, 10).await.unwrap();
-    rows.into_iter().map(|row| row.event.payload).collect()
+    let mut found = Vec::new();
+    for row in store.search(&[term], None, None, 10).await.unwrap() {
+        let events = store.events(&row.session_id, Cursor::After(row.seq - 1), 1).await.unwrap();
+        found.extend(events.into_iter().map(|event| event.payload));
+    }
+    found
 }
 
 fn with_a_second_migration() -> Migrator {

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use clauded_proto::{
-    ApiClient, CostGrouping, CostParams, CostResponse, CostRow, SessionParams, Usage, limits,
-    one_line,
+    ApiClient, CostGrouping, CostParams, CostResponse, CostRow, SessionParams, Usage, one_line,
 };
 
 use crate::args::CostFlags;
@@ -20,7 +19,7 @@ pub(super) async fn cost(flags: CostFlags) -> Result<()> {
         Some(id) => Some(sessions::find(&connection, id).await?.session_id),
         None => None,
     };
-    let limit = Some(limits::PAGE_ITEMS);
+    let limit = Some(u32::MAX);
     let params = CostParams { session_id, by: flags.by, days: flags.days, cursor: None, limit };
     let mut report = connection.cost_report(params.clone()).await?;
     while let cursor @ Some(_) = report.next_cursor.take() {

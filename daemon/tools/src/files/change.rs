@@ -141,15 +141,15 @@ impl<R: Rewrite> Change<R> {
         }
         let old_text = before.is_some().then_some(&*decoded.text);
         let Rewritten { text, report } = self.rewrite.apply(path, old_text)?;
-        let after = decoded.encode(&text).map_err(|lacking| {
+        let diff = diff(path, old_text, &text);
+        let fields = self.rewrite.fields(old_text.unwrap_or_default(), &text);
+        let after = decoded.encode(text).map_err(|lacking| {
             refuse(&format!(
                 "is in {encoding}, which has no {lacking:?} (U+{:04X}). Use another character or \
                  an escape, or convert the file to UTF-8 first.",
                 u32::from(lacking)
             ))
         })?;
-        let diff = diff(path, old_text, &text);
-        let fields = self.rewrite.fields(old_text.unwrap_or_default(), &text);
         Ok(Plan { before, after, diff, report, fields })
     }
 }

@@ -7,6 +7,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::path::Path;
 
+use memchr::memmem;
+
 use super::change::{self, Rewrite, Rewritten};
 use super::disk::WHOLE_FILE_BYTES;
 use super::miss::{common_prefix, common_suffix, explain_miss};
@@ -60,8 +62,11 @@ impl Rewrite for Edit {
         let view = if self.old.contains('\r') { View::exact(before) } else { View::folded(before) };
         let first = self.first_match(&view.text)?;
 
-        let (mut text, mut copied, mut count) = (String::with_capacity(before.len()), 0, 0);
-        for (start, _) in view.text.match_indices(&self.old) {
+        let (mut text, mut copied, mut count) =
+            (String::with_capacity(before.len() + self.new.len()), 0, 0);
+        let starts = memmem::find_iter(&view.text.as_bytes()[first..], &self.old);
+        for start in starts.take(if self.replace_all { usize::MAX } else { 1 }).map(|at| first + at)
+        {
             let (replaced, replacement) = self.splice(&view, start);
             text.extend([&before[copied..replaced.start], &replacement]);
             (copied, count) = (replaced.end, count + 1);
@@ -81,13 +86,14 @@ impl Rewrite for Edit {
 
 impl Edit {
     fn first_match(&self, text: &str) -> Result<usize, ToolError> {
-        let Some(first) = text.find(&self.old) else {
+        let finder = memmem::Finder::new(&self.old);
+        let Some(first) = finder.find(text.as_bytes()) else {
             return Err(ToolError::Failed(explain_miss(text, &self.old)));
         };
         // Matches that overlap leave just as much doubt.
         let next = |&start: &usize| {
             let from = text.ceil_char_boundary(start + 1);
-            Some(from + text[from..].find(&self.old)?)
+            Some(from + finder.find(&text.as_bytes()[from..])?)
         };
         if self.replace_all || next(&first).is_none() {
             return Ok(first);
@@ -144,7 +150,7 @@ impl<'a> View<'a> {
     }
 
     fn folded(file: &'a str) -> Self {
-        let ends = memchr::memmem::find_iter(file.as_bytes(), "\r\n");
+        let ends = memmem::find_iter(file.as_bytes(), "\r\n");
         let folded_at: Vec<_> = ends.enumerate().map(|(earlier, at)| at - earlier).collect();
         if folded_at.is_empty() {
             return Self::exact(file);

@@ -27,8 +27,11 @@ impl<'a> Decoded<'a> {
     }
 
     /// `text` in this file's encoding, or the first character that the encoding lacks.
-    pub(super) fn encode(&self, text: &str) -> Result<Vec<u8>, char> {
-        let text = if self.mark.is_empty() { text } else { text.trim_start_matches('\u{FEFF}') };
+    pub(super) fn encode(&self, text: String) -> Result<Vec<u8>, char> {
+        if self.encoding == UTF_8 && self.mark.is_empty() {
+            return Ok(text.into_bytes());
+        }
+        let text = if self.mark.is_empty() { &text } else { text.trim_start_matches('\u{FEFF}') };
         let mut bytes = self.mark.to_vec();
         // The library follows the web, which reads UTF-16 but never writes it.
         if self.encoding == UTF_16LE {

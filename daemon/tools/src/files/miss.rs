@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use memchr::memmem;
+
 use super::numbering::line_at;
 
 /// Bounds on the search, since the file may be large.
@@ -60,13 +62,14 @@ struct Overlap {
 fn closest(file: &str, old: &str) -> Option<Overlap> {
     let start = |length| 0..old.floor_char_boundary(length);
     let end = |length| old.ceil_char_boundary(old.len() - length)..old.len();
-    let is_in_file = |range: Range<usize>| file.contains(&old[range]);
+    let is_in_file =
+        |range: Range<usize>| memmem::find(file.as_bytes(), old[range].as_bytes()).is_some();
     let mut anchors = longest_lines(old);
     anchors.push(start(largest(old.len(), |length| is_in_file(start(length)))));
     anchors.push(end(largest(old.len(), |length| is_in_file(end(length)))));
 
     let overlaps = anchors.iter().filter(|anchor| !anchor.is_empty()).flat_map(|anchor| {
-        file.match_indices(&old[anchor.clone()]).take(PLACES_PER_ANCHOR).map(|(at, _)| {
+        memmem::find_iter(file.as_bytes(), &old[anchor.clone()]).take(PLACES_PER_ANCHOR).map(|at| {
             let before = common_suffix(&file[..at], &old[..anchor.start]);
             let after = common_prefix(&file[at..], &old[anchor.start..]);
             let in_old = anchor.start - before..anchor.start + after;
