@@ -100,7 +100,7 @@ fn plant(world: &World, files: usize) {
             let kind = ["rs", "py", "md", "ts"][index % 4];
             let is_rare = (folder * FILES_IN_A_FOLDER + index).is_multiple_of(1000);
             let path = format!("crate{}/module{folder}/file{index}.{kind}", folder / 50);
-            world.write(&path, [&text, if is_rare { "needle\n" } else { "" }].concat());
+            world.write(&path, [text.as_str(), if is_rare { "needle\n" } else { "" }].concat());
         }
     }
     world.write(".hidden/seen.rs", "needle\n");
