@@ -50,7 +50,8 @@ const FEATURES: &[Feature] = &[
         what: "agents at once",
         usual: 5,
         script: |count| {
-            let task = json!({ "description": "Look", "prompt": "Look into it." });
+            // With no type it would be a fork, which the turn does not wait for.
+            let task = json!({ "description": "Look", "prompt": "Look into it.", "subagent_type": "general-purpose" });
             vec![(0..count).fold(Reply::new(), |reply, _| reply.call("Agent", task.clone()))]
         },
     },
