@@ -21,6 +21,7 @@ mod report;
 mod sandbox;
 mod schedules;
 mod skills;
+mod soak;
 mod start;
 mod stored;
 mod telemetry;
@@ -36,6 +37,9 @@ mod components;
 #[allow(dead_code)]
 #[path = "../e2e/acp/editor.rs"]
 mod editor;
+#[allow(dead_code)]
+#[path = "../e2e/invariants.rs"]
+mod invariants;
 #[allow(dead_code)]
 #[path = "../e2e/mcp/server.rs"]
 mod mcp_server;
@@ -79,10 +83,15 @@ async fn main() {
         ("hooks", |report| Box::pin(hooks::run(report))),
         ("telemetry", |report| Box::pin(telemetry::run(report))),
         ("sandbox", |report| Box::pin(sandbox::run(report))),
+        ("soak", |report| Box::pin(soak::run(report))),
     ];
     // Cargo passes `--bench`.
     let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let is_picked = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
+    let is_picked = |name: &str| match name {
+        // It takes half an hour.
+        "soak" => words.iter().any(|word| word == name),
+        _ => words.is_empty() || words.iter().any(|word| name.contains(word)),
+    };
     if !cases.iter().any(|(name, _)| is_picked(name)) {
         let names: Vec<_> = cases.iter().map(|(name, _)| *name).collect();
         eprintln!("No case matches. The cases are {}.", names.join(", "));
