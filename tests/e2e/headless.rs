@@ -1,6 +1,7 @@
 //! `-p` for scripts: stream-json by hand, and the flags that shape a run.
 
 mod callbacks;
+mod damaged;
 mod deferral;
 mod flags;
 mod mishaps;

@@ -41,6 +41,7 @@ mod media;
 mod memory;
 mod monitor;
 mod notebooks;
+mod ordinary_files;
 mod permission_chat;
 mod permission_cli;
 mod plan_mode;

@@ -1,6 +1,6 @@
 //! A session's settings, made ready for the policy. Sessions whose settings are equal share them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock, Weak};
 
@@ -19,6 +19,8 @@ use crate::log::State;
 use crate::log::record::{Setup, TurnOptions};
 use crate::{Engine, EngineError};
 
+/// Each is stored and shown as a notice.
+const MAX_PROBLEMS: usize = 50;
 const RULE_KEYS: [(RuleKind, &str); 3] = [
     (RuleKind::Deny, "permissions.deny"),
     (RuleKind::Ask, "permissions.ask"),
@@ -205,18 +207,21 @@ impl Permissions {
         };
         let (host_rules, bad_domains) =
             RuleSet::new(specs().filter(counts).chain(domains()), anchors());
-        let bad_domains = bad_domains
-            .into_iter()
-            .filter(|(rule, _)| !bad_rules.iter().any(|(known, _)| known == rule));
+        let known: HashSet<_> = bad_rules.iter().map(|it| &it.0.text).collect();
+        let bad_domains = bad_domains.into_iter().filter(|(rule, _)| !known.contains(&rule.text));
 
         let mut problems = settings.problems.clone();
         let describe =
             |(rule, error): (Rule, &dyn std::fmt::Display)| format!("{}: {error}", rule.origin);
         problems.extend(bad_rules.iter().map(|(rule, error)| describe((rule.clone(), error))));
         problems.extend(bad_domains.map(|(rule, error)| describe((rule, &error))));
-        problems.extend(withheld(&settings));
         let hooks = HookSet::new(settings.hooks(), anchors());
         problems.extend(hooks.problems.iter().cloned());
+        if problems.len() > MAX_PROBLEMS {
+            let more = problems.split_off(MAX_PROBLEMS).len();
+            problems.push(format!("The settings have {more} more mistakes; mend these first."));
+        }
+        problems.extend(withheld(&settings));
 
         let resolved = |paths: &[PathBuf]| {
             paths.iter().filter_map(|path| path.canonicalize().ok()).collect::<Vec<_>>()

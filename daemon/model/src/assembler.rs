@@ -1,5 +1,7 @@
 //! Builds a reply from the events of a Messages stream.
 
+#[cfg(test)]
+mod damaged;
 mod writing;
 
 use std::borrow::Cow;

@@ -109,7 +109,7 @@ impl Catalog {
     /// so the `[1m]` suffix of existing settings asks for nothing more.
     pub fn model_id(&self, name: &str) -> String {
         let name = name.trim().trim_end_matches("[1m]");
-        self.aliases.get(name).map_or(name, String::as_str).to_owned()
+        self.aliases.get(&name.to_ascii_lowercase()).map_or(name, String::as_str).to_owned()
     }
 
     /// Each with its model's id.

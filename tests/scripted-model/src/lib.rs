@@ -18,6 +18,7 @@ macro_rules! ensure {
 
 mod cache;
 mod catalog;
+mod damage;
 mod dialect;
 mod gate;
 mod http;
@@ -39,6 +40,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{oneshot, watch};
 
 use crate::cache::Cache;
+pub use crate::damage::{damage, fuzz_rounds};
 pub use crate::dialect::{AWS_SECRET, Dialect};
 pub use crate::gate::Gate;
 pub use crate::refusal::Refusal;

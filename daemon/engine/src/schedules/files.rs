@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clauded_proto::{BlobId, RunCause, ScheduleId, one_line};
 use clauded_store::{SchedulePart, content_hash};
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{GlobBuilder, GlobSet};
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -50,7 +50,7 @@ struct State {
 
 #[derive(Default)]
 struct Watched {
-    globs: Vec<GlobMatcher>,
+    globs: Vec<GlobSet>,
     folders: BTreeSet<PathBuf>,
 }
 
@@ -281,7 +281,7 @@ fn scan(cwd: &Path, globs: &[String]) -> Result<(Watched, Stamps), String> {
 }
 
 /// The folder to start in, how deep to go unless it has a `**`, and what absolute paths must match.
-fn read_glob(cwd: &Path, glob: &str) -> Result<(PathBuf, Option<usize>, GlobMatcher), String> {
+fn read_glob(cwd: &Path, glob: &str) -> Result<(PathBuf, Option<usize>, GlobSet), String> {
     let refuse = |cause: &str| format!("`{}` can't be watched: {cause}", one_line(glob, 80));
     let mut parts = Vec::new();
     for part in Path::new(glob).strip_prefix(cwd).unwrap_or(Path::new(glob)).components() {
@@ -304,7 +304,8 @@ fn read_glob(cwd: &Path, glob: &str) -> Result<(PathBuf, Option<usize>, GlobMatc
     let start = globset::escape(base.to_string_lossy().trim_end_matches('/'));
     let built =
         GlobBuilder::new(&format!("{start}/{}", rest.join("/"))).literal_separator(true).build();
-    Ok((base, depth, built.map_err(|error| refuse(&error.kind().to_string()))?.compile_matcher()))
+    let matcher = built.and_then(|glob| GlobSet::new([glob]));
+    Ok((base, depth, matcher.map_err(|error| refuse(&error.kind().to_string()))?))
 }
 
 fn describe_changes(before: &Stamps, now: &Stamps, left_out: &[String]) -> Option<String> {

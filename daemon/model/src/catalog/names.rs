@@ -34,7 +34,7 @@ impl Pins {
     }
 
     pub fn get(&self, alias: &str) -> Option<&str> {
-        self.0.get(alias.trim().trim_end_matches("[1m]")).map(String::as_str)
+        self.0.get(&alias.trim().trim_end_matches("[1m]").to_ascii_lowercase()).map(String::as_str)
     }
 
     /// The one for side calls.

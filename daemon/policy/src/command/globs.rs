@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use globset::GlobBuilder;
+use globset::{GlobBuilder, GlobSet};
 
 use super::review::Review;
 use crate::programs::{Action, Touch};
@@ -65,8 +65,8 @@ impl Review<'_> {
             self.entries_left = self.entries_left.checked_sub(GLOB_COST)?;
             let is_last = at + 1 == segments.len();
             let goes_down = *segment == "**" && !is_last;
-            let glob =
-                GlobBuilder::new(segment).backslash_escape(true).build().ok()?.compile_matcher();
+            let glob = GlobBuilder::new(segment).backslash_escape(true).build();
+            let glob = glob.and_then(|glob| GlobSet::new([glob])).ok()?;
             let mut next = Vec::new();
             for path in &paths {
                 let root = self.policy.files.resolve(&start.join(path))?;

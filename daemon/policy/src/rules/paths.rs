@@ -9,6 +9,10 @@ use super::{Anchors, RuleKind};
 use crate::Files;
 use crate::files::without_dots;
 
+/// As long as a path can be. A pattern that is far longer could not be compiled.
+pub(super) const MAX_BYTES: usize = 4096;
+const GLOBS_IN_A_SET: usize = 500;
+
 /// Matches a path or any of its parents.
 #[derive(Debug, Clone)]
 pub(super) struct PathPattern {
@@ -36,7 +40,8 @@ pub(crate) struct Hit {
 struct Base {
     whole: Vec<Hit>,
     globs: Vec<(Glob, Hit)>,
-    set: GlobSet,
+    /// Each with the position of its first glob.
+    sets: Vec<(usize, GlobSet)>,
 }
 
 impl PathPattern {
@@ -79,10 +84,10 @@ impl PathPattern {
         let (plain, rest) = parts.split_at(parts.iter().take_while(is_plain).count());
         let base = without_dots(&directory.join(plain.join("/")));
         let rest = rest.join("/");
-        match (!rest.is_empty()).then(|| glob(&rest)) {
-            None => Self { base, glob: None, is_exception: false },
+        match (1..=MAX_BYTES).contains(&rest.len()).then(|| glob(&rest)) {
+            None if rest.is_empty() => Self { base, glob: None, is_exception: false },
             Some(Ok(glob)) => Self { base, glob: Some(glob), is_exception: false },
-            Some(Err(_)) => Self { base: base.join(rest), glob: None, is_exception: false },
+            _ => Self { base: base.join(rest), glob: None, is_exception: false },
         }
     }
 }
@@ -116,8 +121,7 @@ impl PathPatterns {
     /// Must be called after the last pattern is added.
     pub(super) fn compile(&mut self) {
         for base in self.bases.values_mut() {
-            // A set that is too large to build stays empty, and its globs are tried one by one.
-            base.set = GlobSet::new(base.globs.iter().map(|(glob, _)| glob)).unwrap_or_default();
+            base.sets = sets(&base.globs, 0);
         }
     }
 
@@ -151,12 +155,8 @@ impl PathPatterns {
             hits.extend(&base.whole);
             let Ok(rest) = path.strip_prefix(directory) else { continue };
             for start in rest.ancestors().filter(|start| !start.as_os_str().is_empty()) {
-                if base.set.is_empty() {
-                    let globs = base.globs.iter();
-                    let found = globs.filter(|(glob, _)| glob.compile_matcher().is_match(start));
-                    hits.extend(found.map(|(_, hit)| *hit));
-                } else {
-                    hits.extend(base.set.matches(start).into_iter().map(|at| base.globs[at].1));
+                for (first, set) in &base.sets {
+                    hits.extend(set.matches(start).into_iter().map(|at| base.globs[first + at].1));
                 }
             }
         }
@@ -185,6 +185,16 @@ impl PathPatterns {
             });
             Some((path.as_path(), depths.max()?))
         })
+    }
+}
+
+/// A set that is too large fails to build, and takes long to do so.
+fn sets(globs: &[(Glob, Hit)], first: usize) -> Vec<(usize, GlobSet)> {
+    let build = || GlobSet::new(globs.iter().map(|(glob, _)| glob)).ok();
+    match ((globs.len() <= GLOBS_IN_A_SET).then(build).flatten(), globs.len() / 2) {
+        (Some(set), _) => vec![(first, set)],
+        (None, 0) => Vec::new(),
+        (None, half) => [sets(&globs[..half], first), sets(&globs[half..], first + half)].concat(),
     }
 }
 

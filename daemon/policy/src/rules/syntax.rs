@@ -1,5 +1,6 @@
 //! Reads the text of one rule.
 
+use clauded_proto::one_line;
 use serde_json::Value;
 
 use super::{RuleKind, paths, plain_host, wildcard};
@@ -61,6 +62,8 @@ pub enum RuleError {
     UnknownSpecifier(String),
     #[error("`{0}` is not a valid path pattern: {1}; put `\\` before a character meant literally")]
     BadPath(String, String),
+    #[error("`{0}` has a pattern of over {most} bytes; split the rule", most = paths::MAX_BYTES)]
+    LongPath(String),
     #[error("`{0}` starts at `~`, but HOME is not set; write the whole path after `//`")]
     NoHome(String),
 }
@@ -270,6 +273,9 @@ impl Parser<'_> {
             }
             _ => path.to_owned(),
         };
+        if path.len() > paths::MAX_BYTES {
+            self.fail(|text| RuleError::LongPath(one_line(&text, 80)));
+        }
         let path = match paths::check(&path) {
             Ok(()) => path,
             Err(problem) => {

@@ -92,6 +92,17 @@ fn path_patterns_follow_gitignore_from_their_anchor() {
 }
 
 #[test]
+fn patterns_that_are_too_large_to_compile_together_all_hold() {
+    let rules: Vec<_> = (0..1100).map(|number| format!("Read(./*-{number}.key)")).collect();
+    let rules: Vec<_> = rules.iter().map(String::as_str).collect();
+    let world = World::new().in_mode(BypassPermissions).with(Deny, &rules);
+    assert!(world.read("a-1099.key").ruling.reason.contains("Read(./*-1099.key)"));
+
+    let world = World::new().in_mode(BypassPermissions).with(Deny, &["Read(./.env)"]);
+    assert_eq!(outcome(&world.bash(&format!("cat {}", "?*".repeat(100_000)))), "ask");
+}
+
+#[test]
 fn an_allow_rule_stays_at_its_anchor_and_needs_both_names() {
     let world = World::new().with(Allow, &["Edit(src/**)", "Edit(links/**)"]);
     let outcomes = ["src/a", "docs/src/a", "links/notes/a"].map(|path| outcome(&world.write(path)));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clauded_proto::InstructionKind;
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{GlobBuilder, GlobSet};
 use ignore::gitignore::GitignoreBuilder;
 
 use super::files::{Problem, Surroundings};
@@ -37,7 +37,7 @@ impl Scope {
 }
 
 /// Each with whether it comes from a project that is not trusted.
-pub(super) struct Exclusions(Vec<(GlobMatcher, bool)>);
+pub(super) struct Exclusions(Vec<(GlobSet, bool)>);
 
 impl Exclusions {
     pub(super) fn new(surroundings: &Surroundings<'_>, mut report: impl FnMut(Problem)) -> Self {
@@ -55,9 +55,10 @@ impl Exclusions {
                 },
             };
             let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
+            let glob = glob.and_then(|glob| GlobSet::new([glob]));
             let origin = &placed.setting.origin;
             let glob = glob.map_err(|cause| report(Problem::Exclusion(origin.to_string(), cause)));
-            Some((glob.ok()?.compile_matcher(), settings.is_doubtful(placed)))
+            Some((glob.ok()?, settings.is_doubtful(placed)))
         });
         Self(patterns.collect())
     }

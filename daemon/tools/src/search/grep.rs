@@ -244,7 +244,12 @@ fn searcher(mode: Mode, arguments: &Arguments) -> Result<SearcherBuilder, ToolEr
 
 /// Several globs may be given, parted by commas or spaces outside braces.
 fn globs(written: &str, root: &Path) -> Result<Override, ToolError> {
-    let invalid = |error| ToolError::InvalidInput(format!("`glob` is not valid: {error}."));
+    let invalid = |mut error| {
+        if let ignore::Error::Glob { glob: Some(glob), .. } = &mut error {
+            *glob = one_line(glob, 80);
+        }
+        ToolError::InvalidInput(format!("`glob` is not valid: {error}."))
+    };
     let mut depth = 0;
     let is_separator = |character| {
         depth += i32::from(character == '{') - i32::from(character == '}');
