@@ -64,7 +64,7 @@ pub struct ModelTraits {
 /// Those of a model's traits that shape a request's body. They are stored with the request, since
 /// the config and what a server has taught us may be different by the time it is looked at.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Form(Dialect, Thinking, Efforts, Quirks);
+pub struct Form(Dialect, Thinking, StopsThinking, Efforts, Quirks);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -78,7 +78,7 @@ pub enum Thinking {
 }
 
 /// At which levels of effort a model takes `disabled`.
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum StopsThinking {
     #[default]
@@ -211,11 +211,11 @@ impl ModelTraits {
     }
 
     pub fn form(&self) -> Form {
-        Form(self.dialect, self.thinking, self.efforts, self.quirks)
+        Form(self.dialect, self.thinking, self.stops_thinking, self.efforts, self.quirks)
     }
 
-    pub fn in_form(self, Form(dialect, thinking, efforts, quirks): Form) -> Self {
-        Self { dialect, thinking, efforts, quirks, ..self }
+    pub fn in_form(self, Form(dialect, thinking, stops_thinking, efforts, quirks): Form) -> Self {
+        Self { dialect, thinking, stops_thinking, efforts, quirks, ..self }
     }
 
     /// USD for a million tokens of input and of output.
