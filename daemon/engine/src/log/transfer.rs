@@ -242,6 +242,7 @@ impl StoredEnv {
             headers: None,
             pins: Default::default(),
             named_keys: Default::default(),
+            providers: Vec::new(),
         });
         Self { plain: "".into(), secret_names: Vec::new(), access, telemetry: None }
     }
