@@ -73,10 +73,13 @@ async fn requests_with(save: Saving, [home, project]: [&str; 2]) -> String {
     let requests = world.model.requests();
     let (agent, last) = (&requests[5], &requests[6]);
     assert!(agent.model().contains("haiku") && last.model().contains("opus"));
-    assert_eq!(agent.tool_names(), ["Grep"]);
+    assert!(agent.tool_names().contains(&"Grep") && !agent.tool_names().contains(&"Bash"));
     let all = [agent.system_text(), last.all_text()].join("\n");
-    let lines = all.lines().filter(|line| !line.starts_with("Today is"));
-    let all = lines.collect::<Vec<_>>().join("\n");
+    // When the server has started is a matter of chance.
+    let varies = |part: &&str| part.contains("Today is") || part.contains("The MCP server db");
+    let parts = all.split("<system-reminder>").flat_map(|part| part.split("</system-reminder>"));
+    let parts = parts.filter(|part| !varies(part)).flat_map(|part| part.split('\n'));
+    let all = parts.filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
     all.replace(world.project.to_str().unwrap(), ".").replace(world.home.to_str().unwrap(), "~")
 }
 

@@ -174,7 +174,8 @@ impl<'a> Assembler<'a> {
     }
 
     fn open_block(&mut self, index: u32, block: Option<Map<String, Value>>) {
-        let Some(block) = block.filter(|block| !text_of(block, "type").is_empty()) else { return };
+        let Some(mut block) = block.filter(|it| !text_of(it, "type").is_empty()) else { return };
+        drop_foreign_fields(&mut block);
         self.close_block(index);
         let position = self.open.len() + self.closed.len();
         let id = BlockId::from(format!("{:x}-{position}", self.attempt));
@@ -188,18 +189,26 @@ impl<'a> Assembler<'a> {
     }
 
     fn extend_block(&mut self, index: u32, delta: Delta<'_>) {
-        if let Some(kind @ ("text" | "thinking")) = delta.kind.strip_suffix("_delta")
-            && !self.open.contains_key(&index)
+        let words = match &*delta.kind {
+            "text_delta" => delta.text.as_ref().map(|text| ("text", text)),
+            "thinking_delta" => delta.thinking.as_ref().map(|text| ("thinking", text)),
+            _ => None,
+        };
+        // Some gateways announce no block, or go on with text in one of another kind.
+        if let Some((kind, _)) = words.filter(|(_, text)| !text.is_empty())
+            && self.open.get(&index).is_none_or(|open| text_of(&open.block, "type") != kind)
         {
             self.open_block(index, Some(Map::from_iter([("type".into(), kind.into())])));
         }
         let Some(open) = self.open.get_mut(&index) else { return };
-        let (field, more) = match &*delta.kind {
-            "text_delta" => ("text", delta.text),
-            "thinking_delta" => ("thinking", delta.thinking),
-            "signature_delta" => ("signature", delta.signature),
-            "input_json_delta" => return open.partial_json.extend(delta.partial_json),
-            "citations_delta" => {
+        let (field, more) = match (&*delta.kind, text_of(&open.block, "type")) {
+            ("text_delta", "text") => ("text", delta.text),
+            ("thinking_delta", "thinking") => ("thinking", delta.thinking),
+            ("signature_delta", "thinking") => ("signature", delta.signature),
+            ("input_json_delta", kind) if !matches!(kind, "text" | "thinking") => {
+                return open.partial_json.extend(delta.partial_json);
+            }
+            ("citations_delta", "text") => {
                 return match open.block.entry("citations").or_insert(Value::Null) {
                     Value::Array(citations) => citations.push(delta.citation),
                     other => *other = json!([delta.citation]),
@@ -274,6 +283,17 @@ pub fn make_acceptable(
     let characters = text_of(call, "name").chars().take(NAME_CHARS);
     let name: String = characters.map(|c| if is_plain(c) { c } else { '_' }).collect();
     call.insert("name".into(), if name.is_empty() { "unnamed".into() } else { name.into() });
+}
+
+/// The provider refuses a history in which a block has a field of another kind.
+fn drop_foreign_fields(block: &mut Map<String, Value>) {
+    let foreign: &[&str] = match text_of(block, "type") {
+        "text" => &["thinking", "signature", "input"],
+        "thinking" => &["text", "citations", "input"],
+        "tool_use" => &["text", "citations", "thinking", "signature"],
+        _ => &[],
+    };
+    block.retain(|field, _| !foreign.contains(&field.as_str()));
 }
 
 fn is_known_event(name: &str) -> bool {
