@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::compaction::outline::shortened;
-use crate::notes::{self, Note, enclosed};
+use crate::notes::{self, Note};
 use crate::side_call::{Question, SideLine, json_objects, whole_text};
 use crate::{Engine, EngineError};
 
@@ -106,13 +106,13 @@ pub(crate) fn set_note(terms: &GoalTerms) -> Note {
         terms.condition,
         check.unwrap_or_default()
     );
-    Note::new(ContextKind::Goal, &enclosed(&text))
+    Note::new(ContextKind::Goal, &text)
 }
 
 pub(crate) fn unmet_note(terms: &GoalTerms, reason: &str) -> Note {
     let text =
         format!("The goal is not met yet, so go on. {reason}\n\nThe goal: {}", terms.condition);
-    Note::new(ContextKind::Goal, &enclosed(&text))
+    Note::new(ContextKind::Goal, &text)
 }
 
 pub(crate) fn paused_note() -> Note {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Actor;
 use crate::log::family::AgentRecord;
-use crate::notes::{Note, enclosed};
+use crate::notes::Note;
 
 /// Lines that come this close together go as one.
 const GATHERING: Duration = Duration::from_millis(200);
@@ -113,7 +113,7 @@ impl Actor {
                     &format!(" The {left_out} before them are in {}.", task.output_file.display());
             }
             text.extend(lines.iter().flat_map(|line| ["\n- ", line]));
-            let note = Note::new(ContextKind::Monitor, &enclosed(&text));
+            let note = Note::new(ContextKind::Monitor, &text);
             self.append_agents(AgentRecord::Notified(note));
         }
         left_out > 0

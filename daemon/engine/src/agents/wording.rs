@@ -13,7 +13,7 @@ use super::role::Member;
 use crate::compaction::outline::shortened;
 use crate::log::progress::Progress;
 use crate::log::record::Setup;
-use crate::notes::{self, Note, enclosed};
+use crate::notes::{self, Note};
 use crate::worktrees::Workplace;
 
 pub(crate) const FORK_RESULT: &str =
@@ -111,9 +111,8 @@ pub(crate) fn report(task: &Task, report: &Report) -> Note {
     };
     let kind = if task.workflow.is_some() { "workflow" } else { "agent" };
     let mut text = format!(
-        "The {kind} {task_id} ({}) {what}. {NOT_THE_USER}\n\n{}",
-        enclosed(description),
-        enclosed(&shortened(&report.text, REPORT_BYTES))
+        "The {kind} {task_id} ({description}) {what}. {NOT_THE_USER}\n\n{}",
+        shortened(&report.text, REPORT_BYTES)
     );
     if report.text.len() > REPORT_BYTES {
         let _ = write!(text, "\n\n[Cut short. The whole is in {}.]", output_file.display());
@@ -140,7 +139,7 @@ pub(crate) fn message(AgentMessage { from, kind, text, .. }: &AgentMessage) -> N
         }
     };
     let caution = if from.contains('@') { FROM_OUTSIDE } else { NOT_THE_USER };
-    let text = format!("{from} {what}. {caution}\n\n{}", enclosed(text));
+    let text = format!("{from} {what}. {caution}\n\n{text}");
     Note::new(ContextKind::Message, text.trim_end())
 }
 
@@ -172,7 +171,7 @@ pub(crate) fn team(member: &Member) -> Option<Note> {
          claims a task and completes it. When you have nothing to do, end your turn. Your last \
          message then goes to the lead, and the next message for you wakes you.",
         member.agent.name,
-        enclosed(member.team.as_deref()?)
+        member.team.as_deref()?
     );
     Some(Note { key: Some("team".into()), ..Note::new(ContextKind::Agents, &text) })
 }
@@ -193,7 +192,7 @@ pub(crate) fn listing(types: &[&AgentType]) -> Option<String> {
             let _ = write!(text, ": {}", one_line(&about.description, share));
         }
     }
-    Some(enclosed(&text))
+    Some(text)
 }
 
 impl Setup {

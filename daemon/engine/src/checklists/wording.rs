@@ -3,7 +3,7 @@
 use clauded_proto::{Checklist, ChecklistItem, ContextKind, ItemStatus, ToolDetail};
 
 use super::board::Member;
-use crate::notes::{Note, enclosed};
+use crate::notes::Note;
 
 /// Each is stored with its call, so a long list is not shown whole.
 const SHOWN_LINES: usize = 12;
@@ -67,7 +67,7 @@ pub(super) fn unfinished(shared: &Checklist, own: &Checklist, reader: &Member) -
         if let more @ 1.. = open.len().saturating_sub(CARRIED_LINES) {
             lines.push(format!("… and {more} more"));
         }
-        (!open.is_empty()).then(|| format!("{heading}\n{}", enclosed(&lines.join("\n"))))
+        (!open.is_empty()).then(|| format!("{heading}\n{}", lines.join("\n")))
     };
     let sections = [
         section(

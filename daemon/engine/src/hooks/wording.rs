@@ -2,7 +2,7 @@
 
 use clauded_proto::{ContextKind, HookEvent};
 
-use crate::notes::{Note, enclosed};
+use crate::notes::Note;
 
 pub(crate) const RESULT_WITHHELD: &str = "The call ran to its end, but the daemon stopped while a \
     hook looked at its result, which is lost. Check the current state before repeating it.";
@@ -32,5 +32,5 @@ pub(crate) fn denied(event: HookEvent, reason: &str) -> String {
 }
 
 fn note(opening: &str, text: &str) -> Note {
-    Note::new(ContextKind::Hook, &format!("{opening}:\n\n{}", enclosed(text)))
+    Note::new(ContextKind::Hook, &format!("{opening}:\n\n{text}"))
 }

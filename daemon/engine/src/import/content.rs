@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::compaction::outline::shortened;
 use crate::intake::{decode_media, media_block};
-use crate::notes::{self, Note};
+use crate::notes::Note;
 
 pub(super) const RESULT_BYTES: usize = 400_000;
 /// They open text that the program put in the user's message, and that is not the user's word.
@@ -110,7 +110,7 @@ impl Said {
                         .unwrap_or(text);
                     said.push(Self::Note(Note::new(
                         ContextKind::Other,
-                        &notes::enclosed(&shortened(text, RESULT_BYTES)),
+                        &shortened(text, RESULT_BYTES),
                     )));
                 }
                 None => own.push(block),

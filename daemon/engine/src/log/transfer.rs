@@ -18,7 +18,7 @@ use super::hooks::{HookRecord, Opening};
 use super::record::{KeyRef, ProviderAccess, Record, Setup, StoredEnv};
 use super::{Log, State, initial_state};
 use crate::EngineError;
-use crate::notes::{Note, enclosed};
+use crate::notes::Note;
 
 const TITLE_CHARS: usize = 200;
 const CALL_ID_BYTES: usize = 200;
@@ -181,7 +181,7 @@ impl State {
             let folder = sessions_folder.join(self.session.session_id.as_str());
             text += &format!(" Saved results are now under {}.", folder.display());
         }
-        Note::new(ContextKind::History, &enclosed(&text))
+        Note::new(ContextKind::History, &text)
     }
 }
 

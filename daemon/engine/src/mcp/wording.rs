@@ -1,10 +1,10 @@
-//! What the model and the user are told about servers. A server's own text is always enclosed.
+//! What the model and the user are told about servers.
 
 use std::fmt::Write;
 
 use clauded_proto::{ContextKind, McpListResponse, one_line};
 
-use crate::notes::{Note, enclosed};
+use crate::notes::Note;
 
 const SERVER: &str = "The MCP server ";
 /// Notices that start so are given once in a session.
@@ -16,7 +16,7 @@ pub(crate) fn is_about_server(text: &str) -> bool {
 }
 
 pub(crate) fn about(server: &str, text: &str) -> Note {
-    Note::new(ContextKind::Mcp, &enclosed(&format!("{SERVER}{server} {text}")))
+    Note::new(ContextKind::Mcp, &format!("{SERVER}{server} {text}"))
 }
 
 /// The names take `room` bytes at most.
@@ -51,7 +51,7 @@ pub(crate) fn connected(
 
 pub(crate) fn prompt(command: &str, text: &str) -> Note {
     let text = format!("The user's command /{command} stands for this prompt:\n\n{text}");
-    Note::new(ContextKind::Mcp, &enclosed(&text))
+    Note::new(ContextKind::Mcp, &text)
 }
 
 pub(crate) fn channel_message(attributes: &str, content: &str) -> Note {
@@ -62,7 +62,7 @@ pub(crate) fn channel_message(attributes: &str, content: &str) -> Note {
          your text, so answer with the server's tools if it calls for an answer.\n\n\
          <channel{attributes}>\n{content}\n</channel>"
     );
-    Note::new(ContextKind::Mcp, &enclosed(&text))
+    Note::new(ContextKind::Mcp, &text)
 }
 
 /// For `/mcp`.

@@ -246,7 +246,7 @@ impl Library<'_> {
         };
         Ok(format!(
             "{DREAM_PROMPT}\n<digest>\n{}\n</digest>",
-            defused(digest).replace("</digest>", "")
+            defused(digest).replace("</digest", "<\\/digest")
         ))
     }
 

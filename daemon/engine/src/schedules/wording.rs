@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::adding::is_bare_command;
 use super::entry::{Entry, StoredRun};
 use super::{github, timing};
-use crate::notes::{Note, enclosed};
+use crate::notes::Note;
 
 const PACING: &str = "This is a loop that you pace. Before you end this turn, call ScheduleWakeup \
     with the delay until it is worth looking again. If you don't, the loop ends, which is right \
@@ -53,7 +53,7 @@ pub(super) fn content(about: &Schedule, run: &StoredRun) -> Vec<PromptBlock> {
             payload.replace("</payload", "<\\/payload")
         );
     }
-    let note = Note::new(ContextKind::Other, &enclosed(&text)).text;
+    let note = Note::new(ContextKind::Other, &text).text;
     let own = is_users.then(|| prompt.clone());
     let note = (!is_users || !is_bare_command(prompt)).then_some(note);
     own.into_iter().chain(note).map(|text| PromptBlock::Text { text }).collect()
