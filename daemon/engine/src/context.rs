@@ -15,6 +15,7 @@ use std::time::Duration;
 use clauded_model::Prefix;
 use clauded_proto::{ContextKind, Env, SessionId};
 use clauded_settings::{Settings, Style, repository_root};
+use clauded_tools::process::Captured;
 use clauded_tools::{Tool, git_restraints};
 use jiff::tz::TimeZone;
 
@@ -112,7 +113,9 @@ impl Engine {
             let env = git_restraints(env, filters);
             let captured =
                 self.processes.capture(session, "git", args, cwd, &env, GIT_TIMEOUT).await;
-            let output = captured.ok().filter(|captured| captured.success)?.stdout;
+            // A part of the config would leave the filters after it in force.
+            let is_usable = |it: &Captured| it.success && !(args[0] == "config" && it.is_cut());
+            let output = captured.ok().filter(is_usable)?.stdout;
             Some(String::from_utf8_lossy(&output).into_owned())
         };
         let status = async {

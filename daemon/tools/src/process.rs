@@ -53,6 +53,13 @@ pub struct Captured {
     pub stderr: Vec<u8>,
 }
 
+impl Captured {
+    /// Whether the program may have printed more than `stdout` holds.
+    pub fn is_cut(&self) -> bool {
+        self.stdout.len() >= CAPTURE_BYTES
+    }
+}
+
 /// A program to start. Its stdin is at EOF.
 pub(crate) struct Launch<'a> {
     pub(crate) session: &'a SessionId,

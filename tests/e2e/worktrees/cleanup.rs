@@ -103,3 +103,31 @@ async fn a_worktree_that_was_deleted_by_hand_comes_back_with_its_commits() {
     session_in(&world, "side").await;
     assert!(tree(&world, "side").join("new").exists());
 }
+
+#[tokio::test]
+async fn a_masked_change_at_the_end_of_a_long_index_keeps_its_worktree() {
+    let world = repository().await;
+    let deep = format!("{}/", "d".repeat(200)).repeat(4);
+    sh(&world, &format!("mkdir -p {deep}; (cd {deep}; touch $(seq 1500)); git add ."));
+    sh(&world, "git commit -qm many; test $(git ls-files | wc -c) -gt 1100000");
+    let mask = "git update-index --assume-unchanged web/b.txt; echo new > web/b.txt";
+    worked_in(&world, "masked", mask).await;
+    let pruned = world.claudectl(&["worktree", "prune"]).await;
+    assert!(pruned.success().contains("not to check (web/b.txt)"), "{}", pruned.stdout);
+}
+
+#[tokio::test]
+async fn a_filter_at_the_end_of_a_long_config_does_not_run() {
+    let world = repository().await;
+    let padding = format!("[padding]\nkey{} = 1\n", "x".repeat(1000)).repeat(1100);
+    let filter = "[filter \"late\"]\nclean = \"touch ~/ran; cat\"\nsmudge = \"touch ~/ran; cat\"\n";
+    world.write(".git/config", format!("{}{padding}{filter}", world.read(".git/config")));
+    world.write(".git/info/attributes", "* filter=late\n");
+    world.write("a.txt", "new\n");
+    for params in [json!({}), json!({ "worktree": "side" })] {
+        world.model.script([Reply::says("Hello.")]);
+        world.session_with(params).await.run("go").await.answer();
+        assert!(!world.home.join("ran").exists());
+    }
+    sh(&world, "git diff; test -e ~/ran");
+}

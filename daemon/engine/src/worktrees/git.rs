@@ -1,21 +1,19 @@
 //! Runs the user's own git.
 
+use std::fmt::Display;
 use std::path::Path;
 use std::time::Duration;
 
 use clauded_proto::{Env, ErrorCode, one_line};
-use clauded_tools::process::{Captured, Processes};
+use clauded_tools::process::{Captured, Filter, Filtered, Processes};
 use clauded_tools::{git_restraints, names_a_program};
 
 use crate::{Engine, EngineError};
 
 /// A checkout of a large repository takes minutes.
 const TIME_LIMIT: Duration = Duration::from_secs(600);
-/// [`Processes::capture`] keeps no more.
-pub(super) const OUTPUT_BYTES: usize = 1 << 20;
-/// They would point git at another repository than the one that it runs in.
-const MISLEADING: &[&str] =
-    &["GIT_COMMON_DIR", "GIT_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_WORK_TREE"];
+/// The listing of a large repository's index has tens of megabytes.
+const OUTPUT_BYTES: usize = 128 << 20;
 const REMEMBERED: &[&str] = &[
     "GIT_CONFIG_GLOBAL",
     "GIT_CONFIG_NOSYSTEM",
@@ -113,19 +111,45 @@ impl Git<'_> {
         Ok(Some(Listed { head, is_locked: lines.any(|line| line.starts_with("locked")) }))
     }
 
+    /// All of its output or an error, as a part of a listing would pass for the whole.
     pub(super) async fn capture(
         &self,
         directory: &Path,
         args: &[&str],
     ) -> Result<Captured, EngineError> {
-        // It belongs to no session, as closing one must not end git in the middle of a change.
-        let owner = "worktrees".into();
-        let run = self.processes.capture(&owner, "git", args, directory, &self.env, TIME_LIMIT);
-        run.await.map_err(|error| {
-            let message = format!("could not run git in {}: {error}", directory.display());
-            EngineError::new(ErrorCode::Git, message)
-        })
+        match self.start_of(directory, args, OUTPUT_BYTES).await? {
+            (captured, true) => Ok(captured),
+            (_, false) => Err(not_run(directory, "it printed too much")),
+        }
     }
+
+    /// Also returns whether that is all. If it prints more it is stopped, which is no failure.
+    pub(super) async fn start_of(
+        &self,
+        directory: &Path,
+        args: &[&str],
+        stdout_bytes: usize,
+    ) -> Result<(Captured, bool), EngineError> {
+        // It belongs to no session, as closing one must not end git in the middle of a change.
+        let (session, args) = (&"worktrees".into(), &[&["git"], args].concat());
+        let filter =
+            Filter { session, args, cwd: directory, env: &self.env, input: &[], stdout_bytes };
+        let ran = self.processes.filter(filter, tokio::time::sleep(TIME_LIMIT)).await;
+        let Filtered { status, mut stdout, stderr } =
+            ran.map_err(|error| not_run(directory, error))?;
+        let is_whole = stdout.len() <= stdout_bytes;
+        if status.is_none() && is_whole {
+            return Err(not_run(directory, format!("it did not finish within {TIME_LIMIT:?}")));
+        }
+        stdout.truncate(stdout_bytes);
+        let success = status.is_none_or(|status| status.success());
+        Ok((Captured { success, stdout, stderr }, is_whole))
+    }
+}
+
+fn not_run(directory: &Path, cause: impl Display) -> EngineError {
+    let message = format!("could not run git in {}: {cause}", directory.display());
+    EngineError::new(ErrorCode::Git, message)
 }
 
 /// What git needs of an environment when no session is there to ask.

@@ -10,9 +10,10 @@ use clauded_settings::host_checkout;
 use clauded_store::WorktreeRow;
 
 use super::file_error;
-use super::git::{Git, OUTPUT_BYTES, failure};
+use super::git::{Git, failure};
 use crate::{Engine, EngineError};
 
+const PATCH_BYTES: usize = 1 << 20;
 /// The user's config must not change the form of the patch.
 const DIFF: &[&str] = &[
     "diff",
@@ -44,16 +45,16 @@ impl Engine {
         git.env.insert("GIT_INDEX_FILE".into(), draft.to_string_lossy().into_owned());
         let captured = async {
             git.run(&row.path, &["add", "--intent-to-add", "."]).await?;
-            git.capture(&row.path, &[DIFF, &[&base, "--"]].concat()).await
+            git.start_of(&row.path, &[DIFF, &[&base, "--"]].concat(), PATCH_BYTES).await
         };
         let captured = captured.await;
         let _ = std::fs::remove_file(draft);
-        let captured = captured?;
+        let (captured, is_whole) = captured?;
         if !captured.success {
             return Err(failure(DIFF, &captured));
         }
         Ok(WorktreeDiffResponse {
-            exact: captured.stdout.len() < OUTPUT_BYTES && str::from_utf8(&captured.stdout).is_ok(),
+            exact: is_whole && str::from_utf8(&captured.stdout).is_ok(),
             patch: String::from_utf8_lossy(&captured.stdout).into_owned(),
         })
     }
