@@ -16,8 +16,8 @@ use clauded_proto::{
     SettingsParams, one_line,
 };
 use clauded_settings::{
-    InstalledPlugin, InstalledPlugins, KnownMarketplace, OnBroken, Plugin, PluginPlace, SortedEnv,
-    read_text, save_plugin_switch, write_private,
+    InstalledPlugin, InstalledPlugins, KnownMarketplace, OnBroken, Plugin, PluginPlace, read_text,
+    save_plugin_switch, write_private,
 };
 
 use self::describe::{describe, describe_installed};
@@ -82,17 +82,13 @@ impl Engine {
                 (listed.source, Some(listed.plugin), reference.or(listed.reference));
         }
         self.check_source_is_allowed(&source, &env)?;
-        let SortedEnv { mut plain, secret, .. } = SortedEnv::new(env)?;
-        plain.extend(secret);
-        plain.retain(|name, _| {
-            self.catalog.providers().all(|it| it.key_variable.as_ref() != Some(name))
-        });
+        let env = self.env_for_git(&env)?;
 
         let (id, home) = (uuid::Uuid::new_v4().to_string(), self.home.clone());
         let staging = home.plugin_staging().join(&id);
         blocking(move || sweep(&home.plugin_staging(), STAGED_FOR, STAGED_AT_ONCE - 1, |_| false))
             .await;
-        let fetcher = Fetcher::new(self, plain, staging.join("clones"));
+        let fetcher = Fetcher::new(self, env, staging.join("clones"));
         let staged = async {
             let found = fetcher.find(&source, reference.as_deref(), name.as_deref()).await?;
             let (home, staging) = (self.home.clone(), staging.clone());

@@ -222,8 +222,9 @@ mod tests {
         let project = &project.path().canonicalize().unwrap();
         let (id, env) = (&"agent".into(), &Env::new());
         let commit = "-c user.name=T -c user.email=t@example.com commit --allow-empty -m first";
+        let git = engine.plain_git(env).unwrap();
         for args in ["init", commit] {
-            engine.plain_git(env).run(project, &Vec::from_iter(args.split(' '))).await.unwrap();
+            git.run(project, &Vec::from_iter(args.split(' '))).await.unwrap();
         }
 
         let first = engine.worktree_for_agent(id, project, env).await.unwrap();

@@ -12,6 +12,9 @@ use crate::log::record::{KeyRef, ProviderAccess, StoredEnv};
 use crate::{Engine, EngineError};
 
 const CUSTOM_HEADERS: &str = "ANTHROPIC_CUSTOM_HEADERS";
+/// A client that runs in a git hook has these, and they would point git at its repository.
+const OTHER_REPOSITORY: [&str; 5] =
+    ["GIT_COMMON_DIR", "GIT_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_WORK_TREE"];
 
 /// A client's environment, sorted, with the user's settings applied.
 pub(crate) struct Admitted {
@@ -83,6 +86,25 @@ impl Engine {
             secrets: env.secret,
             model: named_model,
         })
+    }
+
+    /// For git outside a session. Its hooks, filters and helpers get no more keys than a command.
+    pub(crate) fn env_for_git(&self, whole: &Env) -> Result<Env, EngineError> {
+        let mut env = SortedEnv::new(whole.clone())?;
+        // A login or a cloud that is set up wrongly need not stop git.
+        let (login, cloud) =
+            (self.saved_login().unwrap_or(None), Endpoint::of_cloud(whole).unwrap_or(None));
+        for known in login.iter().chain(&cloud).chain(&self.keys.own) {
+            known.key.values().for_each(|key| env.withhold(key));
+        }
+        cloud.iter().flat_map(|it| it.key.variables.keys()).for_each(|name| env.remove(name));
+        for name in self.catalog.providers().filter_map(|it| it.key_variable.as_ref()) {
+            env.remove(name);
+            let keys = [whole, &self.keys.daemon_env].map(|from| from.get(name));
+            keys.into_iter().flatten().for_each(|key| env.withhold(key.trim()));
+        }
+        OTHER_REPOSITORY.into_iter().for_each(|name| env.remove(name));
+        Ok(env.plain.into_iter().chain(env.secret).collect())
     }
 
     fn admit_cloud(

@@ -16,9 +16,6 @@ const COMPLAINT_CHARS: usize = 600;
 const LISTED_NAMES: usize = 300;
 /// Nothing in a repository may run, and nobody is there to type a password.
 const GIT_OPTIONS: [&str; 4] = ["-c", "core.hooksPath=/dev/null", "-c", "protocol.ext.allow=never"];
-/// A client that runs in a git hook has these, and they would point git at its repository.
-const OTHER_REPOSITORY: [&str; 5] =
-    ["GIT_COMMON_DIR", "GIT_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_WORK_TREE"];
 
 pub(super) struct Fetcher<'a> {
     pub(super) engine: &'a Engine,
@@ -43,7 +40,6 @@ pub(super) struct Found {
 
 impl<'a> Fetcher<'a> {
     pub(super) fn new(engine: &'a Engine, mut env: Env, clones: PathBuf) -> Self {
-        env.retain(|name, _| !OTHER_REPOSITORY.contains(&name.as_str()));
         env.insert("GIT_TERMINAL_PROMPT".into(), "0".into());
         Self { engine, env, clones, deadline: Instant::now() + FETCH_TIME }
     }

@@ -36,11 +36,8 @@ pub(super) struct Listed {
 
 impl Engine {
     /// As if the user had typed the commands.
-    pub(super) fn plain_git(&self, env: &Env) -> Git<'_> {
-        let mut env = env.clone();
-        env.retain(|name, _| !MISLEADING.contains(&name.as_str()));
-        env.retain(|name, _| !clauded_settings::is_telemetry_variable(name));
-        Git { processes: &self.processes, env }
+    pub(super) fn plain_git(&self, env: &Env) -> Result<Git<'_>, EngineError> {
+        Ok(Git { processes: &self.processes, env: self.env_for_git(env)? })
     }
 
     /// For what runs without an approval. It runs no hooks, and only a trusted repository's filters.
@@ -49,7 +46,7 @@ impl Engine {
         checkout: &Path,
         env: &Env,
     ) -> Result<Git<'_>, EngineError> {
-        let mut git = self.plain_git(env);
+        let mut git = self.plain_git(env)?;
         let listing = match self.trusted_projects().iter().any(|root| root == checkout) {
             true => String::new(),
             false => {

@@ -68,7 +68,7 @@ impl Engine {
         let row = self.named_worktree(&params.cwd, &params.name).await?;
         let WorktreeRow { path, checkout, .. } = &row;
         let _lock = self.worktrees.locks.lock(path.clone()).await;
-        let git = self.plain_git(params.env.as_ref().unwrap_or(&row.env));
+        let git = self.plain_git(params.env.as_ref().unwrap_or(&row.env))?;
         tip_of(&git, &row).await?;
         let sessions = self.store.open_sessions_in(path).await?;
         if let Some(busy) = sessions.iter().find(|session| session.turn.is_some()) {
