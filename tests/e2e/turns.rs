@@ -233,6 +233,30 @@ async fn steering_follows_the_results_and_a_queued_prompt_waits_for_its_own_turn
 }
 
 #[tokio::test]
+async fn a_steering_prompt_that_forbids_more_than_the_running_turn_waits_for_its_own() {
+    let world = World::start().await;
+    let gate = Gate::new();
+    let write = || Reply::calls("Write", json!({ "file_path": "made", "content": "x" }));
+    world.model.script([Reply::says("Done.").hold(&gate), Reply::says("That too.")]);
+    world.model.script([write(), Reply::says("Denied."), Reply::says("Planned.")]);
+    let mut session = world.session_with(json!({ "permissionMode": "acceptEdits" })).await;
+    session.prompt_with(json!({ "content": "go", "disallowedTools": ["Bash"] })).await;
+    gate.reached().await;
+    let mut steer = async |name: &str, value: Value| {
+        session.prompt_with(json!({ "content": "more", "mode": "steer", name: value })).await
+    };
+    let denying = steer("disallowedTools", json!(["Edit(made)", "Write(made)"])).await;
+    let alike = steer("disallowedTools", json!(["Bash"])).await;
+    let planning = steer("permissionMode", json!("plan")).await;
+    gate.release();
+
+    assert_eq!(session.until_turn_ends().await.outcome()["steeredPromptIds"], json!([alike]));
+    assert_eq!(session.until_turn_ends().await.outcome()["promptId"], denying);
+    assert_eq!(session.until_turn_ends().await.outcome()["promptId"], planning);
+    assert!(!world.project.join("made").exists());
+}
+
+#[tokio::test]
 async fn steering_during_the_last_reply_keeps_the_turn_going() {
     let world = World::start().await;
     let gate = Gate::new();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use clauded_proto::{ContextKind, PromptMode, Task, TaskStatus};
+use clauded_proto::{ContextKind, Task, TaskStatus};
 use clauded_tools::{Batch, Lines, TaskEnd};
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep_until};
@@ -47,7 +47,7 @@ impl Actor {
     /// Whether something waits that the model should hear at once.
     pub(crate) fn has_news(&self) -> bool {
         let state = self.log.state();
-        state.is_woken() || state.queue.iter().any(|prompt| prompt.mode == PromptMode::Steer)
+        state.is_woken() || state.steering().is_some()
     }
 
     /// The task's work, with the passing on of its lines if it is a monitor.

@@ -1,8 +1,10 @@
 //! What the loop does next. It follows from the state alone.
 
-use clauded_proto::{Pause, PauseCause, PromptId, PromptMode, RequestCause, TurnEnd};
+use clauded_proto::{
+    Pause, PauseCause, PermissionMode, PromptId, PromptMode, RequestCause, TurnEnd,
+};
 
-use super::record::Ending;
+use super::record::{Ending, Prompt};
 use super::state::State;
 use super::turn::{PendingCall, Turn};
 use crate::slash::Invocation;
@@ -82,7 +84,7 @@ impl State {
             return Step::End(no_output());
         }
         let at_limit = turn.options.max_turns.is_some_and(|limit| turn.replies >= limit);
-        let steering = self.queue.iter().find(|prompt| prompt.mode == PromptMode::Steer);
+        let steering = self.steering();
         match (turn.owed.or(self.is_woken().then_some(RequestCause::Notification)), steering) {
             // A paused reply must go back as it is, with nothing after it.
             (owed, Some(prompt)) if !at_limit && owed != Some(RequestCause::PausedReply) => {
@@ -103,6 +105,19 @@ impl State {
             }
             (Some(cause), _) => Step::Request(cause),
         }
+    }
+
+    /// The next prompt that joins the running turn. One that forbids more than that turn does
+    /// waits for its own.
+    pub(crate) fn steering(&self) -> Option<&Prompt> {
+        let running = &self.turn.as_ref()?.options;
+        self.queue.iter().find(|Prompt { mode, options, .. }| {
+            let plans = options.permission_mode == Some(PermissionMode::Plan);
+            *mode == PromptMode::Steer
+                && (!plans || self.mode() == PermissionMode::Plan)
+                && (!options.sandbox || running.sandbox)
+                && options.disallowed_tools.iter().all(|it| running.disallowed_tools.contains(it))
+        })
     }
 
     /// Whether all that its turn is doing is to wait for a person or for agents, which needs no
