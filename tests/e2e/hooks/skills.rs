@@ -81,4 +81,10 @@ async fn a_typed_skill_and_each_of_its_commands_can_be_blocked() {
             && world.model.last_request().all_text().contains("The port is open.")
     );
     assert_eq!(inputs(&world)[3]["prompt"], "/ship now");
+
+    let agents = json!({ "boss": { "prompt": "Be the boss.", "initialPrompt": "Read first." } });
+    world.model.script([Reply::says("Shipped.")]);
+    let flags = ["--agent", "boss", "--agents", &agents.to_string(), "--allowedTools", "Bash"];
+    world.claudectl(&[&["-p", "/ship later"][..], &flags].concat()).await.success();
+    assert_eq!(inputs(&world)[4]["prompt"], "/ship later");
 }

@@ -3,7 +3,7 @@
 use clauded_proto::{
     AnswerParams, CallId, CloseParams, ContentBlock, ContinueParams, Env, ErrorCode,
     InterruptParams, PauseCause, PromptId, PromptParams, RewindParams, RewindResponse, Session,
-    SessionChanges, TaskId, TimeMs, UpdateParams, limits, one_line,
+    SessionChanges, TaskId, TimeMs, UpdateParams, limits, one_line, plain_text,
 };
 use tokio::sync::oneshot;
 
@@ -319,6 +319,7 @@ impl Actor {
         let env = admitted.and_then(|admitted| self.take_prompts_env(&id, admitted));
         self.resume_if_mended();
         self.tell_paused_agents(&Letter::Retry);
+        let typed = if skills.is_empty() { saved } else { Some(plain_text(&content.blocks[..1])) };
         let state = self.log.state();
         if command.is_none() && state.conversation.prompts == 0 && state.queue.is_empty() {
             // A client with no prompt of its own sends this one.
@@ -331,7 +332,7 @@ impl Actor {
         }
         let mode = if options.mcp_prompt.is_some() { Default::default() } else { params.mode };
         let (blocks, device) = (content.blocks, params.device);
-        let prompt = Prompt { id, mode, content: blocks, options, env, typed: saved, device };
+        let prompt = Prompt { id, mode, content: blocks, options, env, typed, device };
         if let Some(terms) = goal {
             return Ok(self.take_goal(prompt, hash, terms, command.is_some()));
         }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use clauded_proto::{BlobId, ContentBlock, one_line, plain_text};
+use clauded_proto::{BlobId, ContentBlock, one_line};
 use clauded_settings::{Skill, Skills};
 
 use super::Actor;
@@ -67,7 +67,6 @@ impl Actor {
         hash: BlobId,
         skills: Vec<Prepared>,
     ) -> u64 {
-        prompt.typed = Some(plain_text(&prompt.content[..1]));
         let mut told = Vec::new();
         for Prepared { mut skill, notices } in skills {
             skill.is_typed = true;
