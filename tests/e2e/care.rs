@@ -96,6 +96,27 @@ async fn retention_is_opt_in_and_spares_recent_archived_and_waiting_sessions() {
 }
 
 #[tokio::test]
+async fn retention_goes_on_past_a_session_that_can_not_be_loaded() {
+    let mut world = World::start().await;
+    let mut ids = Vec::new();
+    for _ in 0..3 {
+        ids.push(world.session().await.id);
+    }
+    world.stop_daemon().await;
+    let mut database = open_database(&world.state.join("clauded.db")).await;
+    let damage = sqlx::query("UPDATE events SET payload = '{}' WHERE session = ?").bind(&ids[1]);
+    damage.execute(&mut database).await.unwrap();
+    for sql in ["UPDATE sessions SET active_at = 1", "UPDATE events SET time = 1"] {
+        sqlx::query(sql).execute(&mut database).await.unwrap();
+    }
+    database.close().await.unwrap();
+
+    world.write_config("[sessions]\nretention_days = 30\n");
+    world.start_daemon().await;
+    wait_until("the others to go", async || listed(&world).await == ids[1..2]).await;
+}
+
+#[tokio::test]
 async fn healthz_answers_without_a_token() {
     let world = World::start().await;
     let endpoint = world.endpoint();

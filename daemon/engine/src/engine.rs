@@ -314,7 +314,9 @@ impl Engine {
             let expired = self.store.sessions_idle_since(oldest).await?;
             for id in &expired {
                 tracing::info!("deleting {id}, which is past the retention period");
-                self.ask(id, |reply| Command::Delete(Some(oldest), reply)).await?;
+                if let Err(error) = self.ask(id, |it| Command::Delete(Some(oldest), it)).await {
+                    tracing::warn!("could not delete {id}: {error}");
+                }
             }
             if !expired.is_empty() {
                 self.store.reclaim_space().await?;
