@@ -147,7 +147,9 @@ pub async fn pause_restored_turns(store: &Store) -> Result<usize, EngineError> {
             log.complete_turn(ending);
         }
         if let Step::StartTurn(prompt_id) = log.state().next_step() {
-            log.append(Record::TurnStarted { prompt_id, is_held: false });
+            let is_held =
+                log.state().queue.iter().any(|it| it.id == prompt_id && it.is_for_hooks());
+            log.append(Record::TurnStarted { prompt_id, is_held });
         }
         if log.state().turn.is_some() {
             let message = "this turn was running when the restored backup was made, and may have \

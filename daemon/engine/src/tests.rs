@@ -10,6 +10,8 @@ use clauded_tools::process::Processes;
 use clauded_tools::{Call, Control, Tool, ToolContext, ToolError, ToolOutput, ToolSpec};
 use serde_json::{Value, json};
 
+use crate::log::Log;
+use crate::log::record::Prompt;
 use crate::{Engine, EngineParts};
 
 /// Panics where its input says: in the actor's own task, or in the call's.
@@ -91,5 +93,34 @@ async fn a_panic_fails_only_its_turn() {
         assert_eq!(run(&engine, &session, place).await, TurnEnd::InternalError);
         assert_eq!(run(&engine, &session, &format!("after {place}")).await, TurnEnd::Completed);
     }
+    engine.stop().await;
+}
+
+#[tokio::test]
+async fn a_prompt_that_a_backup_caught_before_its_turn_still_goes_to_hooks() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let engine = start(folder.path(), Vec::new()).await;
+    let params = CreateParams {
+        cwd: folder.path().into(),
+        env: Some(Env::new()),
+        ..CreateParams::default()
+    };
+    let (session, store) = (engine.create(params).await.unwrap(), &engine.store);
+    let mut log = Log::load(store, &session, u64::MAX).await.unwrap();
+    let prompt = Prompt {
+        id: "first".into(),
+        mode: PromptMode::Queue,
+        content: vec![ContentBlock::text("go")],
+        options: Default::default(),
+        typed: None,
+        device: None,
+        env: None,
+    };
+    log.append_prompt(prompt, clauded_store::Blob::new("go".to_owned()).id().clone());
+    log.commit(store).await.unwrap();
+
+    assert_eq!(crate::pause_restored_turns(store).await.unwrap(), 1);
+    let log = Log::load(store, &session, u64::MAX).await.unwrap();
+    assert!(log.state().turn.as_ref().unwrap().hooks.held.is_some());
     engine.stop().await;
 }

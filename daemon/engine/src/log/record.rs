@@ -371,6 +371,13 @@ pub(crate) struct Prompt {
     pub(crate) env: Option<StoredEnv>,
 }
 
+impl Prompt {
+    /// Whether hooks may see it before the model does.
+    pub(crate) fn is_for_hooks(&self) -> bool {
+        !self.content.is_empty() && !self.options.is_delegated
+    }
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct TurnOptions {
     /// The turn runs this, and makes no request for a reply.

@@ -28,11 +28,7 @@ impl Actor {
     pub(in crate::actor) fn holds_prompt(&mut self, id: &PromptId) -> bool {
         self.hooks.wakes.clear();
         let state = self.log.state();
-        let Some(prompt) = state
-            .queue
-            .iter()
-            .find(|it| it.id == *id && !it.content.is_empty() && !it.options.is_delegated)
-        else {
+        let Some(prompt) = state.queue.iter().find(|it| it.id == *id && it.is_for_hooks()) else {
             return false;
         };
         let Ok(permissions) = self.read_permissions(&state.setup) else { return true };
