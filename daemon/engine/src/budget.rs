@@ -1,10 +1,11 @@
 //! Hard limits on what a turn, a session and a day may cost.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use clauded_proto::TimeMs;
 use jiff::tz::TimeZone;
 
+use crate::locks::lock;
 use crate::log::{Log, State};
 use crate::{Engine, EngineError, now_ms};
 
@@ -27,8 +28,7 @@ impl Ledger {
 
     /// Returns today's sum.
     pub(crate) fn add(&self, usd: f64) -> f64 {
-        let (today, mut ledger) =
-            (day_of(now_ms()), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let (today, mut ledger) = (day_of(now_ms()), lock(&self.0));
         if ledger.0 != today {
             *ledger = (today, 0.0);
         }

@@ -72,7 +72,7 @@ impl Engine {
 
     /// Frees the unfinished items that a session holds, in every list. A root's agents lose theirs
     /// with it. The session must still be stored.
-    pub async fn release_claims(&self, session: &SessionId) -> Result<(), EngineError> {
+    pub(crate) async fn release_claims(&self, session: &SessionId) -> Result<(), EngineError> {
         let (root, member) = self.member_of(session).await;
         for list in self.store.claimed_checklists(&root).await? {
             self.change_checklist(&list, |board| {

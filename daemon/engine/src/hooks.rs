@@ -32,6 +32,7 @@ use serde_json::{Value, json};
 pub(crate) use set::{AddedHooks, Entry, HookSet, ToolUse, list};
 
 use crate::actor::{Command, Reply};
+use crate::locks::Locks;
 use crate::log::Log;
 use crate::{Engine, EngineError};
 
@@ -40,7 +41,7 @@ use crate::{Engine, EngineError};
 pub(crate) struct Shared {
     /// Variables from `CLAUDE_ENV_FILE` that look secret, and so are never stored.
     pub(crate) secrets: DashMap<SessionId, Env>,
-    transcripts: transcript::Locks,
+    transcripts: Locks<SessionId>,
 }
 
 impl Engine {

@@ -26,9 +26,9 @@ use survey::Survey;
 
 use crate::agents::role::{AGENT_PROMPT, Member};
 use crate::intake::new_session_id;
+use crate::locks::lock;
 use crate::log::record::Record;
 use crate::log::{Log, Stored};
-use crate::watchers::lock;
 use crate::{Engine, EngineError, blocking};
 
 #[derive(Default)]

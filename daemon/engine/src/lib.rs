@@ -95,7 +95,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 pub use watchers::Watcher;
 pub use workflows::machine::run_script;
-pub use worktrees::Workplace;
 
 /// What all sessions share.
 pub struct Engine {
@@ -144,6 +143,11 @@ pub struct Engine {
 
 fn now_ms() -> TimeMs {
     jiff::Timestamp::now().as_millisecond()
+}
+
+/// What the protocol calls a variant of a plain enum.
+fn wire_name(value: &impl serde::Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
 }
 
 /// Runs work that would stall other sessions on a thread of its own. A panic comes back here.

@@ -40,6 +40,8 @@ use crate::{EngineError, now_ms};
 use family::AgentRecord;
 use record::{Prompt, Record};
 
+pub(crate) const TITLE_CHARS: usize = 200;
+
 pub(crate) struct Log {
     state: State,
     rows: Rows,

@@ -16,7 +16,7 @@ use clauded_store::Glances;
 use tokio::sync::Notify;
 use wording::{Item, Notice};
 
-use crate::watchers::lock;
+use crate::locks::lock;
 use crate::{Engine, EngineError, now_ms};
 
 /// Of each list. Whatever comes on top is only counted.
@@ -50,7 +50,7 @@ impl Engine {
     /// Tells the user that unattended work, such as a schedule, has stopped and waits for them.
     /// `subject` names the work, and `reason` says why. It returns at once. Nothing is sent while a
     /// client is attached to `session`, and the notice stands in for the session's own.
-    pub fn notify(&self, session: Option<&SessionId>, subject: &str, reason: &str) {
+    pub(crate) fn notify(&self, session: Option<&SessionId>, subject: &str, reason: &str) {
         if self.config.notify.is_on() {
             let item = self.item(Occasion::Paused, session, subject, "is paused", Some(reason));
             self.notifier.add(|pending| &mut pending.others, item);

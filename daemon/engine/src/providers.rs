@@ -12,9 +12,8 @@ use clauded_model::{
     Api, BaseUrl, Caller, CommandOutput, Endpoint, ModelError, ModelTraits, Pins, RunCommand,
 };
 use clauded_proto::{Env, ServedBy, SessionId};
-use dashmap::DashMap;
-use tokio::sync::Mutex;
 
+use crate::locks::Locks;
 use crate::log::record::ProviderAccess;
 use crate::permissions::Permissions;
 use crate::toolbox::is_lean;
@@ -24,8 +23,7 @@ use crate::{Engine, EngineError};
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Sessions that start together ask a server about its models once.
-#[derive(Default)]
-pub(crate) struct Inquiries(DashMap<BaseUrl, Arc<Mutex<()>>>);
+pub(crate) type Inquiries = Locks<BaseUrl>;
 
 impl Engine {
     pub(crate) fn place<'a>(
@@ -144,9 +142,7 @@ impl Engine {
         env: &Env,
     ) {
         let Some((url, name)) = self.as_listed(access, model) else { return };
-        self.inquiries.0.retain(|_, lock| Arc::strong_count(lock) > 1);
-        let lock = Arc::clone(&*self.inquiries.0.entry(url.clone()).or_default());
-        let _turn = lock.lock().await;
+        let _turn = self.inquiries.lock(url.clone()).await;
         if self.catalog.is_list_stale(url, name) != Some(false) {
             let listed = self.provider.list_models(endpoint, env, Some(name)).await;
             self.catalog.learn_list(url, Some(name), listed.ok());

@@ -194,8 +194,7 @@ pub(crate) fn whole_text(reply: &ModelReply) -> Result<String, String> {
     if reply.stop_reason != "end_turn" {
         return Err(format!("its reply ended with {}", reply.stop_reason));
     }
-    let texts = reply.parts.iter().filter(|part| part.kind() == "text");
-    Ok(texts.filter_map(|part| part.block["text"].as_str()).collect())
+    Ok(reply.text())
 }
 
 /// Those that stand anywhere in a reply's text, the last first. One inside another is part of that.

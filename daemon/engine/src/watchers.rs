@@ -1,11 +1,12 @@
 //! The daemon-wide subscription. A watcher holds at most one pending event for each session.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use clauded_proto::{DaemonEvent, Session, SessionId};
 use tokio::sync::Notify;
 
+use crate::locks::lock;
 use crate::{Engine, EngineError};
 
 #[derive(Default)]
@@ -73,9 +74,4 @@ impl Watcher {
 fn changed(session: &Session) -> Arc<DaemonEvent> {
     let (session_id, session) = (session.session_id.clone(), Box::new(session.clone()));
     Arc::new(DaemonEvent::SessionChanged { session_id, session })
-}
-
-/// One session's panic must not end the dashboards.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -42,13 +42,13 @@ pub(crate) struct Worktrees {
 
 /// A worktree that is ready for a session.
 #[derive(Debug, Clone)]
-pub struct Workplace {
-    pub path: PathBuf,
-    pub branch: String,
+pub(crate) struct Workplace {
+    pub(crate) path: PathBuf,
+    pub(crate) branch: String,
     /// The directory in it that matches the one it was asked for from.
-    pub cwd: PathBuf,
+    pub(crate) cwd: PathBuf,
     /// False if it was there already.
-    pub is_new: bool,
+    pub(crate) is_new: bool,
 }
 
 impl Worktrees {
@@ -60,7 +60,7 @@ impl Worktrees {
 impl Engine {
     /// A worktree for an agent whose session need not exist yet. The same session gets the same one
     /// again, or a new one at the same path if that was removed. `from` has its links resolved.
-    pub async fn worktree_for_agent(
+    pub(crate) async fn worktree_for_agent(
         &self,
         session: &SessionId,
         from: &Path,
@@ -74,7 +74,7 @@ impl Engine {
     }
 
     /// Removes an agent's worktree if it is untouched. Returns one that is kept, with the reasons.
-    pub async fn release_agents_worktree(
+    pub(crate) async fn release_agents_worktree(
         &self,
         session: &SessionId,
     ) -> Result<Option<Worktree>, EngineError> {

@@ -62,6 +62,11 @@ pub enum Progress {
 }
 
 impl ModelReply {
+    pub fn text(&self) -> String {
+        let texts = self.parts.iter().filter(|part| part.kind() == "text");
+        texts.map(|part| part.field("text")).collect()
+    }
+
     pub fn was_cut(&self) -> bool {
         matches!(self.stop_reason.as_str(), "max_tokens" | "model_context_window_exceeded")
     }

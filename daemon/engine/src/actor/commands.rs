@@ -15,16 +15,14 @@ use crate::agents::only_for_roots;
 use crate::agents::tool::Order;
 use crate::budget::checked_budget;
 use crate::intake::{checked_content, into_blocks, prompt_hash};
-use crate::log::Log;
 use crate::log::record::{Ending, Prompt, Record, Setup, TurnOptions};
+use crate::log::{Log, TITLE_CHARS};
 use crate::schedules::Trigger;
 use crate::setup::{
     checked_directories, checked_layers, checked_plugin_dirs, checked_rules, flag_settings,
 };
 use crate::slash::{Invocation, Name};
 use clauded_policy::RuleKind;
-
-const TITLE_CHARS: usize = 200;
 
 pub(crate) type Reply<T> = oneshot::Sender<Result<T, EngineError>>;
 /// Told whether the command's records were stored.

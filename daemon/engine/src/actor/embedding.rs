@@ -8,7 +8,7 @@ use clauded_proto::{
     SessionChanges, SessionId, SettingsSaveParams, Verdict, one_line,
 };
 use clauded_settings::save_text;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Actor, Command};
 use crate::agents::only_for_roots;
@@ -17,7 +17,7 @@ use crate::log::record::{KeyRef, Record, Setup};
 use crate::log::run_options::RunOptions;
 use crate::mcp::{Servers, describe};
 use crate::permissions::Permissions;
-use crate::{Engine, EngineError, blocking};
+use crate::{Engine, EngineError, blocking, wire_name};
 
 impl Engine {
     pub async fn describe_session(
@@ -80,7 +80,7 @@ impl Engine {
         if matches!(effort, Effort::Auto | Effort::Max | Effort::Ultracode) {
             return Err(EngineError::invalid("only low, medium, high and xhigh can be saved"));
         }
-        let level = json!(effort).as_str().unwrap_or_default().to_owned();
+        let level = wire_name(&effort);
         Ok(blocking(move || save_text(&file, "effortLevel", &level, None)).await?)
     }
 

@@ -16,7 +16,7 @@ use crate::log::record::{Ending, Prompt, Record};
 use crate::slash::{Invocation, Name};
 use crate::tuning::{OPUS_PLAN, parse_effort, wanted_effort, wants_fast};
 use crate::window::short_count;
-use crate::{EngineError, blocking};
+use crate::{EngineError, blocking, wire_name};
 
 const INIT_PROMPT: &str = include_str!("../../config/prompts/init.md");
 const LISTED_NOTES: u32 = 30;
@@ -270,7 +270,7 @@ impl Actor {
         let found = self.instructions().await?;
         let mut text = String::from("Instruction files:\n");
         for file in &found.files {
-            let _ = writeln!(text, "  {} ({})", file.path.display(), word(&file.kind));
+            let _ = writeln!(text, "  {} ({})", file.path.display(), wire_name(&file.kind));
         }
         if found.files.is_empty() {
             text += "  None. /init writes one.\n";
@@ -299,7 +299,7 @@ impl Actor {
             _ if wanted == clauded_proto::Effort::Ultracode => {
                 "ultracode (xhigh, with workflows)".into()
             }
-            Some(level) => word(&level),
+            Some(level) => wire_name(&level),
             None => "the model's default".into(),
         };
         let fast = match (wants_fast(state, settings), traits.has_fast_mode) {
@@ -313,7 +313,7 @@ impl Actor {
     }
 
     fn describe_permissions(&self, settings: &Settings) -> String {
-        let mut text = format!("Mode: {}\n", word(&self.log.state().mode()));
+        let mut text = format!("Mode: {}\n", wire_name(&self.log.state().mode()));
         let keys = ["deny", "ask", "allow", "additionalDirectories"];
         for (key, placed) in keys.into_iter().flat_map(|key| {
             settings
@@ -343,7 +343,7 @@ impl Actor {
             session.cwd.display(),
             self.engine.place(&state.env.access, &session.model).0.as_str(),
             self.describe_model(settings),
-            word(&state.mode()),
+            wire_name(&state.mode()),
             short_count(context.tokens),
             short_count(context.window),
             dollars(session.usage.cost_usd),
@@ -427,9 +427,4 @@ fn dollars(usd: Option<f64>) -> String {
     usd.map_or("unknown".into(), |usd| {
         if usd < 1.0 { format!("${usd:.4}") } else { format!("${usd:.2}") }
     })
-}
-
-/// A value's name on the wire.
-fn word(value: &impl serde::Serialize) -> String {
-    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
 }

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use clauded_proto::{Agent, AgentKind, Env, PermissionMode, SessionId, TimeMs};
 use clauded_settings::Sources;
@@ -13,6 +13,7 @@ use dashmap::DashMap;
 use tokio::sync::OnceCell;
 
 use crate::budget::{Allowance, agents_allowance};
+use crate::locks::lock;
 use crate::log::record::StoredEnv;
 use crate::log::{Log, State};
 use crate::{Engine, EngineError};
@@ -182,7 +183,7 @@ impl Tree {
     }
 
     fn lock(&self) -> MutexGuard<'_, Shared> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.shared)
     }
 }
 

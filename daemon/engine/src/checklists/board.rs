@@ -9,9 +9,8 @@ use clauded_proto::{
 
 use super::wording::numbers;
 use crate::EngineError;
+use crate::agents::messaging::LEAD;
 
-/// What its teammates call the root session.
-const LEAD: &str = "team-lead";
 const MOST_ITEMS: usize = 1000;
 const LIST_BYTES: usize = 2 << 20;
 const ITEM_BYTES: usize = 32 << 10;

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::{Workers, latest_count};
-use crate::watchers::lock;
+use crate::locks::lock;
 use crate::{Engine, EngineError};
 
 /// A follower that falls further behind than this starts afresh.

@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -16,13 +15,9 @@ use clauded_proto::{
 use clauded_store::Cursor;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
 
 use crate::log::view_of;
 use crate::{Engine, EngineError, blocking};
-
-/// Sessions share these by the hash of their id, so that none needs its own.
-pub(super) type Locks = [Mutex<()>; 32];
 
 /// How far the file has got. It is kept beside it.
 #[derive(Default, Serialize, Deserialize)]
@@ -53,9 +48,7 @@ impl Engine {
     }
 
     pub(crate) async fn update_transcript(&self, id: &SessionId) -> Result<(), EngineError> {
-        let (locks, mut hasher) = (&self.hooks.transcripts, DefaultHasher::new());
-        id.hash(&mut hasher);
-        let _writing = locks[hasher.finish() as usize % locks.len()].lock().await;
+        let _writing = self.hooks.transcripts.lock(id.clone()).await;
         let path = self.transcript_path(id);
         let mut progress = Progress::read(&path).unwrap_or_default();
         loop {

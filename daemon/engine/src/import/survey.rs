@@ -10,9 +10,9 @@ use clauded_proto::{TimeMs, one_line};
 use serde::Deserialize;
 
 use super::lines::{Line, Lines};
+use crate::log::TITLE_CHARS;
 
 const LISTED_DAMAGED_LINES: usize = 20;
-const TITLE_CHARS: usize = 200;
 const META_BYTES: u64 = 64 << 10;
 
 #[derive(Default)]

@@ -49,8 +49,7 @@ impl Progress {
         record.spend().inspect(|spend| self.usage += spend.usage);
         match record {
             Record::Replied { exchange, reply } => {
-                let texts = reply.parts.iter().filter(|part| part.kind() == "text");
-                let text: String = texts.filter_map(|part| part.block["text"].as_str()).collect();
+                let text = reply.text();
                 let goes_on =
                     matches!(exchange.cause, RequestCause::OutputLimit | RequestCause::PausedReply);
                 if !goes_on && !text.trim().is_empty() {

@@ -16,11 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use super::hooks::{HookRecord, Opening};
 use super::record::{KeyRef, ProviderAccess, Record, Setup, StoredEnv};
-use super::{Log, State, initial_state};
-use crate::EngineError;
+use super::{Log, State, TITLE_CHARS, initial_state};
 use crate::notes::Note;
+use crate::{EngineError, wire_name};
 
-const TITLE_CHARS: usize = 200;
 const CALL_ID_BYTES: usize = 200;
 
 /// A session's latest move to this machine.
@@ -106,8 +105,7 @@ impl State {
     /// In words for the user.
     pub(crate) fn left_behind(&self) -> Vec<String> {
         let State { session, setup, .. } = self;
-        let mode = serde_json::json!(session.permission_mode);
-        let mode = format!("the mode {}", mode.as_str().unwrap_or_default());
+        let mode = format!("the mode {}", wire_name(&session.permission_mode));
         let rules = one_line(&session.allowed_tools.join(", "), 200);
         let variables = one_line(&self.env.secret_names.join(", "), 200);
         let has_servers = setup.mcp != Default::default() || setup.role.mcp_servers.is_some();

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 use std::path::Path;
-use std::sync::PoisonError;
 
 use clauded_proto::{Env, ErrorCode, McpSetup, SessionId, limits, one_line};
 use clauded_settings::{looks_secret, parse_mcp_config};
 use serde_json::Value;
 
+use crate::locks::lock;
 use crate::{Engine, EngineError};
 
 /// Forks and agents copy a set-up, so its secrets are kept for no one session, but under this name.
@@ -97,7 +97,7 @@ impl Engine {
 
     /// Returns its variable.
     fn keep_secret(&self, secret: &str) -> String {
-        let _alone = self.mcp.keeping_secrets.lock().unwrap_or_else(PoisonError::into_inner);
+        let _alone = lock(&self.mcp.keeping_secrets);
         let keeper = SessionId::from(KEEPER);
         let mut kept = self.keys.secrets(&keeper).as_deref().cloned().unwrap_or_default();
         if let Some((name, _)) = kept.iter().find(|(_, value)| *value == secret) {

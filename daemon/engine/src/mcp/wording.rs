@@ -5,6 +5,7 @@ use std::fmt::Write;
 use clauded_proto::{ContextKind, McpListResponse, one_line};
 
 use crate::notes::Note;
+use crate::wire_name;
 
 const SERVER: &str = "The MCP server ";
 /// Notices that start so are given once in a session.
@@ -69,8 +70,7 @@ pub(crate) fn channel_message(attributes: &str, content: &str) -> Note {
 pub(crate) fn overview(listed: &McpListResponse) -> String {
     let mut text = String::new();
     for server in &listed.servers {
-        let [state, scope] = [serde_json::json!(server.state), serde_json::json!(server.scope)];
-        let [state, scope] = [&state, &scope].map(|word| word.as_str().unwrap_or_default());
+        let (state, scope) = (wire_name(&server.state), wire_name(&server.scope));
         let _ = writeln!(text, "{}: {state}, {} tools ({scope})", server.name, server.tools.len());
         let prompts = server.prompts.iter().map(|command| format!("/{command}"));
         for line in server.reason.iter().chain(&server.warnings).cloned().chain(prompts) {

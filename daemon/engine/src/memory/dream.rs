@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use clauded_proto::{
     CreateParams, Env, ErrorCode, MemoryPlace, PermissionMode, PromptContent, PromptId,
-    PromptParams, ReplyBlock, Session, SessionId, TimeMs, TurnEnd, UpdateParams, limits, one_line,
+    PromptParams, Session, SessionId, TimeMs, TurnEnd, UpdateParams, limits, one_line,
 };
 use clauded_settings::project_root;
 use clauded_store::{Blob, Cursor, DreamRow, SessionFilter};
@@ -38,7 +38,7 @@ const HOUR_MS: TimeMs = 3_600_000;
 impl Engine {
     /// The text of a prompt that makes this session dream. It counts as the project's latest dream,
     /// so the caller is to queue it at once, under `prompt_id`.
-    pub async fn dream_prompt(
+    pub(crate) async fn dream_prompt(
         &self,
         session: &SessionId,
         prompt_id: &PromptId,
@@ -287,11 +287,7 @@ impl Library<'_> {
             let (who, said) = match Record::from_row(row)? {
                 Record::Queued(prompt) => ("User", own_words(&prompt.content)),
                 Record::Replied { reply, .. } if reply.stop_reason == "end_turn" => {
-                    let texts = reply.parts.iter().filter_map(|part| match part.view() {
-                        ReplyBlock::Text { text, .. } => Some(text),
-                        _ => None,
-                    });
-                    ("Assistant", texts.collect())
+                    ("Assistant", reply.text())
                 }
                 _ => continue,
             };

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once};
 use std::time::Duration;
 
 use clauded_proto::{BlobId, RunCause, ScheduleId, one_line};
@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::entry::{Change, Entry};
+use crate::locks::lock;
 use crate::{Engine, EngineError, blocking};
 
 /// Saves come in bursts. A look waits until they have paused this long, but not for ever.
@@ -102,7 +103,7 @@ impl Engine {
         let (shared, watcher) = (Arc::clone(&self.schedules.files.shared), Arc::clone(watcher));
         let own_id = id.clone();
         let found = blocking(move || {
-            let mut watcher = watcher.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut watcher = lock(&watcher);
             let (cwd, globs) = wanted.unwrap_or_default();
             shared.follow(&mut watcher, &own_id, scan(&cwd, &globs)?.0)?;
             // What changed before its folder was watched is seen now, and the rest as an event.
@@ -174,7 +175,7 @@ impl Engine {
 
 impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Has the system report on these folders, and no longer on those that nobody needs.

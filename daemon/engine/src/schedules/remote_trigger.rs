@@ -14,7 +14,7 @@ use super::template::Maker;
 use super::tools::{Scheduling, Wish, added, checked_cron, listing};
 use super::{entries, wording};
 use crate::own_tools::Prepared;
-use crate::{Engine, EngineError};
+use crate::{Engine, EngineError, wire_name};
 
 const LISTED_RUNS: usize = 20;
 
@@ -139,8 +139,7 @@ impl Engine {
                 let runs = self.stored_runs(&about.schedule_id, false).await?;
                 let runs = runs.iter().take(LISTED_RUNS).map(|run| {
                     let Run { number, cause, status, queued_at_ms, summary, .. } = &run.about;
-                    let (time, status) =
-                        (wording::time(*queued_at_ms, &about), serde_json::json!(status));
+                    let (time, status) = (wording::time(*queued_at_ms, &about), wire_name(status));
                     format!("\nRun {number}, {cause} at {time}, is {status}. {summary}")
                 });
                 let (line, runs) = (wording::line(&about), runs.collect::<String>());

@@ -331,8 +331,7 @@ impl Tracer {
 
     fn take_reply(&mut self, exchange: Exchanged, reply: ModelReply) {
         self.model.clone_from(&exchange.model);
-        let texts = reply.parts.iter().filter(|part| part.kind() == "text");
-        let text = texts.filter_map(|part| part.block["text"].as_str()).collect();
+        let text = reply.text();
         self.expect_calls(&reply);
         let work = RequestWork {
             request_id: reply.request_id,

@@ -9,6 +9,7 @@ use clauded_proto::{
 use crate::log::record::Ending;
 use crate::log::workflow::Run;
 use crate::notes::Note;
+use crate::wire_name;
 
 pub(crate) const STEP_PROMPT: &str = "You are one step of a workflow. Its script gets your last \
     message as it is, so give just what the task asks for.";
@@ -101,9 +102,9 @@ pub(crate) fn progress_line(change: &WorkflowChange) -> Option<String> {
 /// A run on a line.
 pub(crate) fn listed(run: &Session) -> Option<String> {
     let (agent, progress) = (run.agent.as_ref()?, run.workflow.as_ref()?);
-    let state = serde_json::json!(progress.state);
+    let state = wire_name(&progress.state);
     let cost = progress.usage.cost_usd.map(|usd| format!(", ${usd:.2}")).unwrap_or_default();
-    Some(format!("{} ({}{cost}): {progress}\n", agent.name, state.as_str()?))
+    Some(format!("{} ({state}{cost}): {progress}\n", agent.name))
 }
 
 /// For prompts that hold the keyword, and for all while the effort is ultracode.
