@@ -43,7 +43,6 @@ pub(crate) struct Worktrees {
 /// A worktree that is ready for a session.
 #[derive(Debug, Clone)]
 pub(crate) struct Workplace {
-    pub(crate) path: PathBuf,
     pub(crate) branch: String,
     /// The directory in it that matches the one it was asked for from.
     pub(crate) cwd: PathBuf,
@@ -232,18 +231,18 @@ mod tests {
         let pruned = engine.prune_worktrees(Default::default()).await.unwrap();
         assert_eq!(pruned.worktrees[0].kept_because, ["in use by session agent"]);
         assert_eq!(engine.release_agents_worktree(id).await.unwrap(), None);
-        assert!(!first.path.exists());
+        assert!(!first.cwd.exists());
 
         for is_new in [true, false] {
             let again = engine.worktree_for_agent(id, project, env).await.unwrap();
-            assert_eq!((&again.path, again.is_new), (&first.path, is_new));
+            assert_eq!((&again.cwd, again.is_new), (&first.cwd, is_new));
         }
-        std::fs::write(first.path.join("work"), "").unwrap();
+        std::fs::write(first.cwd.join("work"), "").unwrap();
         let kept = engine.release_agents_worktree(id).await.unwrap().unwrap();
-        assert_eq!((kept.path, kept.branch), (first.path.clone(), first.branch));
+        assert_eq!((kept.path, kept.branch), (first.cwd.clone(), first.branch));
         assert_eq!(kept.kept_because, ["untracked files (work)"]);
         let nested = engine.worktree_for_agent(&"child".into(), &first.cwd, env).await.unwrap();
-        assert_eq!(nested.path.parent(), first.path.parent());
+        assert_eq!(nested.cwd.parent(), first.cwd.parent());
         engine.stop().await;
     }
 }

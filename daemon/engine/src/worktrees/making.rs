@@ -68,7 +68,7 @@ impl Engine {
         let below = wanted.from.strip_prefix(source).unwrap_or(Path::new(""));
         let cwd = include::folder_in(&row.path, below).unwrap_or_else(|_| row.path.clone());
         self.worktrees.given.insert(wanted.session.clone(), row.path.clone());
-        Ok(Workplace { path: row.path, branch: row.branch, cwd, is_new: !exists })
+        Ok(Workplace { branch: row.branch, cwd, is_new: !exists })
     }
 
     /// Adds what is missing, and overwrites nothing, since someone may have worked in it by hand.
