@@ -6,10 +6,12 @@ mod syntax;
 mod wildcard;
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use clauded_proto::Rule;
 use serde_json::Value;
+use url::Host;
 
 use crate::Files;
 pub(crate) use commands::{CommandPattern, CommandPatterns, Match, UNKNOWN};
@@ -277,5 +279,10 @@ impl Rules {
 
 /// One spelling for the many that name the same host.
 pub(crate) fn plain_host(host: &str) -> String {
-    host.trim().trim_end_matches('.').trim_matches(['[', ']']).to_lowercase()
+    let host = host.trim().trim_end_matches('.').trim_matches(['[', ']']);
+    if let Ok(address) = host.parse::<IpAddr>() {
+        return address.to_canonical().to_string();
+    }
+    // A request names its host in Punycode, and a rule may not.
+    Host::parse(host).map_or_else(|_| host.to_lowercase(), |host| host.to_string())
 }

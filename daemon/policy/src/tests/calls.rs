@@ -171,6 +171,19 @@ fn domains_match_whatever_the_case_or_final_dot() {
 }
 
 #[test]
+fn a_denied_host_is_denied_in_the_spelling_that_a_request_has() {
+    for (written, requested) in [
+        ("Bücher.example", "xn--bcher-kva.example"),
+        ("*.bücher.example", "a.xn--bcher-kva.example"),
+        ("2001:DB8:0:0:0:0:0:1", "2001:db8::1"),
+        ("192.0.2.*", "192.0.2.7"),
+    ] {
+        let world = World::new().with(Deny, &[&format!("WebFetch(domain:{written})")]);
+        assert_eq!(outcome(&connect(&world, requested)), "deny", "{written}");
+    }
+}
+
+#[test]
 fn a_malformed_deny_is_reported_and_still_holds() {
     let check = |rule: &str, call: &dyn Fn(&World) -> Decision| {
         let world = World::new().in_mode(BypassPermissions).with(Deny, &["(", rule, "Bash(make)"]);
