@@ -1,5 +1,7 @@
 //! The RPC methods. Each is a thin step from the wire to the engine.
 
+mod subscriptions;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,9 +10,8 @@ use base64::prelude::BASE64_STANDARD;
 use clauded_engine::Engine;
 use clauded_proto::*;
 use clauded_settings::Config;
-use jsonrpsee::core::{RegisterMethodError, SubscriptionResult};
-use jsonrpsee::{Methods, PendingSubscriptionSink};
-use serde::Serialize;
+use jsonrpsee::Methods;
+use jsonrpsee::core::RegisterMethodError;
 use tokio::sync::mpsc;
 
 use crate::access::Access;
@@ -54,76 +55,7 @@ impl Api {
 
     pub(crate) fn into_methods(self) -> Result<Methods, RegisterMethodError> {
         let mut module = self.into_rpc()?;
-        let Topic { subscribe, notification, unsubscribe } = SESSION_TOPIC;
-        module.register_subscription(
-            subscribe,
-            notification,
-            unsubscribe,
-            |params, pending, api, sender| async move {
-                let source = async {
-                    let mut events = api.engine.subscribe(parse_params(&params)?).await?;
-                    if sender.get() == Some(&DeviceScope::Watch) {
-                        events.look_on();
-                    }
-                    Ok(events)
-                };
-                forward(pending, source.await).await
-            },
-        )?;
-        let Topic { subscribe, notification, unsubscribe } = DAEMON_TOPIC;
-        module.register_subscription(
-            subscribe,
-            notification,
-            unsubscribe,
-            |params, pending, api, _| async move {
-                let source = async {
-                    parse_params::<NoParams>(&params)?;
-                    Ok(api.engine.watch().await?)
-                };
-                forward(pending, source.await).await
-            },
-        )?;
-        let Topic { subscribe, notification, unsubscribe } = FLEET_TOPIC;
-        module.register_subscription(
-            subscribe,
-            notification,
-            unsubscribe,
-            |params, pending, api, _| async move {
-                let source = parse_params(&params).map(|params| api.engine.follow_fleet(params));
-                forward(pending, source).await
-            },
-        )?;
-        let Topic { subscribe, notification, unsubscribe } = CHECKLIST_TOPIC;
-        module.register_subscription(
-            subscribe,
-            notification,
-            unsubscribe,
-            |params, pending, api, _| async move {
-                let source =
-                    async { Ok(api.engine.watch_checklist(parse_params(&params)?).await?) };
-                forward(pending, source.await).await
-            },
-        )?;
-        let Topic { subscribe, notification, unsubscribe } = DRAFT_TOPIC;
-        module.register_subscription(
-            subscribe,
-            notification,
-            unsubscribe,
-            |params, pending, api, _| async move {
-                let watch = |DraftParams { place }| api.engine.watch_draft(place);
-                forward(pending, parse_params(&params).map(watch)).await
-            },
-        )?;
-        let Topic { subscribe, notification, unsubscribe } = CLIENT_TOPIC;
-        module.register_subscription(
-            subscribe,
-            notification,
-            unsubscribe,
-            |params, pending, api, _| async move {
-                let source = async { Ok(api.engine.attend(parse_params(&params)?).await?) };
-                forward(pending, source.await).await
-            },
-        )?;
+        subscriptions::register(&mut module)?;
         Ok(module.into())
     }
 
@@ -134,90 +66,109 @@ impl Api {
     }
 }
 
-/// What a subscription reads from. No events means the end.
-trait Source: Send {
-    type Event: Serialize + Send + Sync;
-
-    fn next(&mut self) -> impl Future<Output = Answer<Vec<Arc<Self::Event>>>> + Send;
-}
-
-impl Source for clauded_engine::Subscription {
-    type Event = Event;
-
-    async fn next(&mut self) -> Answer<Vec<Arc<Event>>> {
-        Ok(self.next().await?)
-    }
-}
-
-impl Source for clauded_engine::Watcher {
-    type Event = DaemonEvent;
-
-    async fn next(&mut self) -> Answer<Vec<Arc<DaemonEvent>>> {
-        Ok(self.next().await)
-    }
-}
-
-impl Source for clauded_engine::Follower {
-    type Event = FleetEvent;
-
-    async fn next(&mut self) -> Answer<Vec<Arc<FleetEvent>>> {
-        Ok(self.next().await?)
-    }
-}
-
-impl Source for clauded_engine::ChecklistWatcher {
-    type Event = ChecklistEvent;
-
-    async fn next(&mut self) -> Answer<Vec<Arc<ChecklistEvent>>> {
-        Ok(vec![Arc::new(self.next().await?)])
-    }
-}
-
-impl Source for clauded_engine::DraftWatcher {
-    type Event = DraftEvent;
-
-    async fn next(&mut self) -> Answer<Vec<Arc<DraftEvent>>> {
-        Ok(vec![Arc::new(self.next().await?)])
-    }
-}
-
-impl Source for clauded_engine::Attendance {
-    type Event = EmptyResponse;
-
-    async fn next(&mut self) -> Answer<Vec<Arc<EmptyResponse>>> {
-        std::future::pending().await
-    }
-}
-
-async fn forward(
-    pending: PendingSubscriptionSink,
-    source: Answer<impl Source>,
-) -> SubscriptionResult {
-    let mut source = match source {
-        Ok(source) => source,
-        Err(error) => {
-            pending.reject(error).await;
-            return Ok(());
+/// Writes the methods whose parameters go to one method of the engine as they are.
+macro_rules! forward {
+    ($($method:ident($params:ty) $(-> $response:ty)? = $target:ident;)*) => {
+        $(forward!(@one $method($params) $(-> $response)? = $target);)*
+    };
+    (@one $method:ident($params:ty) -> $response:ty = $target:ident) => {
+        async fn $method(&self, params: $params) -> Answer<$response> {
+            Ok(self.engine.$target(params).await?)
         }
     };
-    let sink = pending.accept().await?;
-    loop {
-        let events = tokio::select! {
-            events = source.next() => events?,
-            () = sink.closed() => return Ok(()),
-        };
-        if events.is_empty() {
-            return Ok(());
+    (@one $method:ident($params:ty) = $target:ident) => {
+        async fn $method(&self, params: $params) -> Answer<EmptyResponse> {
+            self.engine.$target(params).await?;
+            DONE
         }
-        for event in events {
-            if sink.send(serde_json::value::to_raw_value(&event)?).await.is_err() {
-                return Ok(());
-            }
-        }
-    }
+    };
 }
 
 impl ApiServer for Api {
+    forward! {
+        agent_types(SettingsParams) -> AgentTypesResponse = agent_types;
+        approval_list(ApprovalListParams) -> ApprovalListResponse = approvals;
+        auth_status(CreateParams) -> AuthStatusResponse = auth_status;
+        auth_test(AuthTestParams) -> AuthTestResponse = auth_test;
+        buddy_hatch(BuddyParams) -> Buddy = hatch_buddy;
+        chat_configure(ConfigureParams) = configure_chat;
+        chat_setup(SettingsParams) -> ChatSetup = chat_setup;
+        command_list(SettingsParams) -> CommandListResponse = command_list;
+        cost_report(CostParams) -> CostResponse = cost;
+        draft_save(DraftSaveParams) = save_draft;
+        file_read(FileReadParams) -> FileReadResponse = read_file;
+        file_seen(FileSeenParams) = count_as_read;
+        fleet_list(FleetListParams) -> FleetListResponse = fleet;
+        history_add(HistoryAddParams) = add_to_history;
+        history_list(HistoryParams) -> HistoryResponse = prompt_history;
+        hook_list(SettingsParams) -> HooksResponse = hooks;
+        hook_setup(HookSetupParams) = start_setup_hooks;
+        import_transcript(ImportParams) -> ImportResponse = import;
+        instructions_list(SettingsParams) -> InstructionsResponse = instructions;
+        lsp_list(SettingsParams) -> LspResponse = list_language_servers;
+        mcp_add(McpAddParams) -> McpFileResponse = mcp_add;
+        mcp_authorize(McpAuthorizeParams) -> McpAuthorizeResponse = mcp_authorize;
+        mcp_call(McpCallParams) -> McpCallResponse = mcp_call;
+        mcp_deliver(McpDeliverParams) = mcp_deliver;
+        mcp_list(McpListParams) -> McpListResponse = mcp_list;
+        mcp_login(McpServerParams) -> McpLoginResponse = mcp_login;
+        mcp_logs(McpServerParams) -> McpLogsResponse = mcp_logs;
+        mcp_remove(McpRemoveParams) -> McpFileResponse = mcp_remove;
+        mcp_resource(McpResourceParams) -> McpResourceResponse = mcp_resource;
+        mcp_restart(McpServerParams) -> McpServer = mcp_restart;
+        memory_delete(MemoryNameParams) -> MemoryDeleteResponse = memory_delete;
+        memory_get(MemoryNameParams) -> MemoryGetResponse = memory_get;
+        memory_import(MemoryImportParams) -> MemoryImportResponse = memory_import;
+        memory_list(MemoryListParams) -> MemoryListResponse = memory_list;
+        memory_save(MemorySaveParams) -> MemoryNote = memory_save;
+        memory_search(MemorySearchParams) -> MemoryListResponse = memory_search;
+        model_list(SettingsParams) -> ModelListResponse = model_list;
+        permission_check(PermissionCheckParams) -> PermissionCheckResponse = check_permission;
+        permission_why(WhyParams) -> WhyResponse = why;
+        plugin_enable(PluginEnableParams) = plugin_enable;
+        plugin_fetch(PluginFetchParams) -> PluginFetchResponse = plugin_fetch;
+        plugin_install(PluginInstallParams) -> PluginInfo = plugin_install;
+        plugin_list(SettingsParams) -> PluginListResponse = plugin_list;
+        plugin_remove(PluginRemoveParams) = plugin_remove;
+        schedule_add(ScheduleAddParams) -> ScheduleResponse = add_schedule;
+        schedule_file(ScheduleFileParams) -> ScheduleFileResponse = schedule_file;
+        schedule_list(ScheduleListParams) -> ScheduleListResponse = list_schedules;
+        schedule_run(ScheduleRunParams) -> ScheduleRunResponse = run_schedule;
+        schedule_update(ScheduleUpdateParams) -> ScheduleResponse = update_schedule;
+        session_close(CloseParams) = close;
+        session_continue(ContinueParams) = continue_turn;
+        session_diff(DiffParams) -> DiffResponse = diff;
+        session_list(ListParams) -> ListResponse = list;
+        session_recap(RecapParams) -> Recap = recap;
+        session_request(RequestParams) -> RequestResponse = sent_request;
+        session_retry(RetryParams) = retry;
+        session_rewind(RewindParams) -> RewindResponse = rewind;
+        session_search(SearchParams) -> SearchResponse = search;
+        session_seen(SeenParams) = mark_seen;
+        session_trace(TraceParams) -> TraceResponse = trace;
+        session_transcript(TranscriptParams) -> TranscriptResponse = transcript;
+        session_tree(TreeParams) -> TreeResponse = tree;
+        session_update(UpdateParams) -> Session = update;
+        settings_get(SettingsParams) -> SettingsResponse = settings;
+        settings_save(SettingsSaveParams) = save_settings;
+        skill_list(SettingsParams) -> SkillListResponse = skill_list;
+        statusline_run(StatusLineParams) -> StatusLineResponse = status_line;
+        task_stop(TaskStopParams) = stop_task;
+        transfer_cancel(TransferParams) = cancel_transfer;
+        transfer_check(ArrivalParams) = check_transfer;
+        transfer_finish(ArrivalParams) -> Session = finish_transfer;
+        transfer_read(TransferReadParams) -> TransferReadResponse = read_transfer;
+        transfer_release(TransferParams) = release_transfer;
+        transfer_start(TransferStartParams) -> TransferStartResponse = start_transfer;
+        transfer_write(TransferWriteParams) = write_transfer;
+        workflow_list(WorkflowListParams) -> WorkflowListResponse = workflow_list;
+        workflow_save(WorkflowSaveParams) -> WorkflowSaveResponse = save_workflow;
+        worktree_diff(WorktreeParams) -> WorktreeDiffResponse = worktree_diff;
+        worktree_list(WorktreeListParams) -> WorktreeListResponse = list_worktrees;
+        worktree_merge(WorktreeMergeParams) -> WorktreeMergeResponse = merge_worktree;
+        worktree_prune(WorktreeListParams) -> WorktreeListResponse = prune_worktrees;
+    }
+
     async fn discover(&self, _: NoParams) -> Answer<serde_json::Value> {
         Ok(openrpc_document())
     }
@@ -305,18 +256,6 @@ impl ApiServer for Api {
         Ok(LoginResponse { base_url: self.engine.login(params)? })
     }
 
-    async fn auth_status(&self, params: CreateParams) -> Answer<AuthStatusResponse> {
-        Ok(self.engine.auth_status(params).await?)
-    }
-
-    async fn auth_test(&self, params: AuthTestParams) -> Answer<AuthTestResponse> {
-        Ok(self.engine.auth_test(params).await?)
-    }
-
-    async fn model_list(&self, params: SettingsParams) -> Answer<ModelListResponse> {
-        Ok(self.engine.model_list(params).await?)
-    }
-
     async fn auth_logout(&self, _: NoParams) -> Answer<LogoutResponse> {
         Ok(LogoutResponse { removed: self.engine.logout()? })
     }
@@ -334,39 +273,14 @@ impl ApiServer for Api {
         Ok(self.engine.session(&params.session_id).await?)
     }
 
-    async fn session_list(&self, params: ListParams) -> Answer<ListResponse> {
-        Ok(self.engine.list(params).await?)
-    }
-
-    async fn fleet_list(&self, params: FleetListParams) -> Answer<FleetListResponse> {
-        Ok(self.engine.fleet(params).await?)
-    }
-
-    async fn session_seen(&self, params: SeenParams) -> Answer<EmptyResponse> {
-        self.engine.mark_seen(params).await?;
-        DONE
-    }
-
-    async fn session_recap(&self, params: RecapParams) -> Answer<Recap> {
-        Ok(self.engine.recap(params).await?)
-    }
-
     async fn notify_test(&self, _: NoParams) -> Answer<NotifyTestResponse> {
         Ok(self.engine.test_notices().await?)
-    }
-
-    async fn session_tree(&self, params: TreeParams) -> Answer<TreeResponse> {
-        Ok(self.engine.tree(params).await?)
     }
 
     async fn agent_message(&self, params: PeerMessageParams) -> Answer<PeerMessageResponse> {
         let params =
             crate::machines::with_known_sender(&self.home, Peer::current().device_name(), params);
         Ok(PeerMessageResponse { session_id: self.engine.receive_from_peer(params).await? })
-    }
-
-    async fn agent_types(&self, params: SettingsParams) -> Answer<AgentTypesResponse> {
-        Ok(self.engine.agent_types(params).await?)
     }
 
     async fn session_events(&self, params: EventsParams) -> Answer<EventsResponse> {
@@ -377,87 +291,20 @@ impl ApiServer for Api {
         Ok(InterruptResponse { prompt_id: self.engine.interrupt(params).await? })
     }
 
-    async fn session_continue(&self, params: ContinueParams) -> Answer<EmptyResponse> {
-        self.engine.continue_turn(params).await?;
-        DONE
-    }
-
-    async fn session_retry(&self, params: RetryParams) -> Answer<EmptyResponse> {
-        self.engine.retry(params).await?;
-        DONE
-    }
-
     async fn session_background(&self, params: BackgroundParams) -> Answer<BackgroundResponse> {
         Ok(BackgroundResponse { call_ids: self.engine.move_to_background(params).await? })
-    }
-
-    async fn session_update(&self, params: UpdateParams) -> Answer<Session> {
-        Ok(self.engine.update(params).await?)
     }
 
     async fn session_fork(&self, params: ForkParams) -> Answer<CreateResponse> {
         Ok(CreateResponse { session_id: self.engine.fork(params).await? })
     }
 
-    async fn session_rewind(&self, params: RewindParams) -> Answer<RewindResponse> {
-        Ok(self.engine.rewind(params).await?)
-    }
-
-    async fn session_diff(&self, params: DiffParams) -> Answer<DiffResponse> {
-        Ok(self.engine.diff(params).await?)
-    }
-
-    async fn import_transcript(&self, params: ImportParams) -> Answer<ImportResponse> {
-        Ok(self.engine.import(params).await?)
-    }
-
     async fn import_status(&self, _: NoParams) -> Answer<ImportStatusResponse> {
         Ok(self.engine.import_status())
     }
 
-    async fn transfer_start(&self, params: TransferStartParams) -> Answer<TransferStartResponse> {
-        Ok(self.engine.start_transfer(params).await?)
-    }
-
-    async fn transfer_read(&self, params: TransferReadParams) -> Answer<TransferReadResponse> {
-        Ok(self.engine.read_transfer(params).await?)
-    }
-
-    async fn transfer_write(&self, params: TransferWriteParams) -> Answer<EmptyResponse> {
-        self.engine.write_transfer(params).await?;
-        DONE
-    }
-
-    async fn transfer_check(&self, params: ArrivalParams) -> Answer<EmptyResponse> {
-        self.engine.check_transfer(params).await?;
-        DONE
-    }
-
-    async fn transfer_release(&self, params: TransferParams) -> Answer<EmptyResponse> {
-        self.engine.release_transfer(params).await?;
-        DONE
-    }
-
-    async fn transfer_finish(&self, params: ArrivalParams) -> Answer<Session> {
-        Ok(self.engine.finish_transfer(params).await?)
-    }
-
-    async fn transfer_cancel(&self, params: TransferParams) -> Answer<EmptyResponse> {
-        self.engine.cancel_transfer(params).await?;
-        DONE
-    }
-
     async fn transfer_discard(&self, params: TransferParams) -> Answer<EmptyResponse> {
         self.engine.discard_transfer(&params.transfer_id).await?;
-        DONE
-    }
-
-    async fn session_search(&self, params: SearchParams) -> Answer<SearchResponse> {
-        Ok(self.engine.search(params).await?)
-    }
-
-    async fn session_close(&self, params: CloseParams) -> Answer<EmptyResponse> {
-        self.engine.close(params).await?;
         DONE
     }
 
@@ -482,40 +329,8 @@ impl ApiServer for Api {
         Ok(self.engine.update_for_client(params.list, params.id, params.changes).await?)
     }
 
-    async fn worktree_list(&self, params: WorktreeListParams) -> Answer<WorktreeListResponse> {
-        Ok(self.engine.list_worktrees(params).await?)
-    }
-
-    async fn worktree_diff(&self, params: WorktreeParams) -> Answer<WorktreeDiffResponse> {
-        Ok(self.engine.worktree_diff(params).await?)
-    }
-
-    async fn worktree_merge(&self, params: WorktreeMergeParams) -> Answer<WorktreeMergeResponse> {
-        Ok(self.engine.merge_worktree(params).await?)
-    }
-
-    async fn worktree_prune(&self, params: WorktreeListParams) -> Answer<WorktreeListResponse> {
-        Ok(self.engine.prune_worktrees(params).await?)
-    }
-
-    async fn schedule_add(&self, params: ScheduleAddParams) -> Answer<ScheduleResponse> {
-        Ok(self.engine.add_schedule(params).await?)
-    }
-
-    async fn schedule_list(&self, params: ScheduleListParams) -> Answer<ScheduleListResponse> {
-        Ok(self.engine.list_schedules(params).await?)
-    }
-
     async fn schedule_get(&self, params: ScheduleParams) -> Answer<ScheduleResponse> {
         Ok(self.engine.schedule(&params.schedule).await?)
-    }
-
-    async fn schedule_update(&self, params: ScheduleUpdateParams) -> Answer<ScheduleResponse> {
-        Ok(self.engine.update_schedule(params).await?)
-    }
-
-    async fn schedule_run(&self, params: ScheduleRunParams) -> Answer<ScheduleRunResponse> {
-        Ok(self.engine.run_schedule(params).await?)
     }
 
     async fn schedule_delete(&self, params: ScheduleParams) -> Answer<EmptyResponse> {
@@ -530,14 +345,6 @@ impl ApiServer for Api {
         Ok(self.engine.add_repository(&params.repository).await?)
     }
 
-    async fn schedule_file(&self, params: ScheduleFileParams) -> Answer<ScheduleFileResponse> {
-        Ok(self.engine.schedule_file(params).await?)
-    }
-
-    async fn approval_list(&self, params: ApprovalListParams) -> Answer<ApprovalListResponse> {
-        Ok(self.engine.approvals(params).await?)
-    }
-
     async fn approval_answer(&self, params: AnswerParams) -> Answer<EmptyResponse> {
         self.engine
             .answer(AnswerParams { device: Peer::current().device_name(), ..params })
@@ -548,29 +355,6 @@ impl ApiServer for Api {
     async fn callback_answer(&self, params: CallbackAnswerParams) -> Answer<EmptyResponse> {
         self.engine.answer_callback(params)?;
         DONE
-    }
-
-    async fn permission_check(
-        &self,
-        params: PermissionCheckParams,
-    ) -> Answer<PermissionCheckResponse> {
-        Ok(self.engine.check_permission(params).await?)
-    }
-
-    async fn permission_why(&self, params: WhyParams) -> Answer<WhyResponse> {
-        Ok(self.engine.why(params).await?)
-    }
-
-    async fn settings_get(&self, params: SettingsParams) -> Answer<SettingsResponse> {
-        Ok(self.engine.settings(params).await?)
-    }
-
-    async fn instructions_list(&self, params: SettingsParams) -> Answer<InstructionsResponse> {
-        Ok(self.engine.instructions(params).await?)
-    }
-
-    async fn workflow_list(&self, params: WorkflowListParams) -> Answer<WorkflowListResponse> {
-        Ok(self.engine.workflow_list(params).await?)
     }
 
     async fn workflow_get(&self, params: WorkflowParams) -> Answer<WorkflowResponse> {
@@ -592,30 +376,13 @@ impl ApiServer for Api {
         DONE
     }
 
-    async fn workflow_save(&self, params: WorkflowSaveParams) -> Answer<WorkflowSaveResponse> {
-        Ok(self.engine.save_workflow(params).await?)
-    }
-
     async fn goal_clear(&self, params: SessionParams) -> Answer<EmptyResponse> {
         self.engine.clear_goal(&params.session_id).await?;
         DONE
     }
 
-    async fn lsp_list(&self, params: SettingsParams) -> Answer<LspResponse> {
-        Ok(self.engine.list_language_servers(params).await?)
-    }
-
     async fn lsp_stop(&self, params: LspStopParams) -> Answer<LspStopResponse> {
         Ok(LspStopResponse { stopped: self.engine.stop_language_servers(params.name.as_deref()) })
-    }
-
-    async fn hook_list(&self, params: SettingsParams) -> Answer<HooksResponse> {
-        Ok(self.engine.hooks(params).await?)
-    }
-
-    async fn hook_setup(&self, params: HookSetupParams) -> Answer<EmptyResponse> {
-        self.engine.start_setup_hooks(params).await?;
-        DONE
     }
 
     async fn trust_get(&self, params: TrustParams) -> Answer<TrustResponse> {
@@ -634,24 +401,6 @@ impl ApiServer for Api {
         Ok(TrustListResponse { projects: self.engine.trusted_projects() })
     }
 
-    async fn session_transcript(&self, params: TranscriptParams) -> Answer<TranscriptResponse> {
-        Ok(self.engine.transcript(params).await?)
-    }
-
-    async fn settings_save(&self, params: SettingsSaveParams) -> Answer<EmptyResponse> {
-        self.engine.save_settings(params).await?;
-        DONE
-    }
-
-    async fn file_read(&self, params: FileReadParams) -> Answer<FileReadResponse> {
-        Ok(self.engine.read_file(params).await?)
-    }
-
-    async fn file_seen(&self, params: FileSeenParams) -> Answer<EmptyResponse> {
-        self.engine.count_as_read(params).await?;
-        DONE
-    }
-
     async fn session_describe(&self, params: SessionParams) -> Answer<DescribeResponse> {
         Ok(self.engine.describe_session(&params.session_id).await?)
     }
@@ -660,154 +409,16 @@ impl ApiServer for Api {
         Ok(self.engine.context(&params.session_id).await?)
     }
 
-    async fn session_trace(&self, params: TraceParams) -> Answer<TraceResponse> {
-        Ok(self.engine.trace(params).await?)
-    }
-
-    async fn session_request(&self, params: RequestParams) -> Answer<RequestResponse> {
-        Ok(self.engine.sent_request(params).await?)
-    }
-
-    async fn cost_report(&self, params: CostParams) -> Answer<CostResponse> {
-        Ok(self.engine.cost(params).await?)
-    }
-
-    async fn command_list(&self, params: SettingsParams) -> Answer<CommandListResponse> {
-        Ok(self.engine.command_list(params).await?)
-    }
-
-    async fn chat_setup(&self, params: SettingsParams) -> Answer<ChatSetup> {
-        Ok(self.engine.chat_setup(params).await?)
-    }
-
-    async fn chat_configure(&self, params: ConfigureParams) -> Answer<EmptyResponse> {
-        self.engine.configure_chat(params).await?;
-        DONE
-    }
-
     async fn draft_get(&self, params: DraftParams) -> Answer<Draft> {
         Ok(self.engine.saved_draft(&params.place).await?)
-    }
-
-    async fn draft_save(&self, params: DraftSaveParams) -> Answer<EmptyResponse> {
-        self.engine.save_draft(params).await?;
-        DONE
-    }
-
-    async fn history_list(&self, params: HistoryParams) -> Answer<HistoryResponse> {
-        Ok(self.engine.prompt_history(params).await?)
-    }
-
-    async fn history_add(&self, params: HistoryAddParams) -> Answer<EmptyResponse> {
-        self.engine.add_to_history(params).await?;
-        DONE
     }
 
     async fn file_complete(&self, params: CompleteParams) -> Answer<CompleteResponse> {
         Ok(CompleteResponse { paths: self.engine.complete_file(params).await? })
     }
 
-    async fn statusline_run(&self, params: StatusLineParams) -> Answer<StatusLineResponse> {
-        Ok(self.engine.status_line(params).await?)
-    }
-
-    async fn buddy_hatch(&self, params: BuddyParams) -> Answer<Buddy> {
-        Ok(self.engine.hatch_buddy(params).await?)
-    }
-
-    async fn plugin_list(&self, params: SettingsParams) -> Answer<PluginListResponse> {
-        Ok(self.engine.plugin_list(params).await?)
-    }
-
-    async fn plugin_fetch(&self, params: PluginFetchParams) -> Answer<PluginFetchResponse> {
-        Ok(self.engine.plugin_fetch(params).await?)
-    }
-
-    async fn plugin_install(&self, params: PluginInstallParams) -> Answer<PluginInfo> {
-        Ok(self.engine.plugin_install(params).await?)
-    }
-
-    async fn plugin_enable(&self, params: PluginEnableParams) -> Answer<EmptyResponse> {
-        self.engine.plugin_enable(params).await?;
-        Ok(EmptyResponse {})
-    }
-
-    async fn plugin_remove(&self, params: PluginRemoveParams) -> Answer<EmptyResponse> {
-        self.engine.plugin_remove(params).await?;
-        Ok(EmptyResponse {})
-    }
-
-    async fn skill_list(&self, params: SettingsParams) -> Answer<SkillListResponse> {
-        Ok(self.engine.skill_list(params).await?)
-    }
-
-    async fn mcp_list(&self, params: McpListParams) -> Answer<McpListResponse> {
-        Ok(self.engine.mcp_list(params).await?)
-    }
-
-    async fn mcp_logs(&self, params: McpServerParams) -> Answer<McpLogsResponse> {
-        Ok(self.engine.mcp_logs(params).await?)
-    }
-
-    async fn mcp_restart(&self, params: McpServerParams) -> Answer<McpServer> {
-        Ok(self.engine.mcp_restart(params).await?)
-    }
-
-    async fn mcp_call(&self, params: McpCallParams) -> Answer<McpCallResponse> {
-        Ok(self.engine.mcp_call(params).await?)
-    }
-
-    async fn mcp_resource(&self, params: McpResourceParams) -> Answer<McpResourceResponse> {
-        Ok(self.engine.mcp_resource(params).await?)
-    }
-
-    async fn mcp_deliver(&self, params: McpDeliverParams) -> Answer<EmptyResponse> {
-        self.engine.mcp_deliver(params).await?;
-        DONE
-    }
-
-    async fn mcp_add(&self, params: McpAddParams) -> Answer<McpFileResponse> {
-        Ok(self.engine.mcp_add(params).await?)
-    }
-
-    async fn mcp_remove(&self, params: McpRemoveParams) -> Answer<McpFileResponse> {
-        Ok(self.engine.mcp_remove(params).await?)
-    }
-
-    async fn mcp_login(&self, params: McpServerParams) -> Answer<McpLoginResponse> {
-        Ok(self.engine.mcp_login(params).await?)
-    }
-
-    async fn mcp_authorize(&self, params: McpAuthorizeParams) -> Answer<McpAuthorizeResponse> {
-        Ok(self.engine.mcp_authorize(params).await?)
-    }
-
     async fn mcp_logout(&self, params: McpServerParams) -> Answer<LogoutResponse> {
         Ok(LogoutResponse { removed: self.engine.mcp_logout(params).await? })
-    }
-
-    async fn memory_list(&self, params: MemoryListParams) -> Answer<MemoryListResponse> {
-        Ok(self.engine.memory_list(params).await?)
-    }
-
-    async fn memory_get(&self, params: MemoryNameParams) -> Answer<MemoryGetResponse> {
-        Ok(self.engine.memory_get(params).await?)
-    }
-
-    async fn memory_search(&self, params: MemorySearchParams) -> Answer<MemoryListResponse> {
-        Ok(self.engine.memory_search(params).await?)
-    }
-
-    async fn memory_save(&self, params: MemorySaveParams) -> Answer<MemoryNote> {
-        Ok(self.engine.memory_save(params).await?)
-    }
-
-    async fn memory_delete(&self, params: MemoryNameParams) -> Answer<MemoryDeleteResponse> {
-        Ok(self.engine.memory_delete(params).await?)
-    }
-
-    async fn memory_import(&self, params: MemoryImportParams) -> Answer<MemoryImportResponse> {
-        Ok(self.engine.memory_import(params).await?)
     }
 
     async fn memory_snapshot(&self, params: MemoryPlaceParams) -> Answer<MemoryImportResponse> {
@@ -820,11 +431,6 @@ impl ApiServer for Api {
 
     async fn task_output(&self, params: TaskOutputParams) -> Answer<TaskOutputResponse> {
         Ok(TaskOutputResponse { text: self.engine.task_output(params).await? })
-    }
-
-    async fn task_stop(&self, params: TaskStopParams) -> Answer<EmptyResponse> {
-        self.engine.stop_task(params).await?;
-        DONE
     }
 
     async fn blob_get(&self, params: BlobParams) -> Answer<BlobResponse> {
