@@ -130,3 +130,15 @@ async fn a_flood_of_mistakes_is_counted_and_the_good_rules_hold() {
     assert_says(&result, true, &["`glob` is not valid"]);
     assert!(result.text.len() < 1000);
 }
+
+#[tokio::test]
+async fn servers_in_the_wrong_place_and_a_skill_in_another_encoding_get_a_notice() {
+    let world = World::start().await;
+    world.write(".mcp.json", json!({ "servers": { "db": { "command": "./db" } } }).to_string());
+    world.write(".claude/skills/tea/SKILL.md", b"---\ndescription: Makes th\xe9.\n---\nBoil.\n");
+    world.model.script([Reply::says("Done.")]);
+    let output = world.claudectl(&["-p", "Go."]).await;
+    for part in ["must stand under `mcpServers`", "SKILL.md is not valid UTF-8"] {
+        assert!(output.stderr.contains(part), "{}", output.stderr);
+    }
+}

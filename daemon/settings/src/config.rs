@@ -9,7 +9,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use crate::SettingsError;
-use crate::text::read_text;
+use crate::text::{MOST_MIB, read_exact_text};
 
 /// Every key with its default, commented out. A new home starts with a copy.
 pub const CONFIG_TEMPLATE: &str = include_str!("../config/config.toml");
@@ -204,7 +204,7 @@ impl Default for MemoryConfig {
 impl Config {
     /// The defaults if there is no file.
     pub fn load(path: &Path) -> Result<Self, SettingsError> {
-        toml::from_str(&read_text(path)?.unwrap_or_default()).map_err(|error| {
+        toml::from_str(&read_exact_text(path, MOST_MIB)?.unwrap_or_default()).map_err(|error| {
             SettingsError::Invalid { path: path.to_owned(), cause: error.to_string() }
         })
     }

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 const NAME_CHARS: usize = 200;
+const PROBLEMS: usize = 50;
 /// A shorter value could stand in a command by chance.
 const TELLING_BYTES: usize = 8;
 const LONGEST_TIMEOUT_SECONDS: f64 = 86_400.0;
@@ -153,7 +154,10 @@ impl Hooks {
     }
 
     pub fn report(&mut self, source: &HookSource, cause: &str) {
-        let problem = format!("{}: {cause}. That hook does not run.", source.label);
+        let problem = match self.problems.len() {
+            ..PROBLEMS => format!("{}: {cause}. That hook does not run.", source.label),
+            _ => format!("More hooks than these {PROBLEMS} have mistakes, and do not run."),
+        };
         if !self.problems.contains(&problem) {
             self.problems.push(problem);
         }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::config::seconds;
+use crate::text::whole_number;
 use crate::{Plugin, PluginJson};
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -119,12 +120,10 @@ impl ServerConfig {
     }
 }
 
-/// People quote numbers, and programs write them with a point.
 fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
     let value = Value::deserialize(deserializer)?;
-    match value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()) {
-        Some(number) if number >= 0.0 && number.fract() == 0.0 => Ok(Some(number as u64)),
-        _ if value.is_null() => Ok(None),
-        _ => Err(D::Error::custom(format!("{value} is not a whole number"))),
+    match whole_number(&value) {
+        None if !value.is_null() => Err(D::Error::custom(format!("{value} is not a whole number"))),
+        number => Ok(number),
     }
 }

@@ -14,6 +14,7 @@ use serde_json::Value;
 use self::files::{Declarations, ServerFile};
 pub use self::files::{Preferences, mcp_scopes_with, save_mcp_server};
 use crate::stamps::Cache;
+use crate::text::whole_number;
 use crate::{Plugin, PluginJson, Settings, Sources, fill_variables, looks_secret};
 
 const SERVERS: usize = 100;
@@ -91,7 +92,10 @@ impl McpReader {
         let mut problems = Vec::new();
         let mut read = |path: PathBuf| {
             let file = self.file(&path);
-            problems.extend(file.as_ref().as_ref().err().cloned());
+            problems.extend(match &*file {
+                Ok(file) => file.problem.clone(),
+                Err(error) => Some(error.clone()),
+            });
             (path, file)
         };
         let mut files = Vec::new();
@@ -282,12 +286,18 @@ pub fn parse_mcp_config(entry: &Value) -> Result<McpConfig, String> {
     {
         let items: Vec<_> = match value {
             Value::Array(items) => items.iter_mut().collect(),
-            Value::Object(named) => named.values_mut().collect(),
+            Value::Object(named) => {
+                named.retain(|_, value| !value.is_null());
+                named.values_mut().collect()
+            }
             _ => Vec::new(),
         };
         for item in items.into_iter().filter(|item| item.is_number() || item.is_boolean()) {
             *item = item.to_string().into();
         }
+    }
+    if let Some(timeout) = fields.get("timeout").and_then(whole_number) {
+        fields.insert("timeout".into(), timeout.into());
     }
     if !fields.contains_key("type") && !fields.contains_key("command") {
         fields.insert("type".into(), "http".into());

@@ -314,6 +314,9 @@ impl<'a> Search<'a> {
             self.files.admit(path, &entry.directory, place.owner, None)?;
         }
         let fields = entry.fields.clone().map_err(|cause| Problem::Skill(path.clone(), cause))?;
+        if entry.is_garbled {
+            self.files.report(Problem::Garbled(path.clone()));
+        }
         let is_waiting = entry.has_folder && !fields.paths.is_empty() && {
             let base = match place.source {
                 SkillSource::Project | SkillSource::Added => place.owner.directory,

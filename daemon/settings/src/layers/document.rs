@@ -6,6 +6,9 @@ use serde_json::Value;
 
 use super::keys;
 
+/// Each value gets a copy of its whole key, so a small file could otherwise take gigabytes.
+const KEY_BYTES: usize = 16 << 20;
+
 #[derive(Debug, Default)]
 pub(super) struct Document {
     /// In the order of the file. A key that is written twice is here twice, so no rule is lost.
@@ -31,7 +34,10 @@ impl Document {
         match parsed.map_err(|error| error.to_string())?.value {
             None => {}
             Some(object @ ast::Value::Object(_)) => {
-                document.flatten(String::new(), object, &line_of)
+                let mut room = KEY_BYTES;
+                document
+                    .flatten(String::new(), object, &line_of, &mut room)
+                    .ok_or("it has too many values under very long keys")?;
             }
             Some(other) => {
                 return Err(format!("line {} must open an object with {{", line_of(other.start())));
@@ -46,7 +52,16 @@ impl Document {
         }
     }
 
-    fn flatten(&mut self, key: String, value: ast::Value<'_>, line_of: &dyn Fn(usize) -> u32) {
+    /// `None` if the keys need more bytes than there is `room` for.
+    fn flatten(
+        &mut self,
+        key: String,
+        value: ast::Value<'_>,
+        line_of: &dyn Fn(usize) -> u32,
+        room: &mut usize,
+    ) -> Option<()> {
+        let copies = value.as_array().map_or(1, |array| array.elements.len().max(1));
+        *room = room.checked_sub(key.len().checked_mul(copies)?)?;
         let mut push = |value: ast::Value<'_>, is_item| {
             let line = Some(line_of(value.start()));
             self.entries.push(Entry { key: key.clone(), value: value.into(), is_item, line });
@@ -59,14 +74,12 @@ impl Document {
             ast::Value::Object(object) => {
                 for property in object.properties {
                     let dot = if key.is_empty() { "" } else { "." };
-                    self.flatten(
-                        format!("{key}{dot}{}", property.name.as_str()),
-                        property.value,
-                        line_of,
-                    );
+                    let key = format!("{key}{dot}{}", property.name.as_str());
+                    self.flatten(key, property.value, line_of, room)?;
                 }
             }
             value => push(value, false),
         }
+        Some(())
     }
 }

@@ -9,8 +9,7 @@ use crate::{HookSource, Hooks, PluginJson};
 impl Settings {
     /// Also those that are not in force.
     pub fn hooks(&self) -> Hooks {
-        let mut hooks = Hooks::default();
-        self.values.iter().for_each(|placed| self.add_hooks(placed, &mut hooks));
+        let mut hooks = self.hooks_among(self.values.iter());
         for plugin in &self.plugins {
             for config in plugin.json(PluginJson::Hooks) {
                 let switch = self.all(&format!("enabledPlugins.{}", plugin.id)).next_back();
@@ -44,30 +43,41 @@ impl Settings {
         }
     }
 
-    pub(super) fn add_hooks(&self, Placed { setting, root, .. }: &Placed, hooks: &mut Hooks) {
-        let Some(event) = setting.key.strip_prefix("hooks.") else { return };
-        let is_managed = setting.origin.layer == Layer::Managed;
-        let source = HookSource {
-            label: setting.origin.to_string(),
-            status: match self.hook_status(is_managed) {
-                HookStatus::InForce if setting.status == SettingStatus::Untrusted => {
-                    HookStatus::Untrusted
-                }
-                status => status,
-            },
-            is_managed,
-            is_chosen_here: setting.origin.layer == Layer::Flag,
-            root: root.clone(),
-            project: matches!(setting.origin.layer, Layer::Project | Layer::Local)
-                .then(|| root.clone()),
-            variables: Default::default(),
-        };
-        match (event.split_once('.'), &setting.value) {
-            // An object stood there, and was flattened.
-            (Some((event, _)), _) => hooks.report_no_list(event, &source),
-            (None, Value::Array(groups)) if groups.is_empty() => {}
-            (None, group @ Value::Object(_)) => hooks.add(event, group, &source),
-            (None, _) => hooks.report_no_list(event, &source),
+    pub(super) fn hooks_among<'a>(&self, values: impl Iterator<Item = &'a Placed>) -> Hooks {
+        let (managed, others) = (self.hook_status(true), self.hook_status(false));
+        let mut hooks = Hooks::default();
+        for placed in values {
+            let is_managed = placed.setting.origin.layer == Layer::Managed;
+            add(placed, if is_managed { managed } else { others }, &mut hooks);
         }
+        hooks
+    }
+}
+
+/// `status` is what the locks make of a hook of its layer.
+fn add(Placed { setting, root, .. }: &Placed, status: HookStatus, hooks: &mut Hooks) {
+    let Some(event) = setting.key.strip_prefix("hooks.") else { return };
+    let is_managed = setting.origin.layer == Layer::Managed;
+    let source = HookSource {
+        label: setting.origin.to_string(),
+        status: match status {
+            HookStatus::InForce if setting.status == SettingStatus::Untrusted => {
+                HookStatus::Untrusted
+            }
+            status => status,
+        },
+        is_managed,
+        is_chosen_here: setting.origin.layer == Layer::Flag,
+        root: root.clone(),
+        project: matches!(setting.origin.layer, Layer::Project | Layer::Local)
+            .then(|| root.clone()),
+        variables: Default::default(),
+    };
+    match (event.split_once('.'), &setting.value) {
+        // An object stood there, and was flattened.
+        (Some((event, _)), _) => hooks.report_no_list(event, &source),
+        (None, Value::Array(groups)) if groups.is_empty() => {}
+        (None, group @ Value::Object(_)) => hooks.add(event, group, &source),
+        (None, _) => hooks.report_no_list(event, &source),
     }
 }

@@ -3,6 +3,8 @@
 use clauded_proto::PermissionMode;
 use serde_json::Value;
 
+use crate::text::whole_number;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Key {
     /// A name that ends in a dot stands for all the keys below it.
@@ -14,6 +16,8 @@ pub(super) struct Key {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Shape {
     Flag,
+    /// A restriction that any layer can switch on, and no stronger one off.
+    Latch,
     Text,
     Mode,
     Effort,
@@ -44,7 +48,7 @@ enum Power {
 
 const KEYS: &[Key] = {
     use Power::{ChoosesText, Managed, Personal, Restricts, RestrictsIf, Widens};
-    use Shape::{Chain, Count, Effort, Flag, Hooks, List, Mode, Text};
+    use Shape::{Chain, Count, Effort, Flag, Hooks, Latch, List, Mode, Text};
     const fn key(name: &'static str, shape: Shape, power: Power) -> Key {
         Key { name, shape, power }
     }
@@ -76,7 +80,7 @@ const KEYS: &[Key] = {
         key("deniedMcpServers", List, Restricts),
         // It could leave only the dearest model.
         key("deniedModels", List, Widens),
-        key("disableAutoMode", List, Restricts),
+        key("disableAutoMode", Latch, Restricts),
         key("disableBundledSkills", Flag, RestrictsIf("true")),
         key("disableSkillShellExecution", Flag, RestrictsIf("true")),
         key("disableWorkflows", Flag, RestrictsIf("true")),
@@ -106,11 +110,10 @@ const KEYS: &[Key] = {
         key("permissions.ask", List, Restricts),
         key("permissions.defaultMode", Mode, RestrictsIf("\"plan\"")),
         key("permissions.deny", List, Restricts),
-        // As lists, these can't be lifted by a stronger layer.
-        key("permissions.blockReadsOutsideWorkingDirectories", List, Restricts),
-        key("permissions.blockWritesOutsideWorkingDirectories", List, Restricts),
-        key("permissions.disableAutoMode", List, Restricts),
-        key("permissions.disableBypassPermissionsMode", List, Restricts),
+        key("permissions.blockReadsOutsideWorkingDirectories", Latch, Restricts),
+        key("permissions.blockWritesOutsideWorkingDirectories", Latch, Restricts),
+        key("permissions.disableAutoMode", Latch, Restricts),
+        key("permissions.disableBypassPermissionsMode", Latch, Restricts),
         key("pluginConfigs.", Chain, Personal),
         key("preferredNotifChannel", Text, Widens),
         key("prefersReducedMotion", Flag, ChoosesText),
@@ -130,7 +133,7 @@ const KEYS: &[Key] = {
         key("sandbox.network.allowManagedDomainsOnly", Flag, Managed),
         key("sandbox.network.allowedDomains", List, Widens),
         key("sandbox.network.deniedDomains", List, Restricts),
-        key("sandbox.network.strictAllowlist", List, Restricts),
+        key("sandbox.network.strictAllowlist", Latch, Restricts),
         key("sessionNotes", Flag, Widens),
         key("skillListingBudgetFraction", Text, Widens),
         key("skillOverrides.", Text, RestrictsIf("\"off\"")),
@@ -228,6 +231,15 @@ impl Key {
                 text.parse::<bool>().map(Value::from).or(Err("true or false"))
             }
             (Shape::Flag, _) => Err("true or false"),
+            (Shape::Latch, value) => {
+                let text = value.as_str().map_or_else(|| value.to_string(), str::to_lowercase);
+                match text.trim() {
+                    "disable" => Ok("disable".into()),
+                    "true" => Ok(true.into()),
+                    "false" => Ok(false.into()),
+                    _ => Err("true, false or \"disable\""),
+                }
+            }
             (Shape::Mode, value) => serde_json::from_value::<PermissionMode>(value)
                 .map(|mode| serde_json::json!(mode))
                 .or(Err("default, acceptEdits, plan, auto, dontAsk or bypassPermissions")),
@@ -237,8 +249,7 @@ impl Key {
                     .or(Err("auto, low, medium, high, xhigh or max"))
             }
             (Shape::Count, value) => {
-                let count = value.as_u64().or_else(|| value.as_str()?.parse().ok());
-                count.map(|count| count.to_string().into()).ok_or("a whole number")
+                whole_number(&value).map(|count| count.to_string().into()).ok_or("a whole number")
             }
             (_, Value::String(text)) => Ok(text.into()),
             // People leave numbers and booleans unquoted, in `env` above all.

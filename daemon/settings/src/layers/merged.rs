@@ -183,7 +183,7 @@ impl Settings {
 
     /// For a restriction that holds if any layer switches it on.
     pub fn any_says(&self, key: &str) -> bool {
-        self.texts(key).any(|text| text == "true")
+        self.all(key).any(|placed| placed.setting.value != false)
     }
 
     /// The names and values below a key such as `env`.
@@ -237,9 +237,7 @@ impl Settings {
             _ => &[],
         };
         let mut values = keys.iter().flat_map(|key| self.all(key));
-        values
-            .find(|placed| matches!(placed.text(), Some("disable" | "true")))
-            .map(|placed| &placed.setting.origin)
+        values.find(|placed| placed.setting.value != false).map(|placed| &placed.setting.origin)
     }
 
     /// Whether a value comes from a project that is not trusted, and so holds only as a restriction.
@@ -276,8 +274,7 @@ impl Settings {
             format!("{key}: {}{rest} ({place})", one_line(&value, EFFECT_CHARS))
         };
         // Each hook gets a line, so that none is lost behind a long one.
-        let mut hooks = crate::Hooks::default();
-        own.clone().for_each(|placed| self.add_hooks(placed, &mut hooks));
+        let hooks = self.hooks_among(own.clone());
         let hooks = hooks.hooks.iter().map(|hook| {
             let (kind, action) = hook.handler.describe();
             describe(&format!("{} hook, {kind}", hook.event), &action.into(), &hook.source.label)
@@ -342,7 +339,7 @@ impl Settings {
             let Some(key) = key.filter(|_| setting.status == SettingStatus::InForce) else {
                 continue;
             };
-            if key.shape == Shape::Hooks {
+            if matches!(key.shape, Shape::Hooks | Shape::Latch) {
                 continue;
             }
             // The same text can name another path in another file.

@@ -15,7 +15,7 @@ use super::document::{Document, Entry};
 use super::merged::is_projects;
 use crate::plugins::{Plugins, Wanted};
 use crate::stamps::Cache;
-use crate::text::read_text;
+use crate::text::{MOST_MIB, read_exact_text};
 use crate::{PluginJson, SettingsError, host_checkout, project_root};
 
 #[cfg(target_os = "macos")]
@@ -320,7 +320,7 @@ impl SettingsReader {
         must_exist: bool,
         on_broken: OnBroken,
     ) -> Result<(Option<(u64, Arc<Document>)>, Option<String>), SettingsError> {
-        let text = read_text(path);
+        let text = read_exact_text(path, MOST_MIB);
         let mut memory = self.last_good.lock().unwrap_or_else(PoisonError::into_inner);
         let last_good = memory.recall(path);
         let invalid =

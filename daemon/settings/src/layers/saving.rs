@@ -8,6 +8,7 @@ use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 
 use super::document::Document;
 use crate::SettingsError;
+use crate::text::decode_exactly;
 
 const BOM: &str = "\u{feff}";
 const LOCAL_FILE: &str = "settings.local.json";
@@ -86,13 +87,15 @@ pub(crate) fn edit_json(
     let failed = |source| SettingsError::File { path: path.to_owned(), source };
     let invalid = |cause: String| SettingsError::Invalid { path: path.to_owned(), cause };
     let target = target_of(path, within).map_err(failed)?;
-    let saved = match std::fs::read_to_string(&target) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+    let saved = match std::fs::read(&target) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         read => read.map_err(failed)?,
     };
-    let (mark, text) = saved.strip_prefix(BOM).map_or(("", &*saved), |text| (BOM, text));
+    let text = decode_exactly(path, &saved)?;
+    // The mark stays, though UTF-16 is saved as UTF-8.
+    let mark = encoding_rs::Encoding::for_bom(&saved).map_or("", |_| BOM);
 
-    let root = CstRootNode::parse(text, &Default::default())
+    let root = CstRootNode::parse(&text, &Default::default())
         .map_err(|error| invalid(error.to_string()))?;
     let object =
         root.object_value_or_create().ok_or_else(|| invalid("it must hold an object".into()))?;

@@ -194,6 +194,54 @@ fn a_broken_file_keeps_its_last_good_rules_or_else_fails() {
 }
 
 #[test]
+fn a_restriction_is_switched_on_in_any_case_and_an_odd_value_is_named() {
+    let check = |value: &str, is_on: bool, problems: usize| {
+        let text = format!(r#"{{"permissions": {{"disableBypassPermissionsMode": {value}}}}}"#);
+        let settings = Fixture::new(&[(USER, &text)]).settings();
+        let is_forbidden = settings.forbids(PermissionMode::BypassPermissions).is_some();
+        assert_eq!((is_forbidden, settings.problems.len()), (is_on, problems), "{value}");
+    };
+    for value in ["true", r#""disable""#, r#""Disable ""#, r#""True""#] {
+        check(value, true, 0);
+    }
+    check("false", false, 0);
+    check(r#""disabled""#, false, 1);
+    check("1", false, 1);
+}
+
+#[test]
+fn a_file_in_another_encoding_is_refused_since_its_rules_would_not_match() {
+    let fixture = Fixture::new(&[(PROJECT, "")]);
+    let file = fixture.top.join(PROJECT);
+    std::fs::write(&file, b"{\"permissions\": {\n\"deny\": [\"Read(./cl\xe9)\"]}}").unwrap();
+    let error = fixture.read(OnBroken::Fail).err().unwrap().to_string();
+    assert!(error.contains("line 2 is not UTF-8"), "{error}");
+    assert!(save_allow_rules(&file, &["Bash".into()], None).is_err());
+}
+
+#[test]
+fn a_rule_can_be_saved_to_a_file_in_utf16() {
+    let fixture = Fixture::new(&[(LOCAL, "")]);
+    let (file, text) = (fixture.top.join(LOCAL), "\u{feff}{\"language\": \"français\"}");
+    std::fs::write(&file, Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
+    save_allow_rules(&file, &["Bash".into()], None).unwrap();
+    let settings = fixture.settings();
+    assert_eq!(settings.text("language"), Some("français"));
+    assert_eq!(texts(&settings, "permissions.allow"), ["Bash"]);
+}
+
+#[test]
+fn a_small_file_can_take_neither_much_memory_nor_much_time() {
+    let long_key = json!({ "k".repeat(100_000): vec![0; 100_000] }).to_string();
+    let error = Fixture::new(&[(PROJECT, &long_key)]).read(OnBroken::Fail).err().unwrap();
+    assert!(error.to_string().contains("very long keys"));
+
+    let bad_hooks = format!("{:#}", json!({ "hooks": { "Stop": vec![0; 50_000] } }));
+    let problems = Fixture::new(&[(PROJECT, &bad_hooks)]).settings().hooks().problems;
+    assert_eq!(problems.len(), 51);
+}
+
+#[test]
 fn paths_start_at_the_home_or_at_their_files_root() {
     let directories =
         r#"{"permissions": {"additionalDirectories": ["~/notes", "./docs/", "//srv"]}}"#;

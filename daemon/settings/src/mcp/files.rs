@@ -9,16 +9,19 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::layers::edit_json;
-use crate::text::read_text_within;
+use crate::text::{MOST_MIB, read_exact_text};
 use crate::{JsonObject, SettingsError, Sources, project_root};
 
-/// Other programs keep their history in the user's file.
-const MOST_MIB: u64 = 128;
+const USER_FILE: &str = ".claude.json";
+/// Other programs keep their history in it.
+const USER_FILE_MIB: u64 = 128;
 
 #[derive(Default)]
 pub(super) struct ServerFile {
     pub(super) own: Declarations,
     projects: HashMap<PathBuf, Declarations>,
+    /// For the user, if it seems to have servers in another place than `mcpServers`.
+    pub(super) problem: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -44,8 +47,10 @@ pub struct Preferences {
 impl ServerFile {
     pub(super) fn read(path: &Path) -> Result<Self, SettingsError> {
         let invalid = |cause| SettingsError::Invalid { path: path.to_owned(), cause };
+        let is_users = path.ends_with(USER_FILE);
+        let mib = if is_users { USER_FILE_MIB } else { MOST_MIB };
         // While a sandboxed command runs, a directory holds the name of a file that is not there.
-        let text = if path.is_dir() { None } else { read_text_within(path, MOST_MIB)? };
+        let text = if path.is_dir() { None } else { read_exact_text(path, mib)? };
         let text = text.unwrap_or_default();
         // Strict JSON is read without building the megabytes that are skipped.
         let mut own: Declarations = serde_json::from_str(&text).or_else(|_| {
@@ -57,7 +62,9 @@ impl ServerFile {
             let expected = "it must be an object whose `mcpServers` is one too";
             serde_json::from_value(value.into()).map_err(|_| invalid(expected.into()))
         })?;
-        Ok(Self { projects: std::mem::take(&mut own.projects), own })
+        let problem = (!is_users && own.mcp_servers.is_empty() && has_stray_servers(&text))
+            .then(|| format!("{}: its servers must stand under `mcpServers`.", path.display()));
+        Ok(Self { projects: std::mem::take(&mut own.projects), own, problem })
     }
 
     pub(super) fn preferences(&self) -> Preferences {
@@ -77,9 +84,9 @@ impl ServerFile {
 }
 
 pub(super) fn user_file(sources: &Sources) -> Option<PathBuf> {
-    let moved = sources.user_folder.as_ref()?.join(".claude.json");
+    let moved = sources.user_folder.as_ref()?.join(USER_FILE);
     let usual = sources.home.as_ref().filter(|home| moved.starts_with(home.join(".claude")));
-    Some(usual.filter(|_| !moved.exists()).map_or(moved, |home| home.join(".claude.json")))
+    Some(usual.filter(|_| !moved.exists()).map_or(moved, |home| home.join(USER_FILE)))
 }
 
 /// Those of the three that users write in which a server has this name.
@@ -135,6 +142,14 @@ pub fn save_mcp_server(
             std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o644));
     }
     Ok(path)
+}
+
+/// Other programs take them at the top level, or under a key such as `servers`.
+fn has_stray_servers(text: &str) -> bool {
+    let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default());
+    let root = parsed.ok().and_then(|parsed| parsed.value).map(Value::from).unwrap_or_default();
+    let mut values = root.as_object().into_iter().flat_map(JsonObject::values);
+    values.any(|value| value.as_object().is_some_and(|fields| !fields.is_empty()))
 }
 
 fn file_of(sources: &Sources, project: &Path, scope: McpScope) -> Option<PathBuf> {

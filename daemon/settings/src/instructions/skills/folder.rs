@@ -44,6 +44,7 @@ pub(super) struct Entry {
     /// The parent of `path`, with links resolved.
     pub(super) directory: PathBuf,
     pub(super) has_folder: bool,
+    pub(super) is_garbled: bool,
     /// The error says why it can't be used.
     pub(super) fields: Result<Arc<SkillFields>, String>,
 }
@@ -95,6 +96,7 @@ impl Entry {
             Problem::Unreadable(_, cause) => cause.to_string(),
             _ => "it is not text; save it as UTF-8".to_owned(),
         });
+        let is_garbled = text.as_ref().is_ok_and(|text| text.contains(char::REPLACEMENT_CHARACTER));
         let fields = text.and_then(|text| match layout {
             Layout::Workflows => SkillFields::of_workflow(&text).map(Arc::new),
             _ => Ok(Arc::new(SkillFields::split(&text)?.0)),
@@ -102,7 +104,7 @@ impl Entry {
         let declared = fields.iter().filter(|it| it.is_workflow).find_map(|it| it.name.clone());
         let has_folder = matches!(layout, Layout::Skills | Layout::PluginSkills);
         let name = declared.unwrap_or(name);
-        Some(Self { name, path, resolved, directory, has_folder, fields })
+        Some(Self { name, path, resolved, directory, has_folder, is_garbled, fields })
     }
 }
 
