@@ -100,8 +100,8 @@ impl Store {
 
     /// For a letter that comes from no session's commit.
     pub async fn post(&self, letter: &Letter) -> Result<(), StoreError> {
-        let mut writer = self.writer.lock().await;
-        insert(writer.as_mut().ok_or(StoreError::Closed)?, letter).await
+        let mut writer = self.writer().await?;
+        insert(&mut writer, letter).await
     }
 
     /// Posts all, unless that would be more than `limit` messages to one of them since the user
@@ -113,8 +113,8 @@ impl Store {
         letters: &[CountedLetter],
         limit: u32,
     ) -> Result<Option<SessionId>, StoreError> {
-        let mut writer = self.writer.lock().await;
-        let mut transaction = writer.as_mut().ok_or(StoreError::Closed)?.begin().await?;
+        let mut writer = self.writer().await?;
+        let mut transaction = writer.begin().await?;
         for CountedLetter { meant_for, letter } in letters {
             if count(&mut transaction, sender, root, meant_for.as_str()).await? > limit {
                 transaction.rollback().await?;
@@ -133,8 +133,8 @@ impl Store {
         root: &SessionId,
         recipient: &str,
     ) -> Result<u32, StoreError> {
-        let mut writer = self.writer.lock().await;
-        let mut transaction = writer.as_mut().ok_or(StoreError::Closed)?.begin().await?;
+        let mut writer = self.writer().await?;
+        let mut transaction = writer.begin().await?;
         let messages = count(&mut transaction, sender, root, recipient).await?;
         transaction.commit().await?;
         Ok(messages)

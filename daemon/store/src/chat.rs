@@ -93,8 +93,8 @@ impl Store {
     }
 
     async fn write(&self, query: Query<'_, Sqlite, SqliteArguments>) -> Result<(), StoreError> {
-        let mut writer = self.writer.lock().await;
-        let mut transaction = writer.as_mut().ok_or(StoreError::Closed)?.begin().await?;
+        let mut writer = self.writer().await?;
+        let mut transaction = writer.begin().await?;
         query.execute(&mut *transaction).await?;
         Ok(transaction.commit().await?)
     }

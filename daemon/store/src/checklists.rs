@@ -21,8 +21,8 @@ impl Store {
 
     /// Writes the items that have the list's revision, and deletes those that it lacks.
     pub async fn save_checklist(&self, new: &Checklist, last_id: u64) -> Result<(), StoreError> {
-        let mut writer = self.writer.lock().await;
-        let mut transaction = writer.as_mut().ok_or(StoreError::Closed)?.begin().await?;
+        let mut writer = self.writer().await?;
+        let mut transaction = writer.begin().await?;
         write(&mut transaction, new, last_id).await?;
         Ok(transaction.commit().await?)
     }

@@ -72,8 +72,8 @@ impl Store {
         sql.push_bind(seq as i64).push(", ").push_bind(time_ms);
         sql.push(" FROM sessions WHERE id = ").push_bind(session.as_str());
         sql.push(" ").push(SEEN_MOVES_ON);
-        let mut writer = self.writer.lock().await;
-        sql.build().execute(writer.as_mut().ok_or(StoreError::Closed)?).await?;
+        let mut writer = self.writer().await?;
+        sql.build().execute(&mut *writer).await?;
         Ok(())
     }
 

@@ -34,7 +34,7 @@ pub use read::*;
 pub use schedules::*;
 pub use search::*;
 use sqlx::{SqliteConnection, SqlitePool};
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, mpsc};
 pub use transfers::Piece;
 pub use worktrees::*;
 
@@ -56,6 +56,11 @@ pub struct Identity {
 impl Store {
     pub fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    /// No commit is made while this is held.
+    async fn writer(&self) -> Result<MappedMutexGuard<'_, SqliteConnection>, StoreError> {
+        MutexGuard::try_map(self.writer.lock().await, Option::as_mut).or(Err(StoreError::Closed))
     }
 }
 

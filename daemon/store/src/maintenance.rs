@@ -11,8 +11,8 @@ impl Store {
     /// Removes the session and its agents, with every blob that only they needed.
     /// See [`Store::reclaim_space`].
     pub async fn delete_session(&self, id: &SessionId) -> Result<(), StoreError> {
-        let mut writer = self.writer.lock().await;
-        let mut transaction = writer.as_mut().ok_or(StoreError::Closed)?.begin().await?;
+        let mut writer = self.writer().await?;
+        let mut transaction = writer.begin().await?;
         // SQLite hands the highest rowids out again, and the index must not take them for seen.
         let script = "\
             DELETE FROM search WHERE rowid IN (SELECT id FROM events WHERE mark = 2 AND session IN \
@@ -41,8 +41,8 @@ impl Store {
     }
 
     async fn run_script(&self, script: &'static str) -> Result<(), StoreError> {
-        let mut writer = self.writer.lock().await;
-        sqlx::raw_sql(script).execute(writer.as_mut().ok_or(StoreError::Closed)?).await?;
+        let mut writer = self.writer().await?;
+        sqlx::raw_sql(script).execute(&mut *writer).await?;
         Ok(())
     }
 

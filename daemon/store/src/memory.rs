@@ -139,8 +139,8 @@ impl Store {
 
     /// Adds a version, and returns its number.
     pub async fn write_note(&self, write: &NoteWrite) -> Result<u32, StoreError> {
-        let mut writer = self.writer.lock().await;
-        let mut transaction = writer.as_mut().ok_or(StoreError::Closed)?.begin().await?;
+        let mut writer = self.writer().await?;
+        let mut transaction = writer.begin().await?;
         let version = add_version(&mut transaction, write).await?;
         transaction.commit().await?;
         Ok(version)
@@ -149,8 +149,8 @@ impl Store {
     /// Removes a note with its history, and leaves none of its text in the database's files.
     pub async fn erase_note(&self, shelf: &str, name: &str) -> Result<(), StoreError> {
         {
-            let mut writer = self.writer.lock().await;
-            let mut transaction = writer.as_mut().ok_or(StoreError::Closed)?.begin().await?;
+            let mut writer = self.writer().await?;
+            let mut transaction = writer.begin().await?;
             let script = "DELETE FROM memory_search WHERE rowid = \
                           (SELECT id FROM memory_notes WHERE shelf = ?1 AND name = ?2); \
                           DELETE FROM memory_notes WHERE shelf = ?1 AND name = ?2";
@@ -172,8 +172,8 @@ impl Store {
         stamp: TimeMs,
         writes: &[NoteWrite],
     ) -> Result<(), StoreError> {
-        let mut writer = self.writer.lock().await;
-        let mut transaction = writer.as_mut().ok_or(StoreError::Closed)?.begin().await?;
+        let mut writer = self.writer().await?;
+        let mut transaction = writer.begin().await?;
         for write in writes {
             add_version(&mut transaction, write).await?;
         }
@@ -189,11 +189,11 @@ impl Store {
     }
 
     pub async fn record_dream(&self, dream: &DreamRow) -> Result<(), StoreError> {
-        let mut writer = self.writer.lock().await;
+        let mut writer = self.writer().await?;
         let query = sqlx::query("INSERT OR REPLACE INTO memory_dreams VALUES (?, ?, ?, ?, ?)");
         let query = query.bind(&dream.project).bind(dream.time).bind(dream.since);
         let query = query.bind(&dream.session).bind(&dream.prompt);
-        query.execute(writer.as_mut().ok_or(StoreError::Closed)?).await?;
+        query.execute(&mut *writer).await?;
         Ok(())
     }
 }

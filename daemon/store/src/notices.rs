@@ -10,9 +10,9 @@ impl Store {
     }
 
     pub async fn set_notified_until(&self, time_ms: TimeMs) -> Result<(), StoreError> {
-        let mut writer = self.writer.lock().await;
+        let mut writer = self.writer().await?;
         let query = sqlx::query("INSERT OR REPLACE INTO notified VALUES (1, ?)").bind(time_ms);
-        query.execute(writer.as_mut().ok_or(StoreError::Closed)?).await?;
+        query.execute(&mut *writer).await?;
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use sqlx::{Connection, QueryBuilder, Sqlite};
 use crate::{Store, StoreError};
 
 /// Of each schedule, the latest runs that are kept.
-pub const KEPT_RUNS: u32 = 100;
+const KEPT_RUNS: u32 = 100;
 /// A delivery is recognised until this many later ones have been taken.
 const KEPT_DELIVERIES: u32 = 10_000;
 
@@ -136,8 +136,8 @@ impl Store {
     }
 
     pub async fn save_schedule(&self, write: ScheduleWrite<'_>) -> Result<(), StoreError> {
-        let (id, mut writer) = (write.id.as_str(), self.writer.lock().await);
-        let mut transaction = writer.as_mut().ok_or(StoreError::Closed)?.begin().await?;
+        let (id, mut writer) = (write.id.as_str(), self.writer().await?);
+        let mut transaction = writer.begin().await?;
         if let Some(NewSchedule { name, cwd, session }) = write.new {
             let sql =
                 "INSERT INTO schedules (id, name, cwd, session, state) VALUES (?, ?, ?, ?, '')";
@@ -175,7 +175,7 @@ impl Store {
 
     pub async fn delete_schedule(&self, id: &ScheduleId) -> Result<(), StoreError> {
         let query = sqlx::query("DELETE FROM schedules WHERE id = ?").bind(id.as_str());
-        query.execute(self.writer.lock().await.as_mut().ok_or(StoreError::Closed)?).await?;
+        query.execute(&mut *self.writer().await?).await?;
         Ok(())
     }
 }

@@ -25,8 +25,7 @@ impl Store {
         let newest: Option<i64> =
             sqlx::query_scalar("SELECT max(id) FROM events").fetch_one(&self.readers).await?;
         loop {
-            let mut writer = self.writer.lock().await;
-            let connection = writer.as_mut().ok_or(StoreError::Closed)?;
+            let mut connection = self.writer().await?;
             let sql = "SELECT id, seq, time, mark, version, payload FROM events \
                        WHERE id > (SELECT indexed_event FROM daemon) AND id <= ? AND mark = 2 \
                        ORDER BY id LIMIT ?";

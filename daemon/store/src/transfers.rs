@@ -56,8 +56,8 @@ impl Store {
         root: &SessionId,
         mut pieces: mpsc::Receiver<Piece>,
     ) -> Result<(), StoreError> {
-        let mut writer = self.writer.lock().await;
-        let mut transaction = writer.as_mut().ok_or(StoreError::Closed)?.begin().await?;
+        let mut writer = self.writer().await?;
+        let mut transaction = writer.begin().await?;
         clear_logs(&mut transaction, root).await?;
         while let Some(piece) = pieces.recv().await {
             match piece {

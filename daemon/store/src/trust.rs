@@ -15,9 +15,9 @@ impl Store {
             true => "INSERT OR IGNORE INTO trusted_projects VALUES (?)",
             false => "DELETE FROM trusted_projects WHERE path = ?",
         };
-        let mut writer = self.writer.lock().await;
+        let mut writer = self.writer().await?;
         let query = sqlx::query(sql).bind(project.to_string_lossy());
-        query.execute(writer.as_mut().ok_or(StoreError::Closed)?).await?;
+        query.execute(&mut *writer).await?;
         Ok(())
     }
 }

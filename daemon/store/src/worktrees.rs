@@ -63,14 +63,14 @@ impl Store {
         let query = query.bind(&row.base).bind(row.session.as_str()).bind(row.created_at_ms);
         let query = query.bind(row.is_ready).bind(serde_json::to_string(&row.env)?);
         let query = query.bind(serde_json::to_string(&row.copied)?);
-        query.execute(self.writer.lock().await.as_mut().ok_or(StoreError::Closed)?).await?;
+        query.execute(&mut *self.writer().await?).await?;
         Ok(())
     }
 
     pub async fn forget_worktree(&self, path: &Path) -> Result<(), StoreError> {
         let query =
             sqlx::query("DELETE FROM worktrees WHERE path = ?").bind(path.to_string_lossy());
-        query.execute(self.writer.lock().await.as_mut().ok_or(StoreError::Closed)?).await?;
+        query.execute(&mut *self.writer().await?).await?;
         Ok(())
     }
 

@@ -1,11 +1,10 @@
 //! Tokens: where they are kept, and how a connection gets them.
 
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use clauded_proto::McpConfig;
+use clauded_settings::write_private;
 use rmcp::transport::auth::{
     AuthError, AuthorizationManager, CredentialRefreshGuard, CredentialStore, OAuthClientConfig,
     StoredCredentials,
@@ -13,6 +12,7 @@ use rmcp::transport::auth::{
 use serde::{Deserialize, Serialize};
 
 use super::{McpError, Server, http, root_cause};
+use crate::paths::create_private_folder;
 
 /// Servers in several projects share a refresh token, which may be good for one use.
 static REFRESHING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
@@ -48,17 +48,10 @@ impl Vault {
     pub(super) fn change(&self, change: impl FnOnce(&mut Saved)) -> Result<(), McpError> {
         let mut saved = self.read();
         change(&mut saved);
-        let write = || -> io::Result<()> {
-            let folder = self.0.parent().unwrap_or(&self.0);
-            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            file.write_all(&serde_json::to_vec(&saved)?)?;
-            file.as_file().sync_all()?;
-            file.persist(&self.0)?;
-            Ok(())
-        };
-        let failed = |error| format!("has a login that {} can't hold: {error}", self.0.display());
-        write().map_err(|error| McpError::Failed(failed(error)))
+        // If the folder can't be made, the write fails and names the file.
+        let _ = self.0.parent().map(create_private_folder);
+        write_private(&self.0, &serde_json::json!(saved).to_string())
+            .map_err(|error| McpError::Failed(format!("has a login that can't be saved: {error}")))
     }
 
     pub(super) fn has_tokens(&self) -> bool {

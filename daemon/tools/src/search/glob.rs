@@ -2,17 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use async_trait::async_trait;
-use clauded_policy::{Access, Target};
-use clauded_proto::one_line;
 use globset::{GlobBuilder, GlobSet};
 use ignore::DirEntry;
 
 use super::findings::{Findings, Found, Page};
 use super::walk::{Filter, Walk};
 use crate::arguments::Arguments;
-use crate::built_in::LOOKING;
-use crate::{Call, Control, Nature, ToolContext, ToolError, ToolOutput, paths};
+use crate::{Call, ToolContext, ToolError, paths};
 
 const LISTED_FILES: usize = 200;
 
@@ -43,16 +39,8 @@ pub(crate) fn prepare(
         ToolError::InvalidInput(format!("`pattern` is not a valid glob: {}.", error.kind()))
     })?;
     let max_depth = (!rest.contains("**")).then(|| rest.split('/').count());
-    let summary = path.map_or_else(|| pattern.to_owned(), |path| format!("{pattern} in {path}"));
     let search = Search { base: base.resolved, matcher, max_depth, cwd: context.cwd.clone() };
-    Ok(Box::new(Glob { target, summary: one_line(&summary, 200), search, context }))
-}
-
-struct Glob {
-    target: Target,
-    summary: String,
-    search: Search,
-    context: ToolContext,
+    Ok(super::call(target, pattern, path, context, move |walk| search.run(walk)))
 }
 
 struct Search {
@@ -62,26 +50,6 @@ struct Search {
     matcher: GlobSet,
     max_depth: Option<usize>,
     cwd: PathBuf,
-}
-
-#[async_trait]
-impl Call for Glob {
-    fn access(&self) -> Access {
-        Access::Read(self.target.clone())
-    }
-
-    fn summary(&self) -> String {
-        self.summary.clone()
-    }
-
-    fn nature(&self) -> Nature {
-        LOOKING
-    }
-
-    async fn run(self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError> {
-        let Self { target, search, context, .. } = *self;
-        Walk::run(target.resolved, &context, control, move |walk| search.run(walk)).await
-    }
 }
 
 impl Search {

@@ -5,8 +5,6 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use async_trait::async_trait;
-use clauded_policy::{Access, Target};
 use clauded_proto::one_line;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder};
@@ -18,8 +16,7 @@ use super::findings::{Findings, Found, Page, Totals};
 use super::lines::{FileLines, Mode};
 use super::walk::{Filter, Walk};
 use crate::arguments::Arguments;
-use crate::built_in::LOOKING;
-use crate::{Call, Control, Nature, ToolContext, ToolError, ToolOutput, paths};
+use crate::{Call, ToolContext, ToolError, paths};
 
 const DEFAULT_LINES: u64 = 250;
 const MOST_LINES: u64 = 2000;
@@ -71,15 +68,7 @@ pub(crate) fn prepare(
         limit: limit as usize,
         cwd: context.cwd.clone(),
     };
-    let summary = path.map_or_else(|| pattern.to_owned(), |path| format!("{pattern} in {path}"));
-    Ok(Box::new(Grep { target, summary: one_line(&summary, 200), search, context }))
-}
-
-struct Grep {
-    target: Target,
-    summary: String,
-    search: Search,
-    context: ToolContext,
+    Ok(super::call(target, pattern, path, context, move |walk| search.run(walk)))
 }
 
 struct Search {
@@ -91,26 +80,6 @@ struct Search {
     offset: usize,
     limit: usize,
     cwd: PathBuf,
-}
-
-#[async_trait]
-impl Call for Grep {
-    fn access(&self) -> Access {
-        Access::Read(self.target.clone())
-    }
-
-    fn summary(&self) -> String {
-        self.summary.clone()
-    }
-
-    fn nature(&self) -> Nature {
-        LOOKING
-    }
-
-    async fn run(self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError> {
-        let Self { target, search, context, .. } = *self;
-        Walk::run(target.resolved, &context, control, move |walk| search.run(walk)).await
-    }
 }
 
 impl Search {
