@@ -356,4 +356,7 @@ pub struct ApprovalOutcome {
     /// The mode in which an approved plan is carried out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub permission_mode: Option<PermissionMode>,
+    /// Present when that mode lasts only as long as this client.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_id: Option<crate::ClientId>,
 }

@@ -290,6 +290,9 @@ params! {
         pub plan: Option<String>,
         /// With `allow` on a plan: the mode to go on in. By default, the one before plan mode.
         pub permission_mode: Option<PermissionMode>,
+        /// With `permissionMode`: it is this client's choice, so the session's own mode comes back
+        /// once the client has gone.
+        pub client_id: Option<crate::ClientId>,
     }
 
     /// Give one of the two.
@@ -447,6 +450,7 @@ impl AnswerParams {
             input: None,
             plan: None,
             permission_mode: None,
+            client_id: None,
         }
     }
 }

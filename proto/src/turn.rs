@@ -23,6 +23,9 @@ pub struct Reply {
     pub input_cost_usd: Option<f64>,
     /// The size of the window that this request was held to.
     pub context_window: u64,
+    /// The limit that the request set on the reply. An imported reply has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_output_tokens: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache_miss: Option<CacheMiss>,
     /// From the first attempt to the last byte.

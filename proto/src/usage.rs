@@ -63,16 +63,36 @@ impl AddAssign for Usage {
 
 /// A request that was no part of the conversation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Spend {
     pub purpose: Purpose,
     pub model: String,
     pub usage: Usage,
+    /// Those that the provider made for it. Their price is part of the cost.
+    #[serde(default)]
+    pub web_searches: u64,
+    /// The size of the model's window. A sum of several has the largest.
+    #[serde(default)]
+    pub context_window: u64,
+    /// The limit that the request set on the reply. A sum of several has the highest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_output_tokens: Option<u32>,
     /// When the request was under way. A sum of several has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub period: Option<Period>,
     /// A sum of several has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub served_by: Option<Box<ServedBy>>,
+}
+
+impl Spend {
+    /// Adds a further request to the same model.
+    pub fn add(&mut self, other: &Self) {
+        self.usage += other.usage;
+        self.web_searches = self.web_searches.saturating_add(other.web_searches);
+        self.context_window = self.context_window.max(other.context_window);
+        self.max_output_tokens = self.max_output_tokens.max(other.max_output_tokens);
+    }
 }
 
 /// Where a request went.

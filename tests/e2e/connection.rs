@@ -7,8 +7,8 @@ use clauded_connection::{
     Connection, ConnectionState, DaemonUpdate, Error, Launcher, Options, SessionEvents, Target,
 };
 use clauded_proto::{
-    ApiClient, CreateParams, DaemonEvent, Endpoint, Event, EventBody, EventsParams, Home, NoParams,
-    PromptContent, PromptParams, SessionId, UpdateParams,
+    ApiClient, BackupParams, CreateParams, DaemonEvent, Endpoint, Event, EventBody, EventsParams,
+    Home, NoParams, PromptContent, PromptParams, SessionId, UpdateParams,
 };
 use futures_util::future::join_all;
 use futures_util::{SinkExt, StreamExt};
@@ -170,6 +170,27 @@ async fn pings_find_a_deaf_link_and_the_unacknowledged_prompt_runs_once() {
     session.until_turn_ends().await;
     let stored = session.stored_events().await;
     assert_eq!(stored.iter().filter(|event| event["type"] == "prompt.queued").count(), 1);
+}
+
+#[tokio::test]
+async fn a_backup_is_waited_for_when_an_ordinary_call_is_given_up() {
+    let world = World::start().await;
+    let call_timeout = Duration::from_millis(50);
+    let connection = connect(&world, Options { call_timeout, ..Options::default() }).await;
+    let path = world.project.join("backup.db");
+
+    let daemon = Pid::from_raw(world.endpoint().pid.try_into().unwrap()).unwrap();
+    world.signal_daemon(Signal::STOP);
+    waitid(WaitId::Pid(daemon), WaitIdOptions::STOPPED).unwrap();
+    let ordinary = async {
+        let outcome = connection.daemon_info(NoParams {}).await;
+        world.signal_daemon(Signal::CONT);
+        outcome
+    };
+    let backup = connection.daemon_backup(BackupParams { path: path.clone() });
+    let (backup, ordinary) = in_time("the calls", async { tokio::join!(backup, ordinary) }).await;
+    assert!(matches!(ordinary, Err(Error::NoAnswer)));
+    assert_eq!(backup.unwrap().bytes, path.metadata().unwrap().len());
 }
 
 #[tokio::test]

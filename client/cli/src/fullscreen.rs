@@ -138,7 +138,7 @@ impl Drop for Fullscreen {
 }
 
 impl Size {
-    fn now() -> Self {
+    pub(crate) fn now() -> Self {
         // A pseudo-terminal that nobody has sized reports zeros.
         let known = terminal::window_size().ok().filter(|size| size.columns > 0 && size.rows > 0);
         let (columns, rows) = known.map_or((80, 24), |size| (size.columns, size.rows));

@@ -146,11 +146,6 @@ pub(crate) fn is_unused(session: &Session) -> bool {
     session.title.is_empty() && session.usage.total_tokens() == 0 && session.turn.is_none()
 }
 
-/// A session in this directory. What [`with_permissions`] adds is left to the caller.
-pub(crate) fn create_params(flags: &SessionFlags) -> Result<CreateParams> {
-    Ok(CreateParams { cwd: working_directory()?, env: Some(environment()), ..shape(flags) })
-}
-
 /// What the flags make of a session, wherever it is.
 pub(crate) fn shape(flags: &SessionFlags) -> CreateParams {
     CreateParams {
@@ -210,9 +205,11 @@ pub(crate) fn with_permissions(params: CreateParams, flags: &PermissionFlags) ->
 /// For a session that outlives its first prompt, and so keeps all that the flags give.
 pub(crate) fn lasting_params(flags: &SessionFlags) -> Result<CreateParams> {
     Ok(CreateParams {
+        cwd: working_directory()?,
+        env: Some(environment()),
         fallback_model: flags.fallback_model.clone(),
         max_budget_usd: flags.spending.max_budget_usd,
-        ..with_permissions(create_params(flags)?, &flags.permissions)
+        ..with_permissions(shape(flags), &flags.permissions)
     })
 }
 

@@ -14,73 +14,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::link::Link;
+use crate::methods::REPEATABLE;
 use crate::target::Start;
 use crate::{Error, Target};
 
-/// Methods that do no more when sent twice than when sent once.
-const REPEATABLE: &[&str] = &[
-    "agent/types",
-    "approval/list",
-    "auth/login",
-    "auth/status",
-    "blob/get",
-    "callback/answer",
-    "chat/configure",
-    "chat/setup",
-    "checklist/get",
-    "checklist/list",
-    "command/list",
-    "daemon/check",
-    "daemon/info",
-    "device/list",
-    "device/self",
-    "draft/get",
-    "draft/save",
-    "file/complete",
-    "file/read",
-    "fleet/list",
-    "history/add",
-    "history/list",
-    "hook/list",
-    "instructions/list",
-    "mcp/list",
-    "memory/get",
-    "memory/list",
-    "memory/save",
-    "memory/search",
-    "plugin/list",
-    "remote/status",
-    "rpc.discover",
-    "session/context",
-    "session/describe",
-    "session/diff",
-    "session/events",
-    "session/get",
-    "session/list",
-    "session/prompt",
-    "session/recap",
-    "session/request",
-    "session/search",
-    "session/seen",
-    "session/trace",
-    "session/transcript",
-    "session/tree",
-    "session/update",
-    "settings/get",
-    "skill/list",
-    "task/output",
-    "transfer/cancel",
-    "transfer/check",
-    "transfer/discard",
-    "transfer/finish",
-    "transfer/read",
-    "transfer/release",
-    "transfer/start",
-    "transfer/write",
-    "trust/get",
-    "worktree/diff",
-    "worktree/list",
-];
 /// The places in any method's parameters at which `env` holds the client's variables.
 const ENV_HOLDERS: [&str; 4] = ["", "/newSession", "/place", "/subject/newSession"];
 /// Covers a daemon that backs up and migrates a large database as it starts.
@@ -104,6 +41,9 @@ pub struct Options {
     pub patience: Option<Duration>,
     /// A daemon that stays silent for two to four of these is taken for gone.
     pub ping_interval: Duration,
+    /// How long a daemon that is there may take over a call. It does not hold for those that have
+    /// no natural limit, such as a backup, an import or a call of an MCP server's tool.
+    pub call_timeout: Duration,
     /// Whether ssh may ask for a password on the terminal as the connection opens. It never may later.
     pub may_prompt: bool,
     /// A host is told so, and then holds it to what a command on its own machine may do.
@@ -146,6 +86,7 @@ impl Default for Options {
         Self {
             patience: Some(Duration::from_secs(30)),
             ping_interval: Duration::from_secs(10),
+            call_timeout: Duration::from_secs(120),
             may_prompt: true,
             is_sessions_command: crate::is_sessions_command(),
         }

@@ -10,6 +10,7 @@ mod fleet;
 mod hosts;
 mod launcher;
 mod link;
+mod methods;
 mod pinned;
 mod resume;
 mod ssh;
@@ -25,5 +26,5 @@ pub use hosts::{
 pub use launcher::{Launcher, daemon_holds_lock};
 pub use pinned::{BadFingerprint, Fingerprint, Pinned, Unchecked, with_port};
 pub use ssh::{BadSshAddress, RELAY_READY, RELAY_STOPPED, SshAddress, SshLogin};
-pub use streams::{DaemonUpdate, DaemonUpdates, SessionEvents};
+pub use streams::{DaemonUpdate, DaemonUpdates, DraftEvents, SessionEvents};
 pub use target::Target;

@@ -14,21 +14,25 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::OnceCell;
+use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::handshake::client::Request;
 use tokio_tungstenite::tungstenite::http::StatusCode;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
-use crate::Error;
+use crate::methods::OPEN_ENDED;
+use crate::{Error, Options};
 
 const REASON_CHARS: usize = 400;
-const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// jsonrpsee needs a limit, and has one for all calls.
+const NO_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
 /// Notifications that wait for their reader before the subscription is given up and resumed.
 const BUFFERED_NOTIFICATIONS: usize = 1024;
 
 pub(crate) struct Link {
     client: Client,
+    call_timeout: Duration,
     versions: OnceCell<Versions>,
 }
 
@@ -47,7 +51,7 @@ impl Link {
     pub(crate) async fn handshake(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         request: Request,
-        ping_interval: Duration,
+        Options { ping_interval, call_timeout, .. }: Options,
     ) -> Result<Self, Error> {
         let config = WebSocketConfig::default()
             .max_message_size(Some(limits::MESSAGE_BYTES))
@@ -59,11 +63,11 @@ impl Link {
         let pings =
             PingConfig::new().ping_interval(ping_interval).inactive_limit(ping_interval * 2);
         let client = ClientBuilder::default()
-            .request_timeout(CALL_TIMEOUT)
+            .request_timeout(NO_TIMEOUT)
             .max_buffer_capacity_per_subscription(BUFFERED_NOTIFICATIONS)
             .enable_ws_ping(pings)
             .build_with_tokio(Sender(sink), Receiver(source));
-        Ok(Self { client, versions: OnceCell::new() })
+        Ok(Self { client, call_timeout, versions: OnceCell::new() })
     }
 
     pub(crate) async fn request<R: DeserializeOwned>(
@@ -71,7 +75,9 @@ impl Link {
         method: &str,
         params: &(impl Serialize + Sync),
     ) -> Result<R, Error> {
-        Ok(self.client.request(method, ByName(params)).await?)
+        let limit = if OPEN_ENDED.contains(&method) { NO_TIMEOUT } else { self.call_timeout };
+        let call = self.client.request(method, ByName(params));
+        Ok(timeout(limit, call).await.map_err(|_| Error::NoAnswer)??)
     }
 
     pub(crate) async fn subscribe<N: DeserializeOwned>(
@@ -79,7 +85,8 @@ impl Link {
         topic: Topic,
         params: &(impl Serialize + Sync),
     ) -> Result<Subscription<N>, Error> {
-        Ok(self.client.subscribe(topic.subscribe, ByName(params), topic.unsubscribe).await?)
+        let call = self.client.subscribe(topic.subscribe, ByName(params), topic.unsubscribe);
+        Ok(timeout(self.call_timeout, call).await.map_err(|_| Error::NoAnswer)??)
     }
 
     /// The result of `call`, if the daemon speaks our protocol. The question travels beside the

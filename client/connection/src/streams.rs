@@ -1,8 +1,9 @@
 //! Subscriptions that are made again after a lost connection or a slow reader.
 
 use clauded_proto::{
-    CLIENT_TOPIC, ClientParams, DAEMON_TOPIC, DaemonEvent, EmptyResponse, Event, EventBody,
-    NoParams, SESSION_TOPIC, SessionId, SubscribeParams,
+    CLIENT_TOPIC, ClientParams, DAEMON_TOPIC, DRAFT_TOPIC, DaemonEvent, DraftEvent, DraftParams,
+    DraftPlace, EmptyResponse, Event, EventBody, NoParams, SESSION_TOPIC, SessionId,
+    SubscribeParams,
 };
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, try_unfold};
@@ -16,6 +17,9 @@ pub type SessionEvents = BoxStream<'static, Result<Event, Error>>;
 
 /// Ends after an error. Waiting for an item is safe to cancel.
 pub type DaemonUpdates = BoxStream<'static, Result<DaemonUpdate, Error>>;
+
+/// Ends after an error. Waiting for an item is safe to cancel.
+pub type DraftEvents = BoxStream<'static, Result<DraftEvent, Error>>;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum DaemonUpdate {
@@ -64,6 +68,22 @@ impl Connection {
                 current = next;
             }
         })
+    }
+
+    /// A draft's text: at once, after each save by any client, and after a lost connection.
+    pub fn draft_events(&self, place: DraftPlace) -> DraftEvents {
+        let start = (self.clone(), DraftParams { place }, None::<Subscription<DraftEvent>>);
+        let events = try_unfold(start, |(connection, params, mut current)| async move {
+            loop {
+                if let Some(subscription) = &mut current
+                    && let Some(event) = subscription.next().await.transpose()?
+                {
+                    return Ok(Some((event, (connection, params, current))));
+                }
+                current = Some(connection.subscribe(DRAFT_TOPIC, &params).await?);
+            }
+        });
+        events.boxed()
     }
 
     /// Changes to any session, from the moment this returns.

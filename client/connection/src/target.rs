@@ -1,7 +1,6 @@
 //! Where a daemon is, and one attempt to reach it.
 
 use std::io::ErrorKind;
-use std::time::Duration;
 
 use clauded_proto::{COMMAND_HEADER, Endpoint, Home};
 use tokio::net::{TcpStream, UnixStream};
@@ -46,13 +45,12 @@ impl Target {
 
     /// [`Error::Lost`] means that a daemon is on its way in or out, so another attempt may do.
     pub(crate) async fn dial(&self, start: Start, options: Options) -> Result<Link, Error> {
-        let ping_interval = options.ping_interval;
         let (home, launcher) = match self {
             Self::Local { home, launcher } => (home, launcher),
-            Self::Remote(endpoint) => return dial_tcp(endpoint, ping_interval).await,
+            Self::Remote(endpoint) => return dial_tcp(endpoint, options).await,
             Self::Host { host, .. } => return dial_host(host, start, options).await,
         };
-        if let Some(link) = dial_socket(home, ping_interval).await? {
+        if let Some(link) = dial_socket(home, options).await? {
             return Ok(link);
         }
         // The lock is looked at first: a daemon that is stopping still has its endpoint file.
@@ -63,12 +61,12 @@ impl Target {
             return Err(Error::Stopped);
         }
         launcher.as_ref().ok_or(Error::NotRunning)?.launch(home).await?;
-        dial_socket(home, ping_interval).await?.ok_or(Error::Lost)
+        dial_socket(home, options).await?.ok_or(Error::Lost)
     }
 }
 
 /// `None` if nothing listens.
-async fn dial_socket(home: &Home, ping_interval: Duration) -> Result<Option<Link>, Error> {
+async fn dial_socket(home: &Home, options: Options) -> Result<Option<Link>, Error> {
     let path = home.socket();
     let stream = match UnixStream::connect(&path).await {
         Ok(stream) => stream,
@@ -83,10 +81,10 @@ async fn dial_socket(home: &Home, ping_interval: Duration) -> Result<Option<Link
     };
     let request = SOCKET_URL.into_client_request();
     let request = request.map_err(|error| unreachable(path.display(), error))?;
-    Link::handshake(stream, request, ping_interval).await.map(Some)
+    Link::handshake(stream, request, options).await.map(Some)
 }
 
-async fn dial_tcp(endpoint: &Endpoint, ping_interval: Duration) -> Result<Link, Error> {
+async fn dial_tcp(endpoint: &Endpoint, options: Options) -> Result<Link, Error> {
     let url = endpoint.url.as_str();
     let request = with_token(url, &endpoint.token)?;
     let uri = request.uri();
@@ -96,7 +94,7 @@ async fn dial_tcp(endpoint: &Endpoint, ping_interval: Duration) -> Result<Link, 
     let address = format!("{host}:{}", uri.port_u16().unwrap_or(80));
     let stream = TcpStream::connect(address).await.map_err(|error| unreachable(url, error))?;
     stream.set_nodelay(true).map_err(|error| unreachable(url, error))?;
-    Link::handshake(stream, request, ping_interval).await
+    Link::handshake(stream, request, options).await
 }
 
 async fn dial_host(host: &Host, start: Start, options: Options) -> Result<Link, Error> {
@@ -110,7 +108,7 @@ async fn dial_host(host: &Host, start: Start, options: Options) -> Result<Link, 
         Route::Tls(Pairing { address, fingerprint, token, .. }) => {
             let pinned = Unchecked::connect(address).await?.pin(*fingerprint)?;
             let request = with_token(&format!("wss://{}/rpc", pinned.authority), token)?;
-            Link::handshake(pinned.stream, marked(request), options.ping_interval).await
+            Link::handshake(pinned.stream, marked(request), options).await
         }
         Route::Ssh(login) => {
             // Later attempts come at any moment, such as while a screen is drawn.
@@ -118,7 +116,7 @@ async fn dial_host(host: &Host, start: Start, options: Options) -> Result<Link, 
                 login.connect(start, options.may_prompt && start == Start::IfAbsent).await?;
             let request = SOCKET_URL.into_client_request();
             let request = request.map_err(|error| unreachable(&host.name, error))?;
-            Link::handshake(stream, marked(request), options.ping_interval).await
+            Link::handshake(stream, marked(request), options).await
         }
     }
 }

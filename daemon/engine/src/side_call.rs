@@ -180,12 +180,21 @@ impl SideLine {
             }
         };
         let mut usage = request.traits.priced(reply.usage, reply.is_fast);
-        let searches = reply.web_searches.unwrap_or(0) as f64;
-        usage.cost_usd =
-            usage.cost_usd.map(|usd| usd + searches * self.engine.catalog.web_search_usd);
+        let web_searches = reply.web_searches.unwrap_or(0);
+        let searches_usd = web_searches as f64 * self.engine.catalog.web_search_usd;
+        usage.cost_usd = usage.cost_usd.map(|usd| usd + searches_usd);
         let period = Some(Period { start_ms, end_ms: crate::now_ms() });
         let served_by = Some(engine.served_by(&endpoint, &model, &request.model));
-        self.spent.push(Spend { purpose, model, usage, period, served_by });
+        self.spent.push(Spend {
+            purpose,
+            model,
+            usage,
+            web_searches,
+            context_window: request.traits.window,
+            max_output_tokens: Some(request.max_tokens),
+            period,
+            served_by,
+        });
         Ok(reply)
     }
 }

@@ -252,6 +252,27 @@ async fn a_draft_outlasts_another_chat_that_starts_a_session_in_its_directory() 
 }
 
 #[tokio::test]
+async fn a_sessions_draft_follows_whoever_typed_last_also_across_a_restart() {
+    let world = World::start().await;
+    world.model.script([Reply::says("Read.")]);
+    let session = world.session().await;
+    let mut one = Terminal::chat(&world, &["attach", &session.id], 80).await;
+    let mut other = Terminal::chat(&world, &["attach", &session.id], 80).await;
+    one.press(&format!("see {}", folded_paste("mine"))).await;
+    other.until_shown("─\n> see [Pasted #1, 10 lines]\n─").await;
+
+    world.claudectl(&["daemon", "restart"]).await.success();
+    other.press(" too").await;
+    one.until_shown("─\n> see [Pasted #1, 10 lines] too\n─").await;
+
+    other.press("\r").await;
+    one.until_shown("─\n>\n─").await;
+    one.until_shown("Read.").await;
+    let sent = format!("see mine\n{}end too", "more\n".repeat(8));
+    assert!(world.model.last_request().last_user_text().ends_with(&sent));
+}
+
+#[tokio::test]
 async fn a_prompt_that_is_taken_back_on_the_way_out_stays_as_the_draft() {
     let world = World::start().await;
     world.model.script([Reply::says("Busy").stall()]);

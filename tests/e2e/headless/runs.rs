@@ -150,6 +150,40 @@ async fn a_mode_that_a_program_switches_to_is_for_its_own_turns_even_if_it_is_ki
     );
 }
 
+/// Kills a program whose plan was approved with this answer, and checks that its mode went with it.
+async fn check_mode_after_plan(first_mode: Option<&str>, answer: Value) {
+    let world = World::start().await;
+    let plan = Reply::calls("ExitPlanMode", json!({ "plan": "Write it." }));
+    let done = || Reply::says("Done.");
+    world.model.script([plan, write("a"), done(), write("b"), done(), write("c"), done()]);
+    let mut host =
+        Host::spawn(&world, &["--permission-prompt-tool=stdio", "--permission-mode=plan"]);
+    for mode in first_mode.into_iter().flat_map(|mode| [mode, "plan"]) {
+        host.control(json!({ "subtype": "set_permission_mode", "mode": mode })).await;
+    }
+    host.say("Plan it.").await;
+    let request = host.until("can_use_tool").await;
+    host.answer(&request, answer).await;
+    host.until("result").await;
+    host.process.signal(Signal::KILL);
+
+    world.claudectl(&["-p", "A script's.", "-c"]).await.success();
+    let next = [&DUPLEX[..], &["-c"]].concat();
+    world.claudectl_with_input(&next, &format!("{}\n", user("The next's."))).await.success();
+    assert_eq!(["a", "b", "c"].map(|it| world.project.join(it).exists()), [true, false, false]);
+}
+
+#[tokio::test]
+async fn the_mode_that_a_program_approves_a_plan_with_does_not_outlive_it() {
+    let mode = json!([{ "type": "setMode", "mode": "acceptEdits", "destination": "session" }]);
+    check_mode_after_plan(None, json!({ "behavior": "allow", "updatedPermissions": mode })).await;
+}
+
+#[tokio::test]
+async fn a_programs_mode_that_a_plan_leads_back_to_does_not_outlive_it() {
+    check_mode_after_plan(Some("acceptEdits"), json!({ "behavior": "allow" })).await;
+}
+
 #[tokio::test]
 async fn a_program_inherits_a_persons_settings_and_tools_and_not_another_programs() {
     let world = World::start().await;

@@ -50,6 +50,28 @@ async fn a_paused_search_goes_on_beside_the_conversation_and_each_one_is_paid_fo
 }
 
 #[tokio::test]
+async fn a_runs_result_has_each_models_searches_and_limits_with_those_of_agents() {
+    let world = World::start().await;
+    let asks = || Reply::calls("WebSearch", json!({ "query": "a b" }));
+    let finds = || Reply::new().web_search("a b", &[BLOG]).text("Found.");
+    let task = json!({ "description": "Look", "prompt": "Look it up." });
+    world.model.script([asks(), finds(), Reply::calls("Agent", task), asks(), finds()]);
+    world.model.script(["The agent is done.", "Done."].map(Reply::says));
+    let flags = ["-p", "Go.", "--output-format=json", "--allowedTools=WebSearch"];
+    let result = world.claudectl(&flags).await.json();
+
+    let (by_model, requests) = (result["modelUsage"].as_object().unwrap(), world.model.requests());
+    let searches = by_model.values().map(|usage| usage["webSearchRequests"].as_u64().unwrap());
+    assert_eq!((searches.sum::<u64>(), &result["result"]), (2, &json!("Done.")));
+    for (model, usage) in by_model {
+        let own = requests.iter().filter(|request| request.model() == model);
+        let highest = own.filter_map(|request| request.body["max_tokens"].as_u64()).max();
+        assert_eq!(usage["maxOutputTokens"], highest.unwrap(), "{model}");
+        assert!(usage["contextWindow"].as_u64() >= highest, "{model}");
+    }
+}
+
+#[tokio::test]
 async fn searches_count_against_the_budget() {
     let world = World::start().await;
     let params = json!({ "allowedTools": ["WebSearch"], "maxBudgetUsd": 0.005 });

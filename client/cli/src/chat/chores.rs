@@ -1,7 +1,8 @@
-//! What the chat does when its time has come: saving the draft, and refreshing what no event brings.
+//! What the chat does when its time has come: keeping the draft and the daemon's copy the same, and
+//! refreshing what no event brings.
 
 use clauded_proto::{
-    Attachment, Event, EventBody, PromptBlock, PromptEvent, SessionStatus, TimeMs,
+    Attachment, Draft, Event, EventBody, PromptBlock, PromptEvent, SessionStatus, TimeMs,
 };
 
 use super::draft::expanded;
@@ -22,6 +23,8 @@ pub(super) struct Chores {
     draft_due: Option<TimeMs>,
     /// Of the composer, when its draft was last looked at.
     revision: Option<u64>,
+    /// The text that was last saved or loaded.
+    stored_text: String,
     /// Those that the daemon has, each by its label and size.
     attachments: Option<Vec<(String, usize)>>,
     /// The draft has been changed in this chat.
@@ -31,6 +34,7 @@ pub(super) struct Chores {
     pub stash_is_due: bool,
     /// The images that were last asked for.
     images: Option<PromptEvent>,
+    stored_draft: Refresh,
     status_line: Refresh,
     tree: Refresh,
 }
@@ -70,6 +74,18 @@ impl Chores {
     /// The draft's place is now a session, which has none of it yet.
     pub(super) fn move_draft(&mut self) {
         (self.draft_due, self.attachments, self.stash_is_due) = (Some(0), None, true);
+    }
+
+    /// It may be the late echo of an earlier save of ours, so it only says when to look.
+    pub(super) fn note_stored_text(&mut self, text: &str) {
+        if text != self.stored_text || self.stored_draft.is_running {
+            self.attachments = None;
+            self.stored_draft.want(0);
+        }
+    }
+
+    pub(super) fn note_failed_load(&mut self) {
+        self.stored_draft.is_running = false;
     }
 
     pub(super) fn note_failed_save(&mut self) {
@@ -119,6 +135,10 @@ impl Chat {
         if self.chores.draft_due.is_some_and(|due| due <= now_ms) {
             self.save_draft();
         }
+        // The last one to type wins, so what waits to be saved replaces another client's text.
+        if self.chores.stored_draft.starts(now_ms, self.chores.draft_due.is_none()) {
+            self.requests.push(Request::LoadDraft { revision: self.composer.buffer.revision });
+        }
         if self.chores.status_line.starts(now_ms, self.setup.status_line.is_some()) {
             let vim_mode = self.vim.as_ref().map(|vim| vim.mode(&self.composer.buffer));
             self.look(Lookup::StatusLine { vim_mode, columns });
@@ -130,12 +150,37 @@ impl Chat {
 
     /// When something is next to be done or drawn.
     pub(super) fn next_chore(&self, now_ms: TimeMs) -> Option<TimeMs> {
-        let Chores { draft_due, status_line, tree, .. } = &self.chores;
+        let Chores { draft_due, stored_draft, status_line, tree, .. } = &self.chores;
         let period = if self.setup.reduced_motion { 1000 } else { SPINNER_MS };
         let clock = (self.shows_a_clock() && !self.setup.screen_reader)
             .then(|| now_ms + period - now_ms % period);
         let flash = self.flash.as_ref().map(|(_, until_ms)| *until_ms);
-        [*draft_due, status_line.next(), tree.next(), clock, flash].into_iter().flatten().min()
+        [*draft_due, stored_draft.next(), status_line.next(), tree.next(), clock, flash]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// `revision` is that of the box when the draft was asked for.
+    pub(super) fn take_loaded_draft(&mut self, draft: Draft, revision: u64) {
+        self.chores.stored_draft.is_running = false;
+        let has_unsaved_text =
+            revision != self.composer.buffer.revision || self.chores.has_failed_to_save;
+        if !has_unsaved_text && draft.text != self.chores.stored_text {
+            self.show_stored_draft(draft);
+        }
+    }
+
+    /// Undo brings back what was in the box.
+    pub(super) fn show_stored_draft(&mut self, draft: Draft) {
+        self.chores.stored_text.clone_from(&draft.text);
+        self.composer.show(draft);
+        (self.history.lacks, self.submits_later) = (None, None);
+        // It is no edit, and must not be saved over what is typed there next.
+        self.chores.revision = Some(self.composer.buffer.revision);
+        (self.chores.attachments, self.chores.is_ours) = (None, false);
+        // The keys that are on their way were for the box as it was.
+        self.dialog.iter_mut().for_each(|dialog| dialog.hide());
     }
 
     /// Makes all of it due again, since another chat in the same place may have saved over it.
@@ -174,6 +219,7 @@ impl Chat {
             Some(draft) => (draft.text.clone(), draft.attachments.iter().collect()),
             None => (self.composer.text(), self.composer.attachments().collect()),
         };
+        self.chores.stored_text.clone_from(&text);
         let now: Vec<_> = named.iter().copied().map(|it| (it.label.clone(), size(it))).collect();
         let has_changed = self.chores.attachments.replace(now.clone()) != Some(now);
         let attachments = has_changed.then(|| named.into_iter().cloned().collect());
@@ -207,5 +253,40 @@ impl Chat {
         } else if statuses.any(|status| status == SessionStatus::Idle) {
             self.chores.tree.want(now_ms + 4 * TREE_PERIOD_MS);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::chat::draft::plain_draft;
+
+    /// A chat that has asked for another client's draft, and the revision that it asked at.
+    fn loading() -> (Chat, u64) {
+        let mut chat = Chat::fresh(&Default::default(), Default::default(), Default::default());
+        chat.follow_draft(0);
+        chat.chores.note_stored_text("theirs");
+        chat.do_chores(0, 80);
+        let Some(Request::LoadDraft { revision }) = chat.requests.pop() else { panic!("no load") };
+        (chat, revision)
+    }
+
+    #[test]
+    fn another_clients_draft_is_shown_and_not_saved_again() {
+        let (mut chat, revision) = loading();
+        chat.take_loaded_draft(plain_draft("theirs"), revision);
+        chat.follow_draft(0);
+        chat.claim_draft();
+        chat.save_draft();
+        assert_eq!((chat.composer.text().as_str(), &chat.requests[..]), ("theirs", &[][..]));
+    }
+
+    #[test]
+    fn what_is_typed_while_it_is_on_its_way_stays_even_if_that_was_saved_meanwhile() {
+        let (mut chat, revision) = loading();
+        chat.on_paste("mine", None, 0);
+        chat.save_draft();
+        chat.take_loaded_draft(plain_draft("theirs"), revision);
+        assert_eq!(chat.composer.text(), "mine");
     }
 }

@@ -436,17 +436,8 @@ impl Dialog {
     /// Leaves the dialog as it is, since the daemon may refuse the answer.
     fn answer(&self, decision: Decision, add_details: impl FnOnce(&mut AnswerParams)) -> Reaction {
         let Some(approval_id) = self.id().cloned() else { return Reaction::Taken };
-        let mut answer = AnswerParams {
-            approval_id,
-            decision,
-            note: Some(self.words()).filter(|note| !note.trim().is_empty()),
-            device: None,
-            answers: None,
-            remember: None,
-            input: None,
-            plan: None,
-            permission_mode: None,
-        };
+        let note = Some(self.words()).filter(|note| !note.trim().is_empty());
+        let mut answer = AnswerParams { note, ..AnswerParams::new(approval_id, decision) };
         add_details(&mut answer);
         Reaction::Answered(answer)
     }

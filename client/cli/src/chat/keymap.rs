@@ -235,10 +235,7 @@ impl Default for Keymap {
 
 impl Keymap {
     pub(crate) fn path() -> Option<PathBuf> {
-        let named = std::env::var_os("CLAUDE_CONFIG_DIR").filter(|folder| !folder.is_empty());
-        let folder =
-            named.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".claude")));
-        Some(folder?.join("keybindings.json"))
+        Some(crate::claude_folder::path()?.join("keybindings.json"))
     }
 
     pub(super) fn of_user() -> Self {

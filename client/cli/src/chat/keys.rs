@@ -362,8 +362,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::chat::screen::Size;
     use crate::chat::view;
+    use crate::fullscreen::Size;
 
     const SHOWN_AT: TimeMs = 1000;
     const LATER: TimeMs = 5000;

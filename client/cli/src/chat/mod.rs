@@ -32,18 +32,20 @@ mod vim;
 use std::time::Duration;
 
 use clauded_connection::{Connection, ConnectionState, Options, SessionEvents};
-use clauded_proto::{ApiClient, Event, FleetEvent, FleetParams, SessionParams};
+use clauded_proto::{
+    ApiClient, DraftEvent, DraftPlace, Event, FleetEvent, FleetParams, SessionParams,
+};
 use crossterm::event::Event as TerminalEvent;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use self::console::Console;
 use self::keyboard::ReadingHeld;
 use self::requests::{Outcome, Request, Requests};
-use self::screen::Size;
 use self::state::{Chat, Leaving};
 use crate::args::{Args, SessionFlags};
 use crate::error::{Error, Result};
+use crate::fullscreen::Size;
 use crate::piped_input::Prompt;
 use crate::text::theme::FAINT;
 use crate::text::units::now_ms;
@@ -61,6 +63,7 @@ enum Input {
     Outcome(Box<Outcome>),
     Connection(ConnectionState),
     Fleet(FleetEvent),
+    Draft(DraftEvent),
     /// A frame is due.
     Tick,
     Quit,
@@ -132,11 +135,14 @@ async fn converse(
 ) -> Result<()> {
     let mut events: Option<SessionEvents> = None;
     let mut fleet = connection.fleet_events(FleetParams { limit: Some(1) }).fuse();
+    // Chats that have no session yet are about to start different ones, so each keeps its own text.
+    let mut drafts = stream::pending().boxed().fuse();
     let mut next_frame = Some(Instant::now());
     console.give_keymap(chat);
 
     while chat.leaving.is_none() {
         if let (None, Some(session_id)) = (&events, chat.session_id()) {
+            drafts = connection.draft_events(DraftPlace::Session(session_id.clone())).fuse();
             events = Some(connection.session_events_after(session_id, chat.session.last_seq));
         }
         if next_frame.is_some_and(|due| due <= Instant::now()) {
@@ -158,6 +164,7 @@ async fn converse(
             Some(outcome) = requests.outcome() => Input::Outcome(outcome.into()),
             state = connection.state_changed() => Input::Connection(state),
             Some(Ok(event)) = fleet.next() => Input::Fleet(event),
+            Some(Ok(event)) = drafts.next() => Input::Draft(event),
             Some(event) = async { Some(events.as_mut()?.next().await) } => {
                 Input::Session(Box::new(event.ok_or(Error::SessionDeleted)??))
             }
@@ -176,6 +183,7 @@ async fn converse(
             Input::Outcome(outcome) => chat.on_outcome(*outcome, now_ms()),
             Input::Connection(state) => chat.on_connection(state),
             Input::Fleet(event) => chat.on_fleet(event),
+            Input::Draft(event) => chat.chores.note_stored_text(&event.text),
             Input::Tick => {}
             Input::Quit => break,
         }

@@ -95,6 +95,7 @@ impl Chat {
             }
             Outcome::ImagesStored(text, event) => self.history.let_go_of_images(&text, event),
             Outcome::TakenBack(draft) => self.composer.put_back(draft),
+            Outcome::DraftLoaded { draft, revision } => self.take_loaded_draft(draft, revision),
             Outcome::Planned(create) => {
                 let session = &mut self.session;
                 session.permission_mode = create.permission_mode.unwrap_or(session.permission_mode);
@@ -260,6 +261,7 @@ impl Chat {
                 self.chores.note_failed_save();
                 return self.flash(&format!("the draft is not saved: {error}"), now_ms);
             }
+            Request::LoadDraft { .. } => return self.chores.note_failed_load(),
             Request::SaveStash(_) => {
                 self.chores.stash_is_due = true;
                 return self.flash(&format!("the stash is not saved: {error}"), now_ms);

@@ -10,7 +10,7 @@ use super::draft::plain_draft;
 use super::history::History;
 use super::keymap::Keymap;
 use super::lookups::{Lookup, prompt_history};
-use super::requests::{self, Reading, Requests};
+use super::requests::{Reading, Requests};
 use super::state::{Chat, Launch};
 use crate::args::SessionFlags;
 use crate::error::Result;
@@ -33,7 +33,7 @@ pub(super) async fn named(
         Some(session) => Some(apply_flags(connection, session, flags).await?),
         // A channel's message may come before any prompt, and needs a session to come to.
         None if flags.permissions.mcp().is_some_and(|mcp| !mcp.channels.is_empty()) => {
-            let session_id = connection.create_session(requests::create_params(flags)?).await?;
+            let session_id = connection.create_session(sessions::lasting_params(flags)?).await?;
             Some(connection.session_get(SessionParams { session_id }).await?)
         }
         None => None,
@@ -54,7 +54,7 @@ pub(super) async fn open(
             env: Some(daemon::environment()),
             ..Default::default()
         },
-        None => requests::create_params(flags)?,
+        None => sessions::lasting_params(flags)?,
     };
     let place = session
         .as_ref()
@@ -74,7 +74,7 @@ pub(super) async fn open(
     let mut chat = chat?;
     let is_onlooker = draft.as_ref().is_err_and(|it| it.code() == Some(ErrorCode::Forbidden));
     if !is_onlooker {
-        chat.composer.put_back(draft?);
+        chat.show_stored_draft(draft?);
         chat.stash = Some(stash?).filter(|stash| !stash.text.is_empty());
         chat.history = History::new(history?);
     }

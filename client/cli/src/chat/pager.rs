@@ -7,7 +7,7 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::composer::{Composer, Laid};
 use super::keymap::{Action, Keymap, OF_PAGER};
-use super::screen::Size;
+use crate::fullscreen::Size;
 use crate::text::theme::{ATTENTION, FAINT, MARKED};
 use crate::text::{Paragraph, Row, highlight, without_colours};
 use crate::transcript::{Detail, Transcript, output_line};

@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use clauded_connection::{Connection, Error};
 use clauded_proto::{
     AnswerParams, ApiClient, Attachment, BackgroundParams, Buddy, BuddyParams, CloseParams,
-    ConfigureParams, ContinueParams, CreateParams, Draft, DraftPlace, DraftSaveParams, EditorMode,
-    Effort, Env, ErrorCode, HistoryAddParams, InterruptParams, PermissionMode, PromptContent,
-    PromptEvent, PromptId, PromptMode, PromptParams, Remember, RetryParams, RewindParams,
-    RewindResponse, RewindScope, SeenParams, Session, SessionId, SessionParams, SettingsParams,
-    TaskId, TaskStopParams, TrustParams, UpdateParams,
+    ConfigureParams, ContinueParams, CreateParams, Draft, DraftParams, DraftPlace, DraftSaveParams,
+    EditorMode, Effort, Env, ErrorCode, HistoryAddParams, InterruptParams, PermissionMode,
+    PromptContent, PromptEvent, PromptId, PromptMode, PromptParams, Remember, RetryParams,
+    RewindParams, RewindResponse, RewindScope, SeenParams, Session, SessionId, SessionParams,
+    SettingsParams, TaskId, TaskStopParams, TrustParams, UpdateParams,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::AbortHandle;
@@ -67,6 +67,10 @@ pub(super) enum Request {
     SaveDraft {
         text: String,
         attachments: Option<Vec<Attachment>>,
+    },
+    /// No lookup, since it must not overtake a save. `revision` is that of the box.
+    LoadDraft {
+        revision: u64,
     },
     SaveStash(Draft),
     Configure {
@@ -132,6 +136,10 @@ pub(super) enum Outcome {
     /// The images of this entry of the history are stored there.
     ImagesStored(String, PromptEvent),
     TakenBack(Draft),
+    DraftLoaded {
+        draft: Draft,
+        revision: u64,
+    },
     /// What the session will be created with has changed.
     Planned(Box<CreateParams>),
     /// With the mode of a session that is yet to be created, which the project may have set.
@@ -241,6 +249,10 @@ impl Caller {
                     .draft_save(DraftSaveParams { place: self.place(), text, attachments })
                     .await?;
                 None
+            }
+            (Request::LoadDraft { revision }, _) => {
+                let draft = connection.draft_get(DraftParams { place: self.place() }).await?;
+                Some(Outcome::DraftLoaded { draft, revision })
             }
             (Request::SaveStash(Draft { text, attachments }), _) => {
                 let (place, attachments) = (self.place().stash(), Some(attachments));
@@ -514,16 +526,6 @@ impl Caller {
         }
         .map(|_| None)
     }
-}
-
-/// The session that the first prompt creates.
-pub(super) fn create_params(flags: &SessionFlags) -> crate::Result<CreateParams> {
-    let params = sessions::with_permissions(sessions::create_params(flags)?, &flags.permissions);
-    Ok(CreateParams {
-        fallback_model: flags.fallback_model.clone(),
-        max_budget_usd: flags.spending.max_budget_usd,
-        ..params
-    })
 }
 
 /// Keys reach the last three modes only in a chat that opened in one of them.

@@ -21,6 +21,7 @@ use crossterm::terminal::{
 use crossterm::{execute, queue};
 
 use super::composer::Laid;
+use crate::fullscreen::Size;
 use crate::text::theme::{Theme, resolved};
 use crate::text::{Paragraph, Row, printable};
 
@@ -49,12 +50,6 @@ struct Drawn {
     theme: Theme,
     live: Laid,
     shows_cursor: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Size {
-    pub width: usize,
-    pub height: usize,
 }
 
 #[derive(Default)]
@@ -183,15 +178,6 @@ impl Drawn {
         let above = self.live.rows.iter().take(self.live.cursor_row);
         let wrapped: usize = above.map(|row| row.width().div_ceil(width).max(1)).sum();
         wrapped + self.live.cursor_column / width
-    }
-}
-
-impl Size {
-    pub(super) fn now() -> Self {
-        // A pseudo-terminal that nobody has sized reports zeros.
-        let known = terminal::window_size().ok().filter(|size| size.columns > 0 && size.rows > 0);
-        let (columns, rows) = known.map_or((80, 24), |size| (size.columns, size.rows));
-        Self { width: columns.into(), height: rows.into() }
     }
 }
 

@@ -10,8 +10,9 @@ use clauded_proto::TimeMs;
 use super::composer::Laid;
 use super::dialog::Dialog;
 use super::picker::{Listing, Picker};
-use super::screen::{Frame, Size};
+use super::screen::Frame;
 use super::state::Chat;
+use crate::fullscreen::Size;
 use crate::text::theme::{ACCENT, ATTENTION, BAD, FAINT, PLAIN, STRONG};
 use crate::text::{Paragraph, Row};
 

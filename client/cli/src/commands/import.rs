@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::error::{Error, Result};
 use crate::sessions::short_id;
 use crate::text::units::{count, directory, size};
-use crate::{daemon, output};
+use crate::{claude_folder, daemon, output};
 
 /// A workflow's agents lie deepest: `projects/PROJECT/SESSION/subagents/workflows/RUN/`.
 const DEPTH: usize = 8;
@@ -70,12 +70,7 @@ pub(super) async fn run(paths: Vec<PathBuf>, json: bool) -> Result<()> {
 }
 
 fn default_folder() -> Result<PathBuf> {
-    let named =
-        std::env::var_os("CLAUDE_CONFIG_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let folder = named
-        .or_else(|| Some(std::env::home_dir()?.join(".claude")))
-        .unwrap_or_default()
-        .join("projects");
+    let folder = claude_folder::path().unwrap_or_default().join("projects");
     let missing = || {
         Error::usage(format!(
             "there is no {}; name a transcript, or a folder of them",

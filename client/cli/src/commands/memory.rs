@@ -10,7 +10,7 @@ use clauded_connection::Connection;
 use clauded_proto::{
     ApiClient, CloseParams, ErrorCode, EventBody, MemoryGetResponse, MemoryListParams,
     MemoryNameParams, MemoryNote, MemoryPlace, MemoryPlaceParams, MemorySaveParams, MemoryScope,
-    MemorySearchParams, ReplyBlock, TurnEnd, limits,
+    MemorySearchParams, TurnEnd, limits,
 };
 use futures_util::TryStreamExt;
 use serde::Serialize;
@@ -185,13 +185,7 @@ impl Memory {
             match event.body {
                 EventBody::ToolStarted { summary, .. } => output::note(summary),
                 EventBody::Notice { text } => output::note(text),
-                EventBody::ReplyCompleted(reply) => {
-                    let texts = reply.blocks.into_iter().filter_map(|block| match block {
-                        ReplyBlock::Text { text, .. } => Some(text),
-                        _ => None,
-                    });
-                    answer = texts.collect();
-                }
+                EventBody::ReplyCompleted(reply) => answer = reply.text(),
                 EventBody::TurnPaused(pause) => {
                     return Err(Error::Paused { message: pause.message, session });
                 }

@@ -89,18 +89,18 @@ async fn update_all(connection: &Connection, yes: bool) -> Result<()> {
     if plugins.is_empty() {
         output::note("no plugin was added with `claudectl plugin add`");
     }
-    let mut outcome = Ok(());
+    let mut failures = 0;
     for plugin in plugins {
         let name = plugin.id.rsplit_once('@').map(|(name, _)| name.to_owned());
         match install(connection, PluginFetchParams { name, ..Default::default() }, yes).await {
             Ok(()) | Err(Error::Declined) => {}
             Err(error) => {
                 output::note(format!("{} stays as it is: {error}", plugin.name));
-                outcome = Err(Error::usage("not every plugin was updated"));
+                failures += 1;
             }
         }
     }
-    outcome
+    if failures > 0 { Err(Error::Problems(failures)) } else { Ok(()) }
 }
 
 async fn switch(connection: &Connection, name: &str, enabled: bool) -> Result<()> {

@@ -263,7 +263,7 @@ impl Run<'_> {
             }
             Update::SetMode { mode } if asked.plan.is_some() => {
                 self.prepare_mode(mode).await?;
-                answer.permission_mode = Some(mode);
+                (answer.permission_mode, answer.client_id) = (Some(mode), self.client_id());
             }
             Update::SetMode { mode } => self.set_mode(mode).await?,
             Update::AddDirectories { directories } => {

@@ -19,11 +19,10 @@ use super::run::Run;
 use crate::args::Args;
 use crate::error::{Error, Result};
 use crate::sessions::short_id;
-use crate::{daemon, output};
+use crate::{claude_folder, daemon, output};
 
 /// Of a project's folder. A longer name is cut, and gets a hash.
 const NAME_CHARS: usize = 200;
-const CONFIG_DIR: &str = "CLAUDE_CONFIG_DIR";
 
 pub(super) struct Mirror {
     /// The project's, under `projects`.
@@ -248,11 +247,12 @@ async fn place_of(
 /// that for the user's would lose their settings.
 fn lasting_environment() -> Env {
     let mut env = daemon::environment();
-    let name = env.get(CONFIG_DIR).and_then(|path| Path::new(path).file_name()?.to_str());
+    let name =
+        env.get(claude_folder::VARIABLE).and_then(|path| Path::new(path).file_name()?.to_str());
     if name.is_some_and(|name| name.starts_with("claude-resume-")) {
         match env.get("CLAUDE_SECURESTORAGE_CONFIG_DIR").filter(|it| !it.is_empty()).cloned() {
-            Some(own) => env.insert(CONFIG_DIR.into(), own),
-            None => env.remove(CONFIG_DIR),
+            Some(own) => env.insert(claude_folder::VARIABLE.into(), own),
+            None => env.remove(claude_folder::VARIABLE),
         };
     }
     env
@@ -260,10 +260,8 @@ fn lasting_environment() -> Env {
 
 /// As the SDKs work it out.
 fn project_folder() -> Result<PathBuf> {
-    let set = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
-    let config = set(CONFIG_DIR).or_else(|| Some(set("HOME")?.join(".claude")));
-    let config =
-        config.ok_or_else(|| Error::usage("transcripts need HOME or CLAUDE_CONFIG_DIR"))?;
+    let config = claude_folder::path()
+        .ok_or_else(|| Error::usage("transcripts need HOME or CLAUDE_CONFIG_DIR"))?;
     // The copy is on this machine, wherever the session is.
     let cwd = std::env::current_dir().map_err(Error::io("find the current directory"))?;
     Ok(cwd.join(config).join("projects").join(folder_name(&cwd.to_string_lossy())))

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
 use clauded_proto::{
-    CallId, DeferredCall, Event, EventBody, HookOutcome, HookRun, PromptId, Reply, ReplyBlock,
-    RequestCause, SessionId, ToolResult, TurnEnd, TurnOutcome, Usage, Verdict,
+    CallId, DeferredCall, Event, EventBody, HookOutcome, HookRun, PromptId, Purpose, Reply,
+    ReplyBlock, RequestCause, SessionId, Spend, ToolResult, TurnEnd, TurnOutcome, Usage, Verdict,
 };
 
 use crate::args::{Args, OutputFormat};
@@ -21,8 +21,8 @@ pub(super) struct Progress {
     pub total: Usage,
     pub total_model_duration_ms: u64,
     pub run_began: Instant,
-    /// Of the whole run too. Each model has the size of its window, once that is known.
-    pub by_model: BTreeMap<String, (Usage, u64)>,
+    /// Of the whole run too.
+    pub by_model: BTreeMap<String, Spend>,
     /// Notices that were printed before the first turn began.
     pub told: Vec<String>,
 
@@ -164,7 +164,7 @@ impl Progress {
             }
             _ if !is_ours => {}
             EventBody::ReplyCompleted(reply) => self.add_reply(reply),
-            EventBody::SideCompleted(spend) => self.add_usage(&spend.model, spend.usage, 0),
+            EventBody::SideCompleted(spend) => self.add_spend(spend),
             EventBody::ToolStarted { name, summary, .. } if self.shows_calls => {
                 output::note(title(name, summary));
             }
@@ -181,11 +181,10 @@ impl Progress {
         }
     }
 
-    fn add_usage(&mut self, model: &str, usage: Usage, window: u64) {
-        let (sum, known) = self.by_model.entry(model.to_owned()).or_insert((Usage::ZERO, 0));
-        *sum += usage;
-        *known = window.max(*known);
-        self.usage += usage;
+    fn add_spend(&mut self, spend: &Spend) {
+        let sum = self.by_model.entry(spend.model.clone());
+        sum.and_modify(|sum| sum.add(spend)).or_insert_with(|| spend.clone());
+        self.usage += spend.usage;
     }
 
     fn add_reply(&mut self, reply: &Reply) {
@@ -202,6 +201,15 @@ impl Progress {
         self.stop_reason = Some(reply.stop_reason.clone());
         self.replies += 1;
         self.model_duration_ms += reply.duration_ms;
-        self.add_usage(&reply.model, reply.usage, reply.context_window);
+        self.add_spend(&Spend {
+            purpose: Purpose::Conversation,
+            model: reply.model.clone(),
+            usage: reply.usage,
+            web_searches: 0,
+            context_window: reply.context_window,
+            max_output_tokens: reply.max_output_tokens,
+            period: None,
+            served_by: None,
+        });
     }
 }

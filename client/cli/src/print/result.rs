@@ -70,17 +70,18 @@ pub(super) fn usage(usage: Usage) -> Value {
 }
 
 pub(super) fn by_model(progress: &Progress) -> Map<String, Value> {
-    let models = progress.by_model.iter().map(|(model, (usage, window))| {
-        let mut fields = json!({
+    let models = progress.by_model.iter().map(|(model, spend)| {
+        let usage = spend.usage;
+        let fields = json!({
             "inputTokens": usage.input_tokens,
             "outputTokens": usage.output_tokens,
             "cacheReadInputTokens": usage.cache_read_tokens,
             "cacheCreationInputTokens": usage.cache_write_tokens,
+            "webSearchRequests": spend.web_searches,
             "costUSD": usage.cost_usd,
+            "contextWindow": spend.context_window,
+            "maxOutputTokens": spend.max_output_tokens.unwrap_or(0),
         });
-        if *window > 0 {
-            fields["contextWindow"] = json!(window);
-        }
         (model.clone(), fields)
     });
     models.collect()

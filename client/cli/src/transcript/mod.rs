@@ -281,6 +281,7 @@ impl Transcript {
                 }
                 self.queued.remove(&outcome.prompt_id);
                 self.devices.remove(&outcome.prompt_id);
+                self.triggers.remove(&outcome.prompt_id);
                 self.queued_seqs.remove(&outcome.prompt_id);
                 match outcome.reason {
                     TurnEnd::Completed | TurnEnd::Withdrawn => {}

@@ -50,6 +50,7 @@ impl Actor {
             plan,
             input,
             permission_mode,
+            client_id,
             device,
             ..
         } = params;
@@ -64,6 +65,7 @@ impl Actor {
             input: input.map(|input| *input).filter(|input| *input != request.input),
             plan,
             permission_mode,
+            client_id: client_id.filter(|_| permission_mode.is_some()),
         }));
         if for_server.is_some_and(|result| self.answer_server(&approval_id, result)) {
             return Ok(());

@@ -15,7 +15,7 @@ use crate::agents::only_for_roots;
 use crate::agents::tool::Order;
 use crate::budget::checked_budget;
 use crate::intake::{checked_content, into_blocks, prompt_hash};
-use crate::log::record::{Ending, Prompt, Record, Setup, TurnOptions};
+use crate::log::record::{Ending, Prompt, Record, TurnOptions};
 use crate::log::{Log, TITLE_CHARS};
 use crate::schedules::Trigger;
 use crate::setup::{
@@ -440,15 +440,8 @@ impl Actor {
                 self.follow_servers(&permissions);
             }
         }
-        let state = self.log.state();
-        let own_mode = (params.client_id.is_some() && params.permission_mode.is_some())
-            .then(|| state.setup.own_mode.unwrap_or(state.session.permission_mode));
         if changes != SessionChanges::default() {
-            self.log.append(Record::Updated(changes));
-        }
-        if own_mode.is_some() {
-            let setup = Setup { own_mode, ..self.log.state().setup.clone() };
-            self.log.append(Record::SetupChanged(setup));
+            self.append_changes(changes, params.client_id.is_some());
         }
         Ok(self.log.state().session.clone())
     }

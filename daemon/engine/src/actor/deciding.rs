@@ -181,6 +181,11 @@ impl Actor {
                 .or(Some(self.log.state().mode_after_plan())),
             _ => None,
         };
+        // Unless someone names a mode, leaving plan mode may lead back to a program's.
+        let is_clients_mode = match grant.filter(|grant| grant.mode.is_some()) {
+            Some(grant) => grant.is_clients_mode,
+            None => self.log.state().setup.own_mode.is_some(),
+        };
         let confinement = decision.ruling.confinement;
         self.log.append(Record::CallStarted {
             call_id: pending.id.clone(),
@@ -193,10 +198,8 @@ impl Actor {
                 || confinement == Some(Confinement::ReadOnly),
         });
         if new_mode.is_some() {
-            self.log.append(Record::Updated(SessionChanges {
-                permission_mode: new_mode,
-                ..Default::default()
-            }));
+            let changes = SessionChanges { permission_mode: new_mode, ..Default::default() };
+            self.append_changes(changes, is_clients_mode);
         }
         let (id, permissions) = (pending.id, Arc::clone(permissions));
         let allowed = Allowed {

@@ -111,6 +111,18 @@ impl Actor {
         Err(EngineError::new(ErrorCode::Conflict, message))
     }
 
+    /// A mode that is a client's choice sets the session's own aside, for when the client has gone.
+    pub(super) fn append_changes(&mut self, changes: SessionChanges, is_clients: bool) {
+        let state = self.log.state();
+        let own_mode = (is_clients && changes.permission_mode.is_some())
+            .then(|| state.setup.own_mode.unwrap_or(state.session.permission_mode));
+        self.log.append(Record::Updated(changes));
+        if own_mode.is_some() {
+            let setup = Setup { own_mode, ..self.log.state().setup.clone() };
+            self.log.append(Record::SetupChanged(setup));
+        }
+    }
+
     /// For a prompt of someone else's. What the client began stays bound by it, and new work does not.
     pub(super) fn forget_gone_client(&mut self) {
         let state = self.log.state();

@@ -25,7 +25,7 @@ impl Actor {
             self.log.take_letters(number);
             match serde_json::from_str(&payload) {
                 Ok(Letter::Spent(more)) => match spent.iter_mut().find(|s| s.model == more.model) {
-                    Some(spend) => spend.usage += more.usage,
+                    Some(spend) => spend.add(&more),
                     None => spent.push(more),
                 },
                 Ok(letter) => self.take_letter(letter).await,

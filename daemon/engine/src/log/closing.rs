@@ -38,6 +38,7 @@ impl Log {
                 input: None,
                 plan: None,
                 permission_mode: None,
+                client_id: None,
             }));
         }
     }

@@ -103,6 +103,9 @@ pub(crate) struct Grant {
     pub(crate) answers: Answers,
     pub(crate) plan: Option<String>,
     pub(crate) mode: Option<PermissionMode>,
+    /// A program chose that mode, for as long as it has the session.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_clients_mode: bool,
 }
 
 impl Turn {
@@ -191,6 +194,7 @@ impl Turn {
                     answers: answer.answers,
                     plan: answer.plan,
                     mode: answer.permission_mode,
+                    is_clients_mode: answer.client_id.is_some(),
                 };
                 if let Some(input) = answer.input {
                     call.input = input;

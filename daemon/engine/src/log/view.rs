@@ -104,6 +104,7 @@ impl Record {
                 usage: reply.usage,
                 input_cost_usd: exchange.input_cost_usd,
                 context_window: exchange.window,
+                max_output_tokens: exchange.sent.map(|sent| sent.dials.max_tokens),
                 cache_miss: exchange.cache_miss,
                 duration_ms: exchange.duration_ms,
                 awaits_display: exchange.awaits_display,

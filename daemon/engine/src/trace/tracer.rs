@@ -200,7 +200,7 @@ impl Tracer {
                 let span = self.request(&sent, RequestWork { error, stop_reason, ..work });
                 self.end_request(span, None, Detail::None);
             }
-            Record::Spent(Spend { purpose, model, usage, period, served_by }) => {
+            Record::Spent(Spend { purpose, model, usage, period, served_by, .. }) => {
                 let work = RequestWork { served_by, ..request_work(model, purpose) };
                 let work = SpanWork::Request(work.into());
                 let mut span = self.begin(SpanKey::Event(self.seq), None, work).0;

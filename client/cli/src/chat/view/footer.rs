@@ -4,8 +4,8 @@ use clauded_proto::{Effort, PermissionMode};
 use unicode_width::UnicodeWidthStr;
 
 use crate::chat::keymap::{Action, OF_BOX};
-use crate::chat::screen::Size;
 use crate::chat::state::Chat;
+use crate::fullscreen::Size;
 use crate::text::theme::{ACCENT, ATTENTION, BAD, FAINT, PLAIN};
 use crate::text::{Paragraph, units};
 

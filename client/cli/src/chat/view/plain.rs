@@ -5,8 +5,8 @@ use clauded_proto::TimeMs;
 
 use super::{activity, footer};
 use crate::chat::composer::Laid;
-use crate::chat::screen::Size;
 use crate::chat::state::Chat;
+use crate::fullscreen::Size;
 use crate::text::theme::PLAIN;
 use crate::text::{Paragraph, units};
 
