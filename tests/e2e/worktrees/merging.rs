@@ -70,6 +70,6 @@ async fn the_hooks_of_a_merge_get_the_users_variables_without_the_providers_key(
     let mut merge = world.claudectl_command(&["worktree", "merge", "side", "--commit", "work"]);
     merge.env("SIGNING_TOKEN", "mine").env("COPY", API_KEY);
     Process::spawn(&mut merge).finish().await.success();
-    let seen = world.read(world.home.join("seen"));
+    let seen = std::fs::read_to_string(world.home.join("seen")).unwrap();
     assert!(seen.contains("SIGNING_TOKEN=mine") && !seen.contains(API_KEY), "{seen}");
 }
