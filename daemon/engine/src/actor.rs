@@ -342,7 +342,9 @@ impl Actor {
             self.log.mark_seen();
         }
         let began = std::time::Instant::now();
-        let Stored { events, commit } = self.log.commit(&self.engine.store).await?;
+        let (stored, ()) =
+            tokio::join!(self.log.commit(&self.engine.store), get_calls_ready(&mut self.launches));
+        let Stored { events, commit } = stored?;
         self.report_commit(&commit, &events, began.elapsed());
         // The root counts what its agents have cost once it has their letters, so this comes first.
         let agents_tree = self.tree.as_ref().zip(commit.session.agent.as_ref());
@@ -426,5 +428,16 @@ impl Actor {
     ) {
         let job = AssertUnwindSafe(work).catch_unwind().map(|outcome| done(outcome.ok()));
         self.jobs.spawn(job.in_current_span());
+    }
+}
+
+/// A shell takes about as long to start as a commit takes.
+async fn get_calls_ready(launches: &mut [Launch]) {
+    for launch in launches {
+        if let Launch::Call(calls::Allowed { call, confinement: None, .. }) = launch {
+            // The commit must be on its way first, as this holds the thread up.
+            tokio::task::yield_now().await;
+            call.get_ready();
+        }
     }
 }

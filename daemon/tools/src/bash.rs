@@ -28,7 +28,7 @@ use crate::{
 pub use check::check_sandbox;
 use monitor::Lines;
 use output::Output;
-use shell::Shell;
+use shell::{HeldShell, Shell};
 
 const DEFAULT_TIMEOUT_MS: u64 = 120_000;
 const MAX_TIMEOUT_MS: u64 = 600_000;
@@ -54,6 +54,7 @@ pub(crate) fn prepare(
         in_background,
         lines: None,
         unrestrained: arguments.flag("dangerouslyDisableSandbox", false)?,
+        held: None,
         context,
     }))
 }
@@ -92,6 +93,7 @@ struct Bash {
     /// Present for a monitor.
     lines: Option<Lines>,
     unrestrained: bool,
+    held: Option<HeldShell>,
     context: ToolContext,
 }
 
@@ -132,12 +134,22 @@ impl Call for Bash {
         one_line(&self.command, SUMMARY_CHARS)
     }
 
-    async fn run(self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError> {
+    fn get_ready(&mut self) {
+        // bash runs that file as it starts.
+        if self.held.is_none() && !self.in_background && !self.context.env.contains_key("BASH_ENV")
+        {
+            self.held =
+                HeldShell::start(&self.command, self.starting_directory(), &self.context).ok();
+        }
+    }
+
+    async fn run(mut self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError> {
+        let held = self.held.take().filter(|_| matches!(control.restraint, Restraint::None));
         let start = self.starting_directory();
         let (mut result, end) = if self.in_background {
             (self.start_task(start, &control).await?, None)
         } else {
-            self.run_to_end(start, &control).await?
+            self.run_to_end(start, held, &control).await?
         };
         if start != self.context.cwd {
             let (gone, start) = (self.context.cwd.display(), start.display());
@@ -189,9 +201,14 @@ impl Bash {
     async fn run_to_end(
         &self,
         directory: &Path,
+        held: Option<HeldShell>,
         control: &Control,
     ) -> Result<(ToolOutput, Option<PathBuf>), ToolError> {
-        let mut shell = self.start_shell(directory, control).await?;
+        let held = held.filter(|_| !control.cancel.is_cancelled());
+        let mut shell = match held.and_then(|held| held.release(directory)) {
+            Some(shell) => shell,
+            None => self.start_shell(directory, control).await?,
+        };
         let mut output = Output::in_memory(&self.context.session_folder);
         let seen =
             watch(&mut shell, &mut output, self.timeout, &control.cancel, Some(control)).await;

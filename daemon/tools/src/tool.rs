@@ -46,6 +46,10 @@ pub trait Call: Send + Sync {
         Ok(None)
     }
 
+    /// For an allowed call with no restraint, while its start is being stored. It must not act, and
+    /// the call may still be dropped.
+    fn get_ready(&mut self) {}
+
     /// Acts. The engine always awaits the result, also after it has cancelled.
     async fn run(self: Box<Self>, control: Control) -> Result<ToolOutput, ToolError>;
 }

@@ -48,9 +48,10 @@ pub async fn check_sandbox(processes: &Arc<Processes>, env: &Env) -> Result<(), 
         in_background: false,
         lines: None,
         unrestrained: false,
+        held: None,
         context,
     };
-    match bash.run_to_end(&bash.context.cwd, &control).await {
+    match bash.run_to_end(&bash.context.cwd, None, &control).await {
         Ok((output, _)) if output.is_error => Err(output.text),
         Ok(_) => Ok(()),
         Err(error) => Err(error.to_string()),

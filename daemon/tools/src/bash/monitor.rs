@@ -44,6 +44,7 @@ pub(crate) fn prepare(
         in_background: true,
         lines: Some(Lines::default()),
         unrestrained: arguments.flag("dangerouslyDisableSandbox", false)?,
+        held: None,
         context,
     }))
 }

@@ -2,8 +2,8 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
-use std::os::fd::AsFd;
+use std::io::{self, PipeWriter, Write};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -39,6 +39,24 @@ pub(super) struct Shell {
     pub(super) sandbox: Option<sandbox::Running>,
 }
 
+/// A shell with no restraint that waits before its command. It ends without running that if this
+/// is dropped, or the daemon dies.
+pub(super) struct HeldShell {
+    shell: Shell,
+    gate: PipeWriter,
+    cwd: PathBuf,
+}
+
+/// What any shell is started from.
+struct Parts {
+    program: PathBuf,
+    name: &'static str,
+    no_startup_files: &'static str,
+    mailbox: Mailbox,
+    pipe: OutputPipe,
+    child_end: PipeWriter,
+}
+
 /// A file in memory from which the shell reads the command, and to which it adds its directory.
 ///
 /// As an argument, a command would be limited to 128 KB, and `pkill -f` would match its own shell.
@@ -55,23 +73,10 @@ impl Shell {
         context: &ToolContext,
         restraint: &Restraint,
     ) -> io::Result<Self> {
-        let (program, name, no_startup_files) = find_shell(cwd, &context.env)?;
-        let mailbox = Mailbox::new(command)?;
-        let (pipe, child_end) = OutputPipe::new()?;
+        let parts = Parts::new(command, cwd, context)?;
         let script = script();
-        let launch = Launch {
-            session: &context.session_id,
-            call: context.call_id.as_str(),
-            program: &program,
-            args: &[name, no_startup_files, "-c", &script],
-            cwd,
-            env: &context.env,
-            overrides: NON_INTERACTIVE,
-            stdout: child_end.as_fd(),
-            stderr: child_end.as_fd(),
-            extra: &[(mailbox.file.as_fd(), EXTRA_FD)],
-            confinement: None,
-        };
+        let (args, extra) = (parts.args(&script), [parts.mailbox.descriptor()]);
+        let launch = parts.launch(&args, &extra, cwd, context);
         let (child, starting) = match restraint {
             Restraint::None => (context.processes.spawn(&launch)?, None),
             Restraint::ReadOnly => {
@@ -84,12 +89,13 @@ impl Shell {
             Restraint::Sandbox(sandbox) => {
                 let prepared = Prepared::new(sandbox, context).await?;
                 let env = &with_temp(Env::clone(&context.env), prepared.temp());
-                let args = &[name, no_startup_files, "-c", &[GATE_SCRIPT, &script].concat()];
+                let script = [GATE_SCRIPT, &script].concat();
+                let args = &parts.args(&script);
                 let (child, starting) = prepared.spawn(&Launch { env, args, ..launch }, context)?;
                 (child, Some(starting))
             }
         };
-        drop(child_end);
+        let (pipe, mailbox) = parts.into_ours();
         let Some(starting) = starting else {
             return Ok(Self { child, pipe, mailbox, sandbox: None });
         };
@@ -106,6 +112,64 @@ impl Shell {
     }
 }
 
+impl HeldShell {
+    pub(super) fn start(command: &str, cwd: &Path, context: &ToolContext) -> io::Result<Self> {
+        let parts = Parts::new(command, cwd, context)?;
+        let (inner_gate, gate) = io::pipe()?;
+        let script = format!("read -r __go <&3 || exit; exec 3<&-; {}", script());
+        let extra = [parts.mailbox.descriptor(), (inner_gate.as_fd(), 3)];
+        let args = parts.args(&script);
+        let child = context.processes.spawn(&parts.launch(&args, &extra, cwd, context))?;
+        let (pipe, mailbox) = parts.into_ours();
+        Ok(Self { shell: Shell { child, pipe, mailbox, sandbox: None }, gate, cwd: cwd.to_owned() })
+    }
+
+    /// Lets the command run. `None` means that it has not run and never will, since the shell has
+    /// gone or stands in another directory.
+    pub(super) fn release(mut self, cwd: &Path) -> Option<Shell> {
+        (self.cwd == cwd && self.gate.write_all(b"\n").is_ok()).then_some(self.shell)
+    }
+}
+
+impl Parts {
+    fn new(command: &str, cwd: &Path, context: &ToolContext) -> io::Result<Self> {
+        let (program, name, no_startup_files) = find_shell(cwd, &context.env)?;
+        let (mailbox, (pipe, child_end)) = (Mailbox::new(command)?, OutputPipe::new()?);
+        Ok(Self { program, name, no_startup_files, mailbox, pipe, child_end })
+    }
+
+    fn args<'a>(&self, script: &'a str) -> [&'a str; 4] {
+        [self.name, self.no_startup_files, "-c", script]
+    }
+
+    fn launch<'a>(
+        &'a self,
+        args: &'a [&'a str],
+        extra: &'a [(BorrowedFd<'a>, RawFd)],
+        cwd: &'a Path,
+        context: &'a ToolContext,
+    ) -> Launch<'a> {
+        Launch {
+            session: &context.session_id,
+            call: context.call_id.as_str(),
+            program: &self.program,
+            args,
+            cwd,
+            env: &context.env,
+            overrides: NON_INTERACTIVE,
+            stdout: self.child_end.as_fd(),
+            stderr: self.child_end.as_fd(),
+            extra,
+            confinement: None,
+        }
+    }
+
+    /// Closes the shell's end of the pipe.
+    fn into_ours(self) -> (OutputPipe, Mailbox) {
+        (self.pipe, self.mailbox)
+    }
+}
+
 impl Mailbox {
     fn new(command: &str) -> io::Result<Self> {
         let file = memory_file()?;
@@ -113,6 +177,10 @@ impl Mailbox {
         // This leaves the position, which the shell shares, at the start.
         file.write_all_at(&message, 0)?;
         Ok(Self { file, command_end: message.len() as u64 })
+    }
+
+    fn descriptor(&self) -> (BorrowedFd<'_>, RawFd) {
+        (self.file.as_fd(), EXTRA_FD)
     }
 
     /// `None` if the shell was replaced or killed outright, or its directory was deleted.

@@ -231,3 +231,30 @@ async fn a_slow_command_reports_its_latest_lines() {
     running.await.unwrap().unwrap();
     assert_eq!(reports.lock().unwrap()[0], "11\n12\n13\n14\n15\n16\n17\n18\n19\n20");
 }
+
+#[tokio::test]
+async fn a_shell_that_is_ready_does_nothing_until_its_call_runs() {
+    let mut session = Session::new();
+    let ready = |session: &Session, command: &str| {
+        let mut call = session.prepare("Bash", json!({ "command": command })).unwrap();
+        call.get_ready();
+        call
+    };
+    drop(ready(&session, "touch dropped"));
+    let cancelled = control();
+    cancelled.cancel.cancel();
+    ready(&session, "touch cancelled").run(cancelled).await.err().unwrap();
+    let output = ready(&session, "ls; cat; ls /dev/fd/3; cd /").run(control()).await.unwrap();
+    assert!(output.text.starts_with("ls: "), "{}", output.text);
+    assert!(matches!(&output.effects[..], [Effect::CwdChanged(cwd)] if cwd == "/"));
+
+    // Another shell takes the place of one that was ended.
+    let call = ready(&session, "echo once >> runs; cat runs");
+    session.close().await;
+    assert_eq!(call.run(control()).await.unwrap().text, "once\n");
+
+    session.put("startup", "echo started >> starts");
+    session.set_env("BASH_ENV", "./startup");
+    let _waiting = ready(&session, "true");
+    assert_eq!(session.bash("cat starts").await, "started\n");
+}
