@@ -34,7 +34,8 @@ CREATE TABLE events (
     -- 1: loading may start here. 2: it holds text to search. 0: neither.
     mark INTEGER NOT NULL,
     version INTEGER NOT NULL,
-    payload TEXT NOT NULL,
+    -- JSON. As a blob, it is compressed: its size in four bytes, lowest first, and an LZ4 block.
+    payload ANY NOT NULL,
     UNIQUE (session, seq)
 ) STRICT;
 CREATE INDEX snapshots ON events (session, seq) WHERE mark = 1;

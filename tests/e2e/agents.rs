@@ -281,8 +281,8 @@ async fn a_fork_shares_its_parents_prefix_and_none_of_its_history_is_stored_agai
     until_closed(&mut session, "x").await;
     x[1].assert_prefix_of(&last_of(&world, "x"));
     world.stop_daemon().await;
-    let stored = std::fs::read(world.state.join("clauded.db")).unwrap();
-    let copies = String::from_utf8_lossy(&stored).matches("long history").count();
+    let stored = crate::environment::payloads(&world.state.join("clauded.db")).concat();
+    let copies = stored.matches("long history").count();
     assert!((15_000..21_000).contains(&copies), "{copies}");
 }
 

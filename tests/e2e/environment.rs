@@ -40,6 +40,24 @@ fn write_settings(world: &World, settings: &Value) {
     std::fs::write(world.home.join(".claude/settings.json"), settings.to_string()).unwrap();
 }
 
+/// The database's events as text, since a search of its bytes could miss a compressed one.
+pub(crate) fn payloads(database: &Path) -> Vec<String> {
+    use sqlx::ConnectOptions;
+    let read = async {
+        let options = sqlx::sqlite::SqliteConnectOptions::new().filename(database).read_only(true);
+        let query = sqlx::query_as("SELECT typeof(payload) = 'blob', payload FROM events");
+        query.fetch_all(&mut options.connect().await.unwrap()).await.unwrap()
+    };
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let rows: Vec<(bool, Vec<u8>)> =
+        std::thread::scope(|scope| scope.spawn(|| runtime().block_on(read)).join().unwrap());
+    let bytes = rows.into_iter().map(|(is_compressed, bytes)| match is_compressed {
+        true => lz4_flex::block::decompress_size_prepended(&bytes).unwrap(),
+        false => bytes,
+    });
+    bytes.map(|bytes| String::from_utf8(bytes).unwrap()).collect()
+}
+
 pub(crate) fn files_holding(directory: &Path, secret: &str) -> Vec<String> {
     let entries = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     let found = entries.flat_map(|path| {
@@ -47,7 +65,8 @@ pub(crate) fn files_holding(directory: &Path, secret: &str) -> Vec<String> {
             return files_holding(&path, secret);
         }
         let holds = std::fs::read(&path)
-            .is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(secret));
+            .is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(secret))
+            || path.ends_with("clauded.db") && payloads(&path).iter().any(|it| it.contains(secret));
         Vec::from_iter(holds.then(|| path.file_name().unwrap().to_string_lossy().into_owned()))
     });
     found.collect()

@@ -12,6 +12,7 @@ mod maintenance;
 mod memory;
 mod notices;
 mod open;
+mod payload;
 mod read;
 mod schedules;
 mod search;

@@ -7,6 +7,7 @@ use clauded_proto::{ApprovalId, BlobId, PromptId, Session, SessionId, TimeMs, li
 use futures_util::TryStreamExt;
 use sqlx::{QueryBuilder, Sqlite};
 
+use crate::payload::Payload;
 use crate::{EventRow, FileChange, KnownPrompt, Mark, Store, StoreError};
 
 /// Which end of the log a page of events grows from.
@@ -31,7 +32,7 @@ pub struct ListPosition {
     pub session_id: SessionId,
 }
 
-pub(crate) type EventColumns = (i64, TimeMs, Mark, u32, String);
+pub(crate) type EventColumns = (i64, TimeMs, Mark, u32, Payload);
 
 impl Store {
     pub async fn session(&self, id: &SessionId) -> Result<Option<Session>, StoreError> {
@@ -204,7 +205,7 @@ impl Store {
     }
 }
 
-pub(crate) fn event_row((seq, time_ms, mark, version, payload): EventColumns) -> EventRow {
+pub(crate) fn event_row((seq, time_ms, mark, version, Payload(payload)): EventColumns) -> EventRow {
     EventRow { seq: seq as u64, time_ms, mark, version, payload }
 }
 

@@ -49,6 +49,23 @@ fn with_a_second_migration() -> Migrator {
 }
 
 #[tokio::test]
+async fn large_payloads_take_less_room_and_come_back_whole_or_not_at_all() {
+    let (store, _, _directory) = open().await;
+    let texts = ["12".into(), "é".repeat(511) + "x", "é".repeat(512), "zebra 🦀 ".repeat(100_000)];
+    for (seq, text) in (1..).zip(&texts) {
+        store.commit(commit("a", seq, text).into()).await.unwrap();
+    }
+    assert!(payloads(&store, "a").await == texts && find(&store, "zebra").await == texts[3..]);
+    let size = sqlx::query_scalar("SELECT max(length(payload)) FROM events");
+    let size: u32 = size.fetch_one(&store.readers).await.unwrap();
+    assert!(size < 100_000);
+
+    let cut = sqlx::query("UPDATE events SET payload = substr(payload, 1, 99) WHERE seq = 4");
+    cut.execute(&mut *store.writer().await.unwrap()).await.unwrap();
+    assert!(store.events(&"a".into(), Cursor::After(0), 100).await.is_err());
+}
+
+#[tokio::test]
 async fn a_bad_commit_fails_alone_and_leaves_nothing() {
     let (store, _, _directory) = open().await;
     store.commit(commit("a", 1, "first").into()).await.unwrap();

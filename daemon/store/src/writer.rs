@@ -8,6 +8,7 @@ use sqlx::query_builder::Separated;
 use sqlx::{QueryBuilder, Sqlite, SqliteConnection};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
+use crate::payload::Payload;
 use crate::{Commit, Rows, Store, StoreError};
 
 const QUEUED_COMMITS: usize = 1024;
@@ -170,7 +171,8 @@ impl Script {
             each(group, |rows| &rows.events),
             |mut row, (session, event)| {
                 row.push_bind(session).push_bind(event.seq as i64).push_bind(event.time_ms);
-                row.push_bind(event.mark).push_bind(event.version).push_bind(&event.payload);
+                row.push_bind(event.mark).push_bind(event.version);
+                row.push_bind(Payload(event.payload.as_str()));
             },
             "",
         );

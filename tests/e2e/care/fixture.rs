@@ -1,4 +1,4 @@
-//! A committed database with every kind of record, which later versions must still open.
+//! A committed database with the records of an eventful session, which later versions must still open.
 //!
 //! `UPDATE_FIXTURE=1 cargo test --test e2e care::fixture` makes it anew. Once a format has been
 //! released, a change to it needs a migration and a further fixture instead.
@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::*;
+use crate::environment::payloads;
 use crate::history::{bash, edit, json_lines, png, read};
 
 /// The only path in the fixture. It holds the project, and the home while the fixture is made.
@@ -17,7 +18,7 @@ const FORK: &str = "00000000-0000-4000-8000-000000000002";
 const RECORD_KINDS: &str = "answered asked call_completed call_started closed conversation_rewound \
     created env_changed epoch_started files_rewound forked notice queued replied steered \
     task_completed task_started told turn_completed turn_paused turn_recovered turn_resumed \
-    turn_started turn_stopping turn_suspended updated variables_lost";
+    turn_started turn_stopping turn_suspended unanswered updated variables_lost";
 
 #[tokio::test]
 async fn format_1_opens_whole_and_its_session_goes_on() {
@@ -29,7 +30,7 @@ async fn format_1_opens_whole_and_its_session_goes_on() {
     fs::create_dir_all(Path::new(ROOT).join("project")).unwrap();
     let copy = world.state.join("clauded.db");
     fs::copy(fixture("db"), &copy).unwrap();
-    assert_eq!(record_kinds(&copy).await, RECORD_KINDS);
+    assert_eq!(record_kinds(&copy), RECORD_KINDS);
     world.start_daemon().await;
 
     let expected = json_lines(&fs::read_to_string(fixture("jsonl")).unwrap());
@@ -55,12 +56,13 @@ async fn export(world: &World) -> String {
     source + &ctl(world, &["export", FORK, "--format", "jsonl"]).await
 }
 
-async fn record_kinds(path: &Path) -> String {
-    let mut database = open_database(path).await;
-    let sql = "SELECT DISTINCT coalesce(key, value) FROM events, json_each(payload) ORDER BY 1";
-    let kinds: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut database).await.unwrap();
-    database.close().await.unwrap();
-    kinds.join(" ")
+fn record_kinds(path: &Path) -> String {
+    let kind = |payload: String| match serde_json::from_str(&payload).unwrap() {
+        Value::Object(record) => record.keys().next().unwrap().clone(),
+        name => name.as_str().unwrap().to_owned(),
+    };
+    let kinds: std::collections::BTreeSet<_> = payloads(path).into_iter().map(kind).collect();
+    Vec::from_iter(kinds).join(" ")
 }
 
 /// A request's tools, system blocks and message blocks as text, without cache markers.

@@ -153,9 +153,8 @@ async fn the_secrets_of_an_inline_config_reach_the_server_and_not_the_disk() {
     echo(&world, &mut session).await;
     assert!(server.state().launches[1].env.contains("API_TOKEN=very-private-value"));
     world.restart_daemon().await;
-    let stored = fs::read(world.state.join("clauded.db")).unwrap();
-    assert!(String::from_utf8_lossy(&stored).contains("API_TOKEN"));
-    assert!(!String::from_utf8_lossy(&stored).contains("very-private-value"));
+    let holders = |text| crate::environment::files_holding(&world.state, text);
+    assert!(!holders("API_TOKEN").is_empty() && holders("very-private-value").is_empty());
     let mut session = world.attach(&session.id, session.last_seq).await;
     echo(&world, &mut session).await;
     assert!(notices(&session).contains("a restart lost a secret"));

@@ -4,6 +4,7 @@ use super::collector::{Collector, Received};
 use super::{
     Variables, bash, one, priced, quick, settle, start_bare_daemon, user_settings, world_with,
 };
+use crate::environment::files_holding;
 use crate::lan::{host_add, invite};
 use crate::support::*;
 
@@ -18,13 +19,6 @@ async fn say_hello(world: &World) -> Session {
 
 fn has_answer(session: &Session) -> impl Fn(&Received) -> bool {
     |got| !got.events("assistant_response", json!({ "session.id": session.id })).is_empty()
-}
-
-fn is_on_disk(path: &std::path::Path, text: &str) -> bool {
-    match std::fs::read_dir(path) {
-        Ok(entries) => entries.flatten().any(|entry| is_on_disk(&entry.path(), text)),
-        Err(_) => String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).contains(text),
-    }
 }
 
 #[tokio::test]
@@ -222,7 +216,7 @@ async fn a_token_stays_in_memory_and_after_a_crash_comes_back_from_settings_or_a
         }
         assert!(got.headers.iter().all(|headers| headers["x-token"] == TOKEN));
         world.stop_daemon().await;
-        assert!(!is_on_disk(&world.state, TOKEN) && !world.logs().contains(TOKEN));
+        assert!(files_holding(&world.state, TOKEN).is_empty() && !world.logs().contains(TOKEN));
     }
 }
 

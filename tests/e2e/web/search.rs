@@ -54,7 +54,7 @@ async fn a_runs_result_has_each_models_searches_and_limits_with_those_of_agents(
     let world = World::start().await;
     let asks = || Reply::calls("WebSearch", json!({ "query": "a b" }));
     let finds = || Reply::new().web_search("a b", &[BLOG]).text("Found.");
-    let task = json!({ "description": "Look", "prompt": "Look it up." });
+    let task = json!({ "description": "Look", "prompt": "Look it up.", "subagent_type": "general-purpose" });
     world.model.script([asks(), finds(), Reply::calls("Agent", task), asks(), finds()]);
     world.model.script(["The agent is done.", "Done."].map(Reply::says));
     let flags = ["-p", "Go.", "--output-format=json", "--allowedTools=WebSearch"];
