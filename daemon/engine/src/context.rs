@@ -3,20 +3,18 @@
 
 mod agents;
 mod changes;
+mod git;
 mod instructions;
 mod mentions;
 pub(crate) mod versions;
 
 use std::fmt::Write;
-use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use clauded_model::Prefix;
-use clauded_proto::{ContextKind, Env, SessionId};
-use clauded_settings::{Settings, Style, repository_root};
-use clauded_tools::process::Captured;
-use clauded_tools::{Tool, git_restraints};
+use clauded_proto::{ContextKind, Env};
+use clauded_settings::{Settings, Style};
+use clauded_tools::Tool;
 use jiff::tz::TimeZone;
 
 pub(crate) use self::changes::FileHashes;
@@ -32,7 +30,6 @@ use crate::toolbox::{Extras, is_lean};
 const SYSTEM_PROMPT: &str = include_str!("../config/prompts/system.md");
 const CODING_PROMPT: &str = include_str!("../config/prompts/coding.md");
 const LEAN_PROMPT: &str = include_str!("../config/prompts/lean.md");
-const GIT_TIMEOUT: Duration = Duration::from_secs(2);
 const STATUS_LINES: usize = 40;
 const LINE_CHARS: usize = 200;
 
@@ -103,52 +100,6 @@ impl Engine {
         let facts =
             format!("Working directory: {cwd}\nPlatform: {os} ({arch})\nShell: {shell}\n{git}");
         Note::new(ContextKind::Environment, facts.trim_end())
-    }
-
-    async fn git_snapshot(&self, session: &SessionId, cwd: &Path, env: &Env) -> String {
-        let Some(root) = repository_root(cwd) else {
-            return "This is not a git repository.".into();
-        };
-        let git = async |args: &[&str], filters: &[&str]| {
-            let env = git_restraints(env, filters);
-            let captured =
-                self.processes.capture(session, "git", args, cwd, &env, GIT_TIMEOUT).await;
-            // A part of the config would leave the filters after it in force.
-            let is_usable = |it: &Captured| it.success && !(args[0] == "config" && it.is_cut());
-            let output = captured.ok().filter(is_usable)?.stdout;
-            Some(String::from_utf8_lossy(&output).into_owned())
-        };
-        let status = async {
-            // `status` would run the clean filter of a changed file, and filters have no off switch.
-            let config = git(&["config", "--list", "-z"], &[]).await?;
-            let entries =
-                config.split('\0').map(|entry| entry.split_once('\n').unwrap_or((entry, "")));
-            let user =
-                entries.clone().rfind(|(key, _)| *key == "user.name").map(|(_, v)| v.to_owned());
-            let filters: Vec<_> =
-                entries.map(|(key, _)| key).filter(|k| k.starts_with("filter.")).collect();
-            let status =
-                git(&["status", "--short", "--branch", "--ignore-submodules"], &filters).await;
-            Some((user, status?))
-        };
-        let (status, log) = tokio::join!(status, git(&["log", "-5", "--format=%h %s"], &[]));
-
-        let mut text = format!("Git repository: {}\n", root.display());
-        if let Some(host) = clauded_settings::host_checkout(root) {
-            let advice = "Work here, and leave that checkout's files alone.";
-            let _ = writeln!(text, "It is a worktree of {}. {advice}", host.display());
-        }
-        if let Some((user, status)) = status {
-            if let Some(user) = user {
-                let _ = write!(text, "Git user: {}", excerpt(&user));
-            }
-            let when = "when this conversation began (it is not kept up to date)";
-            let _ = write!(text, "\nBranch and status {when}:\n{}", excerpt(&status));
-        }
-        if let Some(log) = log {
-            let _ = write!(text, "\nLatest commits:\n{}", excerpt(&log));
-        }
-        text
     }
 }
 

@@ -1,4 +1,4 @@
-//! Gives the memory of unloaded sessions back to the system.
+//! Keeps the memory that each step needs again, and gives back that of unloaded sessions.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,11 +10,25 @@ const GATHERING: Duration = Duration::from_secs(1);
 
 impl Engine {
     pub(crate) async fn return_freed_memory(self: Arc<Self>) {
+        keep_spare_pages();
         loop {
             self.registry.someone_left().await;
             tokio::time::sleep(GATHERING).await;
             blocking(release_free_pages).await;
         }
+    }
+}
+
+/// By itself glibc gives back the top of a heap from 128 KiB on, so each commit and each request
+/// would have its buffers faulted in anew.
+#[allow(unsafe_code)]
+fn keep_spare_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: These only set two numbers, under the allocator's own lock.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
+        // The first call has stopped this one from growing with the blocks that are freed.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -320,14 +321,21 @@ impl SettingsReader {
         must_exist: bool,
         on_broken: OnBroken,
     ) -> Result<(Option<(u64, Arc<Document>)>, Option<String>), SettingsError> {
-        let text = read_exact_text(path, MOST_MIB);
+        // Most are not there, and this runs twice a step.
+        let is_there = path.symlink_metadata().map_err(|error| error.kind());
+        let text = match is_there {
+            Err(io::ErrorKind::NotFound) => Ok(None),
+            _ => read_exact_text(path, MOST_MIB),
+        };
         let mut memory = self.last_good.lock().unwrap_or_else(PoisonError::into_inner);
         let last_good = memory.recall(path);
         let invalid =
             |cause: &str| SettingsError::Invalid { path: path.to_owned(), cause: cause.to_owned() };
         let error = match text {
             // A link whose target has gone is a file that can't be read, and not one that was removed.
-            Ok(None) if must_exist || path.is_symlink() => invalid("there is no such file"),
+            Ok(None) if must_exist || is_there.is_ok_and(|it| it.is_symlink()) => {
+                invalid("there is no such file")
+            }
             Ok(None) => {
                 memory.files.remove(path);
                 return Ok((None, None));
