@@ -25,7 +25,7 @@ async fn format_1_opens_whole_and_its_session_goes_on() {
     if std::env::var_os("UPDATE_FIXTURE").is_some() {
         make().await;
     }
-    let mut world = World::without_daemon();
+    let mut world = at_fixed_endpoint();
     world.write_config("");
     fs::create_dir_all(Path::new(ROOT).join("project")).unwrap();
     let copy = world.state.join("clauded.db");
@@ -45,6 +45,14 @@ async fn format_1_opens_whole_and_its_session_goes_on() {
     assert_eq!(ctl(&world, &["-p", "years later", "-r", FORK]).await, "Still here.\n");
     let (before, after) = (prefix(&before), prefix(&world.model.last_request().body));
     assert_eq!(after[..before.len()], before);
+}
+
+/// Another endpoint would start a new epoch, and the model's port changes, so it serves as a proxy.
+fn at_fixed_endpoint() -> World {
+    let mut world = World::without_daemon();
+    world.env.insert("ANTHROPIC_BASE_URL".into(), "http://model.invalid".into());
+    world.env.insert("http_proxy".into(), world.model.url());
+    world
 }
 
 fn fixture(extension: &str) -> PathBuf {
@@ -80,7 +88,7 @@ fn prefix(request: &Value) -> Vec<String> {
 
 async fn make() {
     let _ = fs::remove_dir_all(ROOT);
-    let mut world = World::without_daemon();
+    let mut world = at_fixed_endpoint();
     (world.state, world.project) =
         (Path::new(ROOT).join(".clauded"), Path::new(ROOT).join("project"));
     world.env.extend([("HOME".into(), ROOT.into()), ("DEPLOY_TOKEN".into(), "dummy".into())]);
