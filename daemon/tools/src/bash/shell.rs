@@ -116,10 +116,11 @@ impl HeldShell {
     pub(super) fn start(command: &str, cwd: &Path, context: &ToolContext) -> io::Result<Self> {
         let parts = Parts::new(command, cwd, context)?;
         let (inner_gate, gate) = io::pipe()?;
-        let script = format!("read -r __go <&3 || exit; exec 3<&-; {}", script());
+        let script = format!("TMOUT= read -r __go <&3 || exit; exec 3<&-; {}", script());
         let extra = [parts.mailbox.descriptor(), (inner_gate.as_fd(), 3)];
         let args = parts.args(&script);
-        let child = context.processes.spawn(&parts.launch(&args, &extra, cwd, context))?;
+        let mut child = context.processes.spawn(&parts.launch(&args, &extra, cwd, context))?;
+        child.is_alone = true;
         let (pipe, mailbox) = parts.into_ours();
         Ok(Self { shell: Shell { child, pipe, mailbox, sandbox: None }, gate, cwd: cwd.to_owned() })
     }
@@ -127,7 +128,11 @@ impl HeldShell {
     /// Lets the command run. `None` means that it has not run and never will, since the shell has
     /// gone or stands in another directory.
     pub(super) fn release(mut self, cwd: &Path) -> Option<Shell> {
-        (self.cwd == cwd && self.gate.write_all(b"\n").is_ok()).then_some(self.shell)
+        if self.cwd != cwd || self.gate.write_all(b"\n").is_err() {
+            return None;
+        }
+        self.shell.child.is_alone = false;
+        Some(self.shell)
     }
 }
 

@@ -31,6 +31,8 @@ pub(crate) struct Child {
     marker: Marker,
     sweeper: Arc<Sweeper>,
     is_reaped: bool,
+    /// While it has started nothing, dropping it spares the others that have its marker.
+    pub(crate) is_alone: bool,
 }
 
 /// The reading end of a child's stdout or stderr.
@@ -50,7 +52,7 @@ impl Child {
             let _ = rustix::process::kill_process_group(pid, Signal::KILL);
             let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
         })?;
-        Ok(Self { pid, pidfd: Arc::new(pidfd), marker, sweeper, is_reaped: false })
+        Ok(Self { pid, pidfd: Arc::new(pidfd), marker, sweeper, is_reaped: false, is_alone: false })
     }
 
     pub(crate) async fn exited(&self) {
@@ -82,9 +84,11 @@ impl Drop for Child {
         let _ = rustix::process::kill_process_group(pid, Signal::KILL);
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         let (pidfd, sweeper) = (Arc::clone(&self.pidfd), Arc::clone(&self.sweeper));
-        let scope = Scope::Call(self.marker.clone());
+        let scope = (!self.is_alone).then(|| Scope::Call(self.marker.clone()));
         runtime.spawn(async move {
-            sweeper.end(scope, Some(pid)).await;
+            if let Some(scope) = scope {
+                sweeper.end(scope, Some(pid)).await;
+            }
             let _ = pidfd.readable().await;
             let _ = rustix::process::waitpid(Some(pid), WaitOptions::NOHANG);
         });

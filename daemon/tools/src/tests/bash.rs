@@ -249,9 +249,15 @@ async fn a_shell_that_is_ready_does_nothing_until_its_call_runs() {
     assert!(matches!(&output.effects[..], [Effect::CwdChanged(cwd)] if cwd == "/"));
 
     // Another shell takes the place of one that was ended.
-    let call = ready(&session, "echo once >> runs; cat runs");
+    let call = ready(&session, "echo $$ > pid; until [ -e go ]; do sleep 0.01; done; echo whole");
     session.close().await;
-    assert_eq!(call.run(control()).await.unwrap().text, "once\n");
+    let (output, ()) = tokio::join!(call.run(control()), async {
+        session.pid_in("pid").await;
+        // Sweeps take turns, so any that the first shell set off has looked by the end of this one.
+        session.sibling("other").close().await;
+        session.put("go", "");
+    });
+    assert_eq!(output.unwrap().text, "whole\n");
 
     session.put("startup", "echo started >> starts");
     session.set_env("BASH_ENV", "./startup");
