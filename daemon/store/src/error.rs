@@ -20,6 +20,11 @@ pub enum StoreError {
          run that version, or restore the backup that it made before migrating"
     )]
     NewerSchema { found: i64, known: i64 },
+    #[error(
+        "the database was written by an unreleased build of clauded with other tables, and was left \
+         as it is; run that build, or move the file away to start afresh"
+    )]
+    OtherSchema,
     #[error("could not migrate the database: {0}")]
     Migration(#[from] sqlx::migrate::MigrateError),
     #[error("could not use {path}: {source}")]
@@ -35,6 +40,9 @@ impl From<sqlx::Error> for StoreError {
         let Some(cause) = error.as_database_error() else {
             return match error {
                 sqlx::Error::PoolClosed => Self::Closed,
+                sqlx::Error::ColumnDecode { source, .. } => {
+                    Self::Damaged(format!("a stored value can't be read: {source}"))
+                }
                 error => Self::Database(error),
             };
         };

@@ -104,10 +104,14 @@ async fn schema_version(
     if !sqlx::query_scalar::<_, bool>(has_table).fetch_one(&mut *connection).await? {
         return Ok(None);
     }
-    let last = "SELECT max(version) FROM _sqlx_migrations";
-    let known = latest(migrator);
-    match sqlx::query_scalar(last).fetch_one(connection).await? {
-        Some(found) if found > known => Err(StoreError::NewerSchema { found, known }),
-        version => Ok(version),
+    let sql = "SELECT version, checksum FROM _sqlx_migrations ORDER BY version";
+    let applied: Vec<(i64, Vec<u8>)> = sqlx::query_as(sql).fetch_all(connection).await?;
+    let (last, known) = (applied.last().map(|(version, _)| *version), latest(migrator));
+    if let Some(found) = last.filter(|found| *found > known) {
+        return Err(StoreError::NewerSchema { found, known });
     }
+    let is_ours = |(version, checksum): &(i64, Vec<u8>)| {
+        migrator.iter().any(|ours| ours.version == *version && *ours.checksum == **checksum)
+    };
+    if applied.iter().all(is_ours) { Ok(last) } else { Err(StoreError::OtherSchema) }
 }

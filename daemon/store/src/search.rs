@@ -1,9 +1,9 @@
 //! Full-text search. The index follows the log at its own pace, off the path of any turn.
 
 use clauded_proto::SessionId;
-use sqlx::{Connection, QueryBuilder, Sqlite};
+use sqlx::{Connection, FromRow, QueryBuilder, Row, Sqlite};
 
-use crate::read::event_row;
+use crate::read::{EventColumns, event_row};
 use crate::{EventRow, Store, StoreError};
 
 /// Each batch holds up the writer, so it is small.
@@ -26,20 +26,19 @@ impl Store {
             sqlx::query_scalar("SELECT max(id) FROM events").fetch_one(&self.readers).await?;
         loop {
             let mut connection = self.writer().await?;
-            let sql = "SELECT id, seq, time, mark, version, payload FROM events \
+            let sql = "SELECT seq, time, mark, version, payload, id FROM events \
                        WHERE id > (SELECT indexed_event FROM daemon) AND id <= ? AND mark = 2 \
                        ORDER BY id LIMIT ?";
-            let rows: Vec<(i64, _, _, _, _, _)> = sqlx::query_as(sql)
-                .bind(newest)
-                .bind(BATCH_EVENTS)
-                .fetch_all(&mut *connection)
-                .await?;
-            let Some(last) = rows.last().map(|row| row.0) else { return Ok(()) };
+            let query = sqlx::query(sql).bind(newest).bind(BATCH_EVENTS);
+            let rows = query.fetch_all(&mut *connection).await?;
+            let Some(last) = rows.last().map(|row| row.get::<i64, _>("id")) else { return Ok(()) };
 
             let mut script = QueryBuilder::<Sqlite>::new("INSERT INTO search (rowid, text) ");
-            script.push_values(rows, |mut row, (id, seq, time, mark, version, payload)| {
-                let text = text_of(&event_row((seq, time, mark, version, payload)));
-                row.push_bind(id).push_bind(space_out(&text));
+            script.push_values(rows, |mut values, row| {
+                // A damaged event must not keep all later ones out.
+                let text = EventColumns::from_row(&row).map(|event| text_of(&event_row(event)));
+                values.push_bind(row.get::<i64, _>("id"));
+                values.push_bind(space_out(&text.unwrap_or_default()));
             });
             script.push("; UPDATE daemon SET indexed_event = ").push_bind(last);
             let mut transaction = connection.begin().await?;

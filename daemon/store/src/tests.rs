@@ -56,13 +56,26 @@ async fn large_payloads_take_less_room_and_come_back_whole_or_not_at_all() {
         store.commit(commit("a", seq, text).into()).await.unwrap();
     }
     assert!(payloads(&store, "a").await == texts && find(&store, "zebra").await == texts[3..]);
+    store.commit(commit("b", 1, &texts[3]).into()).await.unwrap();
+    store.commit(commit("c", 1, "okapi").into()).await.unwrap();
     let size = sqlx::query_scalar("SELECT max(length(payload)) FROM events");
     let size: u32 = size.fetch_one(&store.readers).await.unwrap();
     assert!(size < 100_000);
 
-    let cut = sqlx::query("UPDATE events SET payload = substr(payload, 1, 99) WHERE seq = 4");
+    let cut = sqlx::query("UPDATE events SET payload = substr(payload, 1, 99) WHERE session = 'b'");
     cut.execute(&mut *store.writer().await.unwrap()).await.unwrap();
-    assert!(store.events(&"a".into(), Cursor::After(0), 100).await.is_err());
+    let damaged = store.events(&"b".into(), Cursor::After(0), 100).await;
+    assert!(matches!(damaged, Err(StoreError::Damaged(_))));
+    assert_eq!(find(&store, "okapi").await, ["okapi"]);
+}
+
+#[tokio::test]
+async fn a_database_whose_tables_were_made_otherwise_is_refused() {
+    let (store, path, _directory) = open().await;
+    let change = sqlx::query("UPDATE _sqlx_migrations SET checksum = x'00' WHERE rowid = 1");
+    change.execute(&mut *store.writer().await.unwrap()).await.unwrap();
+    store.close().await.unwrap();
+    assert!(matches!(Store::open(&path).await, Err(StoreError::OtherSchema)));
 }
 
 #[tokio::test]
@@ -154,7 +167,9 @@ async fn a_full_disk_refuses_the_commit_and_the_next_one_works() {
     let mut writer = store.writer.lock().await;
     sqlx::raw_sql("PRAGMA max_page_count = 64").execute(writer.as_mut().unwrap()).await.unwrap();
     drop(writer);
-    let outcome = store.commit(commit("a", 1, &"x".repeat(1 << 20)).into()).await;
+    let noise: String =
+        (0..20_000_u32).map(|n| blake3::hash(&n.to_le_bytes()).to_string()).collect();
+    let outcome = store.commit(commit("a", 1, &noise).into()).await;
     assert!(matches!(outcome, Err(StoreError::DiskFull)), "{outcome:?}");
     store.commit(commit("a", 1, "small").into()).await.unwrap();
     assert_eq!(payloads(&store, "a").await, ["small"]);
