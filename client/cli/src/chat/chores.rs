@@ -29,6 +29,8 @@ pub(super) struct Chores {
     attachments: Option<Vec<(String, usize)>>,
     /// The draft has been changed in this chat.
     is_ours: bool,
+    /// It was at some time, even if another client has typed since.
+    was_ours: bool,
     pub has_failed_to_save: bool,
     /// It is saved with the draft, which always changes with it.
     pub stash_is_due: bool,
@@ -117,7 +119,7 @@ impl Chat {
         let revision = self.composer.buffer.revision;
         if self.chores.revision.replace(revision).is_some_and(|known| known != revision) {
             self.chores.draft_due.get_or_insert(now_ms + DRAFT_DELAY_MS);
-            self.chores.is_ours = true;
+            (self.chores.is_ours, self.chores.was_ours) = (true, true);
             self.look_around();
         }
         if self.picker.is_some() {
@@ -171,8 +173,11 @@ impl Chat {
         }
     }
 
-    /// Undo brings back what was in the box.
+    /// What was typed here and is now replaced stays in the history.
     pub(super) fn show_stored_draft(&mut self, draft: Draft) {
+        if self.chores.is_ours && !draft.text.contains(&self.composer.text()) {
+            self.history.keep(&self.composer);
+        }
         self.chores.stored_text.clone_from(&draft.text);
         self.composer.show(draft);
         (self.history.lacks, self.submits_later) = (None, None);
@@ -188,7 +193,7 @@ impl Chat {
         if self.chores.is_ours && !self.composer.is_empty() {
             (self.chores.draft_due, self.chores.attachments) = (Some(0), None);
         }
-        if self.stash.is_some() && self.chores.is_ours {
+        if self.stash.is_some() && self.chores.was_ours {
             (self.chores.draft_due, self.chores.stash_is_due) = (Some(0), true);
         }
     }
@@ -279,6 +284,18 @@ mod tests {
         chat.claim_draft();
         chat.save_draft();
         assert_eq!((chat.composer.text().as_str(), &chat.requests[..]), ("theirs", &[][..]));
+    }
+
+    #[test]
+    fn what_another_client_replaces_is_one_step_back_in_the_history() {
+        let (mut chat, _) = loading();
+        chat.on_paste("mine", None, 0);
+        chat.follow_draft(0);
+        for text in ["their", "theirs"] {
+            chat.show_stored_draft(plain_draft(text));
+        }
+        chat.history.show_older(&mut chat.composer);
+        assert_eq!(chat.composer.text(), "mine");
     }
 
     #[test]
