@@ -248,6 +248,8 @@ async fn a_steering_prompt_that_forbids_more_than_the_running_turn_waits_for_its
     let denying = steer("disallowedTools", json!(["Edit(made)", "Write(made)"])).await;
     let alike = steer("disallowedTools", json!(["Bash"])).await;
     let planning = steer("permissionMode", json!("plan")).await;
+    let queue = session.call("session/get", json!({})).await["queue"].take();
+    assert_eq!([0, 1, 2].map(|at| queue[at]["mode"].clone()), ["queue", "steer", "queue"]);
     gate.release();
 
     assert_eq!(session.until_turn_ends().await.outcome()["steeredPromptIds"], json!([alike]));

@@ -169,7 +169,10 @@ impl Log {
         seq
     }
 
-    pub(crate) fn append_prompt(&mut self, prompt: Prompt, content_hash: BlobId) -> u64 {
+    pub(crate) fn append_prompt(&mut self, mut prompt: Prompt, content_hash: BlobId) -> u64 {
+        if self.state.needs_own_turn(&prompt) {
+            prompt.mode = clauded_proto::PromptMode::Queue;
+        }
         let known = KnownPrompt { seq: self.next_seq(), content_hash };
         self.rows.prompts.push((prompt.id.clone(), known));
         self.append(Record::Queued(prompt))

@@ -107,17 +107,19 @@ impl State {
         }
     }
 
-    /// The next prompt that joins the running turn. One that forbids more than that turn does
-    /// waits for its own.
+    /// The next prompt that joins the running turn.
     pub(crate) fn steering(&self) -> Option<&Prompt> {
-        let running = &self.turn.as_ref()?.options;
-        self.queue.iter().find(|Prompt { mode, options, .. }| {
-            let plans = options.permission_mode == Some(PermissionMode::Plan);
-            *mode == PromptMode::Steer
-                && (!plans || self.mode() == PermissionMode::Plan)
-                && (!options.sandbox || running.sandbox)
-                && options.disallowed_tools.iter().all(|it| running.disallowed_tools.contains(it))
-        })
+        self.turn.as_ref()?;
+        self.queue.iter().find(|it| it.mode == PromptMode::Steer && !self.needs_own_turn(it))
+    }
+
+    /// Whether it forbids more than a running turn does.
+    pub(super) fn needs_own_turn(&self, Prompt { options, .. }: &Prompt) -> bool {
+        let Some(Turn { options: running, .. }) = self.turn.as_ref() else { return false };
+        let plans = options.permission_mode == Some(PermissionMode::Plan);
+        (plans && self.mode() != PermissionMode::Plan)
+            || (options.sandbox && !running.sandbox)
+            || options.disallowed_tools.iter().any(|it| !running.disallowed_tools.contains(it))
     }
 
     /// Whether all that its turn is doing is to wait for a person or for agents, which needs no
