@@ -305,6 +305,10 @@ async fn neither_a_session_nor_a_source_outside_managed_policy_can_add_one() {
     assert!(
         refused(&world, &["add", other.to_str().unwrap(), "-y"]).await.contains("managed policy")
     );
+    let shown = world.session().await.call("settings/get", json!({})).await;
+    let mut settings = shown["settings"].as_array().unwrap().iter();
+    let limit = settings.find(|setting| setting["key"] == "strictKnownMarketplaces").unwrap();
+    assert_eq!(limit["status"], "in_force");
 
     let command =
         format!("{} plugin add {} -y", env!("CARGO_BIN_EXE_claudectl"), allowed.display());

@@ -27,8 +27,8 @@ pub(super) enum Shape {
     List,
     /// Like `List`, but the strongest layer that has one gives all of it.
     Chain,
-    /// An event's hooks. They are joined as lists are, and checked when they are read.
-    Hooks,
+    /// Such as an event's hooks. They are joined as lists are, and checked when they are read.
+    Objects,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -48,7 +48,7 @@ enum Power {
 
 const KEYS: &[Key] = {
     use Power::{ChoosesText, Managed, Personal, Restricts, RestrictsIf, Widens};
-    use Shape::{Chain, Count, Effort, Flag, Hooks, Latch, List, Mode, Text};
+    use Shape::{Chain, Count, Effort, Flag, Latch, List, Mode, Objects, Text};
     const fn key(name: &'static str, shape: Shape, power: Power) -> Key {
         Key { name, shape, power }
     }
@@ -58,6 +58,7 @@ const KEYS: &[Key] = {
         key("allowManagedMcpServersOnly", Flag, Managed),
         key("allowManagedPermissionRulesOnly", Flag, Managed),
         key("allowedHttpHookUrls", List, Widens),
+        key("allowedMarketplaces", Objects, Managed),
         key("allowedMcpServers", List, Widens),
         key("apiKeyHelper", Text, Widens),
         key("attribution.commit", Text, ChoosesText),
@@ -73,6 +74,7 @@ const KEYS: &[Key] = {
         key("autoCompactWindow", Count, Widens),
         key("availableModels", List, Widens),
         key("axScreenReader", Flag, ChoosesText),
+        key("blockedMarketplaces", Objects, Managed),
         key("channelsEnabled", Flag, RestrictsIf("false")),
         key("claudeMdExcludes", List, ChoosesText),
         // It would switch off the user's own guards.
@@ -95,7 +97,7 @@ const KEYS: &[Key] = {
         key("env.", Text, Widens),
         key("fallbackModel", Chain, Widens),
         key("fastMode", Flag, Widens),
-        key("hooks.", Hooks, Widens),
+        key("hooks.", Objects, Widens),
         key("httpHookAllowedEnvVars", List, Widens),
         key("isolatePeerMachines", Flag, RestrictsIf("true")),
         key("language", Text, ChoosesText),
@@ -141,6 +143,7 @@ const KEYS: &[Key] = {
         key("statusLine.padding", Count, ChoosesText),
         key("statusLine.refreshInterval", Count, Widens),
         key("statusLine.type", Text, ChoosesText),
+        key("strictKnownMarketplaces", Objects, Managed),
         key("syntaxHighlightingDisabled", Flag, ChoosesText),
         key("theme", Text, ChoosesText),
         key("toolSummaries", Flag, Widens),
@@ -216,7 +219,7 @@ impl Key {
     pub(super) fn check(&self, value: Value, is_item: bool) -> Result<Value, &'static str> {
         let is_list = matches!(self.shape, Shape::List | Shape::Chain);
         match (self.shape, value) {
-            (Shape::Hooks, value) => Ok(value),
+            (Shape::Objects, value) => Ok(value),
             (_, Value::Array(items)) if is_list && !is_item => Ok(items.into()),
             _ if is_item && !is_list => Err("one value, and not a list"),
             (_, filter @ Value::Object(_)) if is_list && self.name.ends_with("McpServers") => {

@@ -339,7 +339,7 @@ impl Settings {
             let Some(key) = key.filter(|_| setting.status == SettingStatus::InForce) else {
                 continue;
             };
-            if matches!(key.shape, Shape::Hooks | Shape::Latch) {
+            if matches!(key.shape, Shape::Objects | Shape::Latch) {
                 continue;
             }
             // The same text can name another path in another file.
