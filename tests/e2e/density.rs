@@ -22,8 +22,17 @@ fn streamed_text(events: &[Value]) -> String {
     of_type(events, "text.delta").iter().map(|delta| delta["text"].as_str().unwrap()).collect()
 }
 
+/// The store would shrink text that repeats itself.
+fn noise(bytes: usize, seed: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(seed as u64);
+    // Marks make no words, so the search index stays small.
+    (0..bytes)
+        .map(|_| char::from(*random.choice(b"!#$%&()*+,-./:;<=>?@[]^{|}~").unwrap()))
+        .collect()
+}
+
 fn numbered_deltas(count: usize, bytes: usize) -> Vec<String> {
-    (0..count).map(|number| format!("{number:>bytes$}")).collect()
+    (0..count).map(|number| noise(bytes - 5, number) + &format!("{number:>5}")).collect()
 }
 
 #[tokio::test]
@@ -236,7 +245,8 @@ async fn a_megabyte_in_ten_thousand_deltas_is_stored_about_once() {
 async fn the_write_ahead_log_stays_bounded_beside_a_stalled_reader() {
     let world = World::start().await;
     world.model.configure(|options| (options.validate, options.record) = (false, false));
-    world.model.respond_with(|_| Reply::says(" ".repeat(MEGABYTE as usize) + "Done."));
+    let text = noise(MEGABYTE as usize, 0);
+    world.model.respond_with(move |_| Reply::says(&text));
     let mut stalled = Vec::new();
     for _ in 0..16 {
         let mut session = world.session().await;

@@ -282,6 +282,6 @@ async fn requests_take_their_own_sessions_proxy_and_never_the_daemons() {
     let changes =
         [("ANTHROPIC_BASE_URL", Some("http://model.invalid")), ("HTTP_PROXY", Some(&*url))];
     session_with_env(&world, env_with(&world, &changes)).await.run("hello").await;
-    assert_eq!(proxy.last_request().path, "http://model.invalid/v1/messages");
+    assert_eq!(proxy.last_request().header("host"), Some("model.invalid"));
     proxy.take_refusals();
 }

@@ -392,9 +392,6 @@ async fn settings_choose_the_model_mode_and_variables_and_their_secrets_are_neit
     );
 
     let shown = session.call("settings/get", json!({})).await.to_string();
-    let stored = ["clauded.db", "clauded.db-wal"]
-        .map(|name| std::fs::read(world.state.join(name)).unwrap())
-        .concat();
     assert!(shown.contains("env.NPM_TOKEN") && !shown.contains("s-secret"));
-    assert!(!String::from_utf8_lossy(&stored).contains("s-secret"));
+    assert!(crate::environment::files_holding(&world.state, "s-secret").is_empty());
 }

@@ -12,10 +12,7 @@ async fn move_to(laptop: &World, desk: &World, id: &str, more: &[&str]) -> Resul
 }
 
 fn is_stored(world: &World, text: &str) -> bool {
-    ["clauded.db-wal", "clauded.db"].iter().any(|file| {
-        let stored = std::fs::read(world.state.join(file)).unwrap_or_default();
-        String::from_utf8_lossy(&stored).contains(text)
-    })
+    crate::environment::files_holding(&world.state, text).iter().any(|it| it.contains(".db"))
 }
 
 #[tokio::test]

@@ -105,10 +105,9 @@ async fn secrets_are_never_stored_and_a_saved_key_outlasts_a_crash() {
     assert!(sees_token(&world, 1).await);
 
     world.kill_daemon().await;
-    for file in ["clauded.db", "clauded.db-wal"] {
-        let stored =
-            String::from_utf8_lossy(&std::fs::read(world.state.join(file)).unwrap()).into_owned();
-        assert!(!stored.contains("hush-hush") && !stored.contains(API_KEY));
+    for secret in ["hush-hush", API_KEY] {
+        let holders = crate::environment::files_holding(&world.state, secret);
+        assert!(holders.iter().all(|file| !file.contains(".db")), "{holders:?}");
     }
     world.start_daemon_with(without_key).await;
     assert_holds(

@@ -50,6 +50,9 @@ impl Connection {
         let mut body = vec![0; length.unwrap_or(0)];
         self.socket.read_exact(&mut body).await?;
         let [method, path] = [parsed.method, parsed.path].map(|text| text.unwrap_or("").to_owned());
+        // As a proxy it gets whole URLs.
+        let after_host = path.strip_prefix("http://").and_then(|url| Some(&url[url.find('/')?..]));
+        let path = after_host.unwrap_or(&path).to_owned();
         Ok(Some(Request::new(method, path, headers, body)))
     }
 
