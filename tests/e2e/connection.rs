@@ -12,7 +12,6 @@ use clauded_proto::{
 };
 use futures_util::future::join_all;
 use futures_util::{SinkExt, StreamExt};
-use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::watch;
@@ -179,9 +178,7 @@ async fn a_backup_is_waited_for_when_an_ordinary_call_is_given_up() {
     let connection = connect(&world, Options { call_timeout, ..Options::default() }).await;
     let path = world.project.join("backup.db");
 
-    let daemon = Pid::from_raw(world.endpoint().pid.try_into().unwrap()).unwrap();
     world.signal_daemon(Signal::STOP);
-    waitid(WaitId::Pid(daemon), WaitIdOptions::STOPPED).unwrap();
     let ordinary = async {
         let outcome = connection.daemon_info(NoParams {}).await;
         world.signal_daemon(Signal::CONT);
@@ -287,9 +284,6 @@ async fn a_slow_daemon_is_waited_for_and_not_replaced() {
     let world = World::start().await;
     let pid = world.endpoint().pid;
     world.signal_daemon(Signal::STOP);
-    // Its threads go on for a moment after the signal is sent.
-    let daemon = WaitId::Pid(Pid::from_raw(pid.try_into().unwrap()).unwrap());
-    waitid(daemon, WaitIdOptions::STOPPED).unwrap();
     let mut opening = std::pin::pin!(connect(&world, Options::default()));
     assert!(tokio::time::timeout(Duration::from_millis(500), &mut opening).await.is_err());
 

@@ -5,12 +5,11 @@ use std::process::ExitStatus;
 
 use clauded_scripted_model::PATIENCE;
 use pty_process::{Command, Pty, Size};
-use rustix::process::{Pid, kill_process};
 use rustix::termios::{LocalModes, tcgetattr};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Child;
 
-use crate::support::{Signal, World, in_time};
+use crate::support::{Signal, World, in_time, send_signal};
 
 const ROWS: u16 = 24;
 const SCROLLBACK_ROWS: usize = 1000;
@@ -59,8 +58,7 @@ impl Terminal {
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
-        let pid = Pid::from_raw(self.child.id().unwrap().try_into().unwrap()).unwrap();
-        kill_process(pid, signal).unwrap();
+        send_signal(self.child.id().unwrap(), signal);
     }
 
     /// The scrollback and the screen, without trailing blanks and the times of calls.

@@ -2,8 +2,9 @@
 
 use std::process::Stdio;
 
-use rustix::process::Pid;
+use rustix::io::retry_on_intr;
 pub(crate) use rustix::process::Signal;
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
@@ -94,6 +95,11 @@ pub(crate) fn is_alive(pid: u32) -> bool {
 pub(crate) fn send_signal(pid: u32, signal: Signal) {
     // A process that has just ended needs no signal.
     let _ = rustix::process::kill_process(to_pid(pid), signal);
+    if signal == Signal::STOP {
+        // Its threads go on for a moment after the signal is sent.
+        let states = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        retry_on_intr(|| waitid(WaitId::Pid(to_pid(pid)), states)).unwrap();
+    }
 }
 
 fn to_pid(pid: u32) -> Pid {
