@@ -1,29 +1,16 @@
 //! What hooks add to a step: the gap from a reply with one Read to the next request.
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
-
-use clauded_scripted_model::Usage;
-
+use crate::reading::Reading;
 use crate::report::Report;
-use crate::support::{Reply, Session, Value, json};
+use crate::support::{Session, Value, json};
 use crate::workload::{self, median, scaled};
 
 const STEPS: usize = 10;
 
 pub(crate) async fn run(report: &mut Report) {
-    let (mut world, times) = (workload::world(), Arc::new(Mutex::new(Vec::new())));
+    let mut world = workload::world();
     world.write("file.txt", "text");
-    let recorded = Arc::clone(&times);
-    world.model.respond_with(move |request| {
-        let mut times = recorded.lock().unwrap();
-        times.push((request.arrived_at, Instant::now()));
-        let reply = match times.len() {
-            ..=STEPS => Reply::calls("Read", json!({ "file_path": "file.txt" })),
-            _ => Reply::says("Done."),
-        };
-        reply.usage(Usage { input: 100, output: 10, ..Usage::default() })
-    });
+    let reading = Reading::of(&world, vec!["file.txt".into(); STEPS]);
     world.start_daemon().await;
 
     let group = |matcher: String, condition: Option<String>| json!({ "matcher": matcher, "hooks": [{ "type": "command", "command": "true", "if": condition }] });
@@ -44,8 +31,7 @@ pub(crate) async fn run(report: &mut Report) {
             let runs = session.run("Read on.").await.of_type("hooks.completed").len();
             assert_eq!(runs, if index == 2 { STEPS } else { 0 });
             session.seen.clear();
-            let times = std::mem::take(&mut *times.lock().unwrap());
-            gaps.extend(times.windows(2).map(|pair| pair[1].0 - pair[0].1));
+            gaps.extend(reading.take_gaps());
         }
     }
     let gap = |index: usize| median(sessions[index].1.clone());

@@ -18,6 +18,7 @@ mod large;
 mod long_session;
 mod mcp;
 mod providers;
+mod reading;
 mod recall;
 mod report;
 mod sandbox;

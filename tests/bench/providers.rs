@@ -1,12 +1,12 @@
 //! What providers cost: at the start while they are unused, and in a step through each dialect.
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use clauded_scripted_model::{AWS_SECRET, Usage};
+use clauded_scripted_model::AWS_SECRET;
 
+use crate::reading::Reading;
 use crate::report::Report;
-use crate::support::{Reply, World, json};
+use crate::support::{World, json};
 use crate::workload::{self, median, memory, prose, scaled};
 
 const PROVIDERS: usize = 20;
@@ -53,20 +53,11 @@ async fn time_to_listen(world: &mut World) -> Duration {
 }
 
 async fn steps(report: &mut Report) {
-    let (mut world, times) = (workload::world(), Arc::new(Mutex::new(Vec::new())));
+    let mut world = workload::world();
     for step in 1..=STEPS {
         world.write(&step.to_string(), prose(FILE_BYTES, step as u64));
     }
-    let recorded = Arc::clone(&times);
-    world.model.respond_with(move |request| {
-        let mut times = recorded.lock().unwrap();
-        times.push((request.arrived_at, Instant::now()));
-        let reply = match times.len() {
-            step @ ..=STEPS => Reply::calls("Read", json!({ "file_path": step.to_string() })),
-            _ => Reply::says("Done."),
-        };
-        reply.usage(Usage { input: 100, output: 10, ..Usage::default() })
-    });
+    let reading = Reading::of(&world, (1..=STEPS).map(|step| step.to_string()).collect());
     let url = world.model.url();
     let table = |kind| {
         format!("[providers.{kind}]\nkind = '{kind}'\nurl = '{url}'\nmodels.m.window = 1000000\n")
@@ -100,8 +91,7 @@ async fn steps(report: &mut Report) {
             let mut env = json!(world.env);
             env.as_object_mut().unwrap().extend(variables.as_object().unwrap().clone());
             world.session_with(json!({ "env": env })).await.run("Read on.").await.answer();
-            let times = std::mem::take(&mut *times.lock().unwrap());
-            gaps.extend(times.windows(2).map(|pair| pair[1].0 - pair[0].1));
+            gaps.extend(reading.take_gaps());
         }
     }
     for (name, _, gaps) in dialects {

@@ -1,13 +1,11 @@
 //! What telemetry adds to a step: the gap from a reply with one Read to the next request.
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
-
-use clauded_scripted_model::Usage;
+use std::time::Duration;
 
 use crate::collector::{Collector, Mood};
+use crate::reading::Reading;
 use crate::report::Report;
-use crate::support::{Reply, Session, World, json};
+use crate::support::{Session, World, json};
 use crate::workload::{self, median, memory, scaled, timed};
 
 const STEPS: usize = 10;
@@ -16,8 +14,7 @@ const STEPS: usize = 10;
 struct Subject {
     world: World,
     session: Session,
-    /// When each request arrived, and when it was answered.
-    times: Arc<Mutex<Vec<(Instant, Instant)>>>,
+    reading: Reading,
     gaps: Vec<Duration>,
 }
 
@@ -33,30 +30,20 @@ pub(crate) async fn run(report: &mut Report) {
 
     let mut subjects = Vec::new();
     for variables in [Default::default(), live.variables(), dead, stalled.variables()] {
-        let (mut world, times) = (workload::world(), Arc::new(Mutex::new(Vec::new())));
+        let mut world = workload::world();
         world.write("file.txt", "text");
-        let recorded = Arc::clone(&times);
-        world.model.respond_with(move |request| {
-            let mut times = recorded.lock().unwrap();
-            times.push((request.arrived_at, Instant::now()));
-            let reply = match times.len() {
-                ..=STEPS => Reply::calls("Read", json!({ "file_path": "file.txt" })),
-                _ => Reply::says("Done."),
-            };
-            reply.usage(Usage { input: 100, output: 10, ..Usage::default() })
-        });
+        let reading = Reading::of(&world, vec!["file.txt".into(); STEPS]);
         world.start_daemon().await;
         world.env.extend(variables);
-        subjects.push(Subject { session: world.session().await, world, times, gaps: Vec::new() });
+        subjects.push(Subject { session: world.session().await, world, reading, gaps: Vec::new() });
     }
     // In turns, so that other load on the machine falls on all alike.
     let turns = scaled(100);
     for _ in 0..turns {
-        for Subject { session, times, gaps, .. } in &mut subjects {
+        for Subject { session, reading, gaps, .. } in &mut subjects {
             session.run("Read on.").await.answer();
             session.seen.clear();
-            let times = std::mem::take(&mut *times.lock().unwrap());
-            gaps.extend(times.windows(2).map(|pair| pair[1].0 - pair[0].1));
+            gaps.extend(reading.take_gaps());
         }
     }
     live.until("every trace", |got| got.spans("interaction", json!({})).len() == turns).await;

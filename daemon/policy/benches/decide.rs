@@ -2,47 +2,17 @@
 //! work is counted.
 
 use std::hint::black_box;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clauded_policy::{
-    Access, Anchors, Command, FileKind, Files, Policy, RuleKind, RuleSet, RuleSpec, Step, Target,
+    Access, Anchors, Command, NoFiles, Policy, RuleKind, RuleSet, RuleSpec, Target,
 };
 use clauded_proto::{Env, Layer, Origin, PermissionMode, Rule};
 
 const PROJECT: &str = "/home/u/shop";
 const LIMIT: Duration = Duration::from_micros(200);
-
-struct EmptyDisk;
-
-impl Files for EmptyDisk {
-    fn resolve(&self, path: &Path) -> Option<PathBuf> {
-        Some(path.to_owned())
-    }
-
-    fn kind(&self, _: &Path) -> Option<FileKind> {
-        None
-    }
-
-    fn read(&self, _: &Path) -> Option<Vec<u8>> {
-        None
-    }
-
-    fn find_program(&self, _: &str, _: &Path) -> Option<PathBuf> {
-        None
-    }
-
-    fn walk(
-        &self,
-        _: &Path,
-        _: usize,
-        _: bool,
-        _: &mut dyn FnMut(&Path, FileKind) -> Step,
-    ) -> bool {
-        true
-    }
-}
 
 fn main() -> ExitCode {
     let command = |text: &str| {
@@ -79,7 +49,7 @@ fn main() -> ExitCode {
             settings_files: &[],
             sandbox: None,
             can_confine: true,
-            files: &EmptyDisk,
+            files: &NoFiles,
         };
         for (name, tool, access) in &calls {
             is_within_limit &= median(name, 1001, &policy, tool, access) < LIMIT;

@@ -19,7 +19,7 @@ pub use decide::{Decision, Policy};
 pub use files::{FileKind, Files, Stamp, Step};
 pub use rules::{Anchors, RuleError, RuleKind, RuleSet, RuleSpec, check_rule, wildcard_matches};
 pub use sandbox::{SandboxPolicy, passes_link_in};
-pub use words::simple_commands;
+pub use words::{NoFiles, simple_commands};
 
 #[cfg(test)]
 mod tests;

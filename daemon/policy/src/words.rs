@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use crate::{Command, FileKind, Files, Step, shell};
 
-struct NoFiles;
+/// An empty disk.
+pub struct NoFiles;
 
 /// The words of each, those behind a wrapper such as `env` or `bash -c` included.
 pub fn simple_commands(text: &str) -> Vec<Vec<String>> {
