@@ -1,5 +1,7 @@
 //! What hooks add to a step: the gap from a reply with one Read to the next request.
 
+use std::time::Duration;
+
 use crate::reading::Reading;
 use crate::report::Report;
 use crate::support::{Session, Value, json};
