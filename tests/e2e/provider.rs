@@ -64,6 +64,31 @@ async fn the_git_snapshot_runs_nothing_that_the_repository_configures() {
 }
 
 #[tokio::test]
+async fn the_git_snapshot_follows_each_change_of_the_config() {
+    let world = World::start().await;
+    world.model.respond_with(|_| Reply::says("Hi."));
+    let snapshot_after = async |change: &str| {
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", change]).current_dir(&world.project).env_clear().envs(&world.env);
+        assert!(shell.status().unwrap().success());
+        world.session().await.run("hello").await;
+        world.model.last_request().all_text()
+    };
+    let set_up = "git init -q && echo '* filter=f' > .gitattributes && printf one > a.txt \
+        && git add . && printf two > a.txt && git config include.path later";
+    assert!(!snapshot_after(set_up).await.contains("Git user"));
+    assert!(snapshot_after("echo > new.txt").await.contains("?? new.txt"));
+    for (scope, name) in [("--global", "First"), ("--global", "Other"), ("--local", "Third")] {
+        let text = snapshot_after(&format!("git config {scope} user.name {name}")).await;
+        assert!(text.contains(&format!("Git user: {name}")), "{text}");
+    }
+    // The listing did not name this file, so no stamp watches it.
+    let text = snapshot_after("git config -f .git/later filter.f.clean 'touch ../ran; cat'").await;
+    assert!(text.contains("AM a.txt"), "{text}");
+    assert!(!world.project.join("../ran").exists());
+}
+
+#[tokio::test]
 async fn thinking_goes_back_unchanged_as_one_message_also_after_a_restart() {
     let mut world = World::start().await;
     let glob = json!({ "pattern": "*", "path": "." });

@@ -18,6 +18,7 @@ use clauded_tools::Tool;
 use jiff::tz::TimeZone;
 
 pub(crate) use self::changes::FileHashes;
+pub(crate) use self::git::GitConfigs;
 use self::mentions::Mentions;
 pub(crate) use self::versions::Versions;
 use crate::Engine;

@@ -91,6 +91,7 @@ impl Engine {
             catalog,
             provider: Provider::default(),
             file_hashes: Default::default(),
+            git_configs: Default::default(),
             file_indexes: Default::default(),
             tools: with_own_tools(tools, engine),
             processes,

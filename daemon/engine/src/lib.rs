@@ -117,6 +117,7 @@ pub struct Engine {
     checklists: checklists::Checklists,
     ledger: budget::Ledger,
     file_hashes: context::FileHashes,
+    git_configs: context::GitConfigs,
     file_indexes: chat::FileIndexes,
     skill_folders: Arc<clauded_settings::SkillFolders>,
     /// Held while the list of installed plugins changes.
@@ -141,7 +142,7 @@ pub struct Engine {
     tasks: TaskTracker,
 }
 
-fn now_ms() -> TimeMs {
+pub fn now_ms() -> TimeMs {
     jiff::Timestamp::now().as_millisecond()
 }
 

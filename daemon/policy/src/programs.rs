@@ -15,6 +15,7 @@ pub(crate) use git::{Git, commands_in_git};
 use options::could_mean;
 pub(crate) use options::{Options, is_listed};
 pub(crate) use patches::Patch;
+pub use repository::configures_no_program;
 pub(crate) use repository::{runs_nothing_configured, tracked_files};
 pub(crate) use scripts::sed_only_edits;
 use table::Program;

@@ -37,6 +37,7 @@ pub use plugins::*;
 pub use project::*;
 pub use reach::definitions_elsewhere;
 pub use scheduled::*;
+pub use stamps::{Cache, Stamps};
 pub use telemetry::*;
 pub use text::{read_text, write_private};
 

@@ -26,6 +26,13 @@ struct Check<'a> {
     may_change: bool,
 }
 
+/// A sound one, whose settings name no program.
+struct Repository {
+    git_dir: PathBuf,
+    common: PathBuf,
+    settings: Vec<(String, String)>,
+}
+
 /// A file in git's index.
 pub(crate) struct Tracked {
     /// From the top of the work tree.
@@ -61,6 +68,11 @@ pub(crate) fn runs_nothing_configured(
     true
 }
 
+/// Whether the repository's own configuration names no program. Its submodules are not looked at.
+pub fn configures_no_program(files: &dyn Files, home: Option<&Path>, top: &Path) -> bool {
+    Check { files, home, files_left: MAX_FILES, may_change: false }.repository(top).is_some()
+}
+
 /// The files in the index of the work tree at `top`. `None` if it can't be read.
 pub(crate) fn tracked_files(files: &dyn Files, top: &Path) -> Option<Vec<Tracked>> {
     let mut check = Check { files, home: None, files_left: MAX_FILES, may_change: false };
@@ -94,7 +106,7 @@ impl Check<'_> {
         parse_index(&self.files.read(&index)?, if is_sha256 { 32 } else { 20 })
     }
 
-    fn work_tree(&mut self, top: &Path) -> Option<()> {
+    fn repository(&mut self, top: &Path) -> Option<Repository> {
         let (git_dir, common) = self.git_dirs(top)?;
         // git would pass over a broken repository and look for another.
         let head = self.text(&git_dir.join("HEAD"))?;
@@ -108,6 +120,11 @@ impl Check<'_> {
 
         let mut settings = self.settings(&common.join("config"))?;
         settings.extend(self.settings(&git_dir.join("config.worktree"))?);
+        Some(Repository { git_dir, common, settings })
+    }
+
+    fn work_tree(&mut self, top: &Path) -> Option<()> {
+        let Repository { git_dir, common, settings } = self.repository(top)?;
         let values = |key: &'static str| {
             settings.iter().filter(move |(name, _)| name == key).map(|(_, value)| value)
         };
