@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use clauded_engine::Engine;
+use clauded_engine::{Engine, now_ms};
 use clauded_proto::*;
 use clauded_settings::Config;
 use jsonrpsee::Methods;
@@ -15,7 +15,6 @@ use jsonrpsee::core::RegisterMethodError;
 use tokio::sync::mpsc;
 
 use crate::access::Access;
-use crate::devices::now_ms;
 use crate::guard::Peer;
 use crate::telemetry::Telemetry;
 

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::http::StatusCode;
+use clauded_engine::now_ms;
 use clauded_proto::{
     ApiError, Device, DeviceId, DeviceScope, ErrorCode, Home, InviteParams, PairRequest,
     PairResponse, TimeMs, limits, one_line,
@@ -308,10 +309,6 @@ impl std::fmt::Display for Source {
             Self::Lan(address) => address.fmt(formatter),
         }
     }
-}
-
-pub(crate) fn now_ms() -> TimeMs {
-    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as TimeMs
 }
 
 /// Secrets are compared only as hashes, so the time that it takes tells nothing of them.

@@ -3,7 +3,6 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use clauded_proto::Home;
 use clauded_store::{Store, StoreError, check_database};
@@ -31,7 +30,7 @@ pub(crate) async fn restore(backup: &Path) -> Result<(), DaemonError> {
     let _lock = home::lock(&home)?;
     let (draft, database) = (Draft::prepare(&home, backup).await?, home.database());
 
-    let millis = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+    let millis = clauded_engine::now_ms();
     let aside = database.with_extension(format!("before-restore-{millis}.db"));
     let had_database = database.exists();
     for file in SIDE_FILES.into_iter().filter(|suffix| with_suffix(&database, suffix).exists()) {

@@ -67,7 +67,5 @@ pub(super) fn checked(name: String) -> Result<String, RemoteError> {
 
 /// The first label of this machine's name.
 pub(super) fn machine() -> String {
-    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    let label = name.trim().split('.').next().unwrap_or_default();
-    checked(label.to_owned()).unwrap_or_else(|_| "clauded".to_owned())
+    checked(clauded_connection::machine_name()).unwrap_or_else(|_| "clauded".to_owned())
 }
