@@ -42,6 +42,7 @@ CREATE INDEX snapshots ON events (session, seq) WHERE mark = 1;
 
 CREATE TABLE blobs (
     id TEXT PRIMARY KEY,
+    -- Compressed as a payload is. The id is the hash of the bytes before that.
     data BLOB NOT NULL
 ) STRICT;
 

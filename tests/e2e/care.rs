@@ -45,7 +45,7 @@ async fn deleting_a_session_frees_its_space_and_its_folder() {
     let calls = [crate::history::bash("seq 1 300000"), write("big", &"filler ".repeat(100_000))];
     work(&world, &mut session, "grow", calls).await;
     let folder = world.state.join("sessions").join(&session.id);
-    assert!(folder.exists() && stored().len() > before + 2_000_000);
+    assert!(folder.exists() && stored().len() > before + 1_000_000);
 
     ctl(&world, &["rm", &session.id]).await;
     assert!(!folder.exists());

@@ -42,10 +42,14 @@ fn write_settings(world: &World, settings: &Value) {
 
 /// The database's events as text, since a search of its bytes could miss a compressed one.
 pub(crate) fn payloads(database: &Path) -> Vec<String> {
+    unpacked(database, "SELECT typeof(payload) = 'blob', payload FROM events")
+}
+
+fn unpacked(database: &Path, sql: &'static str) -> Vec<String> {
     use sqlx::ConnectOptions;
     let read = async {
         let options = sqlx::sqlite::SqliteConnectOptions::new().filename(database).read_only(true);
-        let query = sqlx::query_as("SELECT typeof(payload) = 'blob', payload FROM events");
+        let query = sqlx::query_as(sql);
         query.fetch_all(&mut options.connect().await.unwrap()).await.unwrap()
     };
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -55,7 +59,7 @@ pub(crate) fn payloads(database: &Path) -> Vec<String> {
         true => lz4_flex::block::decompress_size_prepended(&bytes).unwrap(),
         false => bytes,
     });
-    bytes.map(|bytes| String::from_utf8(bytes).unwrap()).collect()
+    bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
 }
 
 pub(crate) fn files_holding(directory: &Path, secret: &str) -> Vec<String> {
@@ -64,9 +68,10 @@ pub(crate) fn files_holding(directory: &Path, secret: &str) -> Vec<String> {
         if path.is_dir() {
             return files_holding(&path, secret);
         }
+        let stored = || [payloads(&path), unpacked(&path, "SELECT 1, data FROM blobs")].concat();
         let holds = std::fs::read(&path)
             .is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(secret))
-            || path.ends_with("clauded.db") && payloads(&path).iter().any(|it| it.contains(secret));
+            || path.ends_with("clauded.db") && stored().iter().any(|it| it.contains(secret));
         Vec::from_iter(holds.then(|| path.file_name().unwrap().to_string_lossy().into_owned()))
     });
     found.collect()

@@ -5,7 +5,7 @@ use std::path::Path;
 use clauded_proto::SessionId;
 use sqlx::{Connection, SqliteConnection};
 
-use crate::{Store, StoreError};
+use crate::{Store, StoreError, search};
 
 impl Store {
     /// Removes the session and its agents, with every blob that only they needed.
@@ -13,15 +13,9 @@ impl Store {
     pub async fn delete_session(&self, id: &SessionId) -> Result<(), StoreError> {
         let mut writer = self.writer().await?;
         let mut transaction = writer.begin().await?;
-        // SQLite hands the highest rowids out again, and the index must not take them for seen.
-        let script = "\
-            DELETE FROM search WHERE rowid IN (SELECT id FROM events WHERE mark = 2 AND session IN \
-                (SELECT id FROM sessions WHERE id = ? OR root = ?)); \
-            DELETE FROM sessions WHERE id = ?; \
-            UPDATE daemon SET indexed_event = \
-                min(indexed_event, (SELECT coalesce(max(id), 0) FROM events))";
-        let id = id.as_str();
-        sqlx::query(script).bind(id).bind(id).bind(id).execute(&mut *transaction).await?;
+        search::delete_events(&mut transaction, id).await?;
+        let query = sqlx::query("DELETE FROM sessions WHERE id = ?").bind(id.as_str());
+        query.execute(&mut *transaction).await?;
         Ok(transaction.commit().await?)
     }
 

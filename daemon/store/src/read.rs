@@ -7,7 +7,7 @@ use clauded_proto::{ApprovalId, BlobId, PromptId, Session, SessionId, TimeMs, li
 use futures_util::TryStreamExt;
 use sqlx::{QueryBuilder, Sqlite};
 
-use crate::payload::Payload;
+use crate::payload::{Decompressed, Payload};
 use crate::{EventRow, FileChange, KnownPrompt, Mark, Store, StoreError};
 
 /// Which end of the log a page of events grows from.
@@ -157,8 +157,8 @@ impl Store {
     ) -> Result<Option<Bytes>, StoreError> {
         let sql =
             "SELECT data FROM blob_refs JOIN blobs ON id = blob WHERE session = ? AND blob = ?";
-        let query = sqlx::query_scalar::<_, Vec<u8>>(sql).bind(session.as_str()).bind(id.as_str());
-        Ok(query.fetch_optional(&self.readers).await?.map(Bytes::from))
+        let query = sqlx::query_scalar(sql).bind(session.as_str()).bind(id.as_str());
+        Ok(query.fetch_optional(&self.readers).await?.map(|Decompressed(data)| data.into()))
     }
 
     pub async fn prompt(

@@ -1,7 +1,7 @@
 //! Full-text search. The index follows the log at its own pace, off the path of any turn.
 
 use clauded_proto::SessionId;
-use sqlx::{Connection, FromRow, QueryBuilder, Row, Sqlite};
+use sqlx::{Connection, FromRow, QueryBuilder, Row, Sqlite, SqliteConnection};
 
 use crate::read::{EventColumns, event_row};
 use crate::{EventRow, Store, StoreError};
@@ -78,6 +78,22 @@ impl Store {
         });
         Ok(found.collect())
     }
+}
+
+/// Deletes the events of a session and its agents, and takes them out of the index.
+pub(crate) async fn delete_events(
+    connection: &mut SqliteConnection,
+    root: &SessionId,
+) -> Result<(), StoreError> {
+    // SQLite hands the highest rowids out again, and the index must not take them for seen.
+    let script = "\
+        DELETE FROM search WHERE rowid IN (SELECT id FROM events WHERE mark = 2 AND session IN \
+            (SELECT id FROM sessions WHERE id = ?1 OR root = ?1)); \
+        DELETE FROM events WHERE session IN (SELECT id FROM sessions WHERE id = ?1 OR root = ?1); \
+        UPDATE daemon SET indexed_event = \
+            min(indexed_event, (SELECT coalesce(max(id), 0) FROM events))";
+    sqlx::query(script).bind(root.as_str()).execute(connection).await?;
+    Ok(())
 }
 
 /// Makes a word of each character in scripts that don't mark words, so that a phrase query finds

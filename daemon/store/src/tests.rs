@@ -109,7 +109,10 @@ async fn a_group_updates_each_session_with_its_own_state() {
 #[tokio::test]
 async fn a_blob_goes_with_its_last_reference_and_the_file_shrinks() {
     let (store, path, _directory) = open().await;
-    let blob = Blob::new(vec![7; 3 << 20]);
+    let mut noise = vec![7; 9 << 20];
+    // Only this part can't be compressed.
+    blake3::Hasher::new().finalize_xof().fill(&mut noise[..3 << 20]);
+    let blob = Blob::new(noise);
     for session in ["a", "b"] {
         let mut commit = commit(session, 1, "");
         commit.rows.blobs.push((1, blob.clone()));

@@ -6,7 +6,7 @@ use clauded_proto::{BlobId, Checklist, Draft, DraftPlace, PromptId, SessionId, l
 use sqlx::{Connection, SqliteConnection};
 use tokio::sync::mpsc;
 
-use crate::{Commit, KnownPrompt, Store, StoreError, chat, checklists, writer};
+use crate::{Commit, KnownPrompt, Store, StoreError, chat, checklists, search, writer};
 
 /// A part of a tree of sessions. Each comes after the commit that makes its session.
 pub enum Piece {
@@ -93,18 +93,11 @@ impl Store {
 /// changes to its files.
 async fn clear_logs(connection: &mut SqliteConnection, root: &SessionId) -> Result<(), StoreError> {
     for sql in [
-        "DELETE FROM search WHERE rowid IN (SELECT id FROM events WHERE mark = 2 AND session IN \
-         (SELECT id FROM sessions WHERE id = ?1 OR root = ?1))",
-        "DELETE FROM events WHERE session IN (SELECT id FROM sessions WHERE id = ?1 OR root = ?1)",
         "DELETE FROM prompts WHERE session IN (SELECT id FROM sessions WHERE id = ?1 OR root = ?1)",
         "DELETE FROM blob_refs WHERE session IN (SELECT id FROM sessions WHERE id = ?1 OR root = ?1)",
         "DELETE FROM drafts WHERE session IN (SELECT id FROM sessions WHERE id = ?1 OR root = ?1)",
     ] {
         sqlx::query(sql).bind(root.as_str()).execute(&mut *connection).await?;
     }
-    // SQLite hands the highest rowids out again, and the index must not take them for seen.
-    let sql = "UPDATE daemon SET indexed_event = \
-               min(indexed_event, (SELECT coalesce(max(id), 0) FROM events))";
-    sqlx::query(sql).execute(connection).await?;
-    Ok(())
+    search::delete_events(connection, root).await
 }

@@ -8,7 +8,7 @@ use sqlx::query_builder::Separated;
 use sqlx::{QueryBuilder, Sqlite, SqliteConnection};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use crate::payload::Payload;
+use crate::payload::{Payload, compress};
 use crate::{Commit, Rows, Store, StoreError};
 
 const QUEUED_COMMITS: usize = 1024;
@@ -180,7 +180,7 @@ impl Script {
             "INSERT OR IGNORE INTO blobs (id, data)",
             each(group, |rows| &rows.blobs),
             |mut row, (_, (_, blob))| {
-                row.push_bind(blob.id().as_str()).push_bind(&blob.data()[..]);
+                row.push_bind(blob.id().as_str()).push_bind(compress(blob.data()));
             },
             "",
         );

@@ -1,4 +1,4 @@
-//! A committed database with the records of an eventful session, which later versions must still open.
+//! A committed database with the records of eventful sessions, which later versions must still open.
 //!
 //! `UPDATE_FIXTURE=1 cargo test --test e2e care::fixture` makes it anew. Once a format has been
 //! released, a change to it needs a migration and a further fixture instead.
@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::*;
+use crate::agents::{Cast, start};
 use crate::environment::payloads;
 use crate::history::{bash, edit, json_lines, png, read};
 
@@ -15,10 +16,13 @@ use crate::history::{bash, edit, json_lines, png, read};
 const ROOT: &str = "/tmp/clauded-fixture";
 const SOURCE: &str = "00000000-0000-4000-8000-000000000001";
 const FORK: &str = "00000000-0000-4000-8000-000000000002";
-const RECORD_KINDS: &str = "answered asked call_completed call_started closed conversation_rewound \
-    created env_changed epoch_started files_rewound forked notice queued replied steered \
-    task_completed task_started told turn_completed turn_paused turn_recovered turn_resumed \
-    turn_started turn_stopping turn_suspended unanswered updated variables_lost";
+const LEADER: &str = "00000000-0000-4000-8000-000000000003";
+const RECORD_KINDS: &str = "agent answered asked call_completed call_started cleared closed \
+    command_completed compacted conversation_rewound created env_changed epoch_started \
+    files_rewound forked goal hooks notice queued replied setup_changed skill_called spent \
+    steered task_completed task_started told turn_completed turn_paused turn_recovered \
+    turn_resumed turn_started turn_stopping turn_suspended unanswered updated user_told \
+    variables_lost workflow";
 
 #[tokio::test]
 async fn format_1_opens_whole_and_its_session_goes_on() {
@@ -38,6 +42,16 @@ async fn format_1_opens_whole_and_its_session_goes_on() {
     events.iter().zip(&expected).for_each(|(event, expected)| assert_eq!(event, expected));
     assert_eq!(events.len(), expected.len());
     assert_has(&ctl(&world, &["search", "picture"]).await, &["the fork", "the source"]);
+
+    let mut client = world.connect().await;
+    let place = json!({ "cwd": Path::new(ROOT).join("project"), "env": world.env });
+    let notes = client.call("memory/list", json!({ "place": place })).await.to_string();
+    assert_has(&notes, &["About tabs"]);
+    assert_has(&ctl(&world, &["tasks", LEADER]).await, &["Tag the release"]);
+    assert_has(&ctl(&world, &["workflow", "ls"]).await, &["trial"]);
+    assert_has(&ctl(&world, &["schedule", "show", "nightly"]).await, &["Tidy up", "0 3 * * *"]);
+    world.model.script([Reply::says("Still leading.")]);
+    assert_eq!(ctl(&world, &["-p", "and now", "-r", LEADER]).await, "Still leading.\n");
 
     let before: Value =
         serde_json::from_slice(&fs::read(fixture("request.json")).unwrap()).unwrap();
@@ -60,8 +74,14 @@ fn fixture(extension: &str) -> PathBuf {
 }
 
 async fn export(world: &World) -> String {
-    let source = ctl(world, &["export", SOURCE, "--format", "jsonl"]).await;
-    source + &ctl(world, &["export", FORK, "--format", "jsonl"]).await
+    let tree = world.connect().await.call("session/tree", json!({ "sessionId": LEADER })).await;
+    let agents = tree["agents"].as_array().unwrap().iter();
+    let agents = agents.map(|agent| agent["sessionId"].as_str().unwrap());
+    let mut lines = String::new();
+    for id in [SOURCE, FORK, LEADER].into_iter().chain(agents) {
+        lines += &ctl(world, &["export", id, "--format", "jsonl"]).await;
+    }
+    lines
 }
 
 fn record_kinds(path: &Path) -> String {
@@ -120,6 +140,7 @@ async fn make() {
     ctl(&world, &["archive", SOURCE]).await;
 
     fs::write(fixture("request.json"), &world.model.last_request().raw_body).unwrap();
+    agents_and_automation(&world).await;
     fs::write(fixture("jsonl"), export(&world).await).unwrap();
     ctl(&world, &["backup", "backup.db"]).await;
     let mut database = open_database(&world.project.join("backup.db")).await;
@@ -173,4 +194,45 @@ async fn stops_and_restarts(world: &mut World, mut session: Session) -> Session 
     session.call("session/interrupt", json!({})).await;
     session.until_turn_ends().await;
     session
+}
+
+async fn agents_and_automation(world: &World) {
+    world.write(".claude/skills/greet/SKILL.md", "---\ndescription: Greets\n---\nGreet $0.\n");
+    let hook = json!([{ "hooks": [{ "type": "command", "command": "true" }] }]);
+    let mut session = world
+        .session_with(json!({
+            "sessionId": LEADER, "systemPrompt": "You lead.", "permissionMode": "bypassPermissions",
+            "settings": { "hooks": { "UserPromptSubmit": hook, "PostToolUse": hook } },
+            "settingSources": ["project"],
+        }))
+        .await;
+    let note = json!({ "action": "save", "name": "tabs", "description": "About tabs", "type": "feedback", "body": "Use them." });
+    let script = "export const meta = { name: 'trial', description: 'A trial' }\n\
+        phase('One'); log('begun'); return await agent('Do job:step now.')";
+    let cast = Cast::new(world);
+    cast.script(
+        "root",
+        [
+            Reply::calls("Skill", json!({ "skill": "greet", "args": "all" })),
+            Reply::calls("Memory", note),
+            Reply::calls(
+                "TaskCreate",
+                json!({ "subject": "Tag the release", "description": "Soon." }),
+            ),
+            Reply::calls("SendUserMessage", json!({ "message": "Half way." })),
+            start("helper", json!({})),
+            Reply::calls("Workflow", json!({ "script": script })),
+        ],
+    );
+    session.prompt_with(json!({ "content": "Lead.", "headless": true })).await;
+    session.until_turn_ends().await.answer();
+    let verdict = json!({ "ok": true, "reason": "It is.", "impossible": false });
+    cast.script("side", [Reply::says(verdict.to_string())]);
+    for prompt in ["/greet you", "/goal all is well", "/compact", "/clear", "Anew."] {
+        assert_eq!(session.run(prompt).await.reason(), "completed", "{prompt}");
+    }
+    session.call("session/update", json!({ "appendSystemPrompt": "Be kind." })).await;
+    let routine = ["Tidy up", "--name", "nightly", "--cron", "0 3 * * *", "--no-save-key"];
+    ctl(world, &[&["schedule", "add"], &routine[..]].concat()).await;
+    ctl(world, &["schedule", "pause", "nightly"]).await;
 }

@@ -107,9 +107,7 @@ async fn what_a_hook_writes_to_its_env_file_reaches_commands_and_secrets_are_nev
     let turn = act(&world, &mut session, show()).await;
     assert_eq!(result_text(&world), "/opt/x,sub,0,\n");
     assert!(turn.of_type("notice")[0]["text"].as_str().unwrap().contains("without DB_PASSWORD"));
-    let search =
-        std::process::Command::new("grep").args(["-rl", "hunter2"]).arg(&world.state).output();
-    assert_eq!(String::from_utf8_lossy(&search.unwrap().stdout), "");
+    assert_eq!(crate::environment::files_holding(&world.state, "hunter2"), [""; 0]);
 }
 
 #[tokio::test]
