@@ -21,6 +21,7 @@ fn main() -> ExitCode {
             cwd: PROJECT.into(),
             unrestrained: false,
             in_zsh: false,
+            secrets: Vec::new(),
         })
     };
     let path = Path::new(PROJECT).join("src/net/client.rs");

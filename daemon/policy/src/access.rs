@@ -61,7 +61,7 @@ pub enum McpAccess {
     Resources,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Command {
     pub text: String,
     /// Where it starts, with links resolved.
@@ -70,6 +70,8 @@ pub struct Command {
     pub unrestrained: bool,
     /// zsh reads some syntax differently from bash.
     pub in_zsh: bool,
+    /// The names of the session's variables that look secret.
+    pub secrets: Vec<String>,
 }
 
 /// What a sandboxed command may do to files. All else can be read and not written. The paths are

@@ -94,6 +94,10 @@ impl Policy<'_> {
         if !findings.rules.is_empty() {
             return allowed_by(findings.rules).into();
         }
+        if let Some(name) = findings.secret {
+            let reason = format!("it could show the variable {name}, which looks secret");
+            return self.left_open(reason, Vec::new());
+        }
         if let Some(reason) = self.frees_edits().filter(|_| findings.change.is_some()) {
             return Ruling::new(Verdict::Allow, reason).into();
         }

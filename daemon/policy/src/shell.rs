@@ -37,6 +37,8 @@ pub(crate) struct Script {
     pub(crate) defines_function: bool,
     pub(crate) changes_directory: bool,
     pub(crate) has_loop: bool,
+    /// The first secret variable whose value it uses for more than a test.
+    pub(crate) secret: Option<String>,
 }
 
 /// One simple command.

@@ -52,6 +52,7 @@ impl World {
             ("PATH", "/usr/bin"),
             ("NOTES", "/home/u/notes"),
             ("DOTENV", ".env"),
+            ("TOKEN", "hush"),
         ];
         let mut world = Self {
             nodes: BTreeMap::new(),
@@ -131,7 +132,13 @@ impl World {
 
     fn command(&self, text: &str) -> Command {
         let Self { unrestrained, in_zsh, .. } = *self;
-        Command { text: text.into(), cwd: PROJECT.into(), unrestrained, in_zsh }
+        Command {
+            text: text.into(),
+            cwd: PROJECT.into(),
+            unrestrained,
+            in_zsh,
+            secrets: vec!["TOKEN".into()],
+        }
     }
 
     fn bash(&self, text: &str) -> Decision {

@@ -9,8 +9,7 @@ pub struct NoFiles;
 
 /// The words of each, those behind a wrapper such as `env` or `bash -c` included.
 pub fn simple_commands(text: &str) -> Vec<Vec<String>> {
-    let command =
-        Command { text: text.into(), cwd: "/".into(), unrestrained: false, in_zsh: false };
+    let command = Command { text: text.into(), cwd: "/".into(), ..Command::default() };
     let parts = shell::analyse(&command, &Default::default(), &NoFiles).parts.into_iter();
     parts.map(|part| part.words.into_iter().map(|word| word.text).collect()).collect()
 }

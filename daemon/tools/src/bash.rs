@@ -121,12 +121,15 @@ struct Outcome {
 #[async_trait]
 impl Call for Bash {
     fn access(&self) -> Access {
-        let start = self.starting_directory();
+        let (start, has_variables) = (self.starting_directory(), self.command.contains('$'));
+        let variables = self.context.env.iter().take_while(|_| has_variables);
+        let secrets = variables.filter(|(name, value)| clauded_settings::looks_secret(name, value));
         Access::Command(Command {
             text: self.command.clone(),
             cwd: start.canonicalize().unwrap_or_else(|_| start.to_owned()),
             unrestrained: self.unrestrained,
             in_zsh: shell::is_zsh(start, &self.context.env),
+            secrets: secrets.map(|(name, _)| name.clone()).collect(),
         })
     }
 

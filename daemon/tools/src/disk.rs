@@ -169,7 +169,7 @@ mod tests {
             files: &Disk::new(&env()),
         };
         let (text, cwd) = ("git status".into(), project.into());
-        let command = Command { text, cwd, unrestrained: false, in_zsh: false };
+        let command = Command { text, cwd, ..Command::default() };
         policy.decide("Bash", &serde_json::Value::Null, &Access::Command(command)).ruling.verdict
     }
 

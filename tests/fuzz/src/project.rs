@@ -19,7 +19,7 @@ pub fn env() -> Env {
 
 pub fn command(text: &str) -> Access {
     let (text, cwd) = (text.into(), ROOT.into());
-    Access::Command(Command { text, cwd, unrestrained: false, in_zsh: false })
+    Access::Command(Command { text, cwd, ..Command::default() })
 }
 
 pub fn target(path: &str) -> Target {

@@ -36,6 +36,8 @@ pub(super) struct Findings<'a> {
     /// The first part that has no rule, and needs none because it only reads.
     pub(super) first_reader: Option<&'a Part>,
     pub(super) reads_what_sandbox_hides: bool,
+    /// The name of a secret variable that it uses.
+    pub(super) secret: Option<&'a str>,
 }
 
 pub(super) struct Gap {
@@ -72,7 +74,7 @@ pub(super) fn review<'a>(
     let hidden = policy.sandbox.filter(|_| !is_allowed || policy.mode == PermissionMode::Plan);
     let mut review = Review {
         policy,
-        findings: Findings::default(),
+        findings: Findings { secret: script.secret.as_deref(), ..Findings::default() },
         entries_left: MAX_ENTRIES,
         writes_files: script.parts.iter().any(writes_files),
         script,

@@ -1,4 +1,5 @@
-//! Tells the `sed`, `awk` and `jq` scripts that only print from those that might do more.
+//! Tells the scripts of `sed`, `awk` and `jq`, and other operands with a syntax of their own, that
+//! only print from those that might do more or show the environment.
 
 use std::str::Chars;
 
@@ -13,13 +14,37 @@ pub(super) fn are_harmless(program: &str, options: &Options<'_>) -> bool {
         "awk" | "gawk" | "mawk" => first.flatten().is_some_and(|script| {
             // Before the first `print`, `>` can only be a comparison.
             let printing = script.find("print").map_or("", |at| &script[at..]);
-            lacks(script, &["system", "getline", "@", "ARGV", "SYMTAB", "\\\n"])
+            lacks(script, &["system", "getline", "@", "ARGV", "ENVIRON", "SYMTAB", "\\\n"])
                 && lacks(&printing.replace("||", "").replace(">=", ""), &["|", ">"])
         }),
         // The filter may come later than the first operand, after the values of `--arg`.
-        "jq" => options.operands.iter().all(|word| lacks(&word.text, &["import", "include"])),
+        "jq" => options.operands.iter().all(|word| {
+            lacks(&word.text, &["import", "include", "$ENV"]) && !calls_env(&word.text)
+        }),
+        "ps" => !shows_environments(options),
+        // It takes options from such a file, and quotes them in its errors.
+        "strings" => options.operands.iter().all(|word| !word.text.starts_with('@')),
         _ => true,
     }
+}
+
+/// In jq, `env` is the environment, and `.env` or `"env"` a field.
+fn calls_env(filter: &str) -> bool {
+    let is_name = |c: char| c.is_alphanumeric() || c == '_';
+    filter.match_indices("env").any(|(at, name)| {
+        !filter[..at].ends_with(|c| is_name(c) || "./\"$-".contains(c))
+            && !filter[at + name.len()..].starts_with(|c| is_name(c) || c == '/')
+    })
+}
+
+/// BSD's option `e` does. Its options have no dash, unless `x` is among them.
+fn shows_environments(options: &Options<'_>) -> bool {
+    let mut is_value = false;
+    let mut letters = options.operands.iter().filter(|word| {
+        let takes_value = !is_value && word.text.ends_with(['o', 'O', 'k', 'U']);
+        !std::mem::replace(&mut is_value, takes_value)
+    });
+    letters.any(|word| word.text.contains('e')) || (options.has("-x") && options.has("-e"))
 }
 
 /// Whether `sed` would do no more than print or change the files that it is given.

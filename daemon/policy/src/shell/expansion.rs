@@ -34,6 +34,7 @@ impl Flow<'_> {
                 Piece::Bare(text) => atoms.extend(text.chars().map(Atom::Bare)),
                 Piece::Quoted(text) => atoms.push(Atom::Quoted(text.as_str().into())),
                 Piece::Variable { name, is_quoted } => {
+                    self.note_use(name);
                     atoms.push(Atom::Value(self.variable(name), *is_quoted));
                 }
                 Piece::Substitution { tokens, is_quoted } => {
@@ -62,6 +63,7 @@ impl Flow<'_> {
                     self.evaluate(inner);
                     atoms.push(one(Word::unknown(), matches!(piece, Piece::QuotedUnknown(_))));
                 }
+                Piece::Uses(name) => self.note_use(name),
                 Piece::Assigns(name) => self.assign_visibly(name, vec![Word::unknown()]),
             }
         }

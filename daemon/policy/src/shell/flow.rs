@@ -20,6 +20,7 @@ const WORK: usize = 8 * MAX_BYTES;
 
 pub(super) struct Flow<'a> {
     pub(super) env: &'a Env,
+    pub(super) secrets: &'a [String],
     pub(super) files: &'a dyn Files,
     pub(super) dialect: Dialect,
     pub(super) script: Script,
@@ -95,6 +96,7 @@ pub(crate) fn analyse(command: &Command, env: &Env, files: &dyn Files) -> Script
         let start = Directories { known: vec![command.cwd.clone()], is_open };
         let mut flow = Flow {
             env,
+            secrets: &command.secrets,
             files,
             dialect,
             script: Script { doubt, ..Script::default() },
@@ -268,7 +270,7 @@ impl Flow<'_> {
                     self.assign_visibly(name, values);
                 }
                 Token::Words(words) => words.iter().for_each(|word| drop(self.evaluate(word))),
-                Token::Test(words) => self.double_brackets(words),
+                Token::Test(words) => self.testing(|flow| flow.double_brackets(words)),
                 Token::Span(span) => self.script.spans.push(span.clone()),
             }
         }

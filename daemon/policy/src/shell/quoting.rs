@@ -33,6 +33,8 @@ pub(super) enum Piece {
     QuotedUnknown(Vec<Piece>),
     /// The side effect of `${name:=value}`.
     Assigns(String),
+    /// `${name…}` may give some of that variable's value.
+    Uses(String),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -225,6 +227,9 @@ impl Reader<'_> {
         }
         let rest = self.rest();
         let operator = rest.strip_prefix(':').unwrap_or(rest);
+        if !operator.starts_with('+') {
+            inner.push(Piece::Uses(name.to_owned()));
+        }
         if operator.starts_with('=') {
             inner.push(Piece::Assigns(name.to_owned()));
         }

@@ -17,7 +17,13 @@ const MAX_VARIANTS: usize = 32;
 impl Flow<'_> {
     pub(super) fn simple(&mut self, simple: &Simple) {
         let closed_entry = self.frame.closed_entry.take().filter(|_| simple.words.is_empty());
-        let words: Vec<_> = simple.words.iter().map(|word| self.evaluate(word)).collect();
+        let evaluate = |flow: &mut Self| -> Vec<_> {
+            simple.words.iter().map(|word| flow.evaluate(word)).collect()
+        };
+        let words = match simple.words.first().map(Vec::as_slice) {
+            Some([Piece::Bare(name)]) if matches!(&**name, "test" | "[") => self.testing(evaluate),
+            _ => evaluate(self),
+        };
         let mut part = Part { source: Rc::clone(&simple.source), ..Part::default() };
         part.directories = closed_entry.unwrap_or_default();
         for assignment in &simple.assignments {

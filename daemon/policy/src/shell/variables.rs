@@ -125,6 +125,20 @@ impl Flow<'_> {
         Rc::new([word])
     }
 
+    pub(super) fn note_use(&mut self, name: &str) {
+        if self.secrets.iter().any(|secret| secret == name) {
+            self.script.secret.get_or_insert_with(|| name.to_owned());
+        }
+    }
+
+    /// A test only tells whether a secret is set, which is the way to ask without showing it.
+    pub(super) fn testing<T>(&mut self, follow: impl FnOnce(&mut Self) -> T) -> T {
+        let secrets = std::mem::take(&mut self.secrets);
+        let outcome = follow(self);
+        self.secrets = secrets;
+        outcome
+    }
+
     /// Whether no program and no later command can behave differently for a change to it.
     pub(super) fn is_private(&self, name: &str) -> bool {
         is_safe_variable(name) || !(self.env.contains_key(name) || is_in(STEERING, name))
