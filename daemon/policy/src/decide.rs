@@ -157,6 +157,10 @@ impl<'a> Policy<'a> {
         if self.is_closed_to_reading(&target.resolved) {
             return Ruling::new(Verdict::Deny, HOME_IS_CLOSED).into();
         }
+        // The daemon's and its clients' hold the provider's key.
+        if target.resolved.starts_with("/proc") && target.resolved.ends_with("environ") {
+            return Ruling::new(Verdict::Deny, "a process's environment is closed to tools").into();
+        }
         let asking = self.rule_for_call(RuleKind::Ask, call);
         if let Some(rule) = asking.or_else(|| self.restricting_read(RuleKind::Ask, target)) {
             return self.asked_by(rule, &path).into();

@@ -28,6 +28,7 @@ fn each_mode_frees_what_it_promises() {
         "allow allow allow allow allow allow",
     );
     check(&|world| world.read("../.clauded/clauded.db"), "deny deny deny deny deny deny");
+    check(&|world| world.read("/proc/7/task/7/environ"), "deny deny deny deny deny deny");
     check(&|world| world.write("../.clauded/sessions/a/out.txt"), "deny deny deny deny deny deny");
     check(&|world| world.write("src/new.rs"), "ask allow deny allow deny allow");
     check(&|world| world.write(".claude/worktrees/fix/a.rs"), "ask allow deny allow deny allow");
