@@ -123,7 +123,11 @@ impl InputPattern {
         }
         let text_matches = |text: &str| wildcard::matches(&self.value, text);
         let value_matches = |value: &Value| match value {
-            Value::String(text) => text_matches(text.trim()),
+            // Tools take a boolean as a string too, in any case.
+            Value::String(text) => match text.to_ascii_lowercase().parse::<bool>() {
+                Ok(flag) if text_matches(&flag.to_string()) => true,
+                _ => text_matches(text.trim()),
+            },
             Value::Null => false,
             other => text_matches(&other.to_string()),
         };
@@ -131,7 +135,10 @@ impl InputPattern {
         match &self.field {
             Field::Named(name) => input.get(name).is_some_and(value_matches),
             Field::Any => input.as_object().is_some_and(|all| all.values().any(value_matches)),
-            Field::AgentType => text_matches(text("subagent_type").unwrap_or("general-purpose")),
+            Field::AgentType => {
+                let named = text("subagent_type").filter(|name| !name.is_empty());
+                text_matches(named.unwrap_or("general-purpose"))
+            }
             Field::Workflow => {
                 ["script", "scriptPath"].iter().all(|key| input[key].is_null())
                     && input["name"].as_str().is_some_and(text_matches)

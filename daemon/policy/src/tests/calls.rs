@@ -137,7 +137,9 @@ fn a_rule_can_name_tools_servers_agents_skills_and_parameters() {
         ("Skill(deploy *)", "Skill", json!({"skill": "deploy"}), true),
         ("Skill(ops:deploy)", "Skill", json!({"skill": "ops:deploy", "args": "now"}), true),
         ("Bash(run_in_background:true)", "Bash", json!({"run_in_background": true}), true),
+        ("Bash(run_in_background:true)", "Bash", json!({"run_in_background": "True"}), true),
         ("Bash(run_in_background:true)", "Bash", json!({}), false),
+        ("Agent(general-purpose)", "Agent", json!({"subagent_type": ""}), true),
     ];
     for (rule, tool, input, is_denied) in cases {
         let world = World::new().with(Deny, &[rule]);
