@@ -71,7 +71,8 @@ impl Target {
     }
 }
 
-pub(crate) fn without_dots(path: &Path) -> PathBuf {
+/// Takes out `.` and `..` by the names alone.
+pub fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for component in path.components() {
         match component {

@@ -16,7 +16,7 @@ mod words;
 
 pub use access::{Access, Command, McpAccess, SandboxPaths, Target};
 pub use decide::{Decision, Policy};
-pub use files::{FileKind, Files, Stamp, Step};
+pub use files::{FileKind, Files, Stamp, Step, without_dots};
 pub use rules::{Anchors, RuleError, RuleKind, RuleSet, RuleSpec, check_rule, wildcard_matches};
 pub use sandbox::{SandboxPolicy, passes_link_in};
 pub use words::{NoFiles, simple_commands};

@@ -3,7 +3,7 @@
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 
-use clauded_policy::Target;
+use clauded_policy::{Target, without_dots};
 
 use crate::{ToolContext, ToolError};
 
@@ -61,7 +61,11 @@ pub(crate) fn shown(path: &Path, cwd: &Path) -> String {
 pub(crate) fn follow_links(path: &Path) -> Option<PathBuf> {
     fn walk(resolved: &mut PathBuf, path: &Path, hops: &mut u32) -> Option<()> {
         for component in path.components() {
-            step(resolved, component);
+            match component {
+                Component::CurDir => {}
+                Component::ParentDir => drop(resolved.pop()),
+                _ => resolved.push(component),
+            }
             if let (Component::Normal(_), Ok(link)) = (component, resolved.read_link()) {
                 *hops = hops.checked_sub(1)?;
                 resolved.pop();
@@ -73,22 +77,6 @@ pub(crate) fn follow_links(path: &Path) -> Option<PathBuf> {
     let (mut resolved, mut hops) = (PathBuf::new(), LINK_HOPS);
     walk(&mut resolved, path, &mut hops)?;
     Some(resolved)
-}
-
-fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    path.components().for_each(|component| step(&mut plain, component));
-    plain
-}
-
-fn step(path: &mut PathBuf, component: Component) {
-    match component {
-        Component::CurDir => {}
-        Component::ParentDir => {
-            path.pop();
-        }
-        Component::Prefix(_) | Component::RootDir | Component::Normal(_) => path.push(component),
-    }
 }
 
 pub(crate) fn create_private_folder(folder: &Path) -> std::io::Result<()> {
