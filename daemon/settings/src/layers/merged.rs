@@ -1,6 +1,6 @@
 //! All layers together: which values hold, and why the others don't.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -335,11 +335,17 @@ impl Settings {
     /// Of equal claims to a key, or to one item of a list, the last holds.
     fn apply_precedence(&mut self) {
         let mut holders: HashMap<(String, String), Origin> = HashMap::new();
+        let place = |it: &Setting| (it.key.clone(), it.origin.layer, it.origin.file.clone());
+        let exceptions = self.in_force().filter(|it| it.text().is_some_and(|it| it.contains("(!")));
+        let with_exceptions: HashSet<_> = exceptions.map(|it| place(&it.setting)).collect();
         for Placed { setting, root, key } in self.values.iter_mut().rev() {
             let Some(key) = key.filter(|_| setting.status == SettingStatus::InForce) else {
                 continue;
             };
-            if matches!(key.shape, Shape::Objects | Shape::Latch) {
+            // Beside an exception, which reaches only its own file, a rule equals no other file's.
+            if matches!(key.shape, Shape::Objects | Shape::Latch)
+                || (key.shape == Shape::List && with_exceptions.contains(&place(setting)))
+            {
                 continue;
             }
             // The same text can name another path in another file.

@@ -82,6 +82,19 @@ fn the_strongest_scalar_holds_and_lists_join() {
 }
 
 #[test]
+fn a_rule_with_an_exception_does_not_stand_in_for_another_files() {
+    let rules = |rules: &[&str]| json!({ "permissions": { "deny": rules } }).to_string();
+    let (all, but) = ("Read(.env*)", "Read(!.env.prod)");
+    let count = |project: &[&str], local: &[&str]| {
+        let fixture = Fixture::new(&[(PROJECT, &rules(project)), (LOCAL, &rules(local))]);
+        texts(&fixture.settings(), "permissions.deny").len()
+    };
+    assert_eq!(count(&[all], &[all]), 1);
+    assert_eq!(count(&[all], &[all, but]), 3);
+    assert_eq!(count(&[all, but], &[but]), 3);
+}
+
+#[test]
 fn an_untrusted_project_can_only_restrict() {
     let project = json!({
         "permissions": { "allow": ["Bash"], "deny": ["Read(.env)"], "defaultMode": "bypassPermissions", "additionalDirectories": ["/"] },
