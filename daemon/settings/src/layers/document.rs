@@ -43,6 +43,9 @@ impl Document {
                 return Err(format!("line {} must open an object with {{", line_of(other.start())));
             }
         }
+        // Some programs write an empty object as `[]`.
+        let is_empty_list = |entry: &Entry| entry.value.as_array().is_some_and(Vec::is_empty);
+        document.entries.retain(|it| !(is_empty_list(it) && keys::misshapen(&it.key).is_some()));
         // Whatever is inside such a value can't be found, and may be a deny rule.
         let misshapen =
             document.entries.iter().find_map(|entry| Some((entry, keys::misshapen(&entry.key)?)));

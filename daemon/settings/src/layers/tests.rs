@@ -152,6 +152,7 @@ fn files_load_as_people_save_them_and_no_deny_is_lost() {
         "\u{feff}{\r\n // mine\r\n \"permissions\": {\"deny\": [\"A\", \"B\",], /* so */},\r\n}\r\n",
         r#"{"permissions": {"deny": ["A"]}, "permissions": {"deny": ["B"], "allow": []}}"#,
         r#"{"permissions": {"deny": "A"}, "permissions.deny": ["B"], "env": null}"#,
+        r#"{"permissions": {"deny": ["A", "B"]}, "hooks": [], "enabledPlugins": []}"#,
     ] {
         let settings = Fixture::new(&[(PROJECT, text)]).settings();
         assert_eq!(
