@@ -250,12 +250,7 @@ impl Handler {
                 let words = [command].into_iter().chain(args.iter().flatten());
                 ("command", words.cloned().collect::<Vec<_>>().join(" "))
             }
-            // The rest of an address may be a secret.
-            Self::Http { url, .. } => {
-                let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
-                let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
-                ("http", format!("{scheme}://{}", authority.rsplit('@').next().unwrap_or_default()))
-            }
+            Self::Http { url, .. } => ("http", origin_of(url)),
             Self::Prompt { prompt, .. } => ("prompt", prompt.clone()),
             Self::Agent { prompt, .. } => ("agent", prompt.clone()),
             Self::Callback { id } => ("callback", id.clone()),
@@ -306,6 +301,13 @@ impl Matcher {
             Pattern::Regex(regex) => regex.find(subject).is_some(),
         }
     }
+}
+
+/// The rest of an address may be a secret.
+pub(crate) fn origin_of(url: &str) -> String {
+    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    format!("{scheme}://{}", authority.rsplit('@').next().unwrap_or_default())
 }
 
 /// People write them as a regex too.

@@ -12,6 +12,7 @@ use super::keys::{self, Key, LOCKS, Shape};
 use super::reader::{Part, Reading};
 use crate::Plugin;
 use crate::environment::looks_secret;
+use crate::hooks::origin_of;
 use crate::plugins::Plugins;
 use crate::text::read_text;
 
@@ -380,11 +381,20 @@ fn masked(setting: &Setting, plugins: &[Arc<Plugin>]) -> Setting {
     if setting.key.starts_with("hooks.") {
         let mut setting = setting.clone();
         let hooks = setting.value.get_mut("hooks").and_then(Value::as_array_mut);
-        let headers = hooks.into_iter().flatten().filter_map(|hook| hook.get_mut("headers"));
-        headers.for_each(|headers| *headers = "[secret]".into());
+        for (field, value) in hooks.into_iter().flatten().filter_map(Value::as_object_mut).flatten()
+        {
+            match (&**field, value.as_str()) {
+                ("headers", _) => *value = "[secret]".into(),
+                ("url", Some(url)) => *value = format!("{}/…", origin_of(url)).into(),
+                _ => {}
+            }
+        }
         return setting;
     }
-    let variable = setting.key.strip_prefix("env.").zip(setting.value.as_str());
+    // Keys that belong in another file, as `mcpServers` does, bring their secrets along.
+    let unknown =
+        setting.key.rsplit('.').next().filter(|_| setting.status == SettingStatus::Unused);
+    let variable = setting.key.strip_prefix("env.").or(unknown).zip(setting.value.as_str());
     let option =
         setting.key.strip_prefix("pluginConfigs.").and_then(|it| it.split_once(".options."));
     // Only its plugin can say that an option is not sensitive.

@@ -121,6 +121,16 @@ fn an_untrusted_project_can_only_restrict() {
 }
 
 #[test]
+fn no_secret_is_shown_from_a_hook_or_an_unknown_key() {
+    let hook = json!({ "type": "http", "url": "https://a.test/hush", "headers": { "A": "hush" } });
+    let server = json!({ "command": "db", "env": { "DB_TOKEN": "hush" } });
+    let user = json!({ "hooks": { "Stop": [{ "hooks": [hook] }] }, "mcpServers": { "a": server } });
+    let shown = json!(Fixture::new(&[(USER, &user.to_string())]).settings().shown()).to_string();
+    assert!(shown.contains("https://a.test/") && shown.contains("\"db\""), "{shown}");
+    assert!(!shown.contains("hush"), "{shown}");
+}
+
+#[test]
 fn managed_locks_hold_and_nobody_else_can_set_or_lift_one() {
     let locks = r#""allowManagedPermissionRulesOnly": true, "availableModels": []"#;
     let user = format!(
