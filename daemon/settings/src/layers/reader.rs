@@ -268,8 +268,9 @@ impl SettingsReader {
     ) -> Arc<Plugins> {
         let mut wanted = Wanted::new(sources, project, trusted);
         for part in parts.iter().filter(|part| !is_projects(part.layer) || !trusted.is_empty()) {
-            for entry in &part.document.entries {
-                wanted.take(&entry.key, &entry.value, part.layer == Layer::Project);
+            for items in part.document.entries.chunk_by(|a, b| b.is_item && a.key == b.key) {
+                let values = items.iter().map(|item| &item.value);
+                wanted.take(&items[0].key, values, part.layer == Layer::Project);
             }
         }
         let find = |stamps: &mut _| wanted.find(self.daemon_home.as_ref(), stamps);

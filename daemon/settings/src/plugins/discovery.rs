@@ -65,12 +65,18 @@ impl Wanted {
         }
     }
 
-    /// Takes in a setting that may be believed, the weakest first.
-    pub(crate) fn take(&mut self, key: &str, value: &Value, is_projects: bool) {
+    /// Takes in a setting that may be believed, the weakest first. A list comes as its items.
+    pub(crate) fn take<'a>(
+        &mut self,
+        key: &str,
+        mut values: impl Iterator<Item = &'a Value>,
+        is_projects: bool,
+    ) {
         if let Some(id) = key.strip_prefix("enabledPlugins.") {
-            self.enabled.insert(id.to_owned(), value == true || value == "true");
+            self.enabled.insert(id.to_owned(), values.all(|it| it == true || it == "true"));
         } else if let Some(rest) = key.strip_prefix("pluginConfigs.").filter(|_| !is_projects)
-            && let Some(((id, name), text)) = rest.split_once(".options.").zip(as_text(value))
+            && let Some(((id, name), text)) =
+                rest.split_once(".options.").zip(as_text(&values.cloned().collect()))
         {
             self.options.entry(id.to_owned()).or_default().insert(name.to_owned(), text);
         }

@@ -133,6 +133,19 @@ fn components_follow_the_manifest_and_stay_inside() {
 }
 
 #[test]
+fn an_option_that_is_a_list_keeps_all_items_of_its_strongest_layer() {
+    let mut fixture = Fixture::with_directory(json!({ "name": "kit" }));
+    let config =
+        |dirs| json!({ "pluginConfigs": { "kit@inline": { "options": { "dirs": dirs } } } });
+    fixture.write("home/.claude/settings.json", config(["a", "b"]));
+    fixture.write("repo/.claude/settings.local.json", config(["c", "d"]));
+    for (is_trusted, expected) in [(false, "a,b"), (true, "c,d")] {
+        fixture.is_trusted = is_trusted;
+        assert_eq!(fixture.read().merge().plugins[0].options["dirs"], expected);
+    }
+}
+
+#[test]
 fn a_change_in_a_plugin_changes_the_fingerprint() {
     let fixture = Fixture::with_directory(json!({ "name": "kit" }));
     let mut seen = vec![fixture.read().fingerprint];
