@@ -18,6 +18,7 @@ pub use self::providers::NamedProvider;
 pub(crate) use self::quirks::{Quirk, Quirks};
 use crate::{Api, BaseUrl, Dialect};
 
+const BUILT_IN: &str = include_str!("../config/models.toml");
 const FAST_FACTOR: f64 = 2.0;
 /// What a cloud charges where a request must stay in a region or a geography.
 const REGIONAL_FACTOR: f64 = 1.1;
@@ -54,6 +55,8 @@ pub struct ModelTraits {
     pub has_fast_mode: bool,
     pub has_tool_references: bool,
     price: Option<Price>,
+    #[serde(skip)]
+    is_priced_by_user: bool,
     /// This and the rest depend on where the model is served.
     #[serde(skip)]
     pub(crate) dialect: Dialect,
@@ -114,12 +117,12 @@ struct LongPrompt {
 
 impl Catalog {
     pub fn built_in() -> Result<Self, toml::de::Error> {
-        toml::from_str(include_str!("../config/models.toml"))
+        toml::from_str(BUILT_IN)
     }
 
-    /// Adds the user's own descriptions, which replace ours.
+    /// Adds the user's own descriptions.
     pub fn with_models(mut self, models: toml::Table) -> Result<Self, toml::de::Error> {
-        self.models.extend(models.try_into::<HashMap<String, ModelTraits>>()?);
+        self.models.extend(read_descriptions(models)?);
         Ok(self)
     }
 
@@ -178,7 +181,7 @@ impl Catalog {
             _ => false,
         };
         // A price that the user gave for a cloud's own name is the whole price.
-        let is_ours = id.starts_with("claude-") || !self.models.contains_key(id);
+        let is_ours = id.starts_with("claude-") || !traits.is_priced_by_user;
         if let Some(price) = traits.price.as_mut().filter(|_| is_regional && is_ours) {
             price.input *= REGIONAL_FACTOR;
             price.output *= REGIONAL_FACTOR;
@@ -271,6 +274,28 @@ impl ModelTraits {
     }
 }
 
+/// What a description of a listed model leaves out stays as it is listed.
+fn read_descriptions(
+    tables: toml::Table,
+) -> Result<BTreeMap<String, ModelTraits>, toml::de::Error> {
+    if tables.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let built_in: toml::Table = toml::from_str(BUILT_IN)?;
+    let mut completed = tables.clone();
+    for (name, own) in completed.iter_mut() {
+        let listed = built_in.get("models").and_then(|all| all.get(undated(without_cloud(name))));
+        if let (Some(toml::Value::Table(listed)), toml::Value::Table(own)) = (listed, own) {
+            *own = listed.clone().into_iter().chain(std::mem::take(own)).collect();
+        }
+    }
+    let mut models: BTreeMap<String, ModelTraits> = completed.try_into()?;
+    for (name, traits) in &mut models {
+        traits.is_priced_by_user = tables[name].get("price").is_some();
+    }
+    Ok(models)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -306,6 +331,23 @@ mod tests {
         ] {
             assert_eq!(cost(name, [1_000_000, 0, 0, 0]), Some(1.0), "{name}");
         }
+    }
+
+    #[test]
+    fn a_description_of_a_listed_model_changes_only_what_it_names() {
+        let (priced, sized) = ("us.anthropic.claude-sonnet-5-6", "eu.anthropic.claude-sonnet-5-6");
+        let own =
+            format!("'{priced}'.price = {{ input = 1, output = 5 }}\n'{sized}'.window = 9000");
+        let catalog = Catalog::built_in().unwrap().with_models(own.parse().unwrap()).unwrap();
+        let api = Api::Bedrock { region: String::new(), geography: String::new() };
+        let traits = [priced, sized].map(|id| catalog.traits_at(&BaseUrl::anthropic(), &api, id));
+        assert_eq!(
+            traits.map(|it| (it.window, it.thinking, it.list_price())),
+            [
+                (1_000_000, Thinking::Adaptive, Some((1.0, 5.0))),
+                (9000, Thinking::Adaptive, Some((2.2, 11.0)))
+            ]
+        );
     }
 
     #[test]

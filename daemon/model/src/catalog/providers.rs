@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clauded_proto::ApiKind;
 use serde::Deserialize;
 
-use super::{Catalog, ModelTraits};
+use super::{Catalog, ModelTraits, read_descriptions};
 use crate::{Api, BaseUrl, Key};
 
 pub struct NamedProvider {
@@ -30,7 +30,7 @@ struct Table {
     #[serde(default)]
     headers: BTreeMap<String, String>,
     #[serde(default)]
-    models: BTreeMap<String, ModelTraits>,
+    models: toml::Table,
 }
 
 impl Catalog {
@@ -66,9 +66,9 @@ impl NamedProvider {
         if name.is_empty() || !name.chars().all(|c| is_plain(c) || c == '-') {
             return Err("a provider's name has only letters, digits, - and _".into());
         }
-        let Table { kind, url, key_variable, key_command, headers, models } = table
-            .try_into()
-            .map_err(|error: toml::de::Error| error.to_string().replace('\n', " "))?;
+        let explain = |error: toml::de::Error| error.to_string().replace('\n', " ");
+        let Table { kind, url, key_variable, key_command, headers, models } =
+            table.try_into().map_err(explain)?;
         if key_variable.is_some() && key_command.is_some() {
             return Err("set key_variable or key_command, and not both".into());
         }
@@ -84,7 +84,7 @@ impl NamedProvider {
             key_variable,
             key_command,
             headers: Key::checked_headers(headers).map_err(|error| error.to_string())?,
-            models,
+            models: read_descriptions(models).map_err(explain)?,
         })
     }
 }
