@@ -83,8 +83,9 @@ impl ModelError {
     /// The prompt's tokens and the window, if the message names both.
     pub fn overflow(&self) -> Option<(u64, u64)> {
         let numbers = |text: &str| -> Vec<u64> {
-            let digits = text.split(|c: char| !c.is_ascii_digit());
-            digits.filter_map(|digits| digits.parse().ok()).filter(|it| *it >= 1000).collect()
+            // The digits in a model's name or a request's id are no count.
+            let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
+            words.filter_map(|word| word.parse().ok()).filter(|it| *it >= 1000).collect()
         };
         // This wording goes on to take the sum apart.
         if let Some((_, rest)) = self.message.split_once("maximum context length is") {
@@ -123,7 +124,10 @@ impl ModelError {
             [&json["error"]["message"], &json["error"], &json["message"], &json["Message"]];
         let said = places.into_iter().find_map(Value::as_str).unwrap_or(body);
         let by_code = status_of(&json["error"]).filter(|_| status == 429);
-        let kind = classify(by_code.unwrap_or(status), said);
+        // Bedrock's word for an overload, as in its streams.
+        let is_overloaded = header(headers, "x-amzn-errortype")
+            .is_some_and(|name| name.starts_with("ServiceUnavailableException"));
+        let kind = classify(by_code.unwrap_or(if is_overloaded { 529 } else { status }), said);
         let kind = match (kind, header(headers, "x-should-retry")) {
             (kind, Some("false")) if kind.may_pass() => ErrorKind::Refused,
             (ErrorKind::Refused, Some("true")) => ErrorKind::Passing,
@@ -276,9 +280,16 @@ mod tests {
     }
 
     #[test]
+    fn bedrock_names_an_overload_in_a_header() {
+        let headers = headers(&[("x-amzn-errortype", "ServiceUnavailableException:more")]);
+        assert_eq!(ModelError::from_response(503, &headers, "{}").kind, ErrorKind::Overloaded);
+    }
+
+    #[test]
     fn an_overflow_gives_its_tokens_and_window() {
         for message in [
             "request (20000 tokens) exceeds the available context size (16384 tokens)",
+            "prompt is too long: 20000 tokens > 16384 maximum. model=qwen3-instruct-2507",
             "This model's maximum context length is 16384 tokens. However, you requested 25000 \
              tokens (20000 in the messages, 5000 in the completion).",
         ] {
