@@ -44,7 +44,11 @@ fn shows_environments(options: &Options<'_>) -> bool {
         let takes_value = !is_value && word.text.ends_with(['o', 'O', 'k', 'U']);
         !std::mem::replace(&mut is_value, takes_value)
     });
-    letters.any(|word| word.text.contains('e')) || (options.has("-x") && options.has("-e"))
+    // In `-auxe`, what follows the `u` is no user.
+    let mut after_u = options.values("-u").filter(|word| word.text.starts_with('x'));
+    letters.any(|word| word.text.contains('e'))
+        || after_u.any(|word| word.text.contains('e'))
+        || (options.has("-x") && options.has("-e"))
 }
 
 /// Whether `sed` would do no more than print or change the files that it is given.

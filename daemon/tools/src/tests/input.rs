@@ -71,6 +71,14 @@ async fn paths_resolve_as_the_kernel_would() {
     assert_has(&session.error("Read", json!({ "file_path": "loop" })).await, "loop of links");
 }
 
+#[test]
+fn a_command_tells_the_policy_which_variables_are_secret() {
+    let mut session = Session::new();
+    session.set_env("DEPLOY_TOKEN", "hush");
+    let call = session.prepare("Bash", json!({ "command": "echo $HOME" })).unwrap();
+    assert!(matches!(call.access(), Access::Command(it) if it.secrets == ["DEPLOY_TOKEN"]));
+}
+
 #[tokio::test]
 async fn questions_go_to_the_user_and_answers_come_back() {
     let questions = json!([
