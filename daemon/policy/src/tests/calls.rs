@@ -28,6 +28,7 @@ fn each_mode_frees_what_it_promises() {
         "allow allow allow allow allow allow",
     );
     check(&|world| world.read("../.clauded/clauded.db"), "deny deny deny deny deny deny");
+    check(&|world| world.read("/proc/7/task/7/environ"), "deny deny deny deny deny deny");
     check(&|world| world.write("../.clauded/sessions/a/out.txt"), "deny deny deny deny deny deny");
     check(&|world| world.write("src/new.rs"), "ask allow deny allow deny allow");
     check(&|world| world.write(".claude/worktrees/fix/a.rs"), "ask allow deny allow deny allow");
@@ -136,7 +137,9 @@ fn a_rule_can_name_tools_servers_agents_skills_and_parameters() {
         ("Skill(deploy *)", "Skill", json!({"skill": "deploy"}), true),
         ("Skill(ops:deploy)", "Skill", json!({"skill": "ops:deploy", "args": "now"}), true),
         ("Bash(run_in_background:true)", "Bash", json!({"run_in_background": true}), true),
+        ("Bash(run_in_background:true)", "Bash", json!({"run_in_background": "True"}), true),
         ("Bash(run_in_background:true)", "Bash", json!({}), false),
+        ("Agent(general-purpose)", "Agent", json!({"subagent_type": ""}), true),
     ];
     for (rule, tool, input, is_denied) in cases {
         let world = World::new().with(Deny, &[rule]);

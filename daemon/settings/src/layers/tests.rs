@@ -82,6 +82,19 @@ fn the_strongest_scalar_holds_and_lists_join() {
 }
 
 #[test]
+fn a_rule_with_an_exception_does_not_stand_in_for_another_files() {
+    let rules = |rules: &[&str]| json!({ "permissions": { "deny": rules } }).to_string();
+    let (all, but) = ("Read(.env*)", "Read(!.env.prod)");
+    let count = |project: &[&str], local: &[&str]| {
+        let fixture = Fixture::new(&[(PROJECT, &rules(project)), (LOCAL, &rules(local))]);
+        texts(&fixture.settings(), "permissions.deny").len()
+    };
+    assert_eq!(count(&[all], &[all]), 1);
+    assert_eq!(count(&[all], &[all, but]), 3);
+    assert_eq!(count(&[all, but], &[but]), 3);
+}
+
+#[test]
 fn an_untrusted_project_can_only_restrict() {
     let project = json!({
         "permissions": { "allow": ["Bash"], "deny": ["Read(.env)"], "defaultMode": "bypassPermissions", "additionalDirectories": ["/"] },
@@ -105,6 +118,16 @@ fn an_untrusted_project_can_only_restrict() {
 
     fixture.sources.layers = Some(vec![Layer::Project, Layer::Local]);
     assert_eq!(fixture.settings().default_mode(), Some(PermissionMode::BypassPermissions));
+}
+
+#[test]
+fn no_secret_is_shown_from_a_hook_or_an_unknown_key() {
+    let hook = json!({ "type": "http", "url": "https://a.test/hush", "headers": { "A": "hush" } });
+    let server = json!({ "command": "db", "env": { "DB_TOKEN": "hush" } });
+    let user = json!({ "hooks": { "Stop": [{ "hooks": [hook] }] }, "mcpServers": { "a": server } });
+    let shown = json!(Fixture::new(&[(USER, &user.to_string())]).settings().shown()).to_string();
+    assert!(shown.contains("https://a.test/") && shown.contains("\"db\""), "{shown}");
+    assert!(!shown.contains("hush"), "{shown}");
 }
 
 #[test]
@@ -139,6 +162,7 @@ fn files_load_as_people_save_them_and_no_deny_is_lost() {
         "\u{feff}{\r\n // mine\r\n \"permissions\": {\"deny\": [\"A\", \"B\",], /* so */},\r\n}\r\n",
         r#"{"permissions": {"deny": ["A"]}, "permissions": {"deny": ["B"], "allow": []}}"#,
         r#"{"permissions": {"deny": "A"}, "permissions.deny": ["B"], "env": null}"#,
+        r#"{"permissions": {"deny": ["A", "B"]}, "hooks": [], "enabledPlugins": []}"#,
     ] {
         let settings = Fixture::new(&[(PROJECT, text)]).settings();
         assert_eq!(
