@@ -143,3 +143,19 @@ async fn a_stop_hook_in_the_background_wakes_a_session_only_so_often_for_each_pr
         assert_eq!(world.model.requests().len(), 9 * prompts);
     }
 }
+
+#[tokio::test]
+async fn an_agent_whose_name_is_all_hex_digits_and_a_dash_is_not_taken_for_another_session() {
+    let (world, cast) = cast_world().await;
+    define(&world, "e2e", "");
+    cast.script("root", [start("a", json!({ "subagent_type": "e2e", "name": null }))]);
+    let mut session = world.session().await;
+    session.run("Go.").await.answer();
+
+    let name = agents_of(&mut session).await[0]["agent"]["name"].take();
+    cast.script("root", [call("more", "SendMessage", json!({ "to": name, "message": "Again." }))]);
+    session.prompt_with(json!({ "content": "Tell it.", "headless": true })).await;
+    session.until_turn_ends().await.answer();
+    assert_says(&last_of(&world, "root").tool_result("more"), false, &[]);
+    assert!(last_of(&world, "a").all_text().contains("Again."));
+}

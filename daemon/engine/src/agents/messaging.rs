@@ -285,8 +285,14 @@ fn too_many(name: &str, limit: u32) -> ToolError {
     ))
 }
 
+/// The start of a UUID. The dashes tell it from a name such as `e2e-1a2b3c`, which an agent of the
+/// type `e2e` gets by default.
 pub(super) fn is_session_id(text: &str) -> bool {
-    text.len() >= 8 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+    let fits = |(place, c): (usize, char)| match place {
+        8 | 13 | 18 | 23 => c == '-',
+        _ => c.is_ascii_hexdigit(),
+    };
+    (8..=36).contains(&text.len()) && text.char_indices().all(fits)
 }
 
 fn read_message(message: &Value) -> Option<(MessageKind, String)> {
