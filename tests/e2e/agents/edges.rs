@@ -159,3 +159,23 @@ async fn an_agent_whose_name_is_all_hex_digits_and_a_dash_is_not_taken_for_anoth
     assert_says(&last_of(&world, "root").tool_result("more"), false, &[]);
     assert!(last_of(&world, "a").all_text().contains("Again."));
 }
+
+#[tokio::test]
+async fn an_agent_refuses_the_commands_that_would_do_nothing_to_it() {
+    let (world, cast) = cast_world().await;
+    cast.script("root", [start("a", json!({})), start("ann", json!({ "team_name": "crew" }))]);
+    let mut session = world.session().await;
+    session.run("Go.").await.answer();
+    for (name, text, is_refused) in [
+        ("a", "/plan", true),
+        ("a", "/loop 5m Look.", true),
+        ("ann", "/plan Look first.", true),
+        ("ann", "/loop 5m Look.", false),
+    ] {
+        let id = agent(&mut session, name).await["sessionId"].take();
+        let params = json!({ "sessionId": id, "promptId": text, "content": text });
+        let refusal = session.client.try_call("session/prompt", params).await.err();
+        let names_root = refusal.map(|error| error.message.contains(&session.id));
+        assert_eq!(names_root, is_refused.then_some(true), "{text} to {name}");
+    }
+}

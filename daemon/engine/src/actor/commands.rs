@@ -279,6 +279,7 @@ impl Actor {
         let command = if skills.is_empty() { Invocation::read(typed)? } else { None };
         let command =
             if params.shell { Some(Invocation::of_shell(&content.blocks)?) } else { command };
+        command.iter().try_for_each(|command| self.check_agent_can(command.name))?;
         let goal = self.wanted_goal(params.goal, command.as_ref(), &content.blocks)?;
         if goal.is_some() && (params.shell || !skills.is_empty()) {
             return Err(EngineError::invalid("a slash or shell command can't be a goal"));

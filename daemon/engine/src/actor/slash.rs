@@ -11,6 +11,7 @@ use clauded_proto::{
 use clauded_settings::{Settings, save_text};
 
 use super::Actor;
+use crate::agents::only_for_roots;
 use crate::log::Conversation;
 use crate::log::record::{Ending, Prompt, Record};
 use crate::slash::{Invocation, Name};
@@ -25,6 +26,18 @@ const LISTED_PROMPTS: usize = 20;
 type Output = Result<String, EngineError>;
 
 impl Actor {
+    /// Refuses the commands that would do nothing to an agent: it is under its root's mode, and
+    /// only a teammate stays open for a later run.
+    pub(super) fn check_agent_can(&self, command: Name) -> Result<(), EngineError> {
+        let Some(member) = &self.log.state().setup.member else { return Ok(()) };
+        let what = match command {
+            Name::Plan => "be given other permissions",
+            Name::Loop if !member.is_teammate() => "be given a loop",
+            _ => return Ok(()),
+        };
+        Err(only_for_roots(what, &member.agent.root_id))
+    }
+
     /// Stores a prompt that is a command, and runs it now unless it needs a turn. Returns its `seq`.
     pub(super) async fn take_command(
         &mut self,
