@@ -96,3 +96,22 @@ async fn for_a_person_or_an_agent_it_asks_and_an_interrupt_drops_a_deferred_call
     session.until_turn_ends().await.answer();
     assert_eq!(["a", "b", "c"].map(|it| world.project.join(it).exists()), [false, false, true]);
 }
+
+#[tokio::test]
+async fn a_trace_shows_the_pause_as_over_once_a_run_has_taken_the_call_up() {
+    let world = deferring_world().await;
+    let gate = Gate::new();
+    world.model.script([write("a"), Reply::says("Done.").hold(&gate)]);
+    let first = result_of(&world, &["Go."]).await;
+    world.write("ready", "");
+    let look = async {
+        gate.reached().await;
+        let trace =
+            world.claudectl(&["trace", first["session_id"].as_str().unwrap(), "--json"]).await;
+        gate.release();
+        trace.json()
+    };
+    let (_, trace) = tokio::join!(result_of(&world, &["-c", "--allowedTools=Write"]), look);
+    let pause = trace["spans"].as_array().unwrap().iter().find(|span| span["kind"] == "pause");
+    assert!(pause.unwrap()["endMs"].is_number(), "{trace:#}");
+}

@@ -191,7 +191,9 @@ impl Tracer {
                     turn.pause = Some(pause);
                 }
             }
-            Record::TurnResumed | Record::TurnStopping(_) => self.end_pause(),
+            Record::TurnResumed | Record::TurnTakenOver(_) | Record::TurnStopping(_) => {
+                self.end_pause()
+            }
 
             Record::Replied { exchange, reply } => self.take_reply(exchange, reply),
             Record::Unanswered { model, sent, error } => {
