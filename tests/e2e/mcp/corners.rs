@@ -117,3 +117,16 @@ async fn a_clients_secret_stays_out_of_the_file_and_its_login_is_told_to_hooks()
         assert_has(&world.read("../home/told"), &["Logged in to the MCP server it"]);
     }
 }
+
+#[tokio::test]
+async fn a_servers_prompt_is_fetched_again_after_it_was_rewound() {
+    let (world, server, mut session) = set_up(Era::Legacy).await;
+    world.model.respond_with(|_| Reply::says("Hello."));
+    session.run("First.").await.answer();
+    let before = session.last_seq;
+    for who in ["Ann", "Bo"] {
+        session.run(&format!("/mcp__it__greet {who}")).await.answer();
+        assert_eq!(server.received("prompts/get").pop().unwrap()["arguments"]["who"], who);
+        session.call("session/rewind", json!({ "toSeq": before, "scope": "conversation" })).await;
+    }
+}

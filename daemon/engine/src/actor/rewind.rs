@@ -70,6 +70,7 @@ impl Actor {
             }
             if scope != RewindScope::Files {
                 self.asides.notes_job = None;
+                self.serving.forget_prompts();
                 // The session goes back to where the conversation believes it to be.
                 let was = &then.state().session;
                 if was.cwd != self.log.state().session.cwd {

@@ -50,6 +50,11 @@ impl Serving {
     pub(super) fn read_again(&mut self) {
         self.basis = None;
     }
+
+    /// After a rewind, the next prompt may have the number of one that was consulted about.
+    pub(super) fn forget_prompts(&mut self) {
+        self.consulted = 0;
+    }
 }
 
 impl Actor {
