@@ -152,3 +152,15 @@ async fn a_crash_fails_its_call_once_and_the_next_call_starts_the_server_again()
     assert_eq!(echo(&world, &mut session).await, "echo: hi");
     assert_eq!((server.received("tools/call").len(), server.state().launches.len()), (2, 2));
 }
+
+#[tokio::test]
+async fn asking_about_a_server_that_does_not_exist_keeps_no_other_running() {
+    let (world, server, mut session) = set_up(Era::Legacy).await;
+    echo(&world, &mut session).await;
+    let mut draft = with_server(server.config());
+    (draft["cwd"], draft["env"]) = (json!(world.project), json!(world.env));
+    let params = json!({ "newSession": draft, "name": "typo", "connect": true });
+    assert!(session.client.error("mcp/list", params).await.message.contains("typo"));
+    session.call("session/close", json!({})).await;
+    assert!(server.running().is_empty());
+}

@@ -36,21 +36,25 @@ impl Engine {
         let is_draft = params.session_id.is_none();
         let subject = self.mcp_subject(params.session_id, params.new_session).await?;
         let mut servers = self.servers_of(subject.user(), params.connect.then_some(&subject.id));
-        if let Some(name) = &params.name {
-            let prefix = servers.entry(name)?.prefix.clone();
-            servers.entries.retain(|entry| entry.prefix == prefix);
-        }
-        let leases = servers.entries.iter().filter_map(|entry| entry.permitted_server().ok());
-        join_all(leases.filter(|_| params.connect).map(async |server| {
-            server.start();
-            server.settled().await;
-        }))
-        .await;
-        let listed = describe(&servers);
+        let listed = async {
+            if let Some(name) = &params.name {
+                let prefix = servers.entry(name)?.prefix.clone();
+                servers.entries.retain(|entry| entry.prefix == prefix);
+            }
+            let leases = servers.entries.iter().filter_map(|entry| entry.permitted_server().ok());
+            join_all(leases.filter(|_| params.connect).map(async |server| {
+                server.start();
+                server.settled().await;
+            }))
+            .await;
+            Ok(describe(&servers))
+        };
+        let listed = listed.await;
+        // Also after a refusal, or the draft would count as a user of each server for ever.
         if is_draft {
             self.mcp.pool.release(&subject.id).await;
         }
-        Ok(listed)
+        listed
     }
 
     pub async fn mcp_logs(&self, params: McpServerParams) -> Result<McpLogsResponse, EngineError> {
