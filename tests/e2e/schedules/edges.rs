@@ -197,3 +197,24 @@ async fn a_sessions_job_takes_the_zone_of_the_shell() {
     let words = ["schedule", "add", "x", "--session", &session.id, "--cron", "0 9 * * *", "--json"];
     assert_eq!(next(&world.claudectl(&words).await.json()), "2027-01-05T00:00:00Z");
 }
+
+#[tokio::test]
+async fn other_times_neither_lift_an_expiry_nor_end_a_routine_before_its_next_run() {
+    let world = world_at(START).await;
+    let mut session = world.session_with(json!({ "allowedTools": ["RemoteTrigger"] })).await;
+    let create = json!({ "action": "create", "body": { "name": "it", "prompt": "Look." } });
+    world.use_tool(&mut session, "RemoteTrigger", create).await;
+    for (now, expression, expiry) in [
+        (START, "0 9 * * *", "2027-04-04T08:00:00Z"),
+        ("2027-01-04T08:30:00Z", "0 10 * * *", "2027-04-04T08:00:00Z"),
+        ("2027-01-04T08:30:00Z", "0 9 1 12 *", "2027-12-01T09:00:00Z"),
+        ("2027-01-04T08:30:00Z", "0 9 * * *", "2027-04-04T08:30:00Z"),
+    ] {
+        set_clock(&world, now);
+        let update =
+            json!({ "action": "update", "trigger_id": "it", "body": { "cron": expression } });
+        assert_says(&world.use_tool(&mut session, "RemoteTrigger", update).await, false, &[]);
+        let expiry = expiry.parse::<jiff::Timestamp>().unwrap().as_millisecond();
+        assert_eq!(list(&world).await[0]["expiresAtMs"], expiry, "{expression}");
+    }
+}

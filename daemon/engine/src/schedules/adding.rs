@@ -22,8 +22,6 @@ const PROMPT_BYTES: usize = 64 << 10;
 const NAME_CHARS: usize = 64;
 const ID_CHARS: usize = 10;
 const LISTED_TRIGGERS: usize = 50;
-/// Of a job that a session made, and that would recur for ever.
-const LIFETIME_MS: TimeMs = 90 * 86_400_000;
 
 pub(super) struct Plan {
     /// The same one again adds nothing.
@@ -140,7 +138,6 @@ impl Engine {
         }
         self.check_room(&plan).await?;
         let now = self.schedules.clock.now();
-        let recurs = !matches!(plan.triggers.when, None | Some(When::At { .. }));
         let mut entry = Entry {
             secret: plan.triggers.webhook.then(new_secret),
             about: Schedule {
@@ -173,12 +170,7 @@ impl Engine {
             troubled_at_ms: 0,
             is_ending: false,
         };
-        entry.arm_afresh(now);
-        let first = plan.first_run_at_ms.or(entry.about.next_run_at_ms);
-        entry.about.next_run_at_ms = first;
-        // One that is due only later still gets its first run.
-        entry.about.expires_at_ms =
-            first.max(Some(now + LIFETIME_MS)).filter(|_| plan.is_sessions_work && recurs);
+        entry.take_times(plan.first_run_at_ms, now);
         if let Some(template) = plan.template {
             self.keys.set_secrets(&holder_of_secrets(entry.id()), template.secrets);
         }

@@ -18,6 +18,8 @@ pub(super) const PAUSED_BY_MODEL: &str = "the model paused it";
 const OPEN_RUNS: u32 = 20;
 /// A loop that the model paces is tried again this long after a run that was cut short.
 const RETRY_MS: TimeMs = 600_000;
+/// Of one that a session made, and that would recur for ever.
+const LIFETIME_MS: TimeMs = 90 * 86_400_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Entry {
@@ -141,8 +143,21 @@ impl Entry {
         (self.about.next_run_at_ms, self.armed_at_ms) = (next.filter(is_in_time), now);
     }
 
-    /// For one that is new, resumed or given another time. Missed times are not made up for.
-    pub(super) fn arm_afresh(&mut self, now: TimeMs) {
+    /// For one that is new or has been given other times, which put off no expiry that it has.
+    /// `first` takes the place of the first of them.
+    pub(super) fn take_times(&mut self, first: Option<TimeMs>, now: TimeMs) {
+        let end = self.about.expires_at_ms.take().unwrap_or(TimeMs::MAX).min(now + LIFETIME_MS);
+        self.arm_afresh(now);
+        let about = &mut self.about;
+        let recurs = !matches!(about.triggers.when, None | Some(When::At { .. }));
+        about.next_run_at_ms = first.or(about.next_run_at_ms);
+        // One that is due only later still gets its first run.
+        about.expires_at_ms =
+            about.next_run_at_ms.max(Some(end)).filter(|_| self.is_sessions_work && recurs);
+    }
+
+    /// Missed times are not made up for.
+    fn arm_afresh(&mut self, now: TimeMs) {
         let next = self.about.triggers.when.as_ref().and_then(|when| match when {
             When::At { time_ms } => Some(*time_ms),
             When::Paced => self.about.next_run_at_ms.or(Some(now)),

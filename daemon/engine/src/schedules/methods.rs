@@ -152,7 +152,7 @@ impl Engine {
         let is_finished = entry.about.status == ScheduleStatus::Finished;
         if when.is_some() {
             entry.about.triggers.when = when;
-            entry.arm_afresh(now);
+            entry.take_times(None, now);
             if is_finished {
                 entry.resume(now);
             }
