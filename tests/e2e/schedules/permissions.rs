@@ -63,8 +63,9 @@ async fn the_model_makes_routines_like_its_session_and_runs_none_that_has_more()
     }
     let wide = json!({ "prompt": "x", "permissionMode": "bypassPermissions" });
     assert_says(&act(json!({ "action": "create", "body": wide })).await, true, &["unknown field"]);
-    let body = json!({ "name": "own", "prompt": "Look.", "cron": "0 9 * * *" });
+    let body = json!({ "name": "Own", "prompt": "Look.", "cron": "0 9 * * *" });
     assert_says(&act(json!({ "action": "create", "body": body })).await, false, &["Scheduled own"]);
+    assert_says(&act(json!({ "action": "get", "trigger_id": "Own" })).await, false, &["Look."]);
     let setup = &until(&world, "own", |_| true).await["setup"];
     assert_eq!(
         (&setup["permissionMode"], &setup["allowedTools"]),

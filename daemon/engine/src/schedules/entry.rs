@@ -116,6 +116,11 @@ impl Entry {
         &self.about.schedule_id
     }
 
+    /// By its id or its name, which is stored in lower case.
+    pub(super) fn is_called(&self, name: &str) -> bool {
+        [self.id().as_str(), self.about.label()].iter().any(|own| own.eq_ignore_ascii_case(name))
+    }
+
     pub(super) fn view(&self) -> Schedule {
         let next_run_at_ms = self.about.next_run_at_ms.filter(|_| self.is_active());
         Schedule { next_run_at_ms, ..self.about.clone() }

@@ -30,8 +30,7 @@ impl Engine {
             ["list"] => return Ok(listing(&jobs)),
             ["stop"] => return self.stop_jobs(jobs.iter().collect()).await,
             ["stop", id] => {
-                let named =
-                    jobs.iter().filter(|job| job.id().as_str() == id || job.about.label() == id);
+                let named = jobs.iter().filter(|job| job.is_called(id));
                 return self.stop_jobs(named.collect()).await;
             }
             _ => {}

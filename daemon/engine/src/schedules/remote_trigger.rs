@@ -103,8 +103,7 @@ impl Engine {
     ) -> Result<String, EngineError> {
         let routines = entries(&self.store, ScheduleFilter::In(&maker.template.cwd)).await?;
         let find = |name: &str| {
-            let found =
-                routines.iter().find(|it| it.id().as_str() == name || it.about.label() == name);
+            let found = routines.iter().find(|it| it.is_called(name));
             found.ok_or_else(|| EngineError::invalid(format!("there is no routine `{name}` here")))
         };
         if let Action::Run { routine, .. }

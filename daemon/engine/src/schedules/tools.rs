@@ -158,11 +158,9 @@ impl Scheduling {
             }
             Wish::Delete(name) => {
                 let jobs = engine.jobs_of(&maker).await?;
-                let is_named =
-                    |job: &&Entry| job.id().as_str() == name || job.about.label() == name;
                 let missing =
                     || EngineError::invalid(format!("there is no job `{name}`; CronList has them"));
-                let job = jobs.iter().find(is_named).ok_or_else(missing)?;
+                let job = jobs.iter().find(|job| job.is_called(&name)).ok_or_else(missing)?;
                 engine.delete_schedule(job.id().as_str()).await?;
                 Ok(format!("Deleted {name}."))
             }
