@@ -26,6 +26,9 @@ use crate::queries::page_size;
 use crate::setup::Draft;
 use crate::{Engine, EngineError, blocking};
 
+/// Of an agent's first prompt, which its parent wrote.
+pub(crate) const TASK_PROMPT_ID: &str = "task";
+
 impl Engine {
     pub async fn tree(&self, params: TreeParams) -> Result<TreeResponse, EngineError> {
         let after = params.cursor.map_or(Ok(0), |cursor| cursor.parse());

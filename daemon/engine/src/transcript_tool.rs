@@ -9,6 +9,8 @@ use clauded_proto::{EventBody, ReplyBlock, SessionId, plain_text};
 use clauded_tools::{Arguments, Call, Control, Nature, ToolContext, ToolError, ToolOutput};
 
 use crate::Engine;
+use crate::agents::TASK_PROMPT_ID;
+use crate::mcp::channels;
 use crate::own_tools::Prepared;
 use crate::search::snippet;
 
@@ -21,6 +23,7 @@ pub(crate) const RESULT_CHARS: usize = 50_000;
 struct Lookup {
     engine: Arc<Engine>,
     session: SessionId,
+    is_agent: bool,
     wanted: Wanted,
 }
 
@@ -40,7 +43,8 @@ pub(crate) fn prepare(
     let wanted = wanted.or_else(|| Some(Wanted::Text(query?.to_lowercase()))).ok_or_else(|| {
         ToolError::InvalidInput("give a `query`, or the `seq` of a match.".into())
     })?;
-    Ok(Box::new(Lookup { engine, session: context.session_id, wanted }))
+    let is_agent = context.session_id != context.root_id;
+    Ok(Box::new(Lookup { engine, session: context.session_id, is_agent, wanted }))
 }
 
 #[async_trait]
@@ -80,7 +84,7 @@ impl Call for Lookup {
                 EventBody::ConversationRewound { to_seq } => jumps.push((seq, *to_seq)),
                 _ => {}
             }
-            let Some((speaker, text)) = spoken(event.body) else { return };
+            let Some((speaker, text)) = spoken(event.body, self.is_agent) else { return };
             match &self.wanted {
                 Wanted::Event(wanted) if seq == *wanted => {
                     found.push_back((seq, format!("{speaker}:\n{text}")))
@@ -119,12 +123,17 @@ impl Call for Lookup {
 }
 
 /// Who said it, and what. This tool's own calls are left out, or each search would find itself.
-fn spoken(body: EventBody) -> Option<(String, String)> {
+fn spoken(body: EventBody, is_agent: bool) -> Option<(String, String)> {
     match body {
-        EventBody::PromptQueued { content, trigger: Some(_), .. } => {
-            Some(("a schedule".into(), plain_text(&content)))
+        EventBody::PromptQueued { prompt_id, content, trigger, .. } => {
+            let speaker = match prompt_id.as_str() {
+                _ if trigger.is_some() => "a schedule",
+                id if id.starts_with(channels::PROMPT_PREFIX) => "a channel",
+                TASK_PROMPT_ID if is_agent => "the agent that gave you your task",
+                _ => "the user",
+            };
+            Some((speaker.into(), plain_text(&content)))
         }
-        EventBody::PromptQueued { content, .. } => Some(("the user".into(), plain_text(&content))),
         EventBody::ReplyCompleted(reply) => {
             let parts = reply.blocks.into_iter().filter_map(|block| match block {
                 ReplyBlock::Text { text, .. } => Some(text),

@@ -179,3 +179,13 @@ async fn an_agent_refuses_the_commands_that_would_do_nothing_to_it() {
         assert_eq!(names_root, is_refused.then_some(true), "{text} to {name}");
     }
 }
+
+#[tokio::test]
+async fn an_agent_that_looks_up_its_task_is_not_told_that_the_user_gave_it() {
+    let (world, cast) = cast_world().await;
+    cast.script("root", [start("a", json!({ "prompt": "Do job:a on the gutter." }))]);
+    cast.script("a", [call("look", "Transcript", json!({ "query": "gutter" }))]);
+    world.session().await.run("Go.").await.answer();
+    let found = last_of(&world, "a").tool_result("look");
+    assert_says(&found, false, &["the agent that gave you your task: "]);
+}

@@ -56,7 +56,7 @@ async fn a_message_wakes_the_session_as_outside_data_also_after_a_restart() {
 }
 
 #[tokio::test]
-async fn a_hook_can_tell_a_channels_message_from_the_users_prompt() {
+async fn a_hook_and_a_search_tell_a_channels_message_from_the_users_prompt() {
     let (world, (server, mut params)) = (World::start().await, channel().await);
     let hook = json!({ "command": "cat >> ~/inputs" });
     params["settings"] = json!({ "hooks": { "UserPromptSubmit": [{ "hooks": [hook] }] } });
@@ -68,6 +68,10 @@ async fn a_hook_can_tell_a_channels_message_from_the_users_prompt() {
     session.run("Mine.").await.answer();
     let inputs = crate::history::json_lines(&world.read("../home/inputs"));
     assert_eq!([&inputs[0]["source"], &inputs[1]["source"]], ["channel", "user"]);
+    for (query, speaker) in [("Knock", "a channel: "), ("Mine", "the user: ")] {
+        let found = call(&world, &mut session, "Transcript", json!({ "query": query })).await;
+        assert_says(&found, false, &[speaker]);
+    }
 }
 
 #[tokio::test]

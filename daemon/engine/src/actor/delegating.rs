@@ -17,7 +17,7 @@ use super::Actor;
 use crate::agents::letter::Letter;
 use crate::agents::role::{AGENT_PROMPT, Member};
 use crate::agents::tool::{Assignment, Order, Part};
-use crate::agents::wording;
+use crate::agents::{TASK_PROMPT_ID, wording};
 use crate::log::family::{AgentRecord, Child};
 use crate::log::record::{Prompt, Record, Setup, TurnOptions};
 use crate::log::{Log, PendingCall, needed_blob};
@@ -406,7 +406,7 @@ impl Actor {
         let text = wording::task(plan.kind, &assignment.prompt);
         let hash = content_hash(text.as_bytes());
         let prompt = Prompt {
-            id: "task".into(),
+            id: TASK_PROMPT_ID.into(),
             mode: PromptMode::Queue,
             content: vec![ContentBlock::text(text)],
             options: TurnOptions {
