@@ -54,7 +54,7 @@ pub(crate) fn transcript(history: &History, most_bytes: usize) -> String {
         }
         _ => None,
     });
-    let mut lines = history.entries(0..history.len()).rev().filter_map(|(entry, _)| {
+    let lines = history.entries(0..history.len()).rev().filter_map(|(entry, _)| {
         let (label, text) = match entry {
             Entry::Told(text) if !notes::is_note(&text) => ("User".to_owned(), text),
             Entry::Said(text) => ("You".to_owned(), text),
@@ -67,12 +67,12 @@ pub(crate) fn transcript(history: &History, most_bytes: usize) -> String {
         Some(labelled(&label, &shortened(&text, entry_bytes)))
     });
     let mut bytes = earlier.as_ref().map_or(0, String::len);
-    let fitting = lines.by_ref().take_while(|line| {
+    let fitting = lines.take_while(|line| {
         bytes += line.len() + 1;
         bytes <= most_bytes
     });
     let mut kept: Vec<_> = fitting.collect();
-    kept.extend(lines.next().map(|_| "[Earlier messages are left out.]".to_owned()));
+    kept.extend((bytes > most_bytes).then(|| "[Earlier messages are left out.]".to_owned()));
     kept.extend(earlier);
     kept.push("This is a transcript of your conversation with the user.".to_owned());
     kept.reverse();
@@ -92,4 +92,20 @@ pub(crate) fn shortened(text: &str, bytes: usize) -> String {
 /// Later lines are indented, so that none of them can pass for another speaker's.
 fn labelled(label: &str, text: &str) -> String {
     format!("{label}: {}", text.trim().replace('\n', "\n  "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_transcript_says_so_when_even_one_message_is_left_out() {
+        let mut history = History::default();
+        for count in 1..=6 {
+            history.push_user(clauded_proto::ContentBlock::text("x".repeat(200)));
+            let text = transcript(&history, 1000);
+            assert_eq!(text.matches("User: ").count(), count.min(4));
+            assert_eq!(text.contains("Earlier messages are left out"), count > 4, "{count}");
+        }
+    }
 }
