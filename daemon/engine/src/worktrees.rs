@@ -63,10 +63,10 @@ impl Engine {
         &self,
         session: &SessionId,
         from: &Path,
+        setup: &Setup,
         env: &Env,
     ) -> Result<Workplace, EngineError> {
-        let setup = Setup { sources: self.sources_in(env), ..Setup::default() };
-        let scope = Scope { cwd: from, setup: &setup, allowed_tools: &[], turn: None };
+        let scope = Scope { cwd: from, setup, allowed_tools: &[], turn: None };
         let settings = &self.permissions.load(scope, OnBroken::UseLastGood)?.settings;
         self.make_worktree(Wanted { session, name: &agent_name(session), from, env, settings })
             .await
@@ -219,14 +219,14 @@ mod tests {
         let (state, project) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let engine = crate::tests::start(state.path(), Vec::new()).await;
         let project = &project.path().canonicalize().unwrap();
-        let (id, env) = (&"agent".into(), &Env::new());
+        let (id, setup, env) = (&"agent".into(), &Setup::default(), &Env::new());
         let commit = "-c user.name=T -c user.email=t@example.com commit --allow-empty -m first";
         let git = engine.plain_git(env).unwrap();
         for args in ["init", commit] {
             git.run(project, &Vec::from_iter(args.split(' '))).await.unwrap();
         }
 
-        let first = engine.worktree_for_agent(id, project, env).await.unwrap();
+        let first = engine.worktree_for_agent(id, project, setup, env).await.unwrap();
         // Its session is not stored yet.
         let pruned = engine.prune_worktrees(Default::default()).await.unwrap();
         assert_eq!(pruned.worktrees[0].kept_because, ["in use by session agent"]);
@@ -234,14 +234,15 @@ mod tests {
         assert!(!first.cwd.exists());
 
         for is_new in [true, false] {
-            let again = engine.worktree_for_agent(id, project, env).await.unwrap();
+            let again = engine.worktree_for_agent(id, project, setup, env).await.unwrap();
             assert_eq!((&again.cwd, again.is_new), (&first.cwd, is_new));
         }
         std::fs::write(first.cwd.join("work"), "").unwrap();
         let kept = engine.release_agents_worktree(id).await.unwrap().unwrap();
         assert_eq!((kept.path, kept.branch), (first.cwd.clone(), first.branch));
         assert_eq!(kept.kept_because, ["untracked files (work)"]);
-        let nested = engine.worktree_for_agent(&"child".into(), &first.cwd, env).await.unwrap();
+        let nested =
+            engine.worktree_for_agent(&"child".into(), &first.cwd, setup, env).await.unwrap();
         assert_eq!(nested.cwd.parent(), first.cwd.parent());
         engine.stop().await;
     }

@@ -49,6 +49,20 @@ async fn an_isolated_agents_changes_stay_in_its_worktree_and_an_untouched_one_go
 }
 
 #[tokio::test]
+async fn an_agents_worktree_starts_where_its_roots_own_settings_say() {
+    let world = repository().await;
+    let cast = Cast::new(&world);
+    sh(&world, "git update-ref refs/remotes/origin/HEAD HEAD; git rm -q a.txt; git commit -qm on");
+    for (base, lacks_file) in [("head", true), ("fresh", false)] {
+        cast.script("root", [call(base, "Agent", isolated(base))]);
+        cast.script(base, [call("read", "Read", json!({ "file_path": "a.txt" }))]);
+        let params = json!({ "settings": { "worktree": { "baseRef": base } } });
+        world.session_with(params).await.run("Go.").await.answer();
+        assert_eq!(last_of(&world, base).tool_result("read").is_error, lacks_file, "{base}");
+    }
+}
+
+#[tokio::test]
 async fn an_agent_that_can_get_no_worktree_does_not_run() {
     let (world, cast) = cast_world().await;
     for (job, cause) in [("a", "not in a git repository"), ("b", "commit")] {

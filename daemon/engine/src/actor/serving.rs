@@ -116,8 +116,8 @@ impl Actor {
             return Ok(());
         }
         let from = state.session.first_cwd().clone();
-        let place =
-            Box::pin(self.engine.worktree_for_agent(self.log.id(), &from, &self.env)).await?;
+        let made = self.engine.worktree_for_agent(self.log.id(), &from, &state.setup, &self.env);
+        let place = Box::pin(made).await?;
         if place.cwd != self.log.state().session.cwd {
             self.log.append(Record::Told(wording::worktree(&place, &from)));
             self.log.append(Record::Moved { cwd: place.cwd, origin: Some(from) });

@@ -146,9 +146,9 @@ pub(crate) fn message(AgentMessage { from, kind, text, .. }: &AgentMessage) -> N
 pub(crate) fn worktree(Workplace { cwd, branch, .. }: &Workplace, from: &Path) -> Note {
     let (cwd, from) = (cwd.display(), from.display());
     let text = format!(
-        "You work in a git worktree of your own, {cwd}, on the branch {branch}. It starts at the last \
-         commit of {from}, without its uncommitted changes. Where your task names a file there, use \
-         the same file here, and change nothing there."
+        "You work in a git worktree of your own, {cwd}, on the branch {branch}. It lacks the \
+         uncommitted changes of {from}. Where your task names a file there, use the same file here, \
+         and change nothing there."
     );
     Note::new(ContextKind::Agents, &text)
 }
