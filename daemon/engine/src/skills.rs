@@ -24,7 +24,7 @@ use crate::log::{Log, State};
 use crate::permissions::Permissions;
 use crate::setup::Draft;
 use crate::tuning::{parse_effort, wanted_effort};
-use crate::{Engine, EngineError, blocking};
+use crate::{Engine, EngineError, blocking, wire_name};
 
 const NAME_CHARS: usize = 100;
 /// Of a skill with its arguments filled in.
@@ -113,7 +113,7 @@ impl Engine {
             "CLAUDE_SESSION_ID" => Some(state.session.session_id.to_string()),
             "CLAUDE_EFFORT" => {
                 let effort = effort.unwrap_or_else(|| wanted_effort(state, settings, env));
-                serde_json::json!(effort).as_str().map(str::to_owned)
+                Some(wire_name(&effort))
             }
             _ => skill.plugin.as_ref()?.value_for_model(name),
         };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clauded_model::Pins;
-use clauded_proto::{Env, PauseCause, PromptId};
+use clauded_proto::{Env, Pause, PauseCause, PromptId};
 use clauded_settings::Settings;
 
 use super::Actor;
@@ -70,6 +70,11 @@ impl Actor {
         let state = self.log.state();
         let model = state.turn.as_ref().map_or(&state.session.model, |turn| &turn.model);
         self.engine.missing_key(&state.env.access, model)
+    }
+
+    pub(super) fn pause_for_key(&mut self) {
+        let message = self.missing_key().to_string();
+        self.log.append(Record::TurnPaused(Pause { cause: PauseCause::KeyNeeded, message }));
     }
 
     /// An agent has its root's environment. What a client brings it can only supply the key.

@@ -13,8 +13,7 @@ impl Actor {
     /// Repairs the history or changes the model where that can help, and else ends the turn.
     pub(super) fn take_failure(&mut self, error: &ModelError, cause: RequestCause, window: u64) {
         let state = self.log.state();
-        let model =
-            state.conversation.epoch.as_ref().map(|epoch| epoch.model.clone()).unwrap_or_default();
+        let model = self.epoch_model().to_owned();
         let access = &state.env.access;
         if self.engine.learn_from(access, &model, error) {
             return;

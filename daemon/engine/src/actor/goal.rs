@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use clauded_proto::{
-    BlobId, ContentBlock, GoalChange, GoalParams, GoalState, GoalTerms, Pause, PauseCause,
-    RequestStatus, Spend, TimeMs, TurnEnd, plain_text,
+    BlobId, ContentBlock, GoalChange, GoalParams, GoalState, GoalTerms, RequestStatus, Spend,
+    TimeMs, TurnEnd, plain_text,
 };
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -190,11 +190,7 @@ impl Actor {
         }
         match change {
             Some(change) => self.change_goal(change),
-            None => {
-                let message = self.missing_key().to_string();
-                self.log
-                    .append(Record::TurnPaused(Pause { cause: PauseCause::KeyNeeded, message }));
-            }
+            None => self.pause_for_key(),
         }
     }
 

@@ -38,10 +38,7 @@ impl Actor {
     pub(super) fn may_wake(&self, adopted: &Adopted) -> bool {
         let is_awaited = adopted.lines.is_some() && self.log.state().turn.is_some();
         // A program that is still there can take another answer.
-        let program = self.log.state().setup.client.as_ref();
-        let has_program = program
-            .is_some_and(|it| self.engine.callbacks.is_attended(self.log.id(), &it.client_id));
-        self.closing.is_none() && (adopted.is_attended || is_awaited || has_program)
+        self.closing.is_none() && (adopted.is_attended || is_awaited || self.is_client_there())
     }
 
     /// Whether something waits that the model should hear at once.

@@ -6,8 +6,8 @@ use clauded_model::{
     ModelError, ModelReply, Patience, Prefix, Progress, ReplyPart, Request, Tuning,
 };
 use clauded_proto::{
-    CallId, CompactionTrigger, Env, EpochReason, ErrorCode, Pause, PauseCause, PermissionMode,
-    ReplyBlock, RequestCause, RequestStatus, Spend, TurnEnd, Usage,
+    CallId, CompactionTrigger, Env, EpochReason, ErrorCode, PermissionMode, ReplyBlock,
+    RequestCause, RequestStatus, Spend, TurnEnd, Usage,
 };
 use clauded_store::Blob;
 use tokio::sync::{Notify, mpsc};
@@ -412,12 +412,7 @@ impl Actor {
     fn take_prepared(&mut self, prepared: Prepared) {
         let (line, Briefing { notes, problems }) = match prepared {
             Ok(Some(prepared)) => *prepared,
-            Ok(None) => {
-                let message = self.missing_key().to_string();
-                self.log
-                    .append(Record::TurnPaused(Pause { cause: PauseCause::KeyNeeded, message }));
-                return;
-            }
+            Ok(None) => return self.pause_for_key(),
             Err(error) if error.0.code == ErrorCode::MissingKey => {
                 return self.fail_turn(TurnEnd::AuthError, error.to_string());
             }
@@ -478,8 +473,7 @@ impl Actor {
 
     fn append_reply(&mut self, mut reply: ModelReply, stream: &Stream) {
         let conversation = &self.log.state().conversation;
-        let model =
-            conversation.epoch.as_ref().map(|epoch| epoch.model.clone()).unwrap_or_default();
+        let model = self.epoch_model().to_owned();
         let traits = self.traits(&model);
         reply.usage = traits.priced(reply.usage, reply.is_fast);
         let input_cost_usd =

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::events::{is_guard, prints_context};
+use crate::compaction::outline::shortened;
 
 /// Of a reason or a message.
 const SAID_BYTES: usize = 10_000;
@@ -179,7 +180,7 @@ impl Answer {
         let text = text.trim().to_owned();
         match prints_context(event) && !text.is_empty() {
             true => Self { context: vec![text], ..Self::default() },
-            false => Self { text: bounded(text), ..Self::default() },
+            false => Self { text: shortened(&text, SAID_BYTES), ..Self::default() },
         }
     }
 
@@ -234,17 +235,7 @@ fn lines(first: String, second: String) -> String {
 
 fn said(reason: Option<String>) -> String {
     let reason = reason.as_deref().map(str::trim).filter(|reason| !reason.is_empty());
-    bounded(reason.unwrap_or(NO_REASON).to_owned())
-}
-
-/// The end is kept too, since that is where failures are.
-fn bounded(text: String) -> String {
-    if text.len() <= SAID_BYTES {
-        return text;
-    }
-    let start = &text[..text.floor_char_boundary(SAID_BYTES / 2)];
-    let end = &text[text.ceil_char_boundary(text.len() - SAID_BYTES / 2)..];
-    format!("{start}\n[… {} bytes left out …]\n{end}", text.len() - start.len() - end.len())
+    shortened(reason.unwrap_or(NO_REASON), SAID_BYTES)
 }
 
 /// A greeting from a shell's profile may come before the object.
