@@ -143,3 +143,49 @@ async fn a_stop_hook_in_the_background_wakes_a_session_only_so_often_for_each_pr
         assert_eq!(world.model.requests().len(), 9 * prompts);
     }
 }
+
+#[tokio::test]
+async fn an_agent_whose_name_is_all_hex_digits_and_a_dash_is_not_taken_for_another_session() {
+    let (world, cast) = cast_world().await;
+    define(&world, "e2e", "");
+    cast.script("root", [start("a", json!({ "subagent_type": "e2e", "name": null }))]);
+    let mut session = world.session().await;
+    session.run("Go.").await.answer();
+
+    let name = agents_of(&mut session).await[0]["agent"]["name"].take();
+    cast.script("root", [call("more", "SendMessage", json!({ "to": name, "message": "Again." }))]);
+    session.prompt_with(json!({ "content": "Tell it.", "headless": true })).await;
+    session.until_turn_ends().await.answer();
+    assert_says(&last_of(&world, "root").tool_result("more"), false, &[]);
+    assert!(last_of(&world, "a").all_text().contains("Again."));
+}
+
+#[tokio::test]
+async fn an_agent_refuses_the_commands_that_would_do_nothing_to_it() {
+    let (world, cast) = cast_world().await;
+    cast.script("root", [start("a", json!({})), start("ann", json!({ "team_name": "crew" }))]);
+    let mut session = world.session().await;
+    session.run("Go.").await.answer();
+    for (name, text, is_refused) in [
+        ("a", "/plan", true),
+        ("a", "/loop 5m Look.", true),
+        ("ann", "/plan Look first.", true),
+        ("ann", "/loop 5m Look.", false),
+    ] {
+        let id = agent(&mut session, name).await["sessionId"].take();
+        let params = json!({ "sessionId": id, "promptId": text, "content": text });
+        let refusal = session.client.try_call("session/prompt", params).await.err();
+        let names_root = refusal.map(|error| error.message.contains(&session.id));
+        assert_eq!(names_root, is_refused.then_some(true), "{text} to {name}");
+    }
+}
+
+#[tokio::test]
+async fn an_agent_that_looks_up_its_task_is_not_told_that_the_user_gave_it() {
+    let (world, cast) = cast_world().await;
+    cast.script("root", [start("a", json!({ "prompt": "Do job:a on the gutter." }))]);
+    cast.script("a", [call("look", "Transcript", json!({ "query": "gutter" }))]);
+    world.session().await.run("Go.").await.answer();
+    let found = last_of(&world, "a").tool_result("look");
+    assert_says(&found, false, &["the agent that gave you your task: "]);
+}
