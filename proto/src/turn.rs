@@ -202,6 +202,13 @@ pub enum RequestStatus {
     Other,
 }
 
+impl RequestCause {
+    /// Whether its reply is the rest of the one before.
+    pub fn continues_reply(self) -> bool {
+        matches!(self, Self::OutputLimit | Self::PausedReply | Self::ServerTimeout)
+    }
+}
+
 impl TurnOutcome {
     /// For a prompt that ended before it had a turn.
     pub fn unstarted(prompt_id: PromptId, reason: TurnEnd, error: Option<String>) -> Self {
@@ -229,6 +236,14 @@ impl Reply {
             _ => None,
         });
         texts.collect()
+    }
+
+    /// Makes its text the answer, or adds it if the answer so far was cut off.
+    pub fn update_answer(&self, answer: &mut String) {
+        if !self.cause.continues_reply() {
+            answer.clear();
+        }
+        answer.push_str(&self.text());
     }
 }
 

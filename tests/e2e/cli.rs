@@ -58,6 +58,15 @@ async fn the_json_result_reports_the_answer_usage_and_denials() {
 }
 
 #[tokio::test]
+async fn an_answer_that_came_in_parts_is_printed_whole() {
+    let world = World::start().await;
+    for reason in ["max_tokens", "pause_turn", "server_timeout"] {
+        world.model.script([Reply::says("One").stop_reason(reason), Reply::says(", two.")]);
+        assert_eq!(world.claudectl(&["-p", "Count."]).await.success(), "One, two.\n", "{reason}");
+    }
+}
+
+#[tokio::test]
 async fn an_unknown_price_is_null() {
     let world = World::start().await;
     world.model.script([Reply::says("Hello.")]);

@@ -54,7 +54,7 @@ impl Chat {
                 }
             }
             EventBody::ReplyCompleted(reply) => {
-                self.note_reply(reply.text());
+                self.note_reply(reply);
                 (self.request_status, self.has_offered_key) = (None, false);
             }
             EventBody::TurnStarted { .. } => {

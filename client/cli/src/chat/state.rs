@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use clauded_connection::ConnectionState;
 use clauded_proto::{
     CallId, ChatSetup, Checklist, CreateParams, Draft, EditorMode, Event, EventBody, Pause,
-    PauseCause, PermissionMode, PromptId, PromptMode, Recap, RequestStatus, Session, SessionId,
-    SessionStatus, TimeMs, TrustResponse, one_line,
+    PauseCause, PermissionMode, PromptId, PromptMode, Recap, Reply, RequestStatus, Session,
+    SessionId, SessionStatus, TimeMs, TrustResponse, one_line,
 };
 
 use super::attention::Attention;
@@ -180,7 +180,7 @@ impl Chat {
                 EventBody::SessionUpdated(changes) => {
                     changes.permission_mode.into_iter().for_each(|mode| chat.note_mode(mode));
                 }
-                EventBody::ReplyCompleted(reply) => chat.note_reply(reply.text()),
+                EventBody::ReplyCompleted(reply) => chat.note_reply(reply),
                 _ => {}
             }
         }
@@ -354,9 +354,9 @@ impl Chat {
         }
     }
 
-    pub(super) fn note_reply(&mut self, text: String) {
-        if !text.is_empty() {
-            self.last_reply = text;
+    pub(super) fn note_reply(&mut self, reply: &Reply) {
+        if !reply.text().is_empty() {
+            reply.update_answer(&mut self.last_reply);
         }
     }
 

@@ -185,7 +185,7 @@ impl Memory {
             match event.body {
                 EventBody::ToolStarted { summary, .. } => output::note(summary),
                 EventBody::Notice { text } => output::note(text),
-                EventBody::ReplyCompleted(reply) => answer = reply.text(),
+                EventBody::ReplyCompleted(reply) => reply.update_answer(&mut answer),
                 EventBody::TurnPaused(pause) => {
                     return Err(Error::Paused { message: pause.message, session });
                 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use clauded_proto::{
     CallId, DeferredCall, Event, EventBody, HookOutcome, HookRun, PromptId, Purpose, Reply,
-    ReplyBlock, RequestCause, SessionId, Spend, ToolResult, TurnEnd, TurnOutcome, Usage, Verdict,
+    ReplyBlock, SessionId, Spend, ToolResult, TurnEnd, TurnOutcome, Usage, Verdict,
 };
 
 use crate::args::{Args, OutputFormat};
@@ -194,10 +194,7 @@ impl Progress {
                 self.calls.insert(call_id.clone(), title_from_input(name, input));
             }
         }
-        if !matches!(reply.cause, RequestCause::OutputLimit | RequestCause::PausedReply) {
-            self.answer.clear();
-        }
-        self.answer.push_str(&reply.text());
+        reply.update_answer(&mut self.answer);
         self.stop_reason = Some(reply.stop_reason.clone());
         self.replies += 1;
         self.model_duration_ms += reply.duration_ms;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use clauded_proto::{Denial, RequestCause, Usage, Verdict};
+use clauded_proto::{Denial, Usage, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::record::{Ending, Record};
@@ -50,9 +50,7 @@ impl Progress {
         match record {
             Record::Replied { exchange, reply } => {
                 let text = reply.text();
-                let goes_on =
-                    matches!(exchange.cause, RequestCause::OutputLimit | RequestCause::PausedReply);
-                if !goes_on && !text.trim().is_empty() {
+                if !exchange.cause.continues_reply() && !text.trim().is_empty() {
                     self.text.clear();
                 }
                 self.text += &text;
