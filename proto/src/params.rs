@@ -130,6 +130,10 @@ params! {
         /// Its turn makes no request, and the model is told of it before the next.
         #[serde(default)]
         pub shell: bool,
+        /// The content joins the conversation as it is. Its turn makes no request, so the model
+        /// gets it with the next prompt.
+        #[serde(default)]
+        pub appends_only: bool,
         /// When the retries are used up or the key is refused, the turn pauses and does not end.
         #[serde(default)]
         pub pauses_on_failure: bool,
@@ -420,6 +424,7 @@ impl PromptParams {
             goal: None,
             verbatim: false,
             shell: false,
+            appends_only: false,
             pauses_on_failure: false,
             headless: false,
             answers_approvals: false,

@@ -18,6 +18,9 @@ macro_rules! commands {
             /// Not typed with a slash: its argument is a command for the shell.
             #[serde(rename = "!")]
             Shell,
+            /// Not typed at all: its turn only adds the prompt to the conversation.
+            #[serde(rename = "+")]
+            Append,
         }
 
         const COMMANDS: &[(Name, &str, &str, &str)] = &[$((Name::$variant, $name, $hint, $description)),*];

@@ -146,6 +146,41 @@ async fn prompts_wait_join_or_interrupt_as_their_priority_says() {
 }
 
 #[tokio::test]
+async fn a_prompt_that_should_not_query_reaches_the_model_with_a_later_one() {
+    let world = World::start().await;
+    let hooks = json!({
+        "UserPromptSubmit": [{ "hooks": [{ "command": "! grep -q Secret || exit 2" }] }],
+        "Stop": [{ "hooks": [{ "command": "echo >> stops" }] }],
+    });
+    world.write("../home/.claude/settings.json", json!({ "hooks": hooks }).to_string());
+    world.model.respond_with(|_| Reply::says("Noted."));
+    let mut host = Host::spawn(&world, &[]);
+    let mut send = async |text: &str, should_query: bool| {
+        let mut message = user(text);
+        message["shouldQuery"] = should_query.into();
+        host.send(message).await;
+        let result = host.until("result").await;
+        json!([result["is_error"], result["num_turns"], result["result"]])
+    };
+    assert_eq!(send("/clear First.", false).await, json!([false, 0, ""]));
+    assert_eq!(send("Secret.", false).await, json!([true, 0, ""]));
+    assert!(world.model.requests().is_empty());
+    assert_eq!(send("Second.", true).await, json!([false, 1, "Noted."]));
+    assert_eq!(send("Third.", false).await, json!([false, 0, ""]));
+    assert_eq!(host.finish().await, Some(0));
+    assert_eq!(world.read("stops"), "\n");
+
+    world.claudectl(&["-p", "Fourth.", "-c"]).await.success();
+    let requests = world.model.requests();
+    assert_eq!(requests.len(), 2);
+    requests[0].assert_prefix_of(&requests[1]);
+    let text = requests[1].all_text();
+    let places =
+        ["/clear First.", "Second.", "Noted.", "Third.", "Fourth."].map(|it| text.find(it));
+    assert!(places[0].is_some() && places.is_sorted() && !text.contains("Secret."), "{text}");
+}
+
+#[tokio::test]
 async fn a_result_waits_for_background_agents_and_a_task_can_be_read_and_stopped() {
     let (world, cast) = cast_world().await;
     let (gate, command) = (Gate::new(), world.command_gate());

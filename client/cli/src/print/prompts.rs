@@ -46,6 +46,7 @@ pub(super) struct Waiting {
     pub id: PromptId,
     content: Result<PromptContent>,
     verbatim: bool,
+    appends_only: bool,
 }
 
 /// One that the daemon has, and whose turn has not ended.
@@ -58,7 +59,12 @@ pub(super) struct Sent {
 
 impl Waiting {
     pub(super) fn typed(piped_input::Prompt { text, verbatim }: piped_input::Prompt) -> Self {
-        Self { id: fresh_id(), content: Ok(PromptContent::Text(text)), verbatim }
+        Self {
+            id: fresh_id(),
+            content: Ok(PromptContent::Text(text)),
+            verbatim,
+            appends_only: false,
+        }
     }
 }
 
@@ -75,11 +81,8 @@ impl Run<'_> {
             return if was_asked_for { Ok(()) } else { self.take_up_deferred().await };
         }
         self.began_with_deferred = false;
-        let prompt = Waiting { id, content, verbatim: message.client_composed };
-        if message.should_query == Some(false) {
-            let error = "shouldQuery: false is not supported; send the text with the next prompt";
-            return self.refuse(prompt.id, TurnEnd::CommandError, error.into()).await;
-        }
+        let appends_only = message.should_query == Some(false);
+        let prompt = Waiting { id, content, verbatim: message.client_composed, appends_only };
         match message.priority {
             Some(Priority::Next) if !self.sent.is_empty() => {
                 return self.send(prompt, PromptMode::Steer).await;
@@ -143,7 +146,7 @@ impl Run<'_> {
 
     async fn send(
         &mut self,
-        Waiting { id, content, verbatim }: Waiting,
+        Waiting { id, content, verbatim, appends_only }: Waiting,
         mode: PromptMode,
     ) -> Result<()> {
         let content = match content {
@@ -154,7 +157,12 @@ impl Run<'_> {
             }
         };
         let replayed = self.args.headless.replay_user_messages.then(|| content.clone());
-        let params = PromptParams { mode, verbatim, ..self.prompt_params(id.clone(), content) };
+        let params = PromptParams {
+            mode,
+            verbatim,
+            appends_only,
+            ..self.prompt_params(id.clone(), content)
+        };
         if params.max_budget_usd.is_some_and(|left| left <= 0.0) {
             let spent = self.progress.total.cost_usd.unwrap_or(0.0);
             let error = format!("the run has spent ${spent:.2}, which is all of --max-budget-usd");

@@ -224,14 +224,16 @@ impl Actor {
         let permissions = self.permissions_under(&run)?;
         let settings = &permissions.settings;
         permissions.check_mode(params.permission_mode)?;
+        if params.appends_only && (params.shell || params.goal.is_some()) {
+            return Err(EngineError::invalid("appendsOnly can't go with shell or goal"));
+        }
+        let is_verbatim = params.verbatim || params.shell || params.appends_only;
         let mut options = TurnOptions {
             command: None,
             goal: None,
             skills: Default::default(),
             mcp_prompt: match blocks.first() {
-                Some(clauded_proto::PromptBlock::Text { text })
-                    if !params.verbatim && !params.shell =>
-                {
+                Some(clauded_proto::PromptBlock::Text { text }) if !is_verbatim => {
                     text.starts_with("/mcp__").then(|| text.clone())
                 }
                 _ => None,
@@ -273,7 +275,7 @@ impl Actor {
             );
             return Err(EngineError::new(ErrorCode::MissingDirectory, message));
         }
-        let is_plain = params.verbatim || params.shell || options.mcp_prompt.is_some();
+        let is_plain = is_verbatim || options.mcp_prompt.is_some();
         let typed = if is_plain { &[] } else { &content.blocks[..] };
         let skills = self.typed_skills(typed, &permissions).await?;
         let command = if skills.is_empty() { Invocation::read(typed)? } else { None };
@@ -337,6 +339,7 @@ impl Actor {
         Ok(match command {
             Some(command) if params.shell => self.take_users_command(prompt, hash, command),
             Some(command) => self.take_command(prompt, hash, command, settings).await,
+            None if params.appends_only => self.take_appended(prompt, hash),
             None if !skills.is_empty() => self.take_typed_skills(prompt, hash, skills),
             None => self.log.append_prompt(prompt, hash),
         })

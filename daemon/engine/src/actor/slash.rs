@@ -76,10 +76,17 @@ impl Actor {
         seq
     }
 
+    /// Stores a prompt that asks for no reply. Returns its `seq`.
+    pub(super) fn take_appended(&mut self, mut prompt: Prompt, hash: BlobId) -> u64 {
+        let command = Invocation { name: Name::Append, argument: String::new() };
+        (prompt.mode, prompt.options.command) = (PromptMode::Queue, Some(command));
+        self.log.append_prompt(prompt, hash)
+    }
+
     /// For a command whose turn has come. Returns whether it has ended.
     pub(super) async fn run_in_turn(&mut self, command: Invocation) -> bool {
         let output = match (command.name, command.argument.as_str()) {
-            (Name::Shell, _) => {
+            (Name::Shell | Name::Append, _) => {
                 self.log.complete_turn(Ending::COMPLETED);
                 return true;
             }
