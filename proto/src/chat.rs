@@ -104,6 +104,11 @@ params! {
         pub task_id: TaskId,
     }
 
+    pub struct CallOutputParams {
+        pub session_id: SessionId,
+        pub call_id: CallId,
+    }
+
     pub struct RetryParams {
         pub session_id: SessionId,
         /// Becomes the session's model, and takes over a request that is held up or has failed.

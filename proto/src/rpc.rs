@@ -376,6 +376,8 @@ methods! {
     "memory/dream" => fn memory_dream(MemoryPlaceParams) -> MemoryDreamResponse;
     /// What a background command has printed so far. It may have ended.
     "task/output" => fn task_output(TaskOutputParams) -> TaskOutputResponse;
+    /// What a command that the turn waits for has printed so far.
+    "call/output" => fn call_output(CallOutputParams) -> TaskOutputResponse;
     /// Stops a background command, or an agent with all under it. Its `task.completed` event follows.
     "task/stop" => fn task_stop(TaskStopParams) -> EmptyResponse;
     /// The bytes of an image, a document or a large result.

@@ -7,6 +7,7 @@ pub(crate) const REPEATABLE: &[&str] = &[
     "auth/login",
     "auth/status",
     "blob/get",
+    "call/output",
     "callback/answer",
     "chat/configure",
     "chat/setup",

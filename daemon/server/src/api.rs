@@ -429,6 +429,10 @@ impl ApiServer for Api {
         Ok(MemoryDreamResponse { session_id: self.engine.memory_dream(params.place).await? })
     }
 
+    async fn call_output(&self, params: CallOutputParams) -> Answer<TaskOutputResponse> {
+        Ok(TaskOutputResponse { text: self.engine.call_output(params).await? })
+    }
+
     async fn task_output(&self, params: TaskOutputParams) -> Answer<TaskOutputResponse> {
         Ok(TaskOutputResponse { text: self.engine.task_output(params).await? })
     }

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 const WATCH: &[&str] = &[
     "approval/list",
     "blob/get",
+    "call/output",
     "checklist/get",
     "checklist/list",
     "checklist/subscribe",

@@ -396,12 +396,17 @@ async fn watch(
             sleep_until(at).await;
             &control.progress
         };
+        let peeked = async { foreground?.peeks.as_ref()?.lock().await.recv().await };
         tokio::select! {
             biased;
             seen = &mut ended => return seen,
             progress = report_is_due => {
                 progress(output.latest_lines());
                 report_at = None;
+            }
+            Some(peek) = peeked => {
+                let text = output.so_far().await;
+                drop(peek.send(text.unwrap_or_else(|_| output.latest_lines())));
             }
             () = pipe.read(&mut chunk) => {
                 output.push(&chunk).await;

@@ -162,6 +162,7 @@ fn control() -> Control {
         cancel: CancellationToken::new(),
         detach: Default::default(),
         progress: Box::new(drop),
+        peeks: None,
         answers: Answers::new(),
         restraint: Restraint::None,
         withheld: Vec::new(),

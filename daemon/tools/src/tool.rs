@@ -17,6 +17,7 @@ use clauded_proto::{
 };
 use futures_util::future::BoxFuture;
 use serde_json::Value;
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::process::Processes;
@@ -161,6 +162,8 @@ pub struct Control {
     pub detach: CancellationToken,
     /// Takes the latest lines of output, for clients to show while the call runs.
     pub progress: Box<dyn Fn(String) + Send + Sync>,
+    /// Each asks a command for all that it has printed so far. Other tools ignore them.
+    pub peeks: Option<Mutex<mpsc::Receiver<Peek>>>,
     /// From the approval, if the call asked questions.
     pub answers: Answers,
     /// What the policy wants a command to run under. Other tools ignore it.
@@ -170,6 +173,8 @@ pub struct Control {
     /// Whether a rule keeps a file from searches, given its resolved path. `None` hides nothing.
     pub is_hidden: Option<Arc<IsHidden>>,
 }
+
+pub type Peek = oneshot::Sender<String>;
 
 pub type IsHidden = dyn Fn(&Path) -> bool + Send + Sync;
 

@@ -138,6 +138,31 @@ async fn the_pager_has_all_output_and_finds_a_line_in_it() {
 }
 
 #[tokio::test]
+async fn the_pager_has_all_that_a_running_command_has_printed() {
+    let world = World::start().await;
+    let gate = world.command_gate();
+    let command = format!("seq -f 'row %g of the output' 5000; {}; echo The end.", gate.command());
+    world.model.script([bash(&command), Reply::says("It ran.")]);
+    let mut session = world.session_with(json!({ "allowedTools": ["Bash"] })).await;
+    session.prompt("go").await;
+    let call = json!({ "callId": session.until("tool.started").await["callId"] });
+    let printed: String = (1..=5000).map(|row| format!("row {row} of the output\n")).collect();
+    let has_all = async || session.call("call/output", call.clone()).await["text"] == printed;
+    wait_until("its output", has_all).await;
+
+    let mut terminal = Terminal::chat(&world, &["-c"], 80).await;
+    terminal.press("\x0f/row 7 of\r").await;
+    terminal
+        .until("the match", |text| text.contains("│ row 7 of") && text.contains("match 1 of 1"))
+        .await;
+    gate.release();
+    let result = session.until("tool.completed").await;
+    assert_eq!(result["outcome"], "ok");
+    let params = session.params(call);
+    assert_eq!(session.client.try_call("call/output", params).await.unwrap_err().kind, "not_found");
+}
+
+#[tokio::test]
 async fn esc_twice_previews_a_rewind_which_can_be_redone() {
     let world = World::start().await;
     world.model.script([

@@ -14,7 +14,7 @@ const WATCH: &str = "approval/list blob/get checklist/get checklist/list checkli
     device/revoke device/self fleet/list fleet/subscribe fleet/unsubscribe permission/why \
     rpc.discover schedule/get schedule/list session/context session/events session/get \
     session/list session/recap session/search session/subscribe session/trace session/tree \
-    session/unsubscribe task/output workflow/get workflow/list";
+    session/unsubscribe task/output call/output workflow/get workflow/list";
 const APPROVE: &str = "approval/answer session/seen";
 /// A new method lands among these until `daemon/server/src/scopes.rs` gives it a scope.
 const OWNER: &str = "auth/login auth/logout auth/test daemon/backup daemon/restart daemon/stop \

@@ -7,11 +7,11 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use clauded_connection::Connection;
 use clauded_proto::{
-    ApiClient, Base64Source, BlobParams, ChatSetup, Check, CheckParams, Checklist, ChecklistId,
-    ChecklistParams, CommandInfo, CompleteParams, ContentBlock, Event, EventBody, EventsParams,
-    HistoryParams, HistoryResponse, PromptBlock, PromptEvent, Recap, RecapParams, RewindParams,
-    RewindResponse, RewindScope, SessionId, SessionParams, SettingsParams, StatusLineParams,
-    StatusLineResponse, TaskId, TaskOutputParams, limits,
+    ApiClient, Base64Source, BlobParams, CallId, CallOutputParams, ChatSetup, Check, CheckParams,
+    Checklist, ChecklistId, ChecklistParams, CommandInfo, CompleteParams, ContentBlock, Event,
+    EventBody, EventsParams, HistoryParams, HistoryResponse, PromptBlock, PromptEvent, Recap,
+    RecapParams, RewindParams, RewindResponse, RewindScope, Session, SessionId, SessionParams,
+    SettingsParams, StatusLineParams, StatusLineResponse, TaskId, TaskOutputParams, limits,
 };
 
 use super::{history, images};
@@ -68,8 +68,12 @@ pub(super) enum Found {
     Tree(Box<Tree>),
     Timeline(Timeline),
     RewindPreview(u64, RewindResponse),
-    /// With the output of its background commands.
-    Transcript(Vec<Event>, HashMap<TaskId, String>),
+    Transcript {
+        events: Vec<Event>,
+        /// The output of its background commands, and of those that the turn waits for.
+        tasks: HashMap<TaskId, String>,
+        calls: HashMap<CallId, String>,
+    },
     TaskOutput(String),
     /// It needs a session, and there is none yet.
     Nothing,
@@ -140,10 +144,11 @@ impl Lookup {
                     RewindParams { session_id, to_seq, scope: RewindScope::Both, preview: true };
                 Found::RewindPreview(to_seq, connection.session_rewind(params).await?)
             }
-            (Self::Transcript, Some(id)) => {
-                let events = whole_events(connection, id.clone()).await?;
-                let outputs = task_outputs(connection, &id, &events).await;
-                Found::Transcript(events, outputs)
+            (Self::Transcript, Some(session_id)) => {
+                let session = connection.session_get(SessionParams { session_id }).await?;
+                let events = whole_events(connection, &session).await?;
+                let tasks = task_outputs(connection, &session.session_id, &events).await;
+                Found::Transcript { events, tasks, calls: call_outputs(connection, &session).await }
             }
             (Self::TaskOutput(task_id), Some(session_id)) => {
                 let params = TaskOutputParams { session_id, task_id };
@@ -189,9 +194,8 @@ pub(super) async fn stored_prompt(
 }
 
 /// The latest events, each result with all of its text.
-async fn whole_events(connection: &Connection, session_id: SessionId) -> Result<Vec<Event>, Error> {
-    let last_seq =
-        connection.session_get(SessionParams { session_id: session_id.clone() }).await?.last_seq;
+async fn whole_events(connection: &Connection, session: &Session) -> Result<Vec<Event>, Error> {
+    let Session { session_id, last_seq, .. } = session;
     let (mut events, mut before_seq) = (Vec::new(), Some(last_seq + 1));
     while events.len() < PAGER_EVENTS && before_seq > Some(1) {
         let limit = Some(limits::PAGE_ITEMS);
@@ -214,6 +218,18 @@ async fn whole_events(connection: &Connection, session_id: SessionId) -> Result<
         }
     }
     Ok(events)
+}
+
+/// Calls that are no commands are left out, and so is one that has just ended.
+async fn call_outputs(connection: &Connection, session: &Session) -> HashMap<CallId, String> {
+    let mut outputs = HashMap::new();
+    for call in session.turn.iter().flat_map(|turn| &turn.calls) {
+        let (session_id, call_id) = (session.session_id.clone(), call.call_id.clone());
+        if let Ok(output) = connection.call_output(CallOutputParams { session_id, call_id }).await {
+            outputs.insert(call.call_id.clone(), output.text);
+        }
+    }
+    outputs
 }
 
 /// What is not there is left out. A fork has only the events of its source's commands.

@@ -1,15 +1,16 @@
 //! How news from the daemon changes the chat.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use clauded_connection::ConnectionState;
 use clauded_proto::{
-    ApprovalId, ErrorCode, Event, EventBody, FleetEvent, StatusLineResponse, TimeMs, ToolDetail,
-    TurnEnd, TurnOutcome,
+    ApprovalId, CallId, ErrorCode, Event, EventBody, FleetEvent, StatusLineResponse, TimeMs,
+    ToolDetail, TurnEnd, TurnOutcome,
 };
 
 use super::buddy;
 use super::lookups::{Found, Lookup};
+use super::pager::last_output;
 use super::requests::{Outcome, Request};
 use super::state::{Chat, Leaving};
 use crate::commands::doctor;
@@ -192,10 +193,10 @@ impl Chat {
             Found::TaskOutput(text) => {
                 self.pager.iter_mut().for_each(|pager| pager.take_output(&text))
             }
-            Found::Transcript(events, outputs) => {
-                let unfinished = self.running_calls(&events);
+            Found::Transcript { events, tasks, calls } => {
+                let unfinished = self.running_calls(&events, &calls);
                 if let Some(pager) = &mut self.pager {
-                    pager.take_events(&events, &outputs, unfinished);
+                    pager.take_events(&events, &tasks, unfinished);
                 }
             }
             found => self.take_for_picker(found),
@@ -285,8 +286,8 @@ impl Chat {
         }
     }
 
-    /// Those that have not ended within `events`, each with its latest output.
-    fn running_calls(&self, events: &[Event]) -> Vec<Paragraph> {
+    /// Those that have not ended within `events`, each with its output, or else its latest lines.
+    fn running_calls(&self, events: &[Event], outputs: &HashMap<CallId, String>) -> Vec<Paragraph> {
         let ended = events.iter().filter_map(|event| match &event.body {
             EventBody::ToolCompleted(result) => Some(&result.call_id),
             _ => None,
@@ -295,10 +296,12 @@ impl Chat {
         let calls = self.session.turn.iter().flat_map(|turn| &turn.calls);
         let lines = calls.filter(|call| !ended.contains(&call.call_id)).flat_map(|call| {
             let tail = self.tails.get(&call.call_id).map_or("", String::as_str);
-            let heading = styled_title(&title(&call.name, &call.summary))
-                .then("  its latest lines", FAINT)
-                .lead("  run  ", ACCENT);
-            [heading].into_iter().chain(last_lines(tail, usize::MAX))
+            let (extent, lines) = match outputs.get(&call.call_id) {
+                Some(output) => ("  so far", last_output(output)),
+                None => ("  its latest lines", last_lines(tail, usize::MAX)),
+            };
+            let heading = styled_title(&title(&call.name, &call.summary)).then(extent, FAINT);
+            [heading.lead("  run  ", ACCENT)].into_iter().chain(lines)
         });
         lines.collect()
     }

@@ -63,7 +63,7 @@ impl Pager {
         if is_cut {
             lines.push_front(Paragraph::new("… `claudectl log` has what came before", FAINT));
         }
-        lines.extend(unfinished);
+        lines.extend(unfinished.into_iter().flat_map(|line| line.in_pieces(LINE_BYTES)));
         self.lines = Some(lines.into());
         self.find();
     }
@@ -215,7 +215,7 @@ impl Pager {
     }
 }
 
-fn last_output(output: &str) -> Vec<Paragraph> {
+pub(super) fn last_output(output: &str) -> Vec<Paragraph> {
     let output = without_colours(output);
     output.lines().skip(output.lines().count().saturating_sub(LINES)).map(output_line).collect()
 }

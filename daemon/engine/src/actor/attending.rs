@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use clauded_model::{ErrorKind, ModelError};
 use clauded_proto::{
-    BackgroundParams, BlobId, CallId, ContentBlock, ContinueParams, EpochReason, LoginParams,
-    Pause, PauseCause, PromptMode, RequestStatus, RetryParams, Ruling, ToolOutcome, UpdateParams,
-    Verdict, plain_text,
+    BackgroundParams, BlobId, CallId, CallOutputParams, ContentBlock, ContinueParams, EpochReason,
+    ErrorCode, LoginParams, Pause, PauseCause, PromptMode, RequestStatus, RetryParams, Ruling,
+    ToolOutcome, UpdateParams, Verdict, plain_text,
 };
 use clauded_tools::Effect;
 
@@ -26,6 +26,26 @@ impl Engine {
         BackgroundParams { session_id, call_id }: BackgroundParams,
     ) -> Result<Vec<CallId>, EngineError> {
         self.ask(&session_id, |reply| Command::Background(call_id, reply)).await
+    }
+
+    pub async fn call_output(
+        self: &Arc<Self>,
+        CallOutputParams { session_id, call_id }: CallOutputParams,
+    ) -> Result<String, EngineError> {
+        let missing =
+            || EngineError::new(ErrorCode::NotFound, "the turn waits for no such command");
+        // The stored state answers for a session at rest, which so stays out of memory.
+        let calls =
+            self.session(&session_id).await?.turn.map(|turn| turn.calls).unwrap_or_default();
+        if !calls.iter().any(|call| call.call_id == call_id && call.name == "Bash") {
+            return Err(missing());
+        }
+        let find =
+            move |actor: &mut Actor| Ok(actor.calls.get(&call_id).and_then(|it| it.peeks.clone()));
+        let peeks = self.with_actor(&session_id, find).await?.ok_or_else(missing)?;
+        let (peek, text) = tokio::sync::oneshot::channel();
+        peeks.send(peek).await.map_err(|_| missing())?;
+        text.await.map_err(|_| missing())
     }
 
     pub async fn retry(self: &Arc<Self>, params: RetryParams) -> Result<(), EngineError> {

@@ -12,6 +12,7 @@ use clauded_tools::{
     BackgroundTask, Call, Control, Effect, Restraint, TaskEnd, TaskHandle, Tool, ToolContext,
     ToolError, ToolOutput,
 };
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -44,6 +45,7 @@ pub(super) struct RunningCall {
     pub(super) cancel: CancellationToken,
     /// Has a command go on as a background task.
     pub(super) detach: CancellationToken,
+    pub(super) peeks: Option<mpsc::Sender<clauded_tools::Peek>>,
     began: Instant,
     /// A call that started early keeps its output here until its reply is stored.
     pub(super) finished: Option<(ToolOutput, u64)>,
@@ -170,10 +172,12 @@ impl Actor {
         let hides_files = permissions.rules.hides_files();
         let is_hidden = move |path: &std::path::Path| permissions.rules.hides_file(path);
         let is_hidden = hides_files.then(|| Arc::new(is_hidden) as _);
+        let (peek, peeks) = mpsc::channel(1);
         let control = Control {
             cancel,
             detach: Default::default(),
             progress,
+            peeks: Some(peeks.into()),
             answers,
             restraint,
             withheld,
@@ -187,6 +191,7 @@ impl Actor {
                 parallel_safe,
                 cancel,
                 detach,
+                peeks: Some(peek),
                 began,
                 finished: None,
                 original: None,
@@ -231,6 +236,7 @@ impl Actor {
                 parallel_safe: true,
                 cancel,
                 detach: Default::default(),
+                peeks: None,
                 began,
                 finished,
                 original: None,

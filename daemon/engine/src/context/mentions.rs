@@ -146,6 +146,7 @@ impl Engine {
             cancel: Default::default(),
             detach: Default::default(),
             progress: Box::new(drop),
+            peeks: None,
             answers: Default::default(),
             restraint: Default::default(),
             withheld: Vec::new(),

@@ -170,6 +170,7 @@ impl Firing {
             cancel,
             detach: Default::default(),
             progress: Box::new(drop),
+            peeks: None,
             answers: Default::default(),
             restraint: Restraint::ReadOnly,
             withheld: Vec::new(),

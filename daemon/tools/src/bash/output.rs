@@ -75,6 +75,20 @@ impl Output {
         lines[lines.len().saturating_sub(LATEST_LINES)..].join("\n")
     }
 
+    /// All that is held of a command that still runs.
+    pub(super) async fn so_far(&mut self) -> io::Result<String> {
+        if let Some(error) = &self.failure {
+            return Err(error.kind().into());
+        }
+        let mut bytes = Vec::new();
+        if let Some(spool) = &self.spool {
+            let copy = Spool { file: spool.file.try_clone()?, ..*spool };
+            bytes = tokio::task::spawn_blocking(move || copy.read(0, copy.length)).await??;
+        }
+        bytes.extend_from_slice(&self.pending);
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
     /// A sentence on what is missing, if anything is.
     pub(super) fn loss(&self) -> Option<String> {
         if let Some(error) = &self.failure {
