@@ -19,6 +19,7 @@ use crate::output;
 /// The Python SDK gives up on a longer one.
 pub(super) const LINE_BYTES: usize = 1 << 20;
 const QUEUED_LINES: usize = 16;
+const TOO_LONG: &str = "it is over the 1 MiB that the program can be sent";
 const CUT: &str = "… [cut to fit a line; `claudectl log` has it all]";
 
 #[derive(Deserialize)]
@@ -102,6 +103,7 @@ impl Wire {
         self.unsent.extend(self.output.is_some().then_some(message));
     }
 
+    /// A result is never cut, as the host would take a part of a file or an image for the whole.
     pub(super) fn respond(&mut self, request_id: &str, outcome: Result<Value>) {
         let response = match outcome {
             Ok(response) => {
@@ -111,7 +113,11 @@ impl Wire {
                 json!({ "subtype": "error", "request_id": request_id, "error": error.to_string() })
             }
         };
-        self.push(json!({ "type": "control_response", "response": response }));
+        let message = json!({ "type": "control_response", "response": response });
+        if message["response"]["subtype"] == "success" && !fits(&message) {
+            return self.respond(request_id, Err(Error::BadMessage(TOO_LONG.into())));
+        }
+        self.push(message);
     }
 
     /// The error says why the host can't be asked. A request is never cut, as its answer would
@@ -126,8 +132,8 @@ impl Wire {
         if !self.is_listening() {
             return Err("the program that was to answer has closed its end");
         }
-        if output::json_line(&message).is_ok_and(|line| line.len() > LINE_BYTES) {
-            return Err("it is over the 1 MiB that the program can be sent");
+        if !fits(&message) {
+            return Err(TOO_LONG);
         }
         self.push(message);
         Ok(())
@@ -218,6 +224,10 @@ fn replace_lone_surrogates(line: &mut [u8]) {
             _ => 2,
         };
     }
+}
+
+fn fits(message: &Value) -> bool {
+    output::json_line(message).is_ok_and(|line| line.len() <= LINE_BYTES)
 }
 
 fn line_of(mut message: Value) -> Result<String> {
