@@ -170,6 +170,8 @@ async fn a_server_that_crashes_or_keeps_silent_fails_alone_with_its_name() {
     assert_has(&ctl(&world, &["lsp"]).await, &["failed", "out of cheese"]);
 
     assert_has(&ctl(&world, &["lsp", "stop", "toy"]).await, &["Stopped 1 language server."]);
+    assert_eq!(world.claudectl(&["lsp", "--json", "stop"]).await.json(), json!({ "stopped": 0 }));
+    assert_eq!(world.claudectl(&["lsp", "--session", "a", "stop"]).await.code, Some(2));
     assert_says(&hover(&world, &mut session, "a.toy").await, false, &["the hover"]);
     assert_says(&hover(&world, &mut session, "a.txt").await, true, &["No language server"]);
     assert_says(&hover(&world, &mut session, "no.toy").await, true, &["does not exist"]);

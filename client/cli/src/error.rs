@@ -77,8 +77,8 @@ pub(crate) enum Error {
     Interrupted,
     #[error("nothing was changed")]
     Declined,
-    #[error("a turn is running; wait for it, or end it with `claudectl interrupt {0}`")]
-    TurnRunning(String),
+    #[error("a turn is running; wait for it, or end it with `{} interrupt {session}`", claudectl())]
+    TurnRunning { session: String },
     #[error("the session or its files changed meanwhile, so nothing was rewound; run this again")]
     PreviewStale,
     #[error("{} could not be put back; mend the cause and rewind again", count(*.0, "file"))]

@@ -10,7 +10,7 @@ use std::sync::{Mutex, PoisonError};
 use clauded_connection::{Host, Hosts, LOCAL_HOST, Route, SshLogin, Target};
 use clauded_proto::Home;
 
-pub(crate) use self::place::{Place, flag_for};
+pub(crate) use self::place::Place;
 use crate::args::{Args, Command, DaemonCommand, HostFlags};
 use crate::error::{Error, Result};
 
@@ -139,7 +139,12 @@ pub(crate) fn withholds_env() -> bool {
 
 /// How a command starts that reaches the same daemon, for hints.
 pub(crate) fn claudectl() -> String {
-    chosen().map_or("claudectl".to_owned(), |host| format!("claudectl --host {}", host.name))
+    claudectl_on(chosen().map_or(LOCAL_HOST, |host| &host.name))
+}
+
+/// Likewise, for the machine of this name.
+pub(crate) fn claudectl_on(name: &str) -> String {
+    if name == LOCAL_HOST { "claudectl".to_owned() } else { format!("claudectl --host {name}") }
 }
 
 /// A path as the daemon needs it, which has a working directory of its own.

@@ -8,6 +8,7 @@ mod acp;
 mod args;
 mod browser;
 mod chat;
+mod checkout;
 mod claude_folder;
 mod commands;
 mod confirm;

@@ -13,6 +13,14 @@ pub(crate) fn line(text: impl Display) -> Result<()> {
     verbatim(&printable_lines(&text.to_string()))
 }
 
+/// As [`line`] on a terminal. A pipe or a file gets it byte for byte, with a line end if it has none.
+pub(crate) fn document(text: &str) -> Result<()> {
+    if io::stdout().is_terminal() {
+        return line(text);
+    }
+    verbatim(&format!("{text}{}", if text.ends_with('\n') { "" } else { "\n" }))
+}
+
 /// Prints each on one line, in colour on a terminal.
 pub(crate) fn paragraphs(paragraphs: &[Paragraph]) -> Result<()> {
     let has_colour = io::stdout().is_terminal()

@@ -39,6 +39,19 @@ async fn it_warns_of_a_shared_checkout_and_offers_a_worktree_on_a_terminal() {
 }
 
 #[tokio::test]
+async fn it_offers_no_worktree_where_the_sandboxs_placeholder_is_all_there_is_of_git() {
+    let world = World::start().await;
+    std::fs::create_dir(world.project.join(".git")).unwrap();
+    world.model.respond_with(|_| Reply::new().stall());
+    world.claudectl(&["--bg", "First"]).await.success();
+    let warning = world.claudectl(&["--bg", "Second"]).await.stderr;
+    assert!(
+        warning.contains("is at work here too") && !warning.contains("--worktree"),
+        "{warning}"
+    );
+}
+
+#[tokio::test]
 async fn a_command_that_runs_at_once_says_its_piece_or_fails() {
     let world = World::start().await;
     for args in [&["--bg", "/cost"][..], &["--bg", "-c", "/cost"]] {

@@ -8,7 +8,7 @@ const SAVED: &str = "\u{feff}// Notes first.\r\nexport const meta = {\r\n  name:
 #[tokio::test]
 async fn a_run_is_saved_as_a_command() {
     let (world, stage) = Stage::with("").await;
-    stage.script("return agent('step:' + args)");
+    stage.script("return\tagent('step:' + args)");
     let mut session = allowing(&world).await;
     run_to_end(&world, &mut session).await;
     assert_has(

@@ -298,6 +298,8 @@ impl Caller {
                 }
                 Some(Outcome::Trusted(Some(mode)))
             }
+            // The first prompt was refused, or still waits for the question of trust.
+            (Request::Close, None) => Some(Outcome::Closed),
             (request, Some(session_id)) => self.perform_in(session_id, request).await?,
             (_, None) => None,
         })

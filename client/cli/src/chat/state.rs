@@ -24,6 +24,7 @@ use super::picker::Picker;
 use super::requests::{Reading, Request};
 use super::vim::Vim;
 use crate::commands::tree::Tree;
+use crate::host::claudectl;
 use crate::sessions::short_id;
 use crate::text::theme::{ACCENT, ATTENTION, FAINT, STRONG, Theme};
 use crate::text::{Paragraph, highlight, units};
@@ -164,7 +165,8 @@ impl Chat {
         let mut chat = Self::new(session, setup, launch);
         chat.introduce(format!("{id} {}", chat.session.title));
         if page.first().is_some_and(|event| event.seq > Some(1)) {
-            chat.transcript.note(&format!("… `claudectl log {id}` has what came before"), FAINT);
+            chat.transcript
+                .note(&format!("… `{} log {id}` has what came before", claudectl()), FAINT);
         }
         let highlights = highlight::switch(false);
         for (index, event) in page.iter().enumerate() {
@@ -368,22 +370,22 @@ impl Chat {
             .map(|draft| format!("This may not have been sent: {}", expanded(draft)));
         let mut lines: Vec<_> = unsent.collect();
         let Some(id) = self.session_id().as_ref().map(short_id) else { return lines };
-        let on_host = crate::host::Place::current().flag();
+        let claudectl = claudectl();
         match (&self.leaving, &self.session.turn, self.session.tasks.len()) {
             (Some(Leaving::Ended), ..) => {
                 lines.push("The session has ended. A prompt opens it again.".to_owned())
             }
             (_, Some(_), _) => lines.extend([
                 "The turn goes on.".to_owned(),
-                format!("Stop it:   claudectl {on_host}interrupt {id}"),
+                format!("Stop it:   {claudectl} interrupt {id}"),
             ]),
             (_, None, 0) => {}
             (_, None, tasks) => lines.extend([
                 format!("In the background: {}.", units::count(tasks, "task")),
-                format!("End all:   claudectl {on_host}close {id}"),
+                format!("End all:   {claudectl} close {id}"),
             ]),
         }
-        lines.push(format!("Come back: claudectl {on_host}attach {id}"));
+        lines.push(format!("Come back: {claudectl} attach {id}"));
         lines
     }
 

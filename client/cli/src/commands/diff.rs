@@ -3,21 +3,17 @@
 use std::fmt::Write;
 use std::io::IsTerminal;
 use std::path::Path;
-use std::path::PathBuf;
 
 use clauded_proto::{ApiClient, DiffParams, FileDiff, ToolDetail};
 
 use crate::error::{Error, Result};
 use crate::transcript::changed_file;
-use crate::{output, sessions};
+use crate::{checkout, output, sessions};
 
 pub(super) async fn run(id: &str, after_seq: u64, json: bool) -> Result<()> {
     let (connection, session) = sessions::reach(id).await?;
     // git reads a patch's paths from the top of the repository, wherever it runs.
-    // An empty `.git` is only the sandbox's placeholder.
-    let is_marker = |git: PathBuf| git.is_file() || git.join("HEAD").exists();
-    let root = session.cwd.ancestors().find(|folder| is_marker(folder.join(".git")));
-    let root = root.unwrap_or(&session.cwd);
+    let root = checkout::root_of(&session.cwd).unwrap_or(&session.cwd);
     let mut params = DiffParams { session_id: session.session_id, after_seq, cursor: None };
     let (mut is_empty, mut left_out, mut listed) = (true, 0, Vec::new());
     loop {

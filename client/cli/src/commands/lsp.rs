@@ -4,7 +4,7 @@ use clauded_proto::{ApiClient, LspProcess, LspServer, LspStopParams};
 
 use super::explain::subject;
 use crate::args::{LspCommand, LspFlags};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::text::Paragraph;
 use crate::text::table;
 use crate::text::theme::BAD;
@@ -17,8 +17,14 @@ const STDERR_LINES: usize = 10;
 pub(super) async fn run(flags: LspFlags) -> Result<()> {
     let connection = daemon::connect().await?;
     if let Some(LspCommand::Stop { name }) = flags.command {
-        let stopped = connection.lsp_stop(LspStopParams { name }).await?.stopped;
-        return output::line(format!("Stopped {}.", count(stopped, "language server")));
+        if flags.subject.session.is_some() {
+            return Err(Error::usage("sessions share the servers, so `stop` takes no --session"));
+        }
+        let done = connection.lsp_stop(LspStopParams { name }).await?;
+        return match flags.json {
+            true => output::json(&done),
+            false => output::line(format!("Stopped {}.", count(done.stopped, "language server"))),
+        };
     }
     let found = connection.lsp_list(subject(&connection, &flags.subject).await?).await?;
     if flags.json {

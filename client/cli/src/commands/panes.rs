@@ -37,8 +37,10 @@ pub(super) async fn run(id: &str) -> Result<()> {
     };
     let id = short_id(&root.session_id);
     if !agents.iter().any(|agent| is_teammate(&agent)) {
-        let message =
-            format!("this session has no teammates; `claudectl tree {id}` shows its agents");
+        let message = format!(
+            "this session has no teammates; `{} tree {id}` shows its agents",
+            host::claudectl()
+        );
         return Err(Error::usage(message));
     }
     let members: Vec<_> = [&root].into_iter().chain(agents.iter().filter(is_teammate)).collect();

@@ -12,6 +12,7 @@ use clauded_proto::{
 
 use crate::args::RewindFlags;
 use crate::error::{Error, Result};
+use crate::host::claudectl;
 use crate::sessions::short_id;
 use crate::text::Paragraph;
 use crate::text::theme::{ACCENT, ATTENTION, FAINT, PLAIN, STRONG};
@@ -54,11 +55,12 @@ pub(super) async fn run(flags: RewindFlags) -> Result<()> {
     let Some(seq) = flags.seq else { return list(&timeline.prompts_at(session.last_seq), &id) };
     if !(2..=session.last_seq).contains(&seq) {
         return Err(Error::usage(format!(
-            "there is no #{seq} to take back; `claudectl rewind {id}` lists the prompts"
+            "there is no #{seq} to take back; `{} rewind {id}` lists the prompts",
+            claudectl()
         )));
     }
     if session.turn.is_some() && !flags.dry_run {
-        return Err(Error::TurnRunning(id));
+        return Err(Error::TurnRunning { session: id });
     }
     let (scope, scope_flag) = match (flags.conversation, flags.files) {
         (true, false) => (RewindScope::Conversation, " --conversation"),
@@ -100,8 +102,7 @@ pub(super) async fn run(flags: RewindFlags) -> Result<()> {
         _ if restorable(&done.files) == 0 => "the conversation".to_owned(),
         _ => format!("the conversation and {files}"),
     };
-    let undo =
-        format!("{} rewind {id} {}{scope_flag}", crate::host::claudectl(), done.undo_seq + 1);
+    let undo = format!("{} rewind {id} {}{scope_flag}", claudectl(), done.undo_seq + 1);
     output::line(format!("Rewound {what}. To undo this: {undo}"))?;
     if unforeseen.is_empty() { Ok(()) } else { Err(Error::PartialRewind(unforeseen.len())) }
 }
@@ -185,7 +186,8 @@ fn list(prompts: &[&Prompt], id: &str) -> Result<()> {
     output::paragraphs(&prompts.iter().map(|prompt| prompt.describe()).collect::<Vec<_>>())?;
     output::note(match prompts.last() {
         Some(last) => format!(
-            "to take back a prompt and all after it, give its number: claudectl rewind {id} {}",
+            "to take back a prompt and all after it, give its number: {} rewind {id} {}",
+            claudectl(),
             last.seq
         ),
         None => "the conversation has no prompt to take back".to_owned(),

@@ -145,8 +145,11 @@ async fn run_now(
     let name = params.schedule.clone();
     let queued = connection.schedule_run(params).await?;
     if !waits {
-        let text =
-            format!("Queued run {}. `claudectl schedule show {name}` follows it.", queued.run);
+        let text = format!(
+            "Queued run {}. `{} schedule show {name}` follows it.",
+            queued.run,
+            crate::host::claudectl()
+        );
         return output::line(text).map(|()| ExitCode::SUCCESS);
     }
     let mut was_paused = false;

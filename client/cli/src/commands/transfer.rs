@@ -78,7 +78,7 @@ pub(super) async fn run(flags: MoveFlags) -> Result<()> {
             .is_ok_and(|login| !login.ready)
             .then(|| format!("{to} has no key; run `claudectl login` there")),
     );
-    notes.push(format!("to go on: claudectl {}attach {id}", there.flag()));
+    notes.push(format!("to go on: {} attach {id}", host::claudectl_on(there.name())));
     notes.iter().for_each(output::note);
     Ok(())
 }

@@ -32,7 +32,7 @@ pub(super) async fn run(command: WorkflowCommand) -> Result<ExitCode> {
         WorkflowCommand::Show { run, script, json } => {
             let found = connection.workflow_get(named(run).await?).await?;
             match (script, json) {
-                (true, _) => output::line(found.plan.script.text.trim_end())?,
+                (true, _) => output::document(&found.plan.script.text)?,
                 (_, true) => output::json(&found)?,
                 _ => show(&found)?,
             }

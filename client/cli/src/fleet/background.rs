@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::piped_input::{self, Prompt};
 use crate::sessions::{self, short_id};
 use crate::transcript::status;
-use crate::{confirm, daemon, output, trust};
+use crate::{checkout, confirm, daemon, output, trust};
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     args.refuse_print_flags()?;
@@ -105,15 +105,10 @@ pub(super) async fn neighbour(connection: &Connection, cwd: &Path) -> Result<Opt
     Ok(rows.first().map(|row| one_line(wording::title(&row.title), 40)))
 }
 
-/// Whether git could make a worktree for this directory.
-pub(super) fn is_in_repository(cwd: &Path) -> bool {
-    cwd.ancestors().any(|directory| directory.join(".git").exists())
-}
-
 async fn wants_worktree(connection: &Connection, cwd: &Path) -> Result<bool> {
     let Some(title) = neighbour(connection, cwd).await? else { return Ok(false) };
     let warning = format!("“{title}” is at work here too, and their edits may collide");
-    if !is_in_repository(cwd) {
+    if checkout::root_of(cwd).is_none() {
         output::note(warning);
         return Ok(false);
     }

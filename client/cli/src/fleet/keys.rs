@@ -155,8 +155,8 @@ impl Fleet {
             }
             KeyCode::Char('A') if row.state > FleetState::Running => {
                 let undo = format!(
-                    "Archived. To undo it: claudectl {}unarchive {}",
-                    crate::host::flag_for(&machine.name),
+                    "Archived. To undo it: {} unarchive {}",
+                    crate::host::claudectl_on(&machine.name),
                     crate::sessions::short_id(&id)
                 );
                 self.message = Some(Paragraph::new(undo, FAINT));

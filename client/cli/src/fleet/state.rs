@@ -265,7 +265,7 @@ impl Fleet {
                 self.message = notices.first().map(|notice| Paragraph::new(notice, ATTENTION));
             }
             (Ok(Done::CheckoutInUse(other)), Action::Start(start)) => {
-                let has_repository = super::background::is_in_repository(&start.cwd);
+                let has_repository = crate::checkout::root_of(&start.cwd).is_some();
                 let text = start.prompt.clone();
                 let mode = Mode::Placing { start, other, has_repository };
                 self.returned.push_back(Returned { mode, text, message: None });

@@ -56,17 +56,8 @@ impl Place {
         }
     }
 
-    pub(crate) fn flag(&self) -> String {
-        flag_for(self.name())
-    }
-
     pub(crate) async fn connect(&self, options: Options, sends_env: bool) -> Result<Connection> {
         let Self::Host(host) = self else { return daemon::connect_locally(options).await };
         Ok(Connection::open(Target::Host { host: Host::clone(host), sends_env }, options).await?)
     }
-}
-
-/// What a command in a hint needs before it to reach this place, with a space after it.
-pub(crate) fn flag_for(name: &str) -> String {
-    if name == LOCAL_HOST { String::new() } else { format!("--host {name} ") }
 }

@@ -22,7 +22,6 @@ mod servers;
 mod stream;
 mod wire;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -218,8 +217,5 @@ fn print_answer(progress: &Progress) -> Result<()> {
     {
         return Ok(());
     }
-    if std::io::stdout().is_terminal() {
-        return output::line(answer);
-    }
-    output::verbatim(&format!("{answer}{}", if answer.ends_with('\n') { "" } else { "\n" }))
+    output::document(answer)
 }

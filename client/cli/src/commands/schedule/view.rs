@@ -6,6 +6,7 @@ use clauded_proto::{
 };
 
 use super::time::shown;
+use crate::host::claudectl;
 use crate::sessions::short_id;
 use crate::text::table;
 use crate::text::units::{cost, cost_within, count, directory, wire_name};
@@ -81,8 +82,10 @@ pub(super) fn details(found: &ScheduleResponse) -> String {
 }
 
 pub(super) fn run_in_full(run: &Run) -> String {
-    let log =
-        run.session_id.iter().map(|id| format!("\n`claudectl log {}` has all.", short_id(id)));
+    let log = run
+        .session_id
+        .iter()
+        .map(|id| format!("\n`{} log {}` has all.", claudectl(), short_id(id)));
     let (status, log) = (wire_name(run.status), log.collect::<String>());
     format!("Run {} {status}: {}{log}", run.number, run.summary)
 }
@@ -123,8 +126,9 @@ fn facts(found: &ScheduleResponse) -> String {
         );
     }
     let lost = setup.as_ref().map(|setup| setup.lost_variables.join(", "));
-    let advice =
-        |names| format!("{names}; `claudectl schedule edit {} --env` brings them", it.label());
+    let advice = |names| {
+        format!("{names}; `{} schedule edit {} --env` brings them", claudectl(), it.label())
+    };
     add("Lost variables", lost.filter(|names| !names.is_empty()).map(advice));
     add("Webhook", webhook_url.clone());
     add("Secret", secret.clone());
