@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use clauded_proto::Home;
 
 use crate::error::{Error, Result};
+use crate::variables::is_set;
 
 const LOGIN_PAGE: &str = "login.html";
 
@@ -27,7 +28,6 @@ pub(crate) fn open(address: &OsStr) {
 }
 
 pub(crate) fn has_display() -> bool {
-    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     cfg!(target_os = "macos") || ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER"].into_iter().any(is_set)
 }
 

@@ -94,6 +94,19 @@ pub(crate) async fn run_program(args: &[&OsStr]) -> Result<String> {
     })
 }
 
+/// The items of a whole list. `page` takes a cursor, and gives its items and the next cursor.
+pub(crate) async fn all_pages<T>(
+    mut page: impl AsyncFnMut(Option<String>) -> Result<(Vec<T>, Option<String>)>,
+) -> Result<Vec<T>> {
+    let (mut all, mut cursor) = page(None).await?;
+    while cursor.is_some() {
+        let (items, next) = page(cursor).await?;
+        all.extend(items);
+        cursor = next;
+    }
+    Ok(all)
+}
+
 /// This process's variables, but for those that JSON can't carry.
 pub(crate) fn environment() -> Env {
     std::env::vars_os()

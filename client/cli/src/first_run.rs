@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::fullscreen::{self, Field, Frame, Fullscreen, Input, Size, hints, scrolled};
 use crate::text::theme::{ACCENT, BAD, FAINT, PLAIN, STRONG};
 use crate::text::{Paragraph, Row};
+use crate::variables::is_set;
 use crate::{daemon, output, sessions};
 
 const KEY_VARIABLES: [&str; 3] =
@@ -57,7 +58,6 @@ enum Next {
 
 /// Guides the user if a prompt from here would have no model. Returns whether to go on to the chat.
 pub(crate) async fn ensure_model(flags: &SessionFlags) -> Result<bool> {
-    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     // Another machine's login is saved on that machine.
     let is_elsewhere = crate::host::chosen().is_some();
     if KEY_VARIABLES.into_iter().any(is_set) || is_elsewhere || !fullscreen::is_possible() {

@@ -105,10 +105,8 @@ impl Fullscreen {
         }
         for (index, row) in frame.rows.iter().enumerate() {
             if is_resized || self.shown.rows.get(index) != Some(row) {
-                queue!(out, MoveTo(0, index as u16), Clear(ClearType::CurrentLine))?;
-                for span in row.spans().iter().filter(|span| !span.content.is_empty()) {
-                    queue!(out, PrintStyledContent(resolved(span.style).apply(&span.content)))?;
-                }
+                queue!(out, MoveTo(0, index as u16))?;
+                write_row(&mut out, row)?;
             }
         }
         if let Some((row, column)) = frame.cursor {
@@ -163,6 +161,15 @@ impl Frame {
 /// Whether there is a user to show a view to.
 pub(crate) fn is_possible() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal()
+}
+
+/// In place of the row that the cursor is at the start of.
+pub(crate) fn write_row(out: &mut Vec<u8>, row: &Row) -> io::Result<()> {
+    queue!(out, Clear(ClearType::CurrentLine))?;
+    for span in row.spans().iter().filter(|span| !span.content.is_empty()) {
+        queue!(out, PrintStyledContent(resolved(span.style).apply(&span.content)))?;
+    }
+    Ok(())
 }
 
 /// Printable, and cut or padded to exactly this width.

@@ -27,6 +27,7 @@ mod sessions;
 mod text;
 mod transcript;
 mod trust;
+mod variables;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;

@@ -23,8 +23,7 @@ pub(crate) fn document(text: &str) -> Result<()> {
 
 /// Prints each on one line, in colour on a terminal.
 pub(crate) fn paragraphs(paragraphs: &[Paragraph]) -> Result<()> {
-    let has_colour = io::stdout().is_terminal()
-        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let has_colour = io::stdout().is_terminal() && !crate::variables::is_set("NO_COLOR");
     let render = if has_colour { Paragraph::styled } else { Paragraph::plain };
     verbatim(&paragraphs.iter().map(|paragraph| render(paragraph) + "\n").collect::<String>())
 }

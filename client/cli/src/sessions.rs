@@ -39,19 +39,24 @@ pub(crate) async fn find(connection: &Connection, prefix: &str) -> Result<Sessio
     sessions.pop().ok_or_else(|| Error::NoSuchSession(prefix.to_owned()))
 }
 
-/// The most recently active first.
-pub(crate) async fn list(connection: &Connection, include_archived: bool) -> Result<Vec<Session>> {
+/// For a flag that may name a session.
+pub(crate) async fn id_if_named(
+    connection: &Connection,
+    prefix: Option<&str>,
+) -> Result<Option<SessionId>> {
+    let Some(prefix) = prefix else { return Ok(None) };
+    Ok(Some(find(connection, prefix).await?.session_id))
+}
+
+/// Archived ones too, the most recently active first.
+pub(crate) async fn list(connection: &Connection) -> Result<Vec<Session>> {
     let limit = Some(limits::PAGE_ITEMS);
-    let mut params = ListParams { include_archived, limit, ..ListParams::default() };
-    let mut sessions = Vec::new();
-    loop {
-        let page = connection.session_list(params.clone()).await?;
-        sessions.extend(page.sessions);
-        params.cursor = page.next_cursor;
-        if params.cursor.is_none() {
-            return Ok(sessions);
-        }
-    }
+    daemon::all_pages(async |cursor| {
+        let params = ListParams { include_archived: true, cursor, limit, ..ListParams::default() };
+        let page = connection.session_list(params).await?;
+        Ok((page.sessions, page.next_cursor))
+    })
+    .await
 }
 
 /// Visits the stored events that `session` includes, and perhaps a few newer ones.

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::Subcommand;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::TypedValueParser;
 use clauded_connection::Fingerprint;
 use clauded_proto::{DeviceScope, REMOTE_PORT};
 
@@ -160,8 +160,7 @@ pub(super) fn command_first(command: &clap::Command, mut words: Vec<OsString>) -
 }
 
 fn scope() -> impl TypedValueParser<Value = DeviceScope> {
-    PossibleValuesParser::new(["watch", "approve", "control"])
-        .try_map(|name| serde_json::from_value::<DeviceScope>(name.into()))
+    super::cost::one_of(&["watch", "approve", "control"])
 }
 
 fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -13,7 +13,7 @@ use super::draft::{
     as_words, expanded, first_label, label_for, next_number, number_in, replace_labels,
 };
 use crate::text::theme::{ACCENT, MARKED, PLAIN};
-use crate::text::{Paragraph, Row, printable};
+use crate::text::{Paragraph, Row, printable, with_line_feeds};
 
 /// A paste that is longer than either is folded.
 const PASTE_LINES: usize = 8;
@@ -336,11 +336,6 @@ impl Composer {
         }
         text
     }
-}
-
-/// Terminals paste a line end as a carriage return.
-pub(super) fn with_line_feeds(text: &str) -> String {
-    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 fn columns(text: &str) -> usize {

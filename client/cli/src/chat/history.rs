@@ -2,8 +2,9 @@
 
 use clauded_proto::{Draft, HistoryResponse, PromptBlock, PromptEvent};
 
-use super::composer::{Composer, with_line_feeds};
+use super::composer::Composer;
 use super::draft::{images, plain_draft, recallable, with_images};
+use crate::text::with_line_feeds;
 
 pub(super) const ENTRIES: usize = 200;
 

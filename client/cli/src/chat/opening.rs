@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::piped_input::Prompt;
 use crate::text::theme::{BAD, FAINT};
 use crate::text::units::now_ms;
-use crate::{daemon, sessions, trust};
+use crate::{daemon, sessions, trust, variables};
 
 /// Events that are shown on attaching.
 const PAGE_EVENTS: u32 = 200;
@@ -61,8 +61,7 @@ pub(super) async fn open(
         .map(|session| session.session_id.clone())
         .map_or_else(|| DraftPlace::Directory(create.cwd.clone()), DraftPlace::Session);
     let subject = Session { cwd: create.cwd.clone(), ..Session::new("".into()) };
-    let is_plain = flags.ax_screen_reader
-        || std::env::var("CLAUDE_AX_SCREEN_READER").is_ok_and(|it| it == "1" || it == "true");
+    let is_plain = flags.ax_screen_reader || variables::is_on("CLAUDE_AX_SCREEN_READER");
     let launch = Launch { keymap: Keymap::of_user(), is_plain };
     let (chat, draft, stash, history, trust) = tokio::join!(
         first_screen(connection, &create, session.clone(), launch),

@@ -3,6 +3,8 @@
 
 mod rewind;
 
+use std::collections::HashMap;
+
 use clauded_proto::{Effort, SessionId, TaskId, one_line};
 use crossterm::event::{KeyCode, KeyEvent};
 
@@ -14,7 +16,7 @@ use super::lookups::{Found, Lookup};
 use super::pager::Pager;
 use super::requests::Request;
 use super::state::{Chat, Leaving};
-use crate::sessions::short_id;
+
 use crate::text::theme::{self, ACCENT, FAINT, PLAIN, STRONG, Theme};
 use crate::text::{Markdown, Paragraph, table, units};
 use crate::transcript::tinted_diff;
@@ -375,22 +377,13 @@ fn models(chat: &Chat) -> Vec<Paragraph> {
 
 /// The whole tree from its root, and then this session's background commands.
 fn work(chat: &Chat) -> Vec<(Work, Paragraph)> {
-    let rows =
-        chat.tree.iter().flat_map(|tree| tree.rows(false).into_iter().map(move |row| (tree, row)));
-    let agents = rows.filter_map(|(tree, [name, id, state, _, cost, now])| {
-        let session = [&tree.root]
-            .into_iter()
-            .chain(&tree.agents)
-            .find(|it| short_id(&it.session_id) == id)?;
-        let own = chat
-            .session
-            .tasks
-            .iter()
-            .find(|task| task.agent_id.as_ref() == Some(&session.session_id));
-        Some((
-            Work::Agent(session.session_id.clone(), own.map(|task| task.task_id.clone())),
-            [name, state, cost, now],
-        ))
+    let tasks = chat.session.tasks.iter();
+    let own: HashMap<_, _> =
+        tasks.filter_map(|task| Some((task.agent_id.as_ref()?, &task.task_id))).collect();
+    let rows = chat.tree.iter().flat_map(|tree| tree.rows(false));
+    let agents = rows.map(|(session, [name, _, state, _, cost, now])| {
+        let task = own.get(&session.session_id).copied().cloned();
+        (Work::Agent(session.session_id.clone(), task), [name, state, cost, now])
     });
     let commands = chat.session.tasks.iter().filter(|task| task.agent_id.is_none()).map(|task| {
         (

@@ -187,7 +187,7 @@ impl Requests {
         let session_id = Some(session.session_id.clone()).filter(|id| !id.as_str().is_empty());
         let (launch_mode, mut unshaped) = (session.permission_mode, sessions::unshaped(session));
         unshaped.bare.take_if(|_| flags.requests.bare);
-        unshaped.output_schema.take_if(|_| flags.json_schema.is_some());
+
         let template = PromptParams {
             max_turns: flags.max_turns,
             pauses_on_failure: true,

@@ -13,7 +13,7 @@ use crossterm::event::{
     DisableBracketedPaste, DisableFocusChange, EnableBracketedPaste, EnableFocusChange,
     KeyboardEnhancementFlags, PopKeyboardEnhancementFlags, PushKeyboardEnhancementFlags,
 };
-use crossterm::style::{Print, PrintStyledContent};
+use crossterm::style::Print;
 use crossterm::terminal::{
     self, BeginSynchronizedUpdate, Clear, ClearType, DisableLineWrap, EnableLineWrap,
     EndSynchronizedUpdate, EnterAlternateScreen, LeaveAlternateScreen,
@@ -21,9 +21,10 @@ use crossterm::terminal::{
 use crossterm::{execute, queue};
 
 use super::composer::Laid;
-use crate::fullscreen::Size;
-use crate::text::theme::{Theme, resolved};
+use crate::fullscreen::{Size, write_row};
+use crate::text::theme::Theme;
 use crate::text::{Paragraph, Row, printable};
+use crate::variables::is_set;
 
 const SAVE_TITLE: &str = "\x1b[22;2t";
 const RESTORE_TITLE: &str = "\x1b[23;2t";
@@ -77,7 +78,7 @@ impl Screen {
             // The chat can't go on in a terminal that it no longer holds.
             std::process::exit(PANIC_STATUS);
         }));
-        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+
         let is_multiplexed = is_set("TMUX") || is_set("STY");
         let is_old =
             is_set("XTERM_VERSION") || std::env::var("TERM").is_ok_and(|name| name == "linux");
@@ -229,14 +230,6 @@ fn write_frame(out: &mut Vec<u8>, frame: &Frame, width: usize, before: &[Row]) -
     queue!(out, MoveToColumn(clamp(live.cursor_column)), EnableLineWrap)?;
     if frame.shows_cursor {
         queue!(out, Show)?;
-    }
-    Ok(())
-}
-
-fn write_row(out: &mut Vec<u8>, row: &Row) -> io::Result<()> {
-    queue!(out, Clear(ClearType::CurrentLine))?;
-    for span in row.spans().iter().filter(|span| !span.content.is_empty()) {
-        queue!(out, PrintStyledContent(resolved(span.style).apply(&span.content)))?;
     }
     Ok(())
 }

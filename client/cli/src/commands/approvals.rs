@@ -84,16 +84,12 @@ async fn command_behind(connection: &Connection, waiting: &Approval) -> Option<S
 }
 
 async fn waiting(connection: &Connection) -> Result<Vec<Approval>> {
-    let mut params = ApprovalListParams::default();
-    let mut approvals = Vec::new();
-    loop {
-        let page = connection.approval_list(params.clone()).await?;
-        approvals.extend(page.approvals);
-        params.cursor = page.next_cursor;
-        if params.cursor.is_none() {
-            return Ok(approvals);
-        }
-    }
+    daemon::all_pages(async |cursor| {
+        let params = ApprovalListParams { cursor, ..Default::default() };
+        let page = connection.approval_list(params).await?;
+        Ok((page.approvals, page.next_cursor))
+    })
+    .await
 }
 
 fn describe(waiting: &Approval, command: Option<&str>) -> Vec<Paragraph> {

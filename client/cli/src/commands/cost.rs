@@ -15,10 +15,7 @@ const LABEL_CHARS: usize = 60;
 
 pub(super) async fn cost(flags: CostFlags) -> Result<()> {
     let connection = daemon::connect().await?;
-    let session_id = match &flags.session {
-        Some(id) => Some(sessions::find(&connection, id).await?.session_id),
-        None => None,
-    };
+    let session_id = sessions::id_if_named(&connection, flags.session.as_deref()).await?;
     let limit = Some(u32::MAX);
     let params = CostParams { session_id, by: flags.by, days: flags.days, cursor: None, limit };
     let mut report = connection.cost_report(params.clone()).await?;

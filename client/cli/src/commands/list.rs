@@ -16,7 +16,7 @@ const LATEST_SESSIONS: u32 = 50;
 pub(super) async fn run(all: bool, json: bool) -> Result<()> {
     let connection = daemon::connect().await?;
     let (sessions, has_older) = if all || json {
-        (sessions::list(&connection, true).await?, false)
+        (sessions::list(&connection).await?, false)
     } else {
         let params = ListParams { limit: Some(LATEST_SESSIONS), ..ListParams::default() };
         let page = connection.session_list(params).await?;

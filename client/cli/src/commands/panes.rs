@@ -12,7 +12,7 @@ use clauded_proto::{AgentKind, ApiClient, Home, NoParams, Session, SessionStatus
 use super::tree::Tree;
 use crate::error::{Error, Result};
 use crate::sessions::{self, short_id};
-use crate::{host, output};
+use crate::{host, output, variables};
 
 /// More would be too small to read, so they go to further windows.
 const PANES_IN_WINDOW: usize = 6;
@@ -49,7 +49,7 @@ pub(super) async fn run(id: &str) -> Result<()> {
         Some(_) => Home::from_env()?.root().to_owned(),
         None => connection.daemon_info(NoParams {}).await?.home,
     };
-    let is_in_tmux = std::env::var_os("TMUX").is_some_and(|value| !value.is_empty());
+    let is_in_tmux = variables::is_set("TMUX");
     let (name, mut new_session, mut window) = (format!("team-{id}"), None::<String>, String::new());
     for (index, member) in members.into_iter().enumerate() {
         let target = new_session.as_ref().map(|session| format!("{session}:"));

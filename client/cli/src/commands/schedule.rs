@@ -10,7 +10,7 @@ use clauded_connection::Connection;
 use clauded_proto::{
     ApiClient, CreateParams, LoginParams, RunStatus, ScheduleAddParams, ScheduleFileParams,
     ScheduleLimits, ScheduleListParams, ScheduleParams, ScheduleRepositoryParams, ScheduleResponse,
-    ScheduleRunParams, ScheduleUpdateParams, SessionId, Triggers, When,
+    ScheduleRunParams, ScheduleUpdateParams, Triggers, When,
 };
 
 use super::login;
@@ -74,7 +74,7 @@ pub(super) async fn run(command: ScheduleCommand) -> Result<ExitCode> {
 }
 
 async fn add(connection: &Connection, flags: ScheduleAddFlags) -> Result<()> {
-    let session_id = session_named(connection, flags.session).await?;
+    let session_id = sessions::id_if_named(connection, flags.session.as_deref()).await?;
     let login = login::from_shell(flags.key.save_key)?;
     let mut when = time::when(flags.time)?;
     // A job brings no variables, in which the daemon would find it.
@@ -105,17 +105,13 @@ async fn add(connection: &Connection, flags: ScheduleAddFlags) -> Result<()> {
 }
 
 async fn list(connection: &Connection, session: Option<String>, json: bool) -> Result<()> {
-    let session_id = session_named(connection, session).await?;
-    let (mut params, mut all) =
-        (ScheduleListParams { session_id, ..Default::default() }, Vec::new());
-    loop {
-        let page = connection.schedule_list(params.clone()).await?;
-        all.extend(page.schedules);
-        params.cursor = page.next_cursor;
-        if params.cursor.is_none() {
-            break;
-        }
-    }
+    let session_id = sessions::id_if_named(connection, session.as_deref()).await?;
+    let mut all = daemon::all_pages(async |cursor| {
+        let params = ScheduleListParams { session_id: session_id.clone(), cursor, limit: None };
+        let page = connection.schedule_list(params).await?;
+        Ok((page.schedules, page.next_cursor))
+    })
+    .await?;
     all.sort_by_key(|schedule| schedule.created_at_ms);
     if json {
         return output::json(&all);
@@ -222,14 +218,6 @@ fn new_session(flags: &RoutineFlags) -> Result<CreateParams> {
         ..sessions::here(&flags.permissions)?
     };
     Ok(sessions::with_permissions(params, &flags.permissions))
-}
-
-async fn session_named(
-    connection: &Connection,
-    prefix: Option<String>,
-) -> Result<Option<SessionId>> {
-    let Some(prefix) = prefix else { return Ok(None) };
-    Ok(Some(sessions::find(connection, &prefix).await?.session_id))
 }
 
 /// A key from the environment is only in memory, and a run after a reboot would wait for it.

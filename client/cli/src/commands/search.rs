@@ -11,10 +11,7 @@ use crate::{daemon, output, sessions};
 
 pub(super) async fn run(flags: SearchFlags) -> Result<()> {
     let connection = daemon::connect().await?;
-    let session_id = match &flags.session {
-        Some(id) => Some(sessions::find(&connection, id).await?.session_id),
-        None => None,
-    };
+    let session_id = sessions::id_if_named(&connection, flags.session.as_deref()).await?;
     let (query, limit) = (flags.words.join(" "), Some(flags.limit));
     let params = SearchParams { query, session_id, cursor: flags.cursor, limit };
     let page = connection.session_search(params).await?;

@@ -23,6 +23,9 @@ const HEADINGS: [&str; 6] = ["AGENT", "ID", "STATE", "TOKENS", "COST", "NOW"];
 /// A thousand agents change faster than anyone reads.
 const REDRAW: Duration = Duration::from_millis(100);
 
+/// A session, with the cells that [`HEADINGS`] names.
+type Row<'a> = (&'a Session, [String; 6]);
+
 #[derive(serde::Serialize)]
 pub(crate) struct Tree {
     pub(crate) root: Session,
@@ -132,8 +135,8 @@ impl Tree {
         })
     }
 
-    /// The root first, each as [`HEADINGS`] names its cells.
-    pub(crate) fn rows(&self, hides_ended: bool) -> Vec<[String; 6]> {
+    /// The root first.
+    pub(crate) fn rows(&self, hides_ended: bool) -> Vec<Row<'_>> {
         let mut children: HashMap<&SessionId, Vec<&Session>> = HashMap::new();
         for session in &self.agents {
             let is_hidden = hides_ended && session.status == SessionStatus::Closed;
@@ -155,7 +158,11 @@ impl Tree {
         let hidden = if hidden > 0 { format!(", {hidden} not shown") } else { String::new() };
         format!(
             "{}\n{}{hidden}. In all: {} tokens, {}",
-            table::render(HEADINGS, rows.into_iter(), table::terminal_width()),
+            table::render(
+                HEADINGS,
+                rows.into_iter().map(|(_, cells)| cells),
+                table::terminal_width()
+            ),
             units::count(self.agents.len(), "agent"),
             units::tokens(self.root.usage.total_tokens()),
             units::cost(self.root.usage.cost_usd),
@@ -172,9 +179,9 @@ impl Tree {
     }
 }
 
-fn add_rows(
-    rows: &mut Vec<[String; 6]>,
-    children: &HashMap<&SessionId, Vec<&Session>>,
+fn add_rows<'a>(
+    rows: &mut Vec<Row<'a>>,
+    children: &HashMap<&SessionId, Vec<&'a Session>>,
     parent: &SessionId,
     indent: &str,
 ) {
@@ -189,7 +196,7 @@ fn add_rows(
     }
 }
 
-fn row(name: String, session: &Session, (tokens, usd): (u64, Option<f64>)) -> [String; 6] {
+fn row(name: String, session: &Session, (tokens, usd): (u64, Option<f64>)) -> Row<'_> {
     let asking = session.own_approvals().next().map(|approval| &approval.request);
     let (state, now) = match (&session.turn, asking) {
         (_, Some(request)) => ("asks".into(), title(&request.tool_name, &request.summary)),
@@ -205,7 +212,8 @@ fn row(name: String, session: &Session, (tokens, usd): (u64, Option<f64>)) -> [S
         Some(progress) => (units::wire_name(progress.state), progress.to_string()),
         None => (state, now),
     };
-    [name, short_id(&session.session_id), state, units::tokens(tokens), units::cost(usd), now]
+    let id = short_id(&session.session_id);
+    (session, [name, id, state, units::tokens(tokens), units::cost(usd), now])
 }
 
 fn rest(session: &Session) -> String {

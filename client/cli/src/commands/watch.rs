@@ -53,7 +53,7 @@ impl Watch {
     /// Reports what happened while there was no subscription.
     async fn catch_up(&mut self, connection: &Connection, since_ms: TimeMs) -> Result<()> {
         let mut gone: std::collections::HashSet<_> = self.shown.keys().cloned().collect();
-        for session in sessions::list(connection, true).await?.into_iter().rev() {
+        for session in sessions::list(connection).await?.into_iter().rev() {
             if gone.remove(&session.session_id) || session.updated_at_ms >= since_ms {
                 let (session_id, session) = (session.session_id.clone(), Box::new(session));
                 self.report(DaemonEvent::SessionChanged { session_id, session })?;

@@ -62,19 +62,14 @@ pub(super) async fn run(command: WorkflowCommand) -> Result<ExitCode> {
 }
 
 async fn list(connection: &Connection, session: Option<String>, json: bool) -> Result<()> {
-    let mut params = WorkflowListParams { limit: Some(limits::PAGE_ITEMS), ..Default::default() };
-    if let Some(id) = session {
-        params.session_id = Some(sessions::find(connection, &id).await?.session_id);
-    }
-    let mut runs = Vec::new();
-    loop {
-        let page = connection.workflow_list(params.clone()).await?;
-        runs.extend(page.runs);
-        params.cursor = page.next_cursor;
-        if params.cursor.is_none() {
-            break;
-        }
-    }
+    let session_id = sessions::id_if_named(connection, session.as_deref()).await?;
+    let runs = daemon::all_pages(async |cursor| {
+        let (session_id, limit) = (session_id.clone(), Some(limits::PAGE_ITEMS));
+        let params = WorkflowListParams { session_id, named: None, cursor, limit };
+        let page = connection.workflow_list(params).await?;
+        Ok((page.runs, page.next_cursor))
+    })
+    .await?;
     if json {
         return output::json(&runs);
     }

@@ -60,18 +60,15 @@ pub(crate) async fn mention_kept(connection: &Connection, session_id: SessionId)
 async fn go_through(connection: &Connection, scope: WorktreeScope, prunes: bool) -> Result<()> {
     let WorktreeScope { name, all, json } = scope;
     let cwd = (!all).then(working_directory).transpose()?;
-    let (mut params, mut worktrees) = (WorktreeListParams { cwd, name, cursor: None }, Vec::new());
-    loop {
+    let worktrees = daemon::all_pages(async |cursor| {
+        let params = WorktreeListParams { cwd: cwd.clone(), name: name.clone(), cursor };
         let page = match prunes {
-            true => connection.worktree_prune(params.clone()).await?,
-            false => connection.worktree_list(params.clone()).await?,
+            true => connection.worktree_prune(params).await?,
+            false => connection.worktree_list(params).await?,
         };
-        worktrees.extend(page.worktrees);
-        params.cursor = page.next_cursor;
-        if params.cursor.is_none() {
-            break;
-        }
-    }
+        Ok((page.worktrees, page.next_cursor))
+    })
+    .await?;
     let label = |it: &Worktree| if all { units::directory(&it.path) } else { it.name.clone() };
     if json {
         output::json(&worktrees)

@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::cell;
 use crate::text::theme::{ACCENT, PLAIN};
-use crate::text::{Paragraph, printable};
+use crate::text::{Paragraph, printable, with_line_feeds};
 
 #[derive(Default)]
 pub(crate) struct Field {
@@ -32,8 +32,7 @@ impl Field {
     }
 
     pub(crate) fn insert(&mut self, text: &str) {
-        // Terminals paste a line end as a carriage return.
-        self.area.insert_str(text.replace("\r\n", "\n").replace('\r', "\n"));
+        self.area.insert_str(with_line_feeds(text));
     }
 
     pub(crate) fn on_key(&mut self, key: KeyEvent) {

@@ -19,6 +19,7 @@ use super::run::Run;
 use super::wire::LINE_BYTES;
 use super::{place, result};
 use crate::error::Result;
+use crate::variables::is_on;
 
 /// Of a result's images and documents together. Base64 adds a third, and the text needs room too.
 const MEDIA_BYTES: u64 = LINE_BYTES as u64 * 6 / 10;
@@ -43,7 +44,7 @@ impl Stream {
             agents: Agents::default(),
             partial: Partial::default(),
             open_calls: HashSet::new(),
-            state: wants_state.into_iter().any(is_set).then_some("idle"),
+            state: wants_state.into_iter().any(is_on).then_some("idle"),
             is_compacting: false,
         }
     }
@@ -93,7 +94,7 @@ impl Run<'_> {
         };
         if self.stream.state.is_some_and(|told| told != state) {
             self.stream.state = Some(state);
-            let is_hidden = !is_set("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS");
+            let is_hidden = !is_on("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS");
             self.system(
                 "session_state_changed",
                 json!({ "state": state, "sdk_host_only": is_hidden }),
@@ -384,8 +385,4 @@ fn api_block(block: &ReplyBlock) -> Value {
         }
         ReplyBlock::Other => Value::Null,
     }
-}
-
-fn is_set(variable: &str) -> bool {
-    std::env::var(variable).is_ok_and(|value| matches!(&*value, "1" | "true"))
 }

@@ -12,4 +12,6 @@ pub(crate) mod units;
 
 pub(crate) use markdown::Markdown;
 pub(crate) use paragraph::{Paragraph, Row};
-pub(crate) use safe::{is_control, printable, printable_with_tabs, revealed, without_colours};
+pub(crate) use safe::{
+    is_control, printable, printable_with_tabs, revealed, with_line_feeds, without_colours,
+};

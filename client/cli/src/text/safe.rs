@@ -33,6 +33,11 @@ pub(crate) fn without_colours(output: &str) -> String {
     anstream::adapter::strip_str(output).to_string()
 }
 
+/// Terminals paste a line end as a carriage return.
+pub(crate) fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 fn spell_out(line: &str, is_hidden: impl Fn(char) -> bool) -> String {
     let mut shown = String::with_capacity(line.len());
     for character in line.chars() {

@@ -28,7 +28,7 @@ pub(super) fn work(chat: &Chat, now_ms: TimeMs) -> Vec<Paragraph> {
         .iter()
         .skip(1)
         .take(AGENT_ROWS)
-        .map(|row| [0, 2, 3, 4, 5].map(|column| row[column].clone()));
+        .map(|(_, row)| [0, 2, 3, 4, 5].map(|column| row[column].clone()));
     let shown = table::lines(cells, 2..4).into_iter().map(|line| Paragraph::new(line, FAINT));
     let more = agents.len().saturating_sub(1 + AGENT_ROWS);
     let more = (more > 0).then(|| Paragraph::new(format!("… {more} more"), FAINT));
