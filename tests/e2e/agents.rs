@@ -111,6 +111,15 @@ async fn until_closed(session: &mut Session, name: &str) {
 }
 
 #[tokio::test]
+async fn a_report_that_the_server_ran_out_of_time_for_keeps_its_start() {
+    let (world, cast) = cast_world().await;
+    cast.script("root", [start("a", json!({})), Reply::says("Done.")]);
+    cast.script("a", [Reply::says("One").stop_reason("server_timeout"), Reply::says(", two.")]);
+    world.session().await.run("Go.").await;
+    assert!(last_of(&world, "root").tool_result("a").text.starts_with("One, two.\n"));
+}
+
+#[tokio::test]
 async fn an_agent_starts_afresh_and_only_its_report_returns() {
     let (world, cast) = cast_world().await;
     world.write("CLAUDE.md", "Indent with tabs.");

@@ -60,6 +60,18 @@ async fn declining_goes_on_untrusted_and_attaching_asks_again() {
 }
 
 #[tokio::test]
+async fn a_chat_can_be_ended_while_its_first_prompt_waits_for_trust() {
+    let world = World::start().await;
+    world.write(SETTINGS, POWERS);
+    let mut terminal = Terminal::chat(&world, &["go"], 80).await;
+    read_dialog(&mut terminal, "1 Trust it").await;
+    terminal.press("/end\r").await;
+    assert!(terminal.exit().await.success());
+    assert_shows(&terminal.text(), &["This may not have been sent: go"]);
+    assert!(world.model.requests().is_empty());
+}
+
+#[tokio::test]
 async fn naming_the_sources_settles_trust_without_a_question() {
     let world = World::start().await;
     world.write(SETTINGS, POWERS);

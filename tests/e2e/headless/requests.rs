@@ -25,6 +25,9 @@ impl Host {
                 "tools/call" => {
                     json!({ "content": [], "structuredContent": message["params"]["arguments"] })
                 }
+                "resources/read" if message["params"]["uri"] == "ui://large" => {
+                    json!({ "contents": [{ "uri": "ui://large", "text": "<p>".repeat(400_000) }] })
+                }
                 "resources/read" => json!({ "contents": [{ "uri": "ui://a", "text": "<p>" }] }),
                 _ => json!({}),
             };
@@ -127,6 +130,7 @@ async fn a_servers_tool_is_called_within_the_runs_rules_and_its_resource_is_read
     let read = host.request("mcp_read_resource", resource("ui://a")).await;
     assert_eq!(read["contents"][0]["text"], "<p>");
     assert_refused(host.request("mcp_read_resource", resource("file:///a")).await, "ui://");
+    assert_refused(host.request("mcp_read_resource", resource("ui://large")).await, "1 MiB");
 }
 
 #[tokio::test]

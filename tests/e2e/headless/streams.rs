@@ -216,6 +216,17 @@ async fn a_result_waits_for_background_agents_and_a_task_can_be_read_and_stopped
 }
 
 #[tokio::test]
+async fn an_agents_call_and_its_parents_each_get_a_result_though_their_ids_are_equal() {
+    let (world, cast) = crate::agents::cast_world().await;
+    cast.script("root", [crate::agents::start("a", json!({}))]);
+    cast.script("a", [Reply::new().call_with_id("a", "Glob", json!({ "pattern": "*" }))]);
+    let output = world.claudectl(&["-p", "Go.", "--output-format=stream-json"]).await;
+    let results = of_type(&messages(output.success()), "user");
+    let parents: Vec<_> = results.iter().map(|it| &it["parent_tool_use_id"]).collect();
+    assert_eq!(parents, [&json!("a"), &Value::Null]);
+}
+
+#[tokio::test]
 async fn no_line_is_over_a_mebibyte_and_a_request_that_would_be_is_denied() {
     let world = World::start().await;
     let large = Reply::calls("Write", json!({ "file_path": "a", "content": "é".repeat(600_000) }));
