@@ -9,7 +9,8 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use clauded_proto::{
     ApiClient, BlobParams, CallId, Callback, CompactionTrigger, ContentBlock, Event, EventBody,
-    HookOutcome, PromptId, Reply, ReplyBlock, RequestStatus, ToolOutcome, ToolResult, plain_text,
+    HookOutcome, PromptId, Reply, ReplyBlock, RequestStatus, SessionId, ToolOutcome, ToolResult,
+    plain_text,
 };
 use serde_json::{Value, json};
 
@@ -29,7 +30,7 @@ pub(super) struct Stream {
     pub agents: Agents,
     partial: Partial,
     /// Those that were printed, and have no result yet. A skill's commands are calls that no reply holds.
-    open_calls: HashSet<CallId>,
+    open_calls: HashSet<(SessionId, CallId)>,
     /// As last told. `None` for a host that does not want to hear.
     state: Option<&'static str>,
     is_compacting: bool,
@@ -269,7 +270,7 @@ impl Run<'_> {
         for (index, block) in reply.blocks.iter().enumerate() {
             match block {
                 ReplyBlock::ToolCall { call_id, .. } => {
-                    self.stream.open_calls.extend([call_id.clone()])
+                    self.stream.open_calls.extend([(event.session_id.clone(), call_id.clone())])
                 }
                 ReplyBlock::Text { .. } | ReplyBlock::Thinking { .. } if with_text => {}
                 _ => continue,
@@ -301,7 +302,8 @@ impl Run<'_> {
     ) -> Result<()> {
         // The run that deferred a call has printed it.
         let was_deferred = self.progress.is_taken_up && self.progress.replies == 0;
-        if !self.stream.open_calls.remove(&result.call_id) && !was_deferred {
+        let call = (event.session_id.clone(), result.call_id.clone());
+        if !self.stream.open_calls.remove(&call) && !was_deferred {
             return Ok(());
         }
         let (mut blocks, mut room) = (Vec::new(), MEDIA_BYTES);
