@@ -32,7 +32,9 @@ mod variables;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use crate::args::Args;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::args::{Args, Command};
 use crate::error::{Error, Result};
 
 /// Runs claudectl with the process's arguments.
@@ -53,8 +55,7 @@ fn dispatch(mut args: Args) -> Result<ExitCode> {
         // Only now is it known which directory the paths among them start from.
         args = Args::read();
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(Error::io("start"))?;
+    let runtime = runtime(&args).map_err(Error::io("start"))?;
     let result = runtime.block_on(async {
         if !prepare(&mut args).await? {
             return Ok(ExitCode::SUCCESS);
@@ -70,6 +71,20 @@ fn dispatch(mut args: Args) -> Result<ExitCode> {
     });
     runtime.shutdown_background();
     result
+}
+
+/// A command may block on a question, or on a slow pipe. Its connection then needs a thread of its
+/// own, or it would miss its pings and be lost with the next call. The others never block.
+fn runtime(args: &Args) -> std::io::Result<Runtime> {
+    let may_block = match &args.command {
+        Some(Command::Attach { .. } | Command::Acp(_) | Command::Agents { .. }) => false,
+        Some(_) => true,
+        None => args.background,
+    };
+    match may_block {
+        true => Builder::new_multi_thread().worker_threads(1).enable_all().build(),
+        false => Builder::new_current_thread().enable_all().build(),
+    }
 }
 
 /// Shows the screen that may come before a session. Returns false if the user leaves from there.

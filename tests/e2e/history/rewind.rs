@@ -187,3 +187,19 @@ async fn on_a_terminal_only_a_yes_to_what_was_shown_rewinds() {
         assert_eq!(files(&world), (content.into(), true));
     }
 }
+
+/// A question once held up the connection's own work, so a slow yes went to a dead link.
+#[tokio::test]
+async fn the_connection_is_kept_up_while_a_question_waits() {
+    let mut world = World::start().await;
+    let (session, second) = two_turns(&world).await;
+    let mut terminal = Terminal::run(&world, &["rewind", &session.id, &second], 120);
+    terminal.until_shown("Rewind? [y/N]").await;
+    let first_pid = world.endpoint().pid;
+    world.kill_daemon().await;
+    wait_until("the client to start another daemon", async || world.endpoint().pid != first_pid)
+        .await;
+    terminal.press("y\r").await;
+    assert!(terminal.exit().await.success());
+    assert_eq!(world.read("a.txt"), "one\n");
+}
