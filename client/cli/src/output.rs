@@ -13,10 +13,17 @@ pub(crate) fn line(text: impl Display) -> Result<()> {
     verbatim(&printable_lines(&text.to_string()))
 }
 
+/// As [`line`] on a terminal. A pipe or a file gets it byte for byte, with a line end if it has none.
+pub(crate) fn document(text: &str) -> Result<()> {
+    if io::stdout().is_terminal() {
+        return line(text);
+    }
+    verbatim(&format!("{text}{}", if text.ends_with('\n') { "" } else { "\n" }))
+}
+
 /// Prints each on one line, in colour on a terminal.
 pub(crate) fn paragraphs(paragraphs: &[Paragraph]) -> Result<()> {
-    let has_colour = io::stdout().is_terminal()
-        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let has_colour = io::stdout().is_terminal() && !crate::variables::is_set("NO_COLOR");
     let render = if has_colour { Paragraph::styled } else { Paragraph::plain };
     verbatim(&paragraphs.iter().map(|paragraph| render(paragraph) + "\n").collect::<String>())
 }

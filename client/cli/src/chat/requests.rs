@@ -187,7 +187,7 @@ impl Requests {
         let session_id = Some(session.session_id.clone()).filter(|id| !id.as_str().is_empty());
         let (launch_mode, mut unshaped) = (session.permission_mode, sessions::unshaped(session));
         unshaped.bare.take_if(|_| flags.requests.bare);
-        unshaped.output_schema.take_if(|_| flags.json_schema.is_some());
+
         let template = PromptParams {
             max_turns: flags.max_turns,
             pauses_on_failure: true,
@@ -298,6 +298,8 @@ impl Caller {
                 }
                 Some(Outcome::Trusted(Some(mode)))
             }
+            // The first prompt was refused, or still waits for the question of trust.
+            (Request::Close, None) => Some(Outcome::Closed),
             (request, Some(session_id)) => self.perform_in(session_id, request).await?,
             (_, None) => None,
         })

@@ -9,7 +9,8 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use clauded_proto::{
     ApiClient, BlobParams, CallId, Callback, CompactionTrigger, ContentBlock, Event, EventBody,
-    HookOutcome, PromptId, Reply, ReplyBlock, RequestStatus, ToolOutcome, ToolResult, plain_text,
+    HookOutcome, PromptId, Reply, ReplyBlock, RequestStatus, SessionId, ToolOutcome, ToolResult,
+    plain_text,
 };
 use serde_json::{Value, json};
 
@@ -19,6 +20,7 @@ use super::run::Run;
 use super::wire::LINE_BYTES;
 use super::{place, result};
 use crate::error::Result;
+use crate::variables::is_on;
 
 /// Of a result's images and documents together. Base64 adds a third, and the text needs room too.
 const MEDIA_BYTES: u64 = LINE_BYTES as u64 * 6 / 10;
@@ -28,7 +30,7 @@ pub(super) struct Stream {
     pub agents: Agents,
     partial: Partial,
     /// Those that were printed, and have no result yet. A skill's commands are calls that no reply holds.
-    open_calls: HashSet<CallId>,
+    open_calls: HashSet<(SessionId, CallId)>,
     /// As last told. `None` for a host that does not want to hear.
     state: Option<&'static str>,
     is_compacting: bool,
@@ -43,7 +45,7 @@ impl Stream {
             agents: Agents::default(),
             partial: Partial::default(),
             open_calls: HashSet::new(),
-            state: wants_state.into_iter().any(is_set).then_some("idle"),
+            state: wants_state.into_iter().any(is_on).then_some("idle"),
             is_compacting: false,
         }
     }
@@ -93,7 +95,7 @@ impl Run<'_> {
         };
         if self.stream.state.is_some_and(|told| told != state) {
             self.stream.state = Some(state);
-            let is_hidden = !is_set("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS");
+            let is_hidden = !is_on("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS");
             self.system(
                 "session_state_changed",
                 json!({ "state": state, "sdk_host_only": is_hidden }),
@@ -268,7 +270,7 @@ impl Run<'_> {
         for (index, block) in reply.blocks.iter().enumerate() {
             match block {
                 ReplyBlock::ToolCall { call_id, .. } => {
-                    self.stream.open_calls.extend([call_id.clone()])
+                    self.stream.open_calls.extend([(event.session_id.clone(), call_id.clone())])
                 }
                 ReplyBlock::Text { .. } | ReplyBlock::Thinking { .. } if with_text => {}
                 _ => continue,
@@ -300,7 +302,8 @@ impl Run<'_> {
     ) -> Result<()> {
         // The run that deferred a call has printed it.
         let was_deferred = self.progress.is_taken_up && self.progress.replies == 0;
-        if !self.stream.open_calls.remove(&result.call_id) && !was_deferred {
+        let call = (event.session_id.clone(), result.call_id.clone());
+        if !self.stream.open_calls.remove(&call) && !was_deferred {
             return Ok(());
         }
         let (mut blocks, mut room) = (Vec::new(), MEDIA_BYTES);
@@ -384,8 +387,4 @@ fn api_block(block: &ReplyBlock) -> Value {
         }
         ReplyBlock::Other => Value::Null,
     }
-}
-
-fn is_set(variable: &str) -> bool {
-    std::env::var(variable).is_ok_and(|value| matches!(&*value, "1" | "true"))
 }
