@@ -152,6 +152,30 @@ async fn a_late_tool_that_must_be_offered_outright_starts_an_epoch() {
 }
 
 #[tokio::test]
+async fn a_list_whose_changes_nobody_reports_is_read_again_once_its_time_is_up() {
+    let world = World::start().await;
+    let mut both = Vec::new();
+    for ttl_ms in [3_600_000, 0] {
+        let server = Scripted::start(Era::Modern).await;
+        server.state().capabilities = json!({ "tools": {} });
+        server.state().ttl_ms = Some(ttl_ms);
+        let mut session = world.session_with(with_server(server.config())).await;
+        echo(&world, &mut session).await;
+        server.state().tools.push(tool("late"));
+        both.push((server, session));
+    }
+    world.model.respond_with(|_| Reply::says("Seen."));
+    wait_until("the new tool", async || {
+        for (_, session) in &mut both {
+            session.run("go").await;
+        }
+        status(&mut both[1].1).await["tools"][5].is_string()
+    })
+    .await;
+    assert_eq!(both[0].0.received("tools/list").len(), 1);
+}
+
+#[tokio::test]
 async fn five_hundred_tools_add_little_and_the_last_can_be_found() {
     let (world, server) = (World::start().await, Scripted::start(Era::Legacy).await);
     server.state().tools =

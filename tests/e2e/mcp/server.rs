@@ -37,6 +37,7 @@ pub(crate) struct State {
     pub(crate) tools: Vec<Value>,
     /// Each page but the first then names itself as the next.
     pub(crate) page_size: Option<usize>,
+    pub(crate) ttl_ms: Option<u64>,
     pub(crate) capabilities: Value,
     pub(crate) instructions: Option<String>,
     pub(crate) received: Vec<Value>,
@@ -206,7 +207,12 @@ impl Scripted {
             ("tools/list", _) => {
                 let state = self.state();
                 match (state.page_size, params["cursor"].is_null()) {
-                    (None, _) => json!({ "tools": state.tools }),
+                    (None, _) => match state.ttl_ms {
+                        Some(ms) => {
+                            json!({ "tools": state.tools, "ttlMs": ms, "cacheScope": "private" })
+                        }
+                        None => json!({ "tools": state.tools }),
+                    },
                     (Some(size), true) => {
                         json!({ "tools": state.tools[..size], "nextCursor": "more" })
                     }

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use clauded_policy::McpAccess;
 use clauded_proto::{mcp_full_name, one_line};
@@ -15,6 +17,8 @@ use crate::Tool;
 pub(super) const TEXT_CHARS: usize = 2048;
 const PAGES: usize = 200;
 const ENTRIES: usize = 5000;
+/// Most servers say 0, and a crowd of sessions must not have them listed without end.
+const SHORTEST_TTL: Duration = Duration::from_secs(5);
 
 pub struct Catalog {
     pub protocol_version: String,
@@ -30,6 +34,8 @@ pub struct Catalog {
     pub warnings: Vec<String>,
     /// Equal for catalogs whose instructions and tools' names are.
     pub digest: String,
+    /// When the `ttlMs` of a list runs out whose changes the server does not report.
+    stale_at: Option<Instant>,
 }
 
 pub struct McpPrompt {
@@ -45,9 +51,18 @@ impl Catalog {
     pub(super) async fn fetch(server: &Arc<Server>, link: &Link) -> Result<Arc<Self>, McpError> {
         let (about, caller) = (link.about(), Caller::default());
         let offers = |what: &str| !about["capabilities"][what].is_null();
+        let ttl_ms = AtomicU64::new(u64::MAX);
         let list = async |what: &str| {
             let method = format!("{what}/list");
-            all_pages(what, "name", |params| link.request(&method, params, &caller)).await
+            let is_reported = about["capabilities"][what]["listChanged"] == true;
+            let page = async |params| {
+                let page = link.request(&method, params, &caller).await?;
+                if let Some(own) = page["ttlMs"].as_u64().filter(|_| !is_reported) {
+                    ttl_ms.fetch_min(own, Relaxed);
+                }
+                Ok(page)
+            };
+            all_pages(what, "name", &page).await
         };
         // Some servers declare no capabilities at all, and have tools all the same.
         let wants_tools = offers("tools") || !(offers("prompts") || offers("resources"));
@@ -84,7 +99,9 @@ impl Catalog {
         let names: Vec<_> = tools.iter().map(|tool| &tool.spec().name).collect();
         let digest = blake3::hash(json!([instructions, names]).to_string().as_bytes());
         let extensions = about["capabilities"]["experimental"].as_object().into_iter().flatten();
+        let ttl = Duration::from_millis(ttl_ms.into_inner()).max(SHORTEST_TTL);
         Ok(Arc::new(Self {
+            stale_at: Instant::now().checked_add(ttl),
             protocol_version: text(&about["protocolVersion"]).to_owned(),
             prompts: prompts.iter().map(|prompt| McpPrompt::new(name, prompt)).collect(),
             has_resources: offers("resources"),
@@ -95,6 +112,10 @@ impl Catalog {
             tools,
             warnings,
         }))
+    }
+
+    pub(super) fn is_stale(&self) -> bool {
+        self.stale_at.is_some_and(|time| time <= Instant::now())
     }
 }
 

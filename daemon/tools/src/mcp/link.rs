@@ -89,6 +89,10 @@ impl Link {
         self.handler.changed.notified().await;
     }
 
+    pub(super) fn list_again(&self) {
+        self.handler.changed.notify_one();
+    }
+
     /// In the new protocol, changes are reported only to a client that listens.
     pub(super) async fn watch_lists(&self) -> Option<AbortOnDropHandle<()>> {
         self.peer.peer_info().filter(|about| !about.protocol_version.has_initialize())?;

@@ -89,9 +89,12 @@ impl Server {
         self.life.borrow().status.clone()
     }
 
-    /// Starts it unless it runs, or has failed too recently.
+    /// Starts it unless it runs, or has failed too recently. Stale lists are read again meanwhile.
     pub fn start_if_due(self: &Arc<Self>) {
         let life = self.life.borrow();
+        if life.status.catalog.as_ref().is_some_and(|catalog| catalog.is_stale()) {
+            life.link.iter().for_each(|link| link.list_again());
+        }
         let pause = LAST_RETRY.min(FIRST_RETRY * (1 << life.failures.clamp(1, 8)) / 2);
         let is_due = life.status.state != McpState::Failed
             || life.status.started_at.is_none_or(|began| began.elapsed() >= pause);
