@@ -180,13 +180,21 @@ impl Request {
 
         let (request, count) = (self.clone(), self.history.messages.len());
         let mut length = head.len() + TAIL.len();
-        (0..count).for_each(|index| self.write_message(index, &mut |piece| length += piece.len()));
+        // Base64 needs no escapes, so media is counted without being encoded.
+        let unencoded = |_: &Media| String::new();
+        for index in 0..count {
+            self.write_message(index, &unencoded, &mut |piece| length += piece.len());
+        }
+        let sizes = self.history.media().filter_map(|media| self.media.get(&media.blob_id));
+        length += sizes.map(|bytes| bytes.len().div_ceil(3) * 4).sum::<usize>();
         let (mut next, mut start) = (0, Some(head));
         let chunks = std::iter::from_fn(move || {
             let mut chunk = start.take()?;
             chunk.reserve(length.min(2 * CHUNK_BYTES));
             while next < count && chunk.len() < CHUNK_BYTES {
-                request.write_message(next, &mut |piece| chunk.extend_from_slice(piece));
+                let base64_of = |media: &Media| request.base64_of(media);
+                request
+                    .write_message(next, &base64_of, &mut |piece| chunk.extend_from_slice(piece));
                 next += 1;
             }
             if next < count {
@@ -260,7 +268,12 @@ impl Request {
         settings
     }
 
-    fn write_message(&self, index: usize, write: &mut impl FnMut(&[u8])) {
+    fn write_message(
+        &self,
+        index: usize,
+        base64_of: &dyn Fn(&Media) -> String,
+        write: &mut impl FnMut(&[u8]),
+    ) {
         let (message, count) = (&self.history.messages[index], self.history.messages.len());
         // The cache looks back only 20 blocks from a marker, so the place where the last request
         // ended keeps its marker too. Roles alternate, so both are among the last four messages.
@@ -275,7 +288,10 @@ impl Request {
             if position > 0 {
                 write(b",");
             }
-            let json = self.block(block);
+            let json: Cow<'_, [u8]> = match block {
+                Block::Json(json) | Block::Thinking(json) => json.as_bytes().into(),
+                Block::WithMedia(block) => block.to_json(base64_of).into_bytes().into(),
+            };
             if is_marked && position + 1 == message.blocks.len() {
                 let pieces = [&json[..json.len() - 1], b",", CACHE_MARKER.as_bytes(), b"}"];
                 pieces.into_iter().for_each(&mut *write);
@@ -284,13 +300,5 @@ impl Request {
             }
         }
         write(TAIL);
-    }
-
-    fn block<'a>(&self, block: &'a Block) -> Cow<'a, [u8]> {
-        let base64_of = |media: &Media| self.base64_of(media);
-        match block {
-            Block::Json(json) | Block::Thinking(json) => json.as_bytes().into(),
-            Block::WithMedia(block) => block.to_json(&base64_of).into_bytes().into(),
-        }
     }
 }
