@@ -157,11 +157,14 @@ impl Spool {
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if self.length + bytes.len() as u64 > SPOOL_BYTES {
-            self.drop_middle()?;
+        // Only a spool that is nearly full has a middle to drop.
+        for piece in bytes.chunks(KEPT_START_BYTES as usize) {
+            if self.length + piece.len() as u64 > SPOOL_BYTES {
+                self.drop_middle()?;
+            }
+            self.file.write_all_at(piece, self.length)?;
+            self.length += piece.len() as u64;
         }
-        self.file.write_all_at(bytes, self.length)?;
-        self.length += bytes.len() as u64;
         Ok(())
     }
 
@@ -203,4 +206,20 @@ impl Spool {
 /// How many bytes at the start are the rest of a UTF-8 character that began earlier.
 fn character_start(bytes: &[u8]) -> usize {
     bytes.iter().take(3).take_while(|&&byte| byte & 0xC0 == 0x80).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A command that is moved to the background brings all of its output at once.
+    #[tokio::test]
+    async fn one_piece_that_is_larger_than_the_spool_keeps_its_start_and_end() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut output = Output::in_file(folder.path().join("log")).await.unwrap();
+        output.push(format!("first\n{}last\n", "line\n".repeat(4 << 20)).as_bytes()).await;
+        let text = std::fs::read_to_string(folder.path().join("log")).unwrap();
+        assert!(text.starts_with("first\nline\n") && text.ends_with("line\nlast\n"));
+        assert!(text.len() as u64 <= SPOOL_BYTES && !text.contains('\0'));
+    }
 }
