@@ -128,26 +128,8 @@ impl Processes {
         env: &Env,
         timeout: Duration,
     ) -> io::Result<Captured> {
-        let path = find_program(program, cwd, env).ok_or_else(|| {
-            io::Error::new(io::ErrorKind::NotFound, format!("`{program}` was not found"))
-        })?;
-        let (mut stdout_pipe, stdout_end) = OutputPipe::new()?;
-        let (mut stderr_pipe, stderr_end) = OutputPipe::new()?;
-        let child = self.spawn(&Launch {
-            session,
-            call: &format!("helper-{:016x}", fastrand::u64(..)),
-            program: &path,
-            args: &[&[program], args].concat(),
-            cwd,
-            env,
-            overrides: &[],
-            stdout: stdout_end.as_fd(),
-            stderr: stderr_end.as_fd(),
-            extra: &[],
-            confinement: None,
-        })?;
-        drop((stdout_end, stderr_end));
-
+        let (child, mut stdout_pipe, mut stderr_pipe) =
+            self.start_helper(session, &[&[program], args].concat(), cwd, env, &[])?;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
         loop {
@@ -166,6 +148,36 @@ impl Processes {
         stdout.truncate(CAPTURE_BYTES);
         stderr.truncate(CAPTURE_BYTES);
         Ok(Captured { success, stdout, stderr })
+    }
+
+    /// The first of `args` is the program. Also returns its stdout and its stderr.
+    fn start_helper(
+        &self,
+        session: &SessionId,
+        args: &[&str],
+        cwd: &Path,
+        env: &Env,
+        extra: &[(BorrowedFd<'_>, RawFd)],
+    ) -> io::Result<(Child, OutputPipe, OutputPipe)> {
+        let name = args.first().copied().unwrap_or_default();
+        let program = find_program(name, cwd, env).ok_or_else(|| {
+            io::Error::new(io::ErrorKind::NotFound, format!("there is no program `{name}`"))
+        })?;
+        let ((stdout, stdout_end), (stderr, stderr_end)) = (OutputPipe::new()?, OutputPipe::new()?);
+        let child = self.spawn(&Launch {
+            session,
+            call: &format!("helper-{:016x}", fastrand::u64(..)),
+            program: &program,
+            args,
+            cwd,
+            env,
+            overrides: &[],
+            stdout: stdout_end.as_fd(),
+            stderr: stderr_end.as_fd(),
+            extra,
+            confinement: None,
+        })?;
+        Ok((child, stdout, stderr))
     }
 
     /// Has the reaper remove a sandbox's placeholder at this path, should one be left there.

@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 
 use clauded_proto::{Env, SessionId};
 
-use super::{Launch, OutputPipe, Processes, find_program, memory_file};
+use super::{Processes, memory_file};
 
 const STDERR_BYTES: usize = 64 << 10;
 
@@ -39,29 +39,12 @@ impl Processes {
         stop: impl Future<Output = ()>,
     ) -> io::Result<Filtered> {
         let Filter { session, args, cwd, env, input, stdout_bytes } = filter;
-        let name = args.first().copied().unwrap_or_default();
-        let program = find_program(name, cwd, env).ok_or_else(|| {
-            io::Error::new(io::ErrorKind::NotFound, format!("there is no program `{name}`"))
-        })?;
         // Unlike a pipe, a file minds neither a reader that leaves early nor one that never comes.
         let stdin = memory_file()?;
         stdin.write_all_at(input, 0)?;
-        let (mut stdout_pipe, stdout_end) = OutputPipe::new()?;
-        let (mut stderr_pipe, stderr_end) = OutputPipe::new()?;
-        let child = self.spawn(&Launch {
-            session,
-            call: &format!("filter-{:016x}", fastrand::u64(..)),
-            program: &program,
-            args,
-            cwd,
-            env,
-            overrides: &[],
-            stdout: stdout_end.as_fd(),
-            stderr: stderr_end.as_fd(),
-            extra: &[(stdin.as_fd(), 0)],
-            confinement: None,
-        })?;
-        drop((stdin, stdout_end, stderr_end));
+        let (child, mut stdout_pipe, mut stderr_pipe) =
+            self.start_helper(session, args, cwd, env, &[(stdin.as_fd(), 0)])?;
+        drop(stdin);
 
         let (mut stdout, mut stderr, mut stop) = (Vec::new(), Vec::new(), std::pin::pin!(stop));
         let keep_end = |bytes: &mut Vec<u8>| {
