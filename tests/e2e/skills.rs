@@ -152,6 +152,24 @@ async fn fields_settings_and_rules_say_who_may_use_a_skill() {
 }
 
 #[tokio::test]
+async fn the_model_must_ask_for_a_skill_that_allows_tools_or_adds_hooks() {
+    let world = World::start().await;
+    user_skill(&world, "mark", "allowed-tools: Bash(touch *)", "Mark it.");
+    user_skill(&world, "watch", "hooks: { Stop: [{ hooks: [{ command: touch hooked }] }] }", "So.");
+    let touch = call("touch", "Bash", json!({ "command": "touch made" }));
+    world.model.script([load("watch"), load("mark"), touch, done()]);
+    let mut session = world.session().await;
+    session.prompt("Go.").await;
+    let asked = session.answer_next("deny").await;
+    assert!(asked["reason"].as_str().unwrap().starts_with("the skill adds the hooks"), "{asked}");
+    let asked = session.answer_next("allow").await;
+    assert_eq!(asked["reason"], "the skill allows Bash(touch *)");
+    assert_eq!(asked["suggestions"], json!(["Skill(mark)"]));
+    session.until_turn_ends().await.answer();
+    assert!(world.project.join("made").exists() && !world.project.join("hooked").exists());
+}
+
+#[tokio::test]
 async fn tools_model_and_effort_hold_for_the_turn_and_no_longer() {
     let world = World::start().await;
     let fields =
@@ -160,7 +178,8 @@ async fn tools_model_and_effort_hold_for_the_turn_and_no_longer() {
     let touch = |id: &str| call(id, "Bash", json!({ "command": format!("touch {id}") }));
     let beside = load("mark").call_with_id("glob", "Glob", json!({ "pattern": "*" }));
     world.model.script([beside, touch("during"), done(), touch("after"), done()]);
-    let mut session = world.session_with(json!({ "permissionMode": "dontAsk" })).await;
+    let params = json!({ "permissionMode": "dontAsk", "allowedTools": ["Skill(mark)"] });
+    let mut session = world.session_with(params).await;
     let turn = session.run("Go.").await;
     assert_eq!(turn.of_type("tool.started")[1]["ruling"]["rules"][0]["file"], json!(file));
     session.run("Again.").await.answer();

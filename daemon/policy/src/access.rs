@@ -39,6 +39,12 @@ pub enum Access {
     Agent,
     /// A script that starts agents, with its name if it is a saved one.
     Workflow(Option<String>),
+    /// The loading of a skill that allows tools or adds hooks.
+    Skill {
+        name: String,
+        /// Completes "the skill …".
+        grants: String,
+    },
     /// A message to a session outside this one's tree of agents.
     OtherSession,
     /// A message to a session on another machine.

@@ -75,7 +75,13 @@ impl<'a> Policy<'a> {
             }
             // No rule or mode lets it pass.
             Access::OtherMachine => self.ask_a_person("it messages another machine".into()).into(),
-            Access::Workflow(saved) => self.decide_workflow(call, saved.as_deref()),
+            // Its agents' calls are each decided, but there may be a thousand agents.
+            Access::Workflow(saved) => {
+                self.decide_named(call, saved.as_deref(), "it runs a script that starts agents")
+            }
+            Access::Skill { name, grants } => {
+                self.decide_named(call, Some(name), &format!("the skill {grants}"))
+            }
             Access::Routine => self.decide_routine(call),
             Access::Worktree if self.mode == PermissionMode::Plan => {
                 Ruling::new(Verdict::Deny, "no worktree may be made or removed in plan mode").into()
@@ -122,15 +128,15 @@ impl<'a> Policy<'a> {
         }
     }
 
-    /// Its agents' calls are each decided, but there may be a thousand agents.
-    fn decide_workflow(&self, call: Call<'_>, saved: Option<&str>) -> Decision {
+    /// For a call that needs a rule for its tool, or for the thing with this name.
+    fn decide_named(&self, call: Call<'_>, name: Option<&str>, reason: &str) -> Decision {
         if let Some(rule) = self.rule_for_call(RuleKind::Ask, call) {
             return self.asked_by(rule, "this call").into();
         }
-        let rule = saved.map_or(call.tool.to_owned(), |name| format!("{}({name})", call.tool));
+        let rule = name.map_or(call.tool.to_owned(), |name| format!("{}({name})", call.tool));
         match self.allowed_outright(call) {
             Some(ruling) => ruling.into(),
-            None => self.left_open("it runs a script that starts agents".into(), vec![rule]),
+            None => self.left_open(reason.into(), vec![rule]),
         }
     }
 

@@ -23,6 +23,7 @@ async fn a_skills_hooks_hold_from_its_use_through_a_restart_until_clear_and_need
     chat(&world, &mut session, "/foreign").await;
     assert!(runs(&act(&world, &mut session, bash("true")).await).is_empty());
 
+    session.call("session/update", json!({ "allowedTools": ["Bash", "Skill(careful)"] })).await;
     let turn =
         act(&world, &mut session, Reply::calls("Skill", json!({ "skill": "careful" }))).await;
     assert!(turn.of_type("notice")[0]["text"].as_str().unwrap().contains("no event `Stopp`"));

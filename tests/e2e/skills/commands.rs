@@ -13,7 +13,7 @@ async fn output_takes_a_commands_place_and_is_not_read_again() {
     user_skill(&world, "show", "allowed-tools: Bash(echo *), Bash(cat *), Bash(grep *)", body);
     let args = "a; touch ran $(touch ran)";
     world.model.script([call("load", "Skill", json!({ "skill": "show", "args": args })), done()]);
-    world.session().await.run("Go.").await.answer();
+    world.session_with(json!({ "allowedTools": ["Skill"] })).await.run("Go.").await.answer();
     let filled = format!("A: !`touch ran` $0 @other.txt.\none\n{args}\nNone: .");
     assert_sent(&world, &[&filled], &["Not mentioned."]);
     assert_eq!(world.model.last_request().tool_results().len(), 1);
@@ -66,7 +66,7 @@ async fn a_command_that_is_denied_or_fails_keeps_the_skill_out() {
     let after = call("after", "Bash", json!({ "command": "touch made" }));
     world.model.script([load("denied"), load("failing"), after, done()]);
     let mut session = world
-        .session_with(json!({ "disallowedTools": ["Bash(rm *)"], "permissionMode": "dontAsk" }))
+        .session_with(json!({ "disallowedTools": ["Bash(rm *)"], "allowedTools": ["Skill"], "permissionMode": "dontAsk" }))
         .await;
     session.run("Go.").await.answer();
     assert_sent(&world, &["the deny rule Bash(rm *)", "oops\n[The command ended"], &["Steps."]);

@@ -106,6 +106,7 @@ impl Actor {
         others_active: bool,
     ) -> Outcome {
         let (nature, access) = (call.nature(), call.access());
+        let access = self.skills_access(&pending, permissions).await.unwrap_or(access);
         let mut decision = self.decide(permissions, &pending, &access);
         decision.parallel_safe |= nature.parallel_safe;
         if others_active && !decision.parallel_safe {

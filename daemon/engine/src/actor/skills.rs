@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
+use clauded_policy::Access;
 use clauded_proto::{BlobId, ContentBlock, one_line};
 use clauded_settings::{Skill, Skills};
 
@@ -78,6 +79,19 @@ impl Actor {
             self.log.append(Record::Notice { text });
         }
         seq
+    }
+
+    /// `None` unless the call loads a skill with which the model would widen its own permissions.
+    pub(super) async fn skills_access(
+        &mut self,
+        call: &PendingCall,
+        permissions: &Arc<Permissions>,
+    ) -> Option<Access> {
+        let (name, _) = (call.name == tool::NAME).then(|| tool::wanted(&call.input))?;
+        let skills = self.engine.skills_in(self.log.state(), permissions).await;
+        let skill = for_model(&skills, name).ok().filter(|skill| skill.distrusted.is_none())?;
+        let grants = skill.load().ok()?.0.grants().join(", and ");
+        (!grants.is_empty()).then(|| Access::Skill { name: skill.name.clone(), grants })
     }
 
     /// For any call that is about to start. The error is for the model.

@@ -31,6 +31,7 @@ pub(crate) fn wanted(input: &Value) -> (&str, &str) {
 
 #[async_trait]
 impl Call for LoadSkill {
+    /// The actor, which knows the skill, puts more in its place for one that grants something.
     fn access(&self) -> Access {
         Access::Session
     }

@@ -68,14 +68,18 @@ impl SkillFields {
 
     /// What it does beyond giving text and restrictions.
     pub fn powers(&self) -> Vec<String> {
-        let shown = |verb: &str, what: &str| format!("{verb} {}", one_line(what, POWER_CHARS));
-        let mut powers: Vec<_> = self.commands.iter().map(|text| shown("runs", text)).collect();
-        let allowed = Some(self.allowed_tools.join(", ")).filter(|rules| !rules.is_empty());
-        powers.extend(allowed.map(|rules| shown("allows", &rules)));
-        powers.extend(self.hooks.as_ref().map(|hooks| shown("adds the hooks", &hooks.to_string())));
-        powers.extend(self.model.as_ref().map(|model| shown("uses the model", model)));
-        powers.extend(self.effort.as_ref().map(|effort| shown("uses the effort", effort)));
+        let mut powers: Vec<_> = self.commands.iter().map(|text| power("runs", text)).collect();
+        powers.extend(self.grants());
+        powers.extend(self.model.as_ref().map(|model| power("uses the model", model)));
+        powers.extend(self.effort.as_ref().map(|effort| power("uses the effort", effort)));
         powers
+    }
+
+    /// Those of its powers through which something runs that no rule of the user's allows.
+    pub fn grants(&self) -> Vec<String> {
+        let allowed = Some(self.allowed_tools.join(", ")).filter(|rules| !rules.is_empty());
+        let hooks = self.hooks.as_ref().map(|hooks| power("adds the hooks", &hooks.to_string()));
+        allowed.map(|rules| power("allows", &rules)).into_iter().chain(hooks).collect()
     }
 
     fn new(fields: &Frontmatter, body: &str) -> Result<Self, FrontmatterError> {
@@ -123,4 +127,8 @@ fn argument_names(fields: &Frontmatter) -> Vec<String> {
         let items = fields.value("arguments").and_then(Value::as_array).into_iter().flatten();
         items.filter_map(|item| Some(item["name"].as_str()?.to_owned())).collect()
     })
+}
+
+fn power(verb: &str, what: &str) -> String {
+    format!("{verb} {}", one_line(what, POWER_CHARS))
 }
