@@ -28,13 +28,16 @@ pub(super) fn are_harmless(program: &str, options: &Options<'_>) -> bool {
     }
 }
 
-/// In jq, `env` is the environment, and `.env` or `"env"` a field.
+/// In jq, `env` is the environment. `.env`, `"env"` and `{env: 1}` are fields, and `env.json` a file.
 fn calls_env(filter: &str) -> bool {
     let is_name = |c: char| c.is_alphanumeric() || c == '_';
-    filter.match_indices("env").any(|(at, name)| {
-        !filter[..at].ends_with(|c| is_name(c) || "./\"$-".contains(c))
-            && !filter[at + name.len()..].starts_with(|c| is_name(c) || c == '/')
-    })
+    let is_file =
+        filter.ends_with(".json") && filter.chars().all(|c| is_name(c) || "./-".contains(c));
+    !is_file
+        && filter.match_indices("env").any(|(at, name)| {
+            !filter[..at].ends_with(|c| is_name(c) || "./\"$-".contains(c))
+                && !filter[at + name.len()..].starts_with(|c| is_name(c) || "/:".contains(c))
+        })
 }
 
 /// BSD's option `e` does. Its options have no dash, unless `x` is among them.
@@ -47,7 +50,7 @@ fn shows_environments(options: &Options<'_>) -> bool {
     // In `-auxe`, what follows the `u` is no user.
     let mut after_u = options.values("-u").filter(|word| word.text.starts_with('x'));
     letters.any(|word| word.text.contains('e'))
-        || after_u.any(|word| word.text.contains('e'))
+        || after_u.any(|word| word.text.contains('e') || options.has("-e"))
         || (options.has("-x") && options.has("-e"))
 }
 

@@ -42,7 +42,7 @@ const ZSH_ONLY: &[&str] = &[
     "zpty",
     "zstyle",
 ];
-const COMPARISONS: &[&str] = &["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
+pub(super) const COMPARISONS: &[&str] = &["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
 
 impl Flow<'_> {
     /// Follows the part at `at` if it is such a builtin, and returns its role.

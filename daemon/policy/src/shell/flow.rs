@@ -270,7 +270,7 @@ impl Flow<'_> {
                     self.assign_visibly(name, values);
                 }
                 Token::Words(words) => words.iter().for_each(|word| drop(self.evaluate(word))),
-                Token::Test(words) => self.testing(|flow| flow.double_brackets(words)),
+                Token::Test(words) => self.testing(words, |flow| flow.double_brackets(words)),
                 Token::Span(span) => self.script.spans.push(span.clone()),
             }
         }

@@ -21,7 +21,9 @@ impl Flow<'_> {
             simple.words.iter().map(|word| flow.evaluate(word)).collect()
         };
         let words = match simple.words.first().map(Vec::as_slice) {
-            Some([Piece::Bare(name)]) if matches!(&**name, "test" | "[") => self.testing(evaluate),
+            Some([Piece::Bare(name)]) if matches!(&**name, "test" | "[") => {
+                self.testing(&simple.words, evaluate)
+            }
             _ => evaluate(self),
         };
         let mut part = Part { source: Rc::clone(&simple.source), ..Part::default() };

@@ -5,8 +5,9 @@ use std::rc::Rc;
 
 use clauded_proto::Env;
 
+use super::builtins::COMPARISONS;
 use super::flow::Flow;
-use super::quoting::EVALUATES;
+use super::quoting::{EVALUATES, Piece};
 use super::{Part, Word};
 use crate::rules::{UNKNOWN, wildcard_matches};
 
@@ -132,7 +133,14 @@ impl Flow<'_> {
     }
 
     /// A test only tells whether a secret is set, which is the way to ask without showing it.
-    pub(super) fn testing<T>(&mut self, follow: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn testing<T>(
+        &mut self,
+        words: &[Vec<Piece>],
+        follow: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        if words.iter().flatten().any(may_print) {
+            return follow(self);
+        }
         let secrets = std::mem::take(&mut self.secrets);
         let outcome = follow(self);
         self.secrets = secrets;
@@ -194,4 +202,14 @@ pub(super) fn hides_code(word: &Word) -> bool {
     let start = word.text.find('[').or_else(|| word.text.starts_with('(').then_some(0));
     let inside = start.map_or("", |start| &word.text[start..]);
     !word.text.contains('\n') && (inside.contains("$(") || inside.contains('`'))
+}
+
+/// A command may, and so does the error for comparing what is no number.
+fn may_print(piece: &Piece) -> bool {
+    match piece {
+        Piece::Bare(text) => COMPARISONS.contains(&text.as_str()),
+        Piece::Substitution { .. } | Piece::Process { .. } | Piece::Arithmetic(_) => true,
+        Piece::Unknown(inner) | Piece::QuotedUnknown(inner) => inner.iter().any(may_print),
+        _ => false,
+    }
 }
