@@ -81,6 +81,8 @@ responses! {
     pub struct DiffResponse {
         /// By path. Each compares the file before the session's first edit with the disk now.
         pub files: Vec<FileDiff>,
+        /// Where a patch's paths start: the top of the repository, or else the session's directory.
+        pub root: PathBuf,
         pub next_cursor: Option<String>,
     }
 

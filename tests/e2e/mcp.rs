@@ -158,7 +158,7 @@ async fn a_list_whose_changes_nobody_reports_is_read_again_once_its_time_is_up()
     for ttl_ms in [3_600_000, 0] {
         let server = Scripted::start(Era::Modern).await;
         server.state().capabilities = json!({ "tools": {} });
-        server.state().ttl_ms = Some(ttl_ms);
+        server.state().ttl_ms = ttl_ms;
         let mut session = world.session_with(with_server(server.config())).await;
         echo(&world, &mut session).await;
         server.state().tools.push(tool("late"));

@@ -154,16 +154,9 @@ impl Job {
                             | ErrorKind::ThinkingRejected
                     ) => {}
                 Err(error) => {
-                    let is_passing = matches!(
-                        error.kind,
-                        ErrorKind::Unreachable
-                            | ErrorKind::RateLimited
-                            | ErrorKind::Overloaded
-                            | ErrorKind::Passing
-                    );
                     return Err(Failure {
                         cause: error.to_string(),
-                        outage: is_passing.then_some(error.kind),
+                        outage: error.kind.may_pass().then_some(error.kind),
                     });
                 }
             }

@@ -32,12 +32,14 @@ impl Engine {
             return Err(EngineError::past_the_end(params.after_seq, session.last_seq));
         }
         let mut changes = self.changes_by_file(&session, params.after_seq).await?;
+        let root = clauded_settings::repository_root(&session.cwd).unwrap_or(&session.cwd).into();
         let (mut files, mut bytes) = (Vec::new(), 0);
         for (path, changes) in changes.split_off(&PathBuf::from(params.cursor.unwrap_or_default()))
         {
             if bytes > limits::PAGE_BYTES || files.len() >= limits::PAGE_ITEMS as usize {
                 return Ok(DiffResponse {
                     files,
+                    root,
                     next_cursor: Some(path.to_string_lossy().into()),
                 });
             }
@@ -47,7 +49,7 @@ impl Engine {
                 files.push(file);
             }
         }
-        Ok(DiffResponse { files, next_cursor: None })
+        Ok(DiffResponse { files, root, next_cursor: None })
     }
 
     /// What an agent did in a worktree of its own stays out, since that is merged or kept by itself.

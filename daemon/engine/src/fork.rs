@@ -21,7 +21,9 @@ impl Engine {
             return Err(crate::agents::only_for_roots("be copied", &agent.root_id));
         }
         let (session, env) = (now.state().session.clone(), now.state().env.clone());
-        let setup = now.state().setup.without_run();
+        let mut setup = now.state().setup.without_run();
+        // Or two sessions would act on each message.
+        setup.mcp.channels.clear();
         let then = match params.at_seq {
             Some(seq) => self.log_at(now.state(), seq).await?,
             None => now,

@@ -65,7 +65,7 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    pub(crate) fn may_pass(self) -> bool {
+    pub fn may_pass(self) -> bool {
         matches!(self, Self::Unreachable | Self::RateLimited | Self::Overloaded | Self::Passing)
     }
 }

@@ -44,6 +44,7 @@ async fn sessions_are_found_by_title_by_what_was_said_and_in_other_directories()
     assert!(screen.contains("find: login") && !screen.contains("clock"), "{screen}");
     terminal.press("\x1b").await;
     assert!(terminal.exit().await.success());
+    Terminal::run(&world, &["-r", "facade"], 40).until_shown("find: facade").await;
 }
 
 #[tokio::test]

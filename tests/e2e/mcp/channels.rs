@@ -56,6 +56,22 @@ async fn a_message_wakes_the_session_as_outside_data_also_after_a_restart() {
 }
 
 #[tokio::test]
+async fn a_fork_leaves_the_channel_to_its_source() {
+    let (world, (server, params)) = (World::start().await, channel().await);
+    world.model.respond_with(|_| Reply::says("Seen."));
+    let mut source = world.session_with(params).await;
+    until_connected(&mut source).await;
+    let copy = source.call("session/fork", json!({})).await;
+    let mut fork = world.attach(copy["sessionId"].as_str().unwrap(), 0).await;
+    fork.run("Mine.").await.answer();
+    until_connected(&mut fork).await;
+    server.notify(MESSAGE, json!({ "content": "Knock." }));
+    source.until_turn_ends().await.answer();
+    fork.run("Again.").await.answer();
+    assert!(!fork.stored_events().await.iter().any(|event| event.to_string().contains("Knock.")));
+}
+
+#[tokio::test]
 async fn a_hook_and_a_search_tell_a_channels_message_from_the_users_prompt() {
     let (world, (server, mut params)) = (World::start().await, channel().await);
     let hook = json!({ "command": "cat >> ~/inputs" });

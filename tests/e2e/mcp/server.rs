@@ -37,7 +37,7 @@ pub(crate) struct State {
     pub(crate) tools: Vec<Value>,
     /// Each page but the first then names itself as the next.
     pub(crate) page_size: Option<usize>,
-    pub(crate) ttl_ms: Option<u64>,
+    pub(crate) ttl_ms: u64,
     pub(crate) capabilities: Value,
     pub(crate) instructions: Option<String>,
     pub(crate) received: Vec<Value>,
@@ -207,12 +207,7 @@ impl Scripted {
             ("tools/list", _) => {
                 let state = self.state();
                 match (state.page_size, params["cursor"].is_null()) {
-                    (None, _) => match state.ttl_ms {
-                        Some(ms) => {
-                            json!({ "tools": state.tools, "ttlMs": ms, "cacheScope": "private" })
-                        }
-                        None => json!({ "tools": state.tools }),
-                    },
+                    (None, _) => json!({ "tools": state.tools }),
                     (Some(size), true) => {
                         json!({ "tools": state.tools[..size], "nextCursor": "more" })
                     }
@@ -242,7 +237,8 @@ impl Scripted {
         if era == Era::Modern && result["resultType"].is_null() {
             result["resultType"] = "complete".into();
             if request["method"] != "tools/call" {
-                (result["ttlMs"], result["cacheScope"]) = (0.into(), "private".into());
+                (result["ttlMs"], result["cacheScope"]) =
+                    (self.state().ttl_ms.into(), "private".into());
             }
         }
         Some(result)

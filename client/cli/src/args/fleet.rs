@@ -14,9 +14,14 @@ pub(crate) enum NotifyCommand {
 }
 
 impl SessionFlags {
-    /// What to look for, if `--resume` has something that can't be the start of an id.
+    /// What to look for, if `--resume` has something that need not be the start of an id.
     pub(crate) fn resume_query(&self) -> Option<&str> {
-        let is_id = |text: &&str| text.chars().all(|it| it.is_ascii_hexdigit() || it == '-');
+        // Such as `face` or `db`. The search covers ids too.
+        let is_word =
+            |text: &str| (1..8).contains(&text.len()) && text.chars().all(char::is_alphabetic);
+        let is_id = |text: &&str| {
+            !is_word(text) && text.chars().all(|it| it.is_ascii_hexdigit() || it == '-')
+        };
         self.resume
             .as_deref()
             .filter(|text| !is_id(text))

@@ -11,7 +11,10 @@ pub(super) const HEADING: &str = "With --print";
 
 /// Each with what to say of it.
 const REFUSED: &[(&str, &str)] = &[
-    ("--bridge", "there is no relay; from another machine, reach the daemon through SSH"),
+    (
+        "--bridge",
+        "there is no relay; from another machine, reach the daemon with `claudectl pair` or through SSH",
+    ),
     ("--debug-file", "use --debug and redirect standard error, or `claudectl daemon logs`"),
     ("--managed-settings", "policy comes only from the administrator's files; use --settings"),
     ("--plugin-dir-no-mcp", "use --plugin-dir, with --strict-mcp-config to leave its servers out"),

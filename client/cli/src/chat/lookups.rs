@@ -223,7 +223,7 @@ async fn whole_events(connection: &Connection, session: &Session) -> Result<Vec<
 /// Calls that are no commands are left out, and so is one that has just ended.
 async fn call_outputs(connection: &Connection, session: &Session) -> HashMap<CallId, String> {
     let mut outputs = HashMap::new();
-    for call in session.turn.iter().flat_map(|turn| &turn.calls) {
+    for call in session.turn.iter().flat_map(|turn| &turn.calls).filter(|it| it.name == "Bash") {
         let (session_id, call_id) = (session.session_id.clone(), call.call_id.clone());
         if let Ok(output) = connection.call_output(CallOutputParams { session_id, call_id }).await {
             outputs.insert(call.call_id.clone(), output.text);

@@ -8,12 +8,10 @@ use clauded_proto::{ApiClient, DiffParams, FileDiff, ToolDetail};
 
 use crate::error::{Error, Result};
 use crate::transcript::changed_file;
-use crate::{checkout, output, sessions};
+use crate::{output, sessions};
 
 pub(super) async fn run(id: &str, after_seq: u64, json: bool) -> Result<()> {
     let (connection, session) = sessions::reach(id).await?;
-    // git reads a patch's paths from the top of the repository, wherever it runs.
-    let root = checkout::root_of(&session.cwd).unwrap_or(&session.cwd);
     let mut params = DiffParams { session_id: session.session_id, after_seq, cursor: None };
     let (mut is_empty, mut left_out, mut listed) = (true, 0, Vec::new());
     loop {
@@ -25,7 +23,7 @@ pub(super) async fn run(id: &str, after_seq: u64, json: bool) -> Result<()> {
             } else if std::io::stdout().is_terminal() {
                 output::paragraphs(&changed_file(file, &session.cwd))?;
             } else {
-                left_out += usize::from(!print_patch(file, root)?);
+                left_out += usize::from(!print_patch(file, &page.root)?);
             }
         }
         params.cursor = page.next_cursor;

@@ -128,10 +128,7 @@ impl Actor {
     pub(super) fn pause_on_failure(&mut self, error: &ModelError, host: &str) -> bool {
         let cause = match error.kind {
             ErrorKind::KeyRefused => PauseCause::KeyRefused,
-            ErrorKind::RateLimited
-            | ErrorKind::Overloaded
-            | ErrorKind::Passing
-            | ErrorKind::Unreachable => PauseCause::RetriesUsedUp,
+            kind if kind.may_pass() => PauseCause::RetriesUsedUp,
             _ => return false,
         };
         let pauses =

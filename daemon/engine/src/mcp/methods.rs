@@ -209,6 +209,8 @@ impl Engine {
         let (mut id, Draft { setup, permissions, mut env, .. }) =
             self.subject(id, new_session, on_broken).await?;
         if exists {
+            // An agent has its root's servers and secrets.
+            id = self.session(&id).await?.root_id().clone();
             env.extend(self.keys.secrets(&id).as_deref().cloned().unwrap_or_default());
         } else {
             let admitted = self.admit_env(env, None, &permissions.settings)?;

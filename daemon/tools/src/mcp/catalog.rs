@@ -76,6 +76,9 @@ impl Catalog {
         };
         let mut warnings = Vec::new();
         let prompts = prompts.unwrap_or_else(|error| {
+            if !matches!(error, McpError::Refused { .. }) {
+                ttl_ms.store(0, Relaxed);
+            }
             warnings.push(format!("it has no prompts, as it {error}"));
             Vec::new()
         });

@@ -105,3 +105,19 @@ fn environment(pid: i32) -> Vec<u8> {
     }
     read().unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use super::*;
+
+    #[test]
+    fn a_process_that_has_only_the_pid_of_another_is_not_signalled() {
+        let mut child = std::process::Command::new("sleep").arg("300").spawn().unwrap();
+        let own = status(child.id() as i32).unwrap().identity;
+        signal(Identity { started: own.started - 1, ..own }, &[Signal::KILL]);
+        signal(own, &[Signal::TERM]);
+        assert_eq!(child.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
+    }
+}
