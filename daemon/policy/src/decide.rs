@@ -371,7 +371,9 @@ impl<'a> Policy<'a> {
             let rest = rest
                 .to_str()
                 .filter(|rest| !rest.contains(|c: char| c.is_control() || c == '\\'))?;
-            Some(format!("{tool}({start}{}{end})", globset::escape(rest)))
+            let pattern = format!("{start}{}{end}", globset::escape(rest));
+            // A rule is read without that space, and would name another file.
+            (!pattern.ends_with(char::is_whitespace)).then(|| format!("{tool}({pattern})"))
         };
         let mut rules = target.names().map(rule).collect::<Option<Vec<_>>>()?;
         rules.dedup();

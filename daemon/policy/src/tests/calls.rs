@@ -246,5 +246,7 @@ fn a_suggested_path_rule_covers_the_directory_unless_that_is_too_wide() {
         assert_eq!(World::new().write(path).suggestions, [expected]);
         assert_eq!(outcome(&World::new().with(Allow, &[expected]).write(path)), "allow");
     }
-    assert!(World::new().write(".git/config").suggestions.is_empty());
+    for path in [".git/config", "a.rs ", "a.rs\u{a0}"] {
+        assert!(World::new().write(path).suggestions.is_empty(), "{path}");
+    }
 }
