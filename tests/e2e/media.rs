@@ -98,6 +98,25 @@ async fn when_images_pile_up_past_the_body_limit_the_older_ones_give_way() {
 }
 
 #[tokio::test]
+async fn past_the_limit_for_many_images_the_session_goes_on_and_can_be_compacted() {
+    let world = World::start().await;
+    for (seed, name) in (1..).zip(["a.png", "b.png"]) {
+        world.write(name, png(8, 8, seed));
+    }
+    let refusal = Reply::error(400, "dimensions exceed max allowed size for many-image requests");
+    world.model.script([read("a.png"), read("b.png"), refusal]);
+    world.model.respond_with(|_| Reply::says("Seen."));
+    let mut session = world.session().await;
+    let turn = session.run("look").await;
+    assert_eq!(turn.answer(), "Seen.");
+    assert!(turn.of_type("notice")[0]["text"].as_str().unwrap().ends_with("conversation: 1."));
+    assert_eq!(world.model.last_request().blocks_of_type("image").len(), 1);
+
+    assert_eq!(session.run("/compact").await.of_type("conversation.compacted").len(), 1);
+    assert_eq!(session.run("still there?").await.answer(), "Seen.");
+}
+
+#[tokio::test]
 async fn an_image_that_the_provider_cannot_read_gives_way_and_the_session_goes_on() {
     let world = World::start().await;
     let unreadable = || Reply::error(400, "Could not process image");

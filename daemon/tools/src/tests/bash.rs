@@ -120,6 +120,8 @@ async fn nothing_waits_for_input() {
     assert_has(&session.bash("read line < /dev/tty").await, "No such device or address");
     let commit = "git init -q; git -c user.name=test -c user.email=test@test commit --allow-empty";
     assert_has(&session.bash(commit).await, "empty commit message");
+    session.set_env("GIT_PAGER", "less");
+    assert_eq!(session.bash("git var GIT_PAGER; echo $PAGER $MANPAGER").await, "cat\ncat cat\n");
 }
 
 #[tokio::test]
