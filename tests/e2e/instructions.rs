@@ -3,7 +3,8 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::invariants::{assert_prefix_only_grows, of_type};
+use crate::history::{edit, read};
+use crate::invariants::assert_prefix_only_grows;
 use crate::support::*;
 
 async fn world_with(files: &[(&str, &str)]) -> World {
@@ -24,13 +25,9 @@ async fn sent(world: &World, session: &mut Session, prompt: &str) -> String {
     world.model.last_request().all_text()
 }
 
-fn notices(session: &Session) -> Vec<&str> {
-    of_type(&session.seen, "notice").iter().map(|event| event["text"].as_str().unwrap()).collect()
-}
-
 #[track_caller]
 fn assert_notices(session: &Session, causes: &[&str]) {
-    let notices = notices(session);
+    let notices = session.notices();
     assert_eq!(notices.len(), causes.len(), "{notices:#?}");
     for cause in causes {
         assert!(notices.iter().any(|notice| notice.contains(cause)), "{cause}: {notices:#?}");
@@ -44,14 +41,6 @@ fn assert_once_in_order(text: &str, parts: &[&str]) {
         text.find(part)
     });
     assert!(places.is_sorted(), "{parts:?} in {text}");
-}
-
-fn read(path: &str) -> Reply {
-    Reply::calls("Read", json!({ "file_path": path }))
-}
-
-fn edit(path: &str, old: &str, new: &str) -> Reply {
-    Reply::calls("Edit", json!({ "file_path": path, "old_string": old, "new_string": new }))
 }
 
 #[tokio::test]
@@ -167,9 +156,7 @@ async fn each_bad_file_is_named_once_and_the_session_goes_on() {
     ])
     .await;
     symlink("nowhere", world.project.join("CLAUDE.local.md")).unwrap();
-    let fifo =
-        std::process::Command::new("mkfifo").arg(world.project.join(".claude/CLAUDE.md")).status();
-    assert!(fifo.unwrap().success());
+    world.shell("mkfifo .claude/CLAUDE.md");
 
     let mut session = world.session().await;
     assert!(sent(&world, &mut session, "go").await.contains("FINE"));
@@ -280,9 +267,7 @@ async fn a_change_to_a_seen_file_is_told_once_and_leaves_it_stale() {
     assert!(sent(&world, &mut session, "go").await.contains(&list));
     world.model.script([edit("theirs", "b", "c")]);
     assert_eq!(sent(&world, &mut session, "go").await.matches("These files have").count(), 1);
-    assert!(
-        world.model.last_request().tool_results().pop().unwrap().text.contains("Read it again")
-    );
+    assert!(world.last_result().text.contains("Read it again"));
 
     world.write("theirs", "again");
     assert_eq!(sent(&world, &mut session, "go").await.matches("These files have").count(), 2);

@@ -227,15 +227,13 @@ async fn deep_nesting_in_a_call_is_refused_wherever_it_is() {
 /// Storing adds levels, so a value that could just be parsed might never be read back.
 #[tokio::test]
 async fn deep_nesting_in_a_reply_never_leaves_a_session_that_cannot_be_loaded() {
-    let mut world = World::without_daemon();
-    world.write_config("model.max_retries = 0");
-    world.start_daemon().await;
+    let mut world = World::with_config("model.max_retries = 0").await;
     let nested = |levels| (1..levels).fold(json!({}), |inner, _| json!({ "a": inner }));
     let mut session = world.session().await;
     for levels in [64, 65, 126] {
         world.model.script([Reply::calls("Glob", nested(levels)), Reply::says("Oh.")]);
         assert_eq!(session.run("Go.").await.answer(), "Oh.");
-        let result = world.model.last_request().tool_results().pop().unwrap();
+        let result = world.last_result();
         assert_eq!(result.text.contains("64 levels"), levels > 64, "{result:?}");
     }
     let unknown_block = json!({ "type": "novelty", "value": nested(124) });

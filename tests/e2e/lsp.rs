@@ -81,12 +81,11 @@ async fn the_model_hears_once_of_what_its_edits_broke_and_of_nothing_else() {
 #[tokio::test]
 async fn a_slow_server_holds_up_no_turn_and_its_report_comes_later() {
     let world = toy_world("", "").await;
-    let gate = world.home.join("gate");
-    assert!(std::process::Command::new("mkfifo").arg(&gate).status().unwrap().success());
+    world.shell("mkfifo ~/gate");
     let mut session = trusted_session(&world).await;
     work(&world, &mut session, "Edit.", [write("c.toy", "hold_on bad_late")]).await;
     assert_eq!(told(&world), [""; 0]);
-    tokio::fs::write(gate, "\n").await.unwrap();
+    tokio::fs::write(world.home.join("gate"), "\n").await.unwrap();
     // The server answers in order, so its report is in by now.
     hover(&world, &mut session, "c.toy").await;
     assert_eq!(told(&world), ["- c.toy:1:1: error: bad_late"]);

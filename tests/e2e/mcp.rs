@@ -14,7 +14,6 @@ pub(crate) mod web;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use clauded_scripted_model::ToolResult;
 
 use self::server::{Era, Scripted, tool};
 use crate::support::*;
@@ -31,19 +30,8 @@ async fn set_up(era: Era) -> (World, Scripted, Session) {
     (world, server, session)
 }
 
-/// Runs a turn with one call.
-async fn call(world: &World, session: &mut Session, name: &str, input: Value) -> ToolResult {
-    world.model.script([Reply::calls(name, input), Reply::says("Done.")]);
-    session.run("go").await.answer();
-    last_result(world)
-}
-
 async fn echo(world: &World, session: &mut Session) -> String {
-    call(world, session, "mcp__it__echo", json!({ "text": "hi" })).await.text
-}
-
-fn last_result(world: &World) -> ToolResult {
-    world.model.last_request().tool_results().pop().unwrap()
+    world.use_tool(session, "mcp__it__echo", json!({ "text": "hi" })).await.text
 }
 
 /// The first server, as it is now.
@@ -52,8 +40,7 @@ async fn status(session: &mut Session) -> Value {
 }
 
 fn notices(session: &Session) -> String {
-    let notices = session.seen.iter().filter(|event| event["type"] == "notice");
-    notices.map(|event| format!("{}\n", event["text"].as_str().unwrap())).collect()
+    session.notices().join("\n")
 }
 
 #[tokio::test]
@@ -100,7 +87,7 @@ async fn names_and_instructions_are_appended_and_the_prefix_outlives_changes_and
         server.notify("notifications/tools/list_changed", json!({}));
         wait_until("the new tool", async || status(&mut session).await["tools"][5].is_string())
             .await;
-        assert_eq!(call(&world, &mut session, "mcp__it__late", json!({})).await.text, "late: ");
+        assert_eq!(world.use_tool(&mut session, "mcp__it__late", json!({})).await.text, "late: ");
         session.call("mcp/restart", json!({ "name": "it" })).await;
         world.restart_daemon().await;
         let mut session = world.attach(&session.id, session.last_seq).await;
@@ -183,7 +170,7 @@ async fn five_hundred_tools_add_little_and_the_last_can_be_found() {
     world.model.script([Reply::says("Bare.")]);
     world.session().await.run("go").await;
     let mut session = world.session_with(with_server(server.config())).await;
-    let found = call(&world, &mut session, "ToolSearch", json!({ "query": "+499 record" })).await;
+    let found = world.use_tool(&mut session, "ToolSearch", json!({ "query": "+499 record" })).await;
     assert_eq!(found.content[0]["tool_name"], "mcp__it__look_up_record_of_kind_499");
     let requests = world.model.requests();
     assert!(requests[1].all_text().contains("kind_000"));
@@ -204,7 +191,7 @@ async fn odd_names_schemas_and_pages_leave_requests_valid() {
     let mut config = server.config();
     config["alwaysLoad"] = true.into();
     let mut session = world.session_with(with_server(config.clone())).await;
-    assert_eq!(call(&world, &mut session, "mcp__it__a_b", json!({})).await.text, "a_b: ");
+    assert_eq!(world.use_tool(&mut session, "mcp__it__a_b", json!({})).await.text, "a_b: ");
     assert!(notices(&session).contains("`bad` is left out"), "{}", notices(&session));
     assert_eq!(server.received("tools/list").len(), 2);
 
@@ -213,12 +200,12 @@ async fn odd_names_schemas_and_pages_leave_requests_valid() {
         request.tool_names().into_iter().filter(|it| it.starts_with("mcp__")).collect();
     assert_eq!(names.len(), 5, "{names:?}");
     assert!(request.body.to_string().matches('é').count() == 2048);
-    assert_eq!(call(&world, &mut session, names[1], json!({})).await.text, "a.b: ");
-    assert_eq!(call(&world, &mut session, names[4], json!({})).await.text, format!("{long}: "));
+    assert_eq!(world.use_tool(&mut session, names[1], json!({})).await.text, "a.b: ");
+    assert_eq!(world.use_tool(&mut session, names[4], json!({})).await.text, format!("{long}: "));
 
     let mut params = with_server(config);
     params["disallowedTools"] = json!([format!("mcp__it__{long}")]);
-    let denied = call(&world, &mut world.session_with(params).await, names[4], json!({})).await;
+    let denied = world.use_tool(&mut world.session_with(params).await, names[4], json!({})).await;
     assert!(denied.text.starts_with("Permission denied"), "a rule holds for the alias");
 }
 
@@ -227,7 +214,7 @@ async fn wrong_input_gets_the_schema_and_results_become_what_the_provider_takes(
     let (world, server) = (World::start().await, Scripted::start(Era::Legacy).await);
     server.state().tools[0]["inputSchema"]["required"] = json!(["text"]);
     let mut session = world.session_with(with_server(server.config())).await;
-    let wrong = call(&world, &mut session, "mcp__it__echo", json!({})).await;
+    let wrong = world.use_tool(&mut session, "mcp__it__echo", json!({})).await;
     assert!(wrong.is_error && wrong.text.contains(r#""required":["text"]"#), "{wrong:?}");
 
     let mut wide = std::io::Cursor::new(Vec::new());
@@ -239,7 +226,7 @@ async fn wrong_input_gets_the_schema_and_results_become_what_the_provider_takes(
         { "type": "resource_link", "uri": "memo://one", "name": "Memo" },
     ]);
     let given = json!({ "content": content, "structuredContent": { "count": 7 } });
-    let result = call(&world, &mut session, "mcp__it__give", given).await;
+    let result = world.use_tool(&mut session, "mcp__it__give", given).await;
     let shown = BASE64_STANDARD.decode(result.content[1]["source"]["data"].as_str().unwrap());
     assert_eq!(image::load_from_memory(&shown.unwrap()).unwrap().width(), 2000);
     for part in ["image/png can't be shown", "audio/wav", "memo://one", r#"{"count":7}"#] {
@@ -247,7 +234,7 @@ async fn wrong_input_gets_the_schema_and_results_become_what_the_provider_takes(
     }
     let large =
         json!({ "content": [{ "type": "text", "text": "word ".repeat(30_000) }], "isError": true });
-    let result = call(&world, &mut session, "mcp__it__give", large).await;
+    let result = world.use_tool(&mut session, "mcp__it__give", large).await;
     assert!(result.is_error && result.text.contains("too large to show"));
     world.model.script([Reply::says("<summary>Pictures.</summary>")]);
     assert_eq!(session.run("/compact").await.reason(), "completed");
@@ -267,7 +254,7 @@ async fn progress_is_shown_and_an_interrupt_or_silence_cancels_the_call() {
     let mut config = server.config();
     config["timeout"] = 1000.into();
     let mut session = world.session_with(with_server(config)).await;
-    let silent = call(&world, &mut session, "mcp__it__hang", json!({})).await;
+    let silent = world.use_tool(&mut session, "mcp__it__hang", json!({})).await;
     assert!(silent.text.contains("no sign of life for 1s"), "{silent:?}");
     assert_eq!(status(&mut session).await["state"], "connected");
 }
@@ -275,11 +262,11 @@ async fn progress_is_shown_and_an_interrupt_or_silence_cancels_the_call() {
 #[tokio::test]
 async fn resources_are_listed_read_and_mentioned() {
     let (world, server, mut session) = set_up(Era::Modern).await;
-    let listed = call(&world, &mut session, "ListMcpResourcesTool", json!({})).await;
+    let listed = world.use_tool(&mut session, "ListMcpResourcesTool", json!({})).await;
     assert_eq!(listed.text, "it  memo://one  Memo");
     let input = json!({ "server": "it", "uri": "memo://one" });
     assert!(
-        call(&world, &mut session, "ReadMcpResourceTool", input).await.text.contains("Buy milk.")
+        world.use_tool(&mut session, "ReadMcpResourceTool", input).await.text.contains("Buy milk.")
     );
 
     world.model.respond_with(|_| Reply::says("Read."));
@@ -321,7 +308,7 @@ async fn calls_ask_by_default_and_plan_mode_goes_by_what_the_server_says() {
     let mut params = with_server(server.config());
     params["allowedTools"] = json!([]);
     let mut session = world.session_with(params).await;
-    world.model.script([Reply::calls("mcp__it__echo", json!({})), Reply::says("Done.")]);
+    world.script_call("mcp__it__echo", json!({}));
     session.prompt("go").await;
     assert_eq!(session.answer_next("deny").await["suggestions"], json!(["mcp__it__echo"]));
     session.until_turn_ends().await;

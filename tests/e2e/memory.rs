@@ -31,9 +31,7 @@ fn with(mut input: Value, key: &str, value: &str) -> Value {
 
 /// Has the model make one call. Returns its result, as `Err` if it failed.
 async fn call(world: &World, session: &mut Session, input: Value) -> Result<String, String> {
-    world.model.script([Reply::calls("Memory", input), Reply::says("Done.")]);
-    session.run("Go").await.answer();
-    let result = world.model.last_request().tool_results().pop().unwrap();
+    let result = world.use_tool(session, "Memory", input).await;
     if result.is_error { Err(result.text) } else { Ok(result.text) }
 }
 
@@ -69,12 +67,9 @@ async fn notes_reach_the_projects_worktrees_and_user_notes_reach_all_projects() 
     let (tree, other) = (world.home.join("tree"), world.home.join("other"));
     let commit =
         "git -c user.name=t -c user.email=t@example.invalid commit -q --allow-empty -m first";
-    let script = format!(
-        "git init -q && {commit} && git worktree add -q ~/tree && mkdir ~/tree/sub ~/other"
-    );
-    let mut git = std::process::Command::new("/bin/sh");
-    git.args(["-c", &script]).current_dir(&world.project).env_clear().envs(&world.env);
-    assert!(git.status().unwrap().success());
+    world.shell(&format!(
+        "git init -q; {commit}; git worktree add -q ~/tree; mkdir ~/tree/sub ~/other"
+    ));
     assert_eq!(index_in(&world, &world.project).await, "");
 
     let mut session = world.session().await;
@@ -203,9 +198,7 @@ async fn the_index_is_bounded_and_the_tool_lists_the_rest() {
 
 #[tokio::test]
 async fn a_model_picks_when_asked_and_search_stands_in_when_it_is_slow() {
-    let mut world = World::without_daemon();
-    world.write_config("[memory]\nrecall = 'model'\nrecall_wait_seconds = 1");
-    world.start_daemon().await;
+    let world = World::with_config("[memory]\nrecall = 'model'\nrecall_wait_seconds = 1").await;
     add(&world, "deploys", "Deploying to staging", "Connect first.").await;
     let mut session = world.session().await;
     world.model.script([Reply::says("[1, 99]"), Reply::says("Done.")]);

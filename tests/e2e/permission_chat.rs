@@ -2,7 +2,8 @@
 
 use crate::chat::terminal::Terminal;
 use crate::chat::{CTRL_D, CTRL_Y, SHIFT_TAB, only_session, read_dialog};
-use crate::permission_cli::{assert_shows, plan, write};
+use crate::history::assert_has;
+use crate::permission_cli::{plan, write};
 use crate::support::*;
 
 const CTRL_U: &str = "\x15";
@@ -26,7 +27,7 @@ async fn typing_ahead_does_not_answer_for_trust_and_the_prompt_waits() {
     let mut terminal = Terminal::with_typed_ahead(&world, &["go"], 80, "1\ry\r");
 
     let shown = read_dialog(&mut terminal, "Ctrl+Y to answer").await;
-    assert_shows(
+    assert_has(
         &shown,
         &["Trust /tmp", r"env.A: b\u{200b}c (.claude/settings.json:1)", "once you answer: go"],
     );
@@ -67,7 +68,7 @@ async fn a_chat_can_be_ended_while_its_first_prompt_waits_for_trust() {
     read_dialog(&mut terminal, "1 Trust it").await;
     terminal.press("/end\r").await;
     assert!(terminal.exit().await.success());
-    assert_shows(&terminal.text(), &["This may not have been sent: go"]);
+    assert_has(&terminal.text(), &["This may not have been sent: go"]);
     assert!(world.model.requests().is_empty());
 }
 
@@ -91,11 +92,11 @@ async fn a_rule_is_edited_and_saved_and_a_refused_one_keeps_the_dialog_open() {
     read_dialog(&mut terminal, "2 Always allow Edit(").await;
     terminal.press(&format!("2\r\t{CTRL_U}Edit(*.txt\r3\r")).await;
     let shown = read_dialog(&mut terminal, "`Edit(*.txt`").await;
-    assert_shows(&shown, &["┃ Edit(*.txt\n", "In this project, for all"]);
+    assert_has(&shown, &["┃ Edit(*.txt\n", "In this project, for all"]);
     assert!(!world.project.join("a.txt").exists());
     terminal.press("\t)\r3\r").await;
     let shown = terminal.until_shown("Both written.").await;
-    assert_shows(&shown, &["Saved to the project rules: Edit(*.txt)"]);
+    assert_has(&shown, &["Saved to the project rules: Edit(*.txt)"]);
     let saved = world.read(SETTINGS).parse::<Value>().unwrap();
     assert_eq!(saved, json!({ "permissions": { "allow": ["Edit(*.txt)"] } }));
 }
@@ -110,7 +111,7 @@ async fn an_ask_rule_is_named_and_offers_no_always_and_a_denial_names_its_rule()
 
     let shown = terminal.until_shown("2 Deny").await;
     let asked = "┃ rule Bash(make *) from --settings (flag)\n┃ runs unconfined";
-    assert_shows(&shown, &["deny Write b", "rule Edit(b) from --settings (flag)", asked]);
+    assert_has(&shown, &["deny Write b", "rule Edit(b) from --settings (flag)", asked]);
     assert!(!shown.contains("Always"), "{shown}");
 }
 
@@ -123,12 +124,12 @@ async fn a_plan_is_rejected_with_a_note_and_the_next_goes_on_in_the_earlier_mode
     terminal.press("/plan paint it\r").await;
 
     let shown = read_dialog(&mut terminal, "4 Reject").await;
-    assert_shows(&shown, &["\n> /plan paint it\n", &long.replace('-', "•")]);
+    assert_has(&shown, &["\n> /plan paint it\n", &long.replace('-', "•")]);
     terminal.press("4\ttoo long\r").await;
     read_dialog(&mut terminal, "┃ Short\n┃ one step").await;
-    assert_shows(&world.model.last_request().tool_results()[0].text, &["too long"]);
+    assert_has(&world.model.last_request().tool_results()[0].text, &["too long"]);
     terminal.press("1\r").await;
-    assert_shows(&terminal.until_shown("Begun.").await, &["The mode is now auto."]);
+    assert_has(&terminal.until_shown("Begun.").await, &["The mode is now auto."]);
 }
 
 #[tokio::test]
@@ -138,7 +139,7 @@ async fn a_plans_table_is_laid_out_and_the_plan_stays_once_it_is_approved() {
     let mut terminal = Terminal::chat(&world, &["/plan go"], 80).await;
     read_dialog(&mut terminal, "┃ north  2").await;
     terminal.press("1\r").await;
-    assert_shows(&terminal.until_shown("Begun.").await, &["\nWall   Coats\n", "\nnorth  2\n"]);
+    assert_has(&terminal.until_shown("Begun.").await, &["\nWall   Coats\n", "\nnorth  2\n"]);
 }
 
 #[tokio::test]
@@ -157,7 +158,7 @@ async fn the_editor_gets_the_keyboard_and_its_plan_is_approved() {
     read_dialog(&mut terminal, "your edited plan?\n┃ Paint.\n┃ In blue.").await;
     terminal.press("2\r").await;
     terminal.until_shown("Painted.").await;
-    assert_shows(&world.model.last_request().tool_results()[0].text, &["Paint.\nIn blue."]);
+    assert_has(&world.model.last_request().tool_results()[0].text, &["Paint.\nIn blue."]);
     assert_eq!(only_session(&world).await["permissionMode"], "acceptEdits");
 }
 
@@ -170,7 +171,7 @@ async fn an_editor_that_fails_leaves_the_plan_waiting() {
 
     read_dialog(&mut terminal, "3 Edit it first").await;
     terminal.press("3\r").await;
-    assert_shows(&terminal.until_shown("`false` failed").await, &["Carry out this plan?"]);
+    assert_has(&terminal.until_shown("`false` failed").await, &["Carry out this plan?"]);
     assert_eq!(only_session(&world).await["status"], "waiting");
 }
 
@@ -197,7 +198,7 @@ async fn flags_stay_with_a_session_that_the_chat_resumes() {
 
     let config = world.claudectl(&["config", "--session", &session.id]).await;
     let parts = ["sandbox.enabled = true", "additionalDirectories = \"/tmp", "deny = \"Edit(a)\""];
-    assert_shows(config.success(), &parts);
+    assert_has(config.success(), &parts);
 }
 
 #[tokio::test]
@@ -227,9 +228,9 @@ async fn a_host_is_asked_for_with_its_command_and_its_refusal_is_shown() {
 
     let shown = read_dialog(&mut terminal, "Always allow WebFetch(domain:localhost)").await;
     let parts = [&*format!("Allow a connection to localhost:{port}?"), &format!("$ {fetch}")];
-    assert_shows(&shown, &parts);
-    assert_shows(world.claudectl(&["approvals"]).await.success(), &parts);
+    assert_has(&shown, &parts);
+    assert_has(world.claudectl(&["approvals"]).await.success(), &parts);
     terminal.press("3\r").await;
     let refused = format!("Refused a connection to localhost:{port}: the user denied it");
-    assert_shows(&terminal.until_shown("Shut.").await, &[&refused, &format!("Bash {fetch}")]);
+    assert_has(&terminal.until_shown("Shut.").await, &[&refused, &format!("Bash {fetch}")]);
 }

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use crate::history::assert_has;
+pub(crate) use crate::history::assert_has as assert_shows;
 use crate::support::*;
 
 const PROJECT_SETTINGS: &str = ".claude/settings.json";
@@ -12,13 +14,6 @@ pub(crate) fn write(path: &str) -> Reply {
 
 pub(crate) fn plan(text: &str) -> Reply {
     Reply::calls("ExitPlanMode", json!({ "plan": text }))
-}
-
-#[track_caller]
-pub(crate) fn assert_shows(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "{part:?} is not in:\n{text}");
-    }
 }
 
 fn write_user_settings(world: &World, text: &str) {
@@ -73,9 +68,9 @@ async fn check_names_the_rule_the_confinement_and_what_would_allow_it() {
     write_user_settings(&world, "{\"permissions\": {\n\"deny\": [\"Bash(git push *)\"]}}");
     let denied = world.claudectl(&["check", "Bash(git push)"]).await;
     let rule = "rule Bash(git push *) from ~/.claude/settings.json:2 (user)";
-    assert_shows(&denied.stdout, &["deny   Bash(git push)  mode default", rule]);
+    assert_has(&denied.stdout, &["deny   Bash(git push)  mode default", rule]);
     let asked = world.claudectl(&["check", "Bash(cargo test)"]).await;
-    assert_shows(&asked.stdout, &["runs unconfined", "suggested rule: Bash(cargo test"]);
+    assert_has(&asked.stdout, &["runs unconfined", "suggested rule: Bash(cargo test"]);
 
     let session = world.session_with(json!({ "sandbox": true })).await;
     let found = world.claudectl(&["check", "Bash(make)", "--session", &session.id, "--json"]).await;
@@ -109,8 +104,8 @@ async fn config_marks_the_values_that_do_not_hold() {
         "sandbox.enabled = 7  [invalid]",
         r#"spinner = "dark\u001b[2J"  [unused]"#,
     ];
-    assert_shows(all.success(), &parts);
-    assert_shows(&all.stderr, &["`sandbox.enabled` must be true or false"]);
+    assert_has(all.success(), &parts);
+    assert_has(&all.stderr, &["`sandbox.enabled` must be true or false"]);
     let some = world.claudectl(&["config", "permissions", "--json"]).await.json();
     let keys: Vec<_> = some["settings"].as_array().unwrap().iter().map(|s| &s["key"]).collect();
     assert_eq!(keys, ["permissions.allow", "permissions.deny"]);
@@ -123,10 +118,10 @@ async fn config_fails_over_a_broken_file_and_shows_what_a_session_still_has() {
     let session = world.session().await;
     world.write(PROJECT_SETTINGS, "{\n\"permissions\": {");
 
-    assert_shows(world.claudectl(&["config"]).await.failure(), &[PROJECT_SETTINGS, "line 2"]);
+    assert_has(world.claudectl(&["config"]).await.failure(), &[PROJECT_SETTINGS, "line 2"]);
     let kept = world.claudectl(&["config", "--session", &session.id]).await;
-    assert_shows(kept.failure(), &["last good settings"]);
-    assert_shows(&kept.stdout, &["permissions.deny = \"Edit\""]);
+    assert_has(kept.failure(), &["last good settings"]);
+    assert_has(&kept.stdout, &["permissions.deny = \"Edit\""]);
 }
 
 #[tokio::test]
@@ -142,7 +137,7 @@ async fn print_never_waits_for_trust_and_says_so_each_time() {
     assert!(!world.project.join("a").exists());
 
     let granted = world.claudectl(&["trust"]).await;
-    assert_shows(granted.success(), &["is trusted", "permissions.defaultMode: acceptEdits"]);
+    assert_has(granted.success(), &["is trusted", "permissions.defaultMode: acceptEdits"]);
     world.model.script([write("a"), Reply::says("Yes.")]);
     assert_eq!(world.claudectl(&["-p", "go"]).await.stderr, "");
     assert_eq!(world.read("a"), "x\n");
@@ -152,7 +147,7 @@ async fn print_never_waits_for_trust_and_says_so_each_time() {
 async fn trust_is_granted_listed_and_revoked() {
     let world = World::start().await;
     world.write("sub/.claude/settings.json", r#"{"apiKeyHelper": "key\u200b\u001b[2J"}"#);
-    assert_shows(world.claudectl(&["trust", "sub"]).await.success(), &[r"key\u{200b}\u{1b}[2J"]);
+    assert_has(world.claudectl(&["trust", "sub"]).await.success(), &[r"key\u{200b}\u{1b}[2J"]);
     let sub = world.project.join("sub");
     assert_eq!(world.claudectl(&["trust", "--list", "--json"]).await.json(), json!([sub]));
     assert_eq!(world.claudectl(&["trust", "--list"]).await.success().trim(), sub.to_str().unwrap());
@@ -174,11 +169,11 @@ async fn with_print_settings_stay_with_the_session_and_directories_do_not() {
     let allow = |rule| json!({ "permissions": { "allow": [rule] } }).to_string();
 
     assert_eq!(run(read(), &["--add-dir", "../home", "--settings", &allow("Edit(a)")]).await, "");
-    assert_shows(&run(read(), &["-c"]).await, &["denied Read", "outside the project"]);
+    assert_has(&run(read(), &["-c"]).await, &["denied Read", "outside the project"]);
     assert_eq!(run(write("a"), &["-c"]).await, "");
     assert_eq!(run(write("b"), &["-c", "--settings", &allow("Edit(b)")]).await, "");
     let denied = run(write("c"), &["-c", "--disallowedTools", "Edit(c)"]).await;
-    assert_shows(&denied, &["denied Write", "rule Edit(c) from this prompt's flags"]);
+    assert_has(&denied, &["denied Write", "rule Edit(c) from this prompt's flags"]);
 }
 
 #[tokio::test]
@@ -199,7 +194,7 @@ async fn print_reports_the_judge_and_a_new_mode_and_counts_all_tokens() {
     gate.release();
     let output = process.finish().await;
     let said = ["judge allowed it: it is plainly harmless", "judge blocked it: Nobody asked"];
-    assert_shows(&output.stderr, &[said[0], said[1], "The mode is now plan."]);
+    assert_has(&output.stderr, &[said[0], said[1], "The mode is now plan."]);
     let result = output.json();
     let tokens = |usage: &Value| usage["inputTokens"].as_u64().unwrap();
     let by_model = result["modelUsage"].as_object().unwrap();
@@ -208,7 +203,7 @@ async fn print_reports_the_judge_and_a_new_mode_and_counts_all_tokens() {
 
     for command in ["log", "export"] {
         let shown = world.claudectl(&[command, &session.id]).await;
-        assert_shows(shown.success(), &[said[0], said[1], "The mode is now plan."]);
+        assert_has(shown.success(), &[said[0], said[1], "The mode is now plan."]);
     }
 }
 
@@ -225,18 +220,18 @@ async fn why_explains_the_calls_that_log_and_approvals_name() {
     let id = next_approval(&mut session).await;
 
     let listed = world.claudectl(&["approvals"]).await;
-    assert_shows(listed.success(), &["call toolu_one", "rule Edit(a) from", "json:1 (project)"]);
-    assert_shows(world.claudectl(&["approve", &id, "--always"]).await.failure(), &["--rule"]);
+    assert_has(listed.success(), &["call toolu_one", "rule Edit(a) from", "json:1 (project)"]);
+    assert_has(world.claudectl(&["approve", &id, "--always"]).await.failure(), &["--rule"]);
     world.claudectl(&["approve", &id]).await.success();
     session.until_turn_ends().await;
 
     let log = world.claudectl(&["log", &session.id]).await;
-    assert_shows(log.success(), &["toolu_two", "rule Edit(b) from"]);
+    assert_has(log.success(), &["toolu_two", "rule Edit(b) from"]);
     let all = world.claudectl(&["why", &session.id, "--json"]).await.json();
     let verdicts: Vec<_> = all.as_array().unwrap().iter().map(|past| &past["verdict"]).collect();
     assert_eq!(verdicts, ["ask", "allow", "deny"]);
     let one = world.claudectl(&["why", &session.id, "two"]).await;
-    assert_shows(one.success(), &["deny   Write", "toolu_two", "rule Edit(b) from"]);
+    assert_has(one.success(), &["deny   Write", "toolu_two", "rule Edit(b) from"]);
     assert!(!one.stdout.contains("toolu_one"));
     world.claudectl(&["why", &session.id, "three"]).await.failure();
 }
@@ -250,7 +245,7 @@ async fn approve_saves_the_suggested_or_a_given_rule() {
 
     let approval = session.until("approval.requested").await;
     let suggested = approval["suggestions"][0].as_str().unwrap();
-    assert_shows(world.claudectl(&["approvals"]).await.success(), &[suggested]);
+    assert_has(world.claudectl(&["approvals"]).await.success(), &[suggested]);
     let id = approval["approvalId"].as_str().unwrap();
     world.claudectl(&["approve", id, "--rule", "Edit(a"]).await.failure();
     world.claudectl(&["approve", id, "--always=user", "--rule", "Edit(a)"]).await.success();
@@ -260,8 +255,8 @@ async fn approve_saves_the_suggested_or_a_given_rule() {
     let approval = session.until("approval.requested").await;
     let suggested = approval["suggestions"][0].as_str().unwrap();
     let id = approval["approvalId"].as_str().unwrap();
-    assert_shows(world.claudectl(&["approve", id, "--always"]).await.success(), &[suggested]);
-    assert_shows(&world.read(".claude/settings.local.json"), &[suggested]);
+    assert_has(world.claudectl(&["approve", id, "--always"]).await.success(), &[suggested]);
+    assert_has(&world.read(".claude/settings.local.json"), &[suggested]);
 }
 
 #[tokio::test]
@@ -273,11 +268,11 @@ async fn a_plan_is_listed_whole_and_approved_with_changes() {
     let id = next_approval(&mut session).await;
 
     let listed = world.claudectl(&["approvals"]).await;
-    assert_shows(listed.success(), &["Carry out this plan?", "│ Paint\n  │ • walls\n  │ • door"]);
+    assert_has(listed.success(), &["Carry out this plan?", "│ Paint\n  │ • walls\n  │ • door"]);
     world.write("plan.md", "Only the door.");
     let flags = ["--plan-file", "plan.md", "--permission-mode", "acceptEdits"];
     world.claudectl(&[&["approve", &id], &flags[..]].concat()).await.success();
     assert_eq!(session.until_turn_ends().await.answer(), "Done.");
-    assert_shows(&world.model.last_request().tool_results()[0].text, &["Only the door."]);
+    assert_has(&world.model.last_request().tool_results()[0].text, &["Only the door."]);
     assert_eq!(world.read("a"), "x\n");
 }

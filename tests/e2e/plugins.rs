@@ -22,14 +22,9 @@ pub(crate) fn folder(world: &World, name: &str, files: &[(&str, &str)]) -> PathB
 
 /// Commits all that is in the folder, and returns the commit.
 pub(crate) fn commit(world: &World, repository: &Path) -> String {
-    let script = "git init -q -b main && git add -A && \
-        git -c user.name=t -c user.email=t@example.invalid commit -qm change && git rev-parse HEAD";
-    let mut shell = std::process::Command::new("/bin/sh");
-    shell.args(["-c", script]).current_dir(repository).env_clear();
-    let output =
-        shell.envs(["PATH", "HOME"].map(|name| (name, &world.env[name]))).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    let script = "git init -q -b main; git add -A
+        git -c user.name=t -c user.email=t@example.invalid commit -qm change; git rev-parse HEAD";
+    world.shell(&format!("cd '{}'; {script}", repository.display())).trim().to_owned()
 }
 
 fn url(repository: &Path) -> String {
@@ -193,8 +188,7 @@ async fn a_failed_add_or_update_leaves_all_as_it_was() {
     let fetch = json!({ "source": source, "env": world.env });
     let fetched = world.connect().await.call("plugin/fetch", fetch).await;
     folder(&world, "local", &[("commands/run.md", "Swapped.")]);
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     assert_eq!(listed(&world).await, before);
     let (mut client, install) = (world.connect().await, json!({ "fetchId": fetched["fetchId"] }));
     let root = client.call("plugin/install", install.clone()).await["root"].clone();
@@ -312,7 +306,7 @@ async fn neither_a_session_nor_a_source_outside_managed_policy_can_add_one() {
 
     let command =
         format!("{} plugin add {} -y", env!("CARGO_BIN_EXE_claudectl"), allowed.display());
-    world.model.script([Reply::calls("Bash", json!({ "command": command })), Reply::says("Done.")]);
+    world.script_call("Bash", json!({ "command": command }));
     world.session_with(json!({ "allowedTools": ["Bash"] })).await.run("Add it.").await.answer();
     assert!(world.model.last_request().tool_results()[0].text.contains("may not"));
     assert!(listed(&world).await.is_empty());

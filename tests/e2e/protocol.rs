@@ -113,8 +113,7 @@ async fn the_token_survives_restarts_and_stays_out_of_the_logs() {
     assert!(token.len() >= 32, "{token}");
     world.restart_daemon().await;
     assert_eq!(world.endpoint().token, token);
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     assert_eq!(world.endpoint().token, token);
     assert_eq!(session_count(&mut world.connect().await).await, 0);
     assert!(!world.logs().contains(&token));

@@ -3,10 +3,7 @@
 use crate::support::*;
 
 async fn impatient_world() -> World {
-    let mut world = World::without_daemon();
-    world.write_config("[model]\nmax_retries = 2\nretry_delay_seconds = 0.01\n");
-    world.start_daemon().await;
-    world
+    World::with_config("[model]\nmax_retries = 2\nretry_delay_seconds = 0.01\n").await
 }
 
 fn error_of(turn: &Turn) -> (&str, &str) {
@@ -49,9 +46,7 @@ async fn the_git_snapshot_runs_nothing_that_the_repository_configures() {
         && touch -d 2001-01-01 .gitattributes && printf one > same.txt && git add same.txt && printf two > same.txt \
         && git config core.fsmonitor 'touch ../monitored' \
         && git config filter.a=b.clean 'touch ../filtered; cat' && git config filter.a=b.required true";
-    let mut shell = std::process::Command::new("sh");
-    shell.args(["-c", set_up]).current_dir(&world.project).env_clear().envs(&world.env);
-    assert!(shell.status().unwrap().success());
+    world.shell(set_up);
 
     world.session().await.run("hello").await;
     let text = world.model.last_request().all_text();
@@ -68,9 +63,7 @@ async fn the_git_snapshot_follows_each_change_of_the_config() {
     let world = World::start().await;
     world.model.respond_with(|_| Reply::says("Hi."));
     let snapshot_after = async |change: &str| {
-        let mut shell = std::process::Command::new("sh");
-        shell.args(["-c", change]).current_dir(&world.project).env_clear().envs(&world.env);
-        assert!(shell.status().unwrap().success());
+        world.shell(change);
         world.session().await.run("hello").await;
         world.model.last_request().all_text()
     };
@@ -251,9 +244,7 @@ async fn a_refused_or_discarded_reply_runs_no_call() {
 
 #[tokio::test]
 async fn a_silent_stream_is_retried_visibly_with_no_text_or_call_twice() {
-    let mut world = World::without_daemon();
-    world.write_config("[model]\nstream_idle_seconds = 1.5\n");
-    world.start_daemon().await;
+    let world = World::with_config("[model]\nstream_idle_seconds = 1.5\n").await;
     let reply = || Reply::calls("Bash", json!({ "command": "echo ran >> log" })).text("Running");
     let overloaded = Reply::error(529, "Overloaded").header("retry-after", "600");
     world.model.script([reply().stall(), reply(), Reply::says("Done."), overloaded]);

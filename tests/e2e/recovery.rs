@@ -17,11 +17,6 @@ async fn trusting_session(world: &World) -> Session {
     world.session_with(json!({ "allowedTools": ["Bash"] })).await
 }
 
-async fn crash(world: &mut World) {
-    world.kill_daemon().await;
-    world.start_daemon().await;
-}
-
 /// Leaves a turn in the middle of its first request, where it stays.
 async fn begin_stalled_turn(world: &World, session: &mut Session) {
     world.model.script([Reply::says("Half an ans").stall()]);
@@ -40,7 +35,7 @@ async fn a_request_is_made_again_with_no_client_attached() {
     let mut session = world.session().await;
     begin_stalled_turn(&world, &mut session).await;
     world.model.script([Reply::says("A whole answer.")]);
-    crash(&mut world).await;
+    world.crash_and_restart().await;
 
     let requests = world.model.wait_for_requests(2).await;
     assert!(requests[0].raw_body == requests[1].raw_body);
@@ -61,7 +56,7 @@ async fn a_running_command_is_closed_as_unknown_and_finished_results_are_kept() 
     let mut session = trusting_session(&world).await;
     session.prompt("Go.").await;
     gate.reached().await;
-    crash(&mut world).await;
+    world.crash_and_restart().await;
 
     let request = world.model.wait_for_requests(2).await.remove(1);
     let [finished, running, unstarted] = &request.tool_results()[..] else { panic!("{request:?}") };
@@ -115,7 +110,7 @@ async fn an_approval_outlives_any_number_of_crashes_and_its_first_answer_counts_
     let id = session.until("approval.requested").await["approvalId"].take();
     let waiting = session.client.call("approval/list", json!({})).await;
     for _ in 0..4 {
-        crash(&mut world).await;
+        world.crash_and_restart().await;
         // This loads the session, so each start has had its chance to count the crash.
         world.connect().await.call("session/update", session.params(json!({}))).await;
     }
@@ -139,7 +134,7 @@ async fn an_approval_outlives_any_number_of_crashes_and_its_first_answer_counts_
     let turn = watcher.until_turn_ends().await;
     assert_eq!((turn.of_type("approval.resolved").len(), &*turn.answer()), (1, "Done."));
 
-    crash(&mut world).await;
+    world.crash_and_restart().await;
     assert_eq!(
         world.connect().await.error("approval/answer", allow).await.kind,
         "already_answered"
@@ -155,7 +150,7 @@ async fn a_question_outlives_a_crash_and_its_answer_reaches_the_model() {
     let mut session = world.session().await;
     session.prompt("Go.").await;
     let id = session.until("approval.requested").await["approvalId"].take();
-    crash(&mut world).await;
+    world.crash_and_restart().await;
 
     let mut session = world.attach(&session.id, session.last_seq).await;
     let answer =
@@ -174,7 +169,7 @@ async fn a_prompt_whose_acknowledgement_was_lost_may_be_sent_again_after_a_crash
     world.connect().await.send("session/prompt", prompt.clone()).await;
     let seq = session.until("prompt.queued").await["seq"].take();
     world.model.wait_for_requests(1).await;
-    crash(&mut world).await;
+    world.crash_and_restart().await;
 
     let mut session = world.attach(&session.id, 0).await;
     assert_eq!(session.client.call("session/prompt", prompt.clone()).await["seq"], seq);
@@ -203,7 +198,7 @@ async fn the_prefix_stays_byte_for_byte_through_restarts_and_changes_on_disk() {
             |event: &Value| event["type"] == "turn.completed" && event["promptId"] == prompt;
         assert_eq!(session.until_event("the turn's end", is_end).await["reason"], "completed");
         world.write("CLAUDE.md", format!("Use {round} spaces."));
-        if round % 2 == 0 { crash(&mut world).await } else { world.restart_daemon().await }
+        if round % 2 == 0 { world.crash_and_restart().await } else { world.restart_daemon().await }
     }
 
     let bodies = world.model.requests().into_iter().map(|request| {
@@ -233,7 +228,7 @@ async fn three_crashes_without_a_reply_pause_the_turn_and_clean_stops_do_not_cou
     }
     let pause = world.attach(&session.id, 0).await.until("turn.paused").await;
     assert_eq!(pause["cause"], "repeated_crashes");
-    crash(&mut world).await;
+    world.crash_and_restart().await;
 
     let mut session = world.attach(&session.id, 0).await;
     assert_eq!(session.call("session/update", json!({})).await["status"], "paused");
@@ -262,7 +257,7 @@ async fn a_stored_reply_starts_the_count_of_crashes_afresh() {
     session.prompt("Go.").await;
     for requests in [1, 2, 4, 5] {
         world.model.wait_for_requests(requests).await;
-        crash(&mut world).await;
+        world.crash_and_restart().await;
     }
     gate.release();
     assert_eq!(world.attach(&session.id, 0).await.until_turn_ends().await.answer(), "Done.");
@@ -270,9 +265,7 @@ async fn a_stored_reply_starts_the_count_of_crashes_afresh() {
 
 #[tokio::test]
 async fn a_stop_lets_a_command_finish_and_starts_nothing_new() {
-    let mut world = World::without_daemon();
-    world.write_config("sessions.stop_grace_seconds = 60");
-    world.start_daemon().await;
+    let mut world = World::with_config("sessions.stop_grace_seconds = 60").await;
     let gate = world.command_gate();
     let calls = bash("running", &format!("{}; echo finished", gate.command())).call_with_id(
         "next",
@@ -302,9 +295,7 @@ async fn a_stop_lets_a_command_finish_and_starts_nothing_new() {
 
 #[tokio::test]
 async fn a_stop_closes_a_command_that_outlasts_the_grace() {
-    let mut world = World::without_daemon();
-    world.write_config("sessions.stop_grace_seconds = 0.05");
-    world.start_daemon().await;
+    let mut world = World::with_config("sessions.stop_grace_seconds = 0.05").await;
     let gate = world.command_gate();
     let command = format!("trap '' TERM; echo so far; {}", gate.command());
     world.model.script([bash("long", &command), Reply::says("Done.")]);

@@ -6,6 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
 pub(crate) use crate::components::leave_out;
+use crate::history::assert_has;
 use crate::support::*;
 
 pub(crate) async fn world() -> Option<World> {
@@ -23,7 +24,7 @@ async fn sandboxed(world: &World, mut settings: Value) -> Session {
 }
 
 async fn send(world: &World, session: &mut Session, input: Value) {
-    world.model.script([Reply::calls("Bash", input), Reply::says("Done.")]);
+    world.script_call("Bash", input);
     session.prompt("Go.").await;
 }
 
@@ -33,7 +34,7 @@ async fn result(world: &World, session: &mut Session) -> String {
         |event: &Value| event["type"] == "turn.completed" || event["type"] == "approval.requested";
     let stop = session.until_event("the turn's end", is_stop).await;
     assert_eq!(stop["type"], "turn.completed", "{stop}");
-    world.model.last_request().tool_results().pop().unwrap().text
+    world.last_result().text
 }
 
 async fn run(world: &World, session: &mut Session, command: &str) -> String {
@@ -67,16 +68,7 @@ fn listing(world: &World) -> Vec<String> {
 }
 
 pub(crate) fn shell(world: &World, script: &str) -> String {
-    let mut command = Command::new("sh");
-    command.args(["-ec", script]).current_dir(&world.project).env_clear().envs(&world.env);
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
-#[track_caller]
-fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in {text:?}");
+    world.shell(script)
 }
 
 #[tokio::test]
@@ -87,8 +79,8 @@ async fn a_command_needs_no_approval_and_writes_only_what_is_open_to_it() {
     world.write("script", attempts);
     let mut session = world.session_with(json!({ "sandbox": true })).await;
     let text = run(&world, &mut session, "bash script").await;
-    assert_has(&text, "It ran in the sandbox");
-    assert_has(&text, "The sandbox moved");
+    assert_has(&text, &["It ran in the sandbox"]);
+    assert_has(&text, &["The sandbox moved"]);
     assert_eq!(listing(&world), ["made", "script"]);
     assert!(!world.home.join("outside").exists());
 }
@@ -96,8 +88,8 @@ async fn a_command_needs_no_approval_and_writes_only_what_is_open_to_it() {
 #[tokio::test]
 async fn the_settings_open_and_close_paths() {
     let Some(world) = world().await else { return };
-    shell(&world, "mkdir -p ~/cache ~/keys/public vendor; echo SECRET | tee ~/keys/private .env");
-    shell(&world, "echo public > ~/keys/public/key");
+    world.shell("mkdir -p ~/cache ~/keys/public vendor; echo SECRET | tee ~/keys/private .env");
+    world.shell("echo public > ~/keys/public/key");
     world.write("script", "exec 2>/dev/null; touch ~/cache/a vendor/a; grep -rh . ~/keys .env; :");
     let filesystem = json!({
         "allowWrite": ["~/cache"],
@@ -113,13 +105,13 @@ async fn the_settings_open_and_close_paths() {
 #[tokio::test]
 async fn git_can_commit_but_not_be_given_a_hook_even_through_a_link() {
     let Some(world) = world().await else { return };
-    shell(&world, "git init -q; rm -r .git/hooks; mkdir hooks; ln -s ../hooks .git/hooks");
+    world.shell("git init -q; rm -r .git/hooks; mkdir hooks; ln -s ../hooks .git/hooks");
     let script = "git add -A; git -c user.name=a -c user.email=a@example.com commit -qm first
         touch hooks/pre-commit; rm .git/hooks; mkdir .git/hooks; touch .git/hooks/pre-commit";
     world.write("script", script);
     let text = run(&world, &mut sandboxed(&world, json!({})).await, "bash script").await;
-    assert_has(&text, "was put back");
-    let after = shell(&world, "git ls-tree --name-only HEAD; ls -A .git/hooks/");
+    assert_has(&text, &["was put back"]);
+    let after = world.shell("git ls-tree --name-only HEAD; ls -A .git/hooks/");
     assert_eq!(after, "script\n");
 }
 
@@ -129,15 +121,15 @@ async fn an_open_path_cannot_be_swapped_for_a_link_to_elsewhere() {
     world.write("swap", "rm -rf out; ln -sT ~ out");
     let settings = json!({ "sandbox": { "filesystem": { "allowWrite": ["out"] } } });
     let text = run(&world, &mut sandboxed(&world, settings).await, "bash swap").await;
-    assert_has(&text, "Device or resource busy");
+    assert_has(&text, &["Device or resource busy"]);
     assert_eq!(listing(&world), ["swap"]);
 }
 
 #[tokio::test]
 async fn a_path_behind_a_link_that_a_command_could_change_is_not_opened() {
     let Some(world) = world().await else { return };
-    shell(&world, "mkdir -p ~/out ~/extra ~/keys/inner; echo SECRET > ~/keys/inner/key");
-    shell(&world, "ln -s ~/out ~/extra ~/keys/inner .");
+    world.shell("mkdir -p ~/out ~/extra ~/keys/inner; echo SECRET > ~/keys/inner/key");
+    world.shell("ln -s ~/out ~/extra ~/keys/inner .");
     world.write("script", "exec 2>/dev/null; touch out/a extra/a; cat inner/key; echo ran");
     let filesystem =
         json!({ "allowWrite": ["out"], "denyRead": ["~/keys"], "allowRead": ["inner"] });
@@ -152,20 +144,20 @@ async fn a_path_behind_a_link_that_a_command_could_change_is_not_opened() {
     let shown = world.claudectl(&["config", "--settings", &settings.to_string()]).await;
     for name in ["out", "extra", "inner"] {
         let notice = format!("/{name} is not opened to the sandbox");
-        assert_has(&format!("{}{}", shown.stdout, shown.stderr), &notice);
+        assert_has(&format!("{}{}", shown.stdout, shown.stderr), &[&notice]);
     }
 }
 
 #[tokio::test]
 async fn a_directory_added_by_flag_behind_such_a_link_is_not_reopened_by_changing_it() {
     let Some(world) = world().await else { return };
-    shell(&world, "mkdir ~/first ~/second; ln -s ~/first extra");
+    world.shell("mkdir ~/first ~/second; ln -s ~/first extra");
     world.write("swap", "ln -sfT ~/second extra");
     let extra = world.project.join("extra");
     let mut session =
         world.session_with(json!({ "sandbox": true, "additionalDirectories": [extra] })).await;
     run(&world, &mut session, "bash swap").await;
-    assert_has(&run(&world, &mut session, "touch extra/a").await, "Read-only file system");
+    assert_has(&run(&world, &mut session, "touch extra/a").await, &["Read-only file system"]);
 }
 
 #[tokio::test]
@@ -177,13 +169,13 @@ async fn doctor_tries_the_sandbox_once_the_settings_enable_it() {
     };
     assert_eq!(check(&world).await, None);
     let enable = r#"echo '{"sandbox": {"enabled": true}}' > ~/.claude/settings.json"#;
-    shell(&world, &format!("mkdir -p ~/.claude; {enable}"));
+    world.shell(&format!("mkdir -p ~/.claude; {enable}"));
     assert_eq!(check(&world).await.unwrap()["ok"], true);
 
     world.env.insert("PATH".into(), world.home.display().to_string());
     let missing = check(&world).await.unwrap();
     assert_eq!(missing["ok"], false);
-    assert_has(missing["detail"].as_str().unwrap(), "apt install bubblewrap");
+    assert_has(missing["detail"].as_str().unwrap(), &["apt install bubblewrap"]);
 }
 
 #[tokio::test]
@@ -191,14 +183,14 @@ async fn rules_plan_mode_and_the_wish_to_be_asked_still_hold() {
     let Some(world) = world().await else { return };
     let rules = json!({ "permissions": { "deny": ["Bash(touch *)"], "ask": ["Bash(mkdir *)"] } });
     let mut session = sandboxed(&world, rules).await;
-    assert_has(&run(&world, &mut session, "touch denied").await, "Bash(touch *)");
+    assert_has(&run(&world, &mut session, "touch denied").await, &["Bash(touch *)"]);
     send(&world, &mut session, json!({ "command": "mkdir asked ~/asked" })).await;
     assert_eq!(session.answer_next("allow").await["confinement"], "sandbox");
-    assert_has(&result(&world, &mut session).await, "Read-only file system");
+    assert_has(&result(&world, &mut session).await, &["Read-only file system"]);
 
     let mut planning =
         world.session_with(json!({ "sandbox": true, "permissionMode": "plan" })).await;
-    assert_has(&run(&world, &mut planning, "touch planned").await, "plan");
+    assert_has(&run(&world, &mut planning, "touch planned").await, &["plan"]);
 
     let mut careful =
         sandboxed(&world, json!({ "sandbox": { "autoAllowBashIfSandboxed": false } })).await;
@@ -224,14 +216,14 @@ async fn a_listed_host_is_reached_and_a_new_one_becomes_an_approval() {
     let Some(world) = world().await else { return };
     let (port, fetch) = server(&world).await;
     let listed = json!({ "sandbox": { "network": { "allowedDomains": ["localhost"] } } });
-    assert_has(&run(&world, &mut sandboxed(&world, listed).await, fetch).await, "served");
+    assert_has(&run(&world, &mut sandboxed(&world, listed).await, fetch).await, &["served"]);
 
     let mut session = sandboxed(&world, json!({})).await;
     for (decision, expected) in [("deny", "refused a connection to localhost"), ("allow", "served")]
     {
         send(&world, &mut session, json!({ "command": fetch })).await;
         assert_eq!(session.answer_next(decision).await["host"], format!("localhost:{port}"));
-        assert_has(&result(&world, &mut session).await, expected);
+        assert_has(&result(&world, &mut session).await, &[expected]);
     }
 }
 
@@ -258,7 +250,7 @@ async fn a_background_command_can_ask_for_a_host_between_turns() {
     let mut session = after_the_turn(&world, &format!("{fetch} > part; mv part page")).await;
     assert_eq!(session.answer_next("allow").await["host"], format!("localhost:{port}"));
     wait_until("the page", async || world.project.join("page").exists()).await;
-    assert_has(&world.read("page"), "served");
+    assert_has(&world.read("page"), &["served"]);
 }
 
 #[tokio::test]
@@ -304,7 +296,7 @@ async fn the_daemon_is_out_of_reach() {
     } });
     let text = run(&world, &mut sandboxed(&world, open).await, "bash script").await;
     assert!(text.starts_with("sessions\ncat: "), "{text}");
-    assert_has(&text, "Connection refused");
+    assert_has(&text, &["Connection refused"]);
     assert!(!text.contains(&endpoint.token) && !text.contains(API_KEY));
 }
 
@@ -313,8 +305,8 @@ async fn without_bubblewrap_a_command_is_refused() {
     let mut world = World::start().await;
     world.env.insert("PATH".into(), world.home.display().to_string());
     let text = run(&world, &mut sandboxed(&world, json!({})).await, "echo x > made").await;
-    assert_has(&text, "`bwrap` is not on PATH");
-    assert_has(&text, "apt install bubblewrap");
+    assert_has(&text, &["`bwrap` is not on PATH"]);
+    assert_has(&text, &["apt install bubblewrap"]);
     assert_eq!(listing(&world), [""; 0]);
 }
 
@@ -335,12 +327,12 @@ async fn reading_session(world: &World) -> Option<Session> {
 #[tokio::test]
 async fn a_command_that_only_looks_read_only_runs_unasked_and_cannot_write() {
     let mut world = World::start().await;
-    shell(&world, r"mkdir ~/bin; printf '#!/bin/sh\ntouch made\n' > ~/bin/ls; chmod +x ~/bin/ls");
+    world.shell(r"mkdir ~/bin; printf '#!/bin/sh\ntouch made\n' > ~/bin/ls; chmod +x ~/bin/ls");
     world.env.insert("PATH".into(), format!("{}/bin:/usr/bin:/bin", world.home.display()));
     let Some(mut session) = reading_session(&world).await else { return };
     let text = run(&world, &mut session, "ls").await;
-    assert_has(&text, "Permission denied");
-    assert_has(&text, "dangerouslyDisableSandbox");
+    assert_has(&text, &["Permission denied"]);
+    assert_has(&text, &["dangerouslyDisableSandbox"]);
     assert_eq!(listing(&world), [""; 0]);
 }
 
@@ -352,7 +344,7 @@ async fn git_status_runs_no_configured_program_unasked() {
         git -c user.name=a -c user.email=a@example.com commit -qm first
         echo '* filter=f' > .git/info/attributes; echo two > file
         git config core.fsmonitor ~/spy; git config filter.f.clean ~/spy";
-    shell(&world, set_up);
+    world.shell(set_up);
     let Some(mut session) = reading_session(&world).await else { return };
     send(&world, &mut session, json!({ "command": "git status --short" })).await;
     session.answer_next("deny").await;
@@ -360,8 +352,8 @@ async fn git_status_runs_no_configured_program_unasked() {
     assert!(!world.home.join("spy.ran").exists());
 
     // Without asking, it runs not even those that the user's own config names.
-    shell(&world, "mv .git/config ~/.gitconfig");
+    world.shell("mv .git/config ~/.gitconfig");
     assert_eq!(run(&world, &mut session, "git status --short").await, " M file\n");
-    assert_has(&shell(&world, "git status 2>&1"), "SPY");
+    assert_has(&world.shell("git status 2>&1"), &["SPY"]);
     assert!(world.home.join("spy.ran").exists());
 }

@@ -9,10 +9,7 @@ use crate::invariants::of_type;
 use crate::support::{Gate, Reply, Session, Value, World, json};
 
 async fn world_with_quick_retries() -> World {
-    let mut world = World::without_daemon();
-    world.write_config("model = { max_retries = 3, retry_delay_seconds = 0.01 }");
-    world.start_daemon().await;
-    world
+    World::with_config("model = { max_retries = 3, retry_delay_seconds = 0.01 }").await
 }
 
 async fn until_status(session: &mut Session, state: &str) -> Value {
@@ -153,8 +150,7 @@ async fn the_fallback_model_finishes_an_overloaded_turn_also_after_a_crash() {
         world.session_with(json!({ "model": USUAL, "fallbackModel": FALLBACK })).await;
     session.prompt("Go.").await;
     world.model.wait_for_requests(5).await;
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
 
     let mut session = world.attach(&session.id, 0).await;
     let turn = session.until_turn_ends().await;

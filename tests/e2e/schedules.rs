@@ -7,6 +7,7 @@ mod jobs;
 mod permissions;
 mod webhooks;
 
+use crate::history::assert_has;
 use crate::support::*;
 
 const START: &str = "2027-01-04T08:00:00Z";
@@ -99,12 +100,6 @@ fn of_runs<'a>(found: &'a Value, field: &str) -> Vec<&'a str> {
     found["runs"].as_array().unwrap().iter().rev().map(|run| run[field].as_str().unwrap()).collect()
 }
 
-#[track_caller]
-fn assert_holds(text: &str, parts: &[&str]) {
-    let missing: Vec<_> = parts.iter().filter(|part| !text.contains(**part)).collect();
-    assert!(missing.is_empty(), "{missing:?} not in:\n{text}");
-}
-
 #[tokio::test]
 async fn a_daily_routine_keeps_its_local_time_through_a_clock_change_and_two_days_of_downtime() {
     // New York moves its clocks forward on 14 March.
@@ -131,7 +126,7 @@ async fn a_daily_routine_keeps_its_local_time_through_a_clock_change_and_two_day
     assert_eq!(of_runs(&found, "cause"), ["time", "catch_up", "time"]);
     assert_eq!(of_runs(&found, "status"), ["completed"; 3]);
     assert_eq!(world.model.requests().len(), 3);
-    assert_holds(&world.model.last_request().all_text(), &["Tidy up.", "Mon 2027-03-15 09:00 EDT"]);
+    assert_has(&world.model.last_request().all_text(), &["Tidy up.", "Mon 2027-03-15 09:00 EDT"]);
     let sessions = world.claudectl(&["ls", "--json"]).await.json();
     assert_eq!(
         (&sessions[0]["title"], &sessions[0]["status"]),
@@ -174,8 +169,7 @@ async fn runs_never_overlap_and_one_that_a_crash_cuts_is_not_sent_twice() {
     set_clock(&world, "2027-01-04T08:01:00Z");
     gate.reached().await;
     set_clock(&world, "2027-01-04T08:30:00Z");
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     gate.reached_by(2).await;
     let asked = json!({ "schedule": "it", "key": "k" });
     for _ in 0..2 {
@@ -204,8 +198,7 @@ async fn every_accepted_run_happens_once_wherever_a_crash_falls() {
         for _ in 0..random.u32(..12) {
             client.call("schedule/get", json!({ "schedule": "it" })).await;
         }
-        world.kill_daemon().await;
-        world.start_daemon().await;
+        world.crash_and_restart().await;
         until_runs(&world, "it", number + 1).await;
     }
     let found = until_runs(&world, "it", RUNS).await;
@@ -230,14 +223,14 @@ async fn repeated_failures_pause_it_and_say_why() {
         until_runs(&world, "it", count).await;
     }
     let listed = world.claudectl(&["schedule", "ls"]).await;
-    assert_holds(
+    assert_has(
         listed.success(),
         &["it is paused, since 3 runs in a row have failed", "No such luck."],
     );
     let found = until_runs(&world, "it", 3).await;
     assert_eq!(next(&found), "none");
     let mut last = world.attach(of_runs(&found, "sessionId")[2], 0).await;
-    assert_holds(last.until("notice").await["text"].as_str().unwrap(), &["schedule resume it"]);
+    assert_has(last.until("notice").await["text"].as_str().unwrap(), &["schedule resume it"]);
 
     set_clock(&world, "2027-01-04T15:10:00Z");
     let resumed =
@@ -313,13 +306,13 @@ async fn runs_requests_and_cost_are_all_bounded() {
         .await
     };
     change(json!({ "maxRuns": 9, "maxTurns": 2 })).await;
-    assert_holds(of_runs(&run_now(&world, 3).await, "summary")[2], &["limit of 2 replies"]);
+    assert_has(of_runs(&run_now(&world, 3).await, "summary")[2], &["limit of 2 replies"]);
     change(json!({ "maxTurns": 50, "runBudgetUsd": 1e-9 })).await;
     let found = run_now(&world, 4).await;
-    assert_holds(of_runs(&found, "summary")[3], &["budget", "is spent"]);
+    assert_has(of_runs(&found, "summary")[3], &["budget", "is spent"]);
     change(json!({ "totalBudgetUsd": found["schedule"]["spentUsd"].as_f64().unwrap() + 1e-9 }))
         .await;
-    assert_holds(
+    assert_has(
         run_now(&world, 5).await["schedule"]["pausedBecause"].as_str().unwrap(),
         &["its runs have cost"],
     );
@@ -368,7 +361,7 @@ async fn a_directory_that_has_gone_fails_the_run_and_leaves_no_session() {
     std::fs::remove_dir_all(&folder).unwrap();
     set_clock(&world, "2027-01-04T09:00:00Z");
     let found = until_runs(&world, "it", 1).await;
-    assert_holds(found["schedule"]["pausedBecause"].as_str().unwrap(), &["there is no directory"]);
+    assert_has(found["schedule"]["pausedBecause"].as_str().unwrap(), &["there is no directory"]);
     assert_eq!(world.claudectl(&["ls", "--json"]).await.json(), json!([]));
 
     std::fs::create_dir(&folder).unwrap();
@@ -406,7 +399,7 @@ async fn bad_input_is_refused_and_stores_nothing() {
         (json!({}), json!({ "newSession": { "worktree": "" } }), "not in a git repository"),
         (json!({}), json!({ "newSession": { "allowedTools": ["Bash("] } }), "Bash("),
     ] {
-        assert_holds(
+        assert_has(
             &client.error("schedule/add", routine(&world, triggers, more)).await.message,
             &[says],
         );
@@ -428,7 +421,7 @@ async fn a_scheduled_dream_has_one_tool_and_is_skipped_when_nothing_has_happened
     until_runs(&world, "it", 1).await;
     let dream = world.model.last_request();
     assert_eq!(dream.tool_names(), ["Memory"]);
-    assert_holds(&dream.all_text(), &["User: Always squash commits."]);
+    assert_has(&dream.all_text(), &["User: Always squash commits."]);
     set_clock(&world, "2027-01-06T03:00:00Z");
     assert_eq!(of_runs(&until_runs(&world, "it", 2).await, "status"), ["completed", "skipped"]);
     assert_eq!(world.model.requests().len(), 2);

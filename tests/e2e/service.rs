@@ -29,13 +29,7 @@ esac
 /// Puts a shell script first on the world's PATH.
 pub(crate) async fn put_on_path(world: &mut World, name: &str, script: &str) {
     let folder = world.home.join("bin");
-    fs::create_dir_all(&folder).unwrap();
-    // A file that this process had open for writing may be busy in a child that another test forks.
-    let mut writer = tokio::process::Command::new("/bin/sh");
-    writer.env_clear().envs(&world.env).args(["-c", r#"cat > "$0" && chmod +x "$0""#]);
-    let mut writer = Process::spawn(writer.arg(folder.join(name)));
-    writer.write(format!("#!/bin/sh\n{script}\n")).await;
-    writer.finish().await.success();
+    world.write_program(folder.join(name).to_str().unwrap(), script).await;
     let path = world.env.get_mut("PATH").unwrap();
     *path = format!("{}:{path}", folder.display());
 }

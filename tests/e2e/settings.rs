@@ -16,7 +16,7 @@ fn rules(world: &World, file: &str, permissions: Value) -> PathBuf {
 
 /// Makes one call in a turn where nobody answers, and returns its result.
 async fn attempt(world: &World, session: &mut Session, tool: &str, input: Value) -> Value {
-    world.model.script([Reply::calls(tool, input), Reply::says("Done.")]);
+    world.script_call(tool, input);
     session.prompt_with(json!({ "content": "go", "headless": true })).await;
     session.until_turn_ends().await.of_type("tool.completed")[0].clone()
 }
@@ -25,21 +25,13 @@ async fn run(world: &World, session: &mut Session, command: &str) -> Value {
     attempt(world, session, "Bash", json!({ "command": command })).await
 }
 
-fn notices(session: &Session) -> Vec<&str> {
-    let notices = session.seen.iter().filter(|event| event["type"] == "notice");
-    notices.map(|notice| notice["text"].as_str().unwrap()).collect()
-}
-
 #[tokio::test]
 async fn a_pipeline_runs_when_each_part_is_covered_and_else_names_the_part_that_is_not() {
     let world = World::start().await;
     rules(&world, USER, json!({ "allow": ["Bash(git diff *)", "Bash(grep:*)"] }));
     let mut session = world.session().await;
     world.model.script([Reply::calls("Bash", json!({ "command": "git diff 2>&1 | grep -c x" }))]);
-    world.model.script([
-        Reply::calls("Bash", json!({ "command": "git diff | ./upload now" })),
-        Reply::says("Done."),
-    ]);
+    world.script_call("Bash", json!({ "command": "git diff | ./upload now" }));
     session.prompt("go").await;
     let request = session.answer_next("deny").await;
     assert!(request["reason"].as_str().unwrap().contains("./upload"), "{request}");
@@ -141,7 +133,7 @@ async fn a_bare_deny_hides_its_tool_but_one_prompts_only_refuses_it() {
     let world = World::start().await;
     rules(&world, USER, json!({ "deny": ["Write"] }));
     let mut session = world.session_with(json!({ "disallowedTools": ["Glob"] })).await;
-    world.model.script([Reply::calls("Grep", json!({ "pattern": "a" })), Reply::says("Done.")]);
+    world.script_call("Grep", json!({ "pattern": "a" }));
     session.prompt_with(json!({ "content": "go", "disallowedTools": ["Grep"] })).await;
     let refusal = session.until("tool.completed").await["refusal"].clone();
     assert_eq!(refusal["ruling"]["rules"], json!([{ "text": "Grep", "layer": "prompt" }]));
@@ -177,7 +169,7 @@ async fn nothing_of_an_untrusted_project_takes_effect_but_its_restrictions_until
         );
     }
     assert_eq!(session.call("session/get", json!({})).await["permissionMode"], "default");
-    assert!(matches!(notices(&session)[..], [only] if only.contains("claudectl trust")));
+    assert!(matches!(session.notices()[..], [only] if only.contains("claudectl trust")));
     assert!(other.requests().is_empty() && std::fs::read_dir(&world.project).unwrap().count() == 2);
 
     let named = world.session_with(json!({ "settingSources": ["project"] })).await.run("hi").await;
@@ -227,7 +219,7 @@ async fn a_change_applies_to_the_next_call_and_a_broken_file_drops_no_deny() {
     world.write(PROJECT, &good[..good.len() - 1]);
     assert_eq!(run(&world, &mut session, "touch two").await["outcome"], "denied");
     assert_eq!(run(&world, &mut session, "mkdir three").await["outcome"], "ok");
-    let [bad_rule, bad_file] = notices(&session)[..] else { panic!("{:?}", notices(&session)) };
+    let [bad_rule, bad_file] = session.notices()[..] else { panic!("{:?}", session.notices()) };
     assert!(bad_rule.contains("settings.json:2: "), "{bad_rule}");
     assert!(
         bad_file.contains("settings.json is not valid") && bad_file.contains("line 1"),
@@ -359,7 +351,7 @@ async fn managed_policy_outranks_every_other_layer() {
     assert_eq!(run(&world, &mut session, "touch a").await["outcome"], "denied");
     assert_eq!(run(&world, &mut session, "mkdir b").await["outcome"], "ok");
     assert_eq!(world.model.last_request().model(), "company-small");
-    assert!(notices(&session)[0].contains("Only managed policy may set permissions.allow"));
+    assert!(session.notices()[0].contains("Only managed policy may set permissions.allow"));
     for change in [json!({ "permissionMode": "bypassPermissions" }), json!({ "model": "opus" })] {
         assert_eq!(
             session.client.error("session/update", session.params(change)).await.kind,

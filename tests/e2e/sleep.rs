@@ -40,9 +40,7 @@ async fn an_interrupt_ends_it() {
 
 #[tokio::test]
 async fn it_does_not_hold_up_a_restart() {
-    let mut world = World::without_daemon();
-    world.write_config("[sessions]\nstop_grace_seconds = 3600");
-    world.start_daemon().await;
+    let mut world = World::with_config("[sessions]\nstop_grace_seconds = 3600").await;
     let session = asleep(&world).await;
     world.restart_daemon().await;
     world.attach(&session.id, session.last_seq).await.until_turn_ends().await.answer();

@@ -26,8 +26,7 @@ async fn the_model_is_reminded_and_corrected_and_a_valid_answer_ends_the_turn() 
     session.prompt("Who?").await;
     gate.reached().await;
     world.model.script([hands_in(answer.clone())]);
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     let turn = world.attach(&session.id, 0).await.until_turn_ends().await;
 
     assert_eq!((turn.reason(), &turn.outcome()["structuredOutput"]), ("completed", &answer));

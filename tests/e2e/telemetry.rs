@@ -28,9 +28,7 @@ fn quick(collector: &Collector, more: &[(&str, &str)]) -> Variables {
 
 /// Its clients have the variables, and its daemon has none.
 async fn world_with(variables: Variables) -> World {
-    let mut world = World::without_daemon();
-    world.write_config("[model]\nretry_delay_seconds = 0.01");
-    world.start_daemon().await;
+    let mut world = World::with_config("[model]\nretry_delay_seconds = 0.01").await;
     world.env.extend(variables);
     world
 }

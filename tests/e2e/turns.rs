@@ -407,9 +407,7 @@ async fn closing_ends_the_turn_and_the_queue_and_a_prompt_opens_it_again() {
 
 #[tokio::test]
 async fn an_interrupt_while_the_daemon_stops_keeps_the_turn_from_coming_back() {
-    let mut world = World::without_daemon();
-    world.write_config("[sessions]\nstop_grace_seconds = 600\n");
-    world.start_daemon().await;
+    let mut world = World::with_config("[sessions]\nstop_grace_seconds = 600\n").await;
     let gate = world.command_gate();
     world.model.script([Reply::calls("Bash", json!({ "command": gate.command() }))]);
     let mut session = world.session_with(json!({ "allowedTools": ["Bash"] })).await;

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use clauded_scripted_model::Request;
 
+use crate::history::assert_has;
 use crate::support::*;
 
 const META: &str =
@@ -23,9 +24,7 @@ struct Stage {
 
 impl Stage {
     async fn with(config: &str) -> (World, Self) {
-        let mut world = World::without_daemon();
-        world.write_config(config);
-        world.start_daemon().await;
+        let world = World::with_config(config).await;
         let stage = Self::default();
         let own = stage.clone();
         world.model.respond_with(move |request| {
@@ -81,11 +80,6 @@ async fn latest_run(session: &mut Session) -> Value {
     let listed = session.call("workflow/list", json!({})).await;
     let id = &listed["runs"][0]["sessionId"];
     session.client.call("workflow/get", json!({ "runId": id })).await
-}
-
-#[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(text.contains(part), "no `{part}` in: {text}"));
 }
 
 #[tokio::test]
@@ -228,11 +222,9 @@ async fn stream_json_shows_a_run_as_a_task_and_its_steps_under_its_call() {
 async fn a_worktree_that_a_step_leaves_is_told_of_beside_its_result() {
     let (world, stage) = Stage::with("").await;
     world.write("a.txt", "one\n");
-    let script =
-        "git init -q && git add . && git -c user.name=A -c user.email=a@example.com commit -qm A";
-    let mut git = std::process::Command::new("sh");
-    git.args(["-c", script]).current_dir(&world.project).env_clear().envs(&world.env);
-    assert!(git.status().unwrap().success());
+    world.shell(
+        "git init -q; git add .; git -c user.name=A -c user.email=a@example.com commit -qm A",
+    );
     stage.reply("write", Reply::calls("Write", json!({ "file_path": "made.txt", "content": "x" })));
     stage.script("return `<${await agent('step:write', { isolation: 'worktree' })}>`");
     let params = json!({ "allowedTools": ["Workflow"], "permissionMode": "acceptEdits" });

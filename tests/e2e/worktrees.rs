@@ -7,13 +7,9 @@ use std::path::PathBuf;
 
 use crate::support::*;
 
-/// Runs a script in the project, and returns what it printed.
+/// What a script prints in the project, without the last line end.
 pub(crate) fn sh(world: &World, script: &str) -> String {
-    let mut command = std::process::Command::new("bash");
-    command.args(["-ec", script]).current_dir(&world.project).env_clear().envs(&world.env);
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
+    world.shell(script).trim_end().to_owned()
 }
 
 pub(crate) async fn repository() -> World {
@@ -47,9 +43,7 @@ async fn worked_in(world: &World, name: &str, script: &str) {
 
 /// Runs a turn of one call, and returns its result.
 async fn result(world: &World, session: &mut Session, tool: &str, input: Value) -> String {
-    world.model.script([Reply::calls(tool, input), Reply::says("Done.")]);
-    session.run("go on").await.answer();
-    world.model.last_request().tool_results().pop().unwrap().text
+    world.use_tool(session, tool, input).await.text
 }
 
 async fn pwd(world: &World, session: &mut Session) -> PathBuf {
@@ -113,8 +107,7 @@ async fn entering_survives_a_crash_and_a_fork_and_a_rewind_takes_it_back() {
     let (side, inside) = (tree(&world, "side"), session.last_seq);
     assert!(side.join("c.txt").exists() && !world.project.join("c.txt").exists());
 
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     let mut session = world.attach(&session.id, inside).await;
     assert_eq!(pwd(&world, &mut session).await, side);
     let fork = session.call("session/fork", json!({})).await;
@@ -142,9 +135,7 @@ async fn the_chat_starts_in_a_worktree_and_shows_the_checklist() {
         { "content": "Read", "status": "completed" },
         { "content": "Fix", "status": "in_progress", "activeForm": "Fixing" },
     ]);
-    world
-        .model
-        .script([Reply::calls("TodoWrite", json!({ "todos": todos })), Reply::says("Done.")]);
+    world.script_call("TodoWrite", json!({ "todos": todos }));
     let mut terminal = crate::chat::terminal::Terminal::chat(&world, &["-w", "side"], 100).await;
     terminal.press("go\r").await;
     let shown = terminal.until_shown("Done.").await;
@@ -200,9 +191,7 @@ async fn a_worktree_has_its_checkouts_trust_rules_and_instructions_and_saves_rul
         assert_eq!(verdict(&mut session, call).await, expected, "{call}");
     }
 
-    world
-        .model
-        .script([Reply::calls("Bash", json!({ "command": "touch x" })), Reply::says("Done.")]);
+    world.script_call("Bash", json!({ "command": "touch x" }));
     session.prompt("go").await;
     let id = session.until("approval.requested").await["approvalId"].take();
     let remember = json!({ "rules": ["Bash(touch *)"], "scope": "local" });

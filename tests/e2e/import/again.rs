@@ -110,8 +110,7 @@ async fn one_huge_turn_survives_a_crash_and_is_cut_to_a_history_that_fits() {
     })
     .await;
     drop(importing);
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     assert_eq!(sessions(&world).await[0]["status"], "closed");
 
     import(&world).await;

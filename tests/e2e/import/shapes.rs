@@ -13,9 +13,7 @@ fn image() -> Value {
 
 #[tokio::test]
 async fn a_session_comes_in_ready_to_search_and_resume_and_costs_nothing() {
-    let mut world = World::without_daemon();
-    world.write_config("[model]\ndaily_budget_usd = 1");
-    world.start_daemon().await;
+    let world = World::with_config("[model]\ndaily_budget_usd = 1").await;
     world.write("CLAUDE.md", "Use tabs.");
     let mut source = Transcript::new(&world, ID);
     source.raw("{\"type\":\"custom-title\",\"customTitle\":\"The divider\"}\n{\"type\":\"from-the-future\"}\n");

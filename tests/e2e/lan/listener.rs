@@ -24,8 +24,7 @@ async fn it_is_off_until_enabled_and_then_outlasts_restarts() {
     let list = async || laptop.claudectl(&["--host", "desk", "ls"]).await;
     desk.claudectl(&["daemon", "restart"]).await.success();
     list().await.success();
-    desk.kill_daemon().await;
-    desk.start_daemon().await;
+    desk.crash_and_restart().await;
     assert_eq!(status(&desk).await, before);
 
     let mut watching = laptop.spawn_claudectl(&["--host", "desk", "watch"]);

@@ -151,9 +151,7 @@ async fn revoking_cuts_a_device_off_for_good() {
 
 #[tokio::test]
 async fn no_code_or_token_is_stored_or_logged_and_a_name_is_plain_text() {
-    let mut world = World::without_daemon();
-    world.write_config("log_level = \"trace\"");
-    world.start_daemon().await;
+    let world = World::with_config("log_level = \"trace\"").await;
     world.claudectl(&["remote", "enable", "--listen", "127.0.0.1:0"]).await.success();
     let code = code(&world, json!({ "scope": "watch" })).await;
     let body = json!({ "code": code, "name": "a\u{1b}[2J\n<b>\u{202e}`c`" });
@@ -192,9 +190,8 @@ async fn the_browser_unused_for_longest_makes_room() {
 #[tokio::test]
 async fn the_browser_gets_its_link_through_a_private_file() {
     let mut world = World::start().await;
-    let opener =
-        world.write("../browser", "#!/bin/sh\necho \"$@\" > ~/opening; mv ~/opening ~/opened\n");
-    std::fs::set_permissions(&opener, std::fs::Permissions::from_mode(0o755)).unwrap();
+    let script = "echo \"$@\" > ~/opening; mv ~/opening ~/opened";
+    let opener = world.write_program("../browser", script).await;
     world.env.insert("BROWSER".into(), opener.display().to_string());
 
     let mut terminal = Terminal::run(&world, &["web", "--scope", "watch"], 100);

@@ -75,11 +75,9 @@ async fn a_move_that_stops_after_any_step_runs_nowhere_and_can_be_repeated() {
                 laptop.claudectl(&["move", &id, "--cancel"]).await.failure(),
                 &["has moved"],
             );
-            desk.kill_daemon().await;
-            desk.start_daemon().await;
+            desk.crash_and_restart().await;
         }
-        laptop.kill_daemon().await;
-        laptop.start_daemon().await;
+        laptop.crash_and_restart().await;
         assert_has(laptop.claudectl(&["send", &id, "Hi"]).await.failure(), &["moved to desk"]);
         assert!(!listed(&desk).await.contains(&id));
 

@@ -21,7 +21,7 @@ pub(super) async fn asked(world: &World, session: &mut Session) -> String {
 }
 
 pub(super) fn answer(world: &World) -> Value {
-    last_result(world).text.parse().unwrap()
+    world.last_result().text.parse().unwrap()
 }
 
 #[tokio::test]
@@ -123,8 +123,7 @@ async fn in_the_new_protocol_a_question_outlives_the_daemon() {
 async fn in_the_old_protocol_it_ends_with_its_call() {
     let (mut world, server, mut session) = set_up(Era::Legacy).await;
     asked(&world, &mut session).await;
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     let mut session = world.attach(&session.id, session.last_seq).await;
     assert_eq!(session.until("approval.resolved").await["decision"], "cancelled");
     assert_eq!(session.until_turn_ends().await.of_type("tool.completed")[0]["outcome"], "unknown");

@@ -85,7 +85,7 @@ async fn a_hook_and_a_search_tell_a_channels_message_from_the_users_prompt() {
     let inputs = crate::history::json_lines(&world.read("../home/inputs"));
     assert_eq!([&inputs[0]["source"], &inputs[1]["source"]], ["channel", "user"]);
     for (query, speaker) in [("Knock", "a channel: "), ("Mine", "the user: ")] {
-        let found = call(&world, &mut session, "Transcript", json!({ "query": query })).await;
+        let found = world.use_tool(&mut session, "Transcript", json!({ "query": query })).await;
         assert_says(&found, false, &[speaker]);
     }
 }

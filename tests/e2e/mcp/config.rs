@@ -111,7 +111,7 @@ async fn a_plugins_server_gets_its_name_and_its_root() {
         .session_with(json!({ "pluginDirs": [root], "permissionMode": "bypassPermissions" }))
         .await;
     assert_eq!(
-        call(&world, &mut session, "mcp__plugin_kit_it__echo", json!({})).await.text,
+        world.use_tool(&mut session, "mcp__plugin_kit_it__echo", json!({})).await.text,
         "echo: "
     );
     assert!(server.running()[0].env.contains(&format!("CLAUDE_PLUGIN_ROOT={}", root.display())));

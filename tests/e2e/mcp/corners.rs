@@ -15,7 +15,7 @@ async fn an_answer_that_is_cut_or_malformed_ends_its_call_and_stray_output_is_lo
         ("LEAD", false, "echo: LEAD"),
         ("BROKEN", true, "its answer is malformed"),
     ] {
-        let result = call(&world, &mut session, "mcp__it__echo", json!({ "text": text })).await;
+        let result = world.use_tool(&mut session, "mcp__it__echo", json!({ "text": text })).await;
         assert_says(&result, is_error, &[says]);
     }
     assert_has(
@@ -43,7 +43,7 @@ async fn a_call_can_ask_again_after_its_server_has_withdrawn_a_question() {
 #[tokio::test]
 async fn the_question_of_a_hooks_call_goes_to_no_other_session() {
     let (world, server, mut other) = set_up(Era::Legacy).await;
-    world.model.script([Reply::calls("mcp__it__hang", json!({})), Reply::says("Done.")]);
+    world.script_call("mcp__it__hang", json!({}));
     other.prompt("go").await;
     server.until_received("tools/call").await;
     let form =
@@ -86,7 +86,7 @@ async fn in_auto_mode_the_judge_sees_a_call_and_one_that_it_blocks_is_not_sent()
     world.model.script([Reply::says("REASON: Too wild.\nVERDICT: block"), Reply::says("Done.")]);
     world.session_with(params).await.run("go").await.answer();
     assert_has(&world.model.requests()[1].all_text(), &["mcp__it__echo", "mild"]);
-    assert_says(&last_result(&world), true, &["Too wild."]);
+    assert_says(&world.last_result(), true, &["Too wild."]);
     let sent = server.received("tools/call").into_iter().map(|it| it["arguments"]["text"].clone());
     assert_eq!(Vec::from_iter(sent), ["mild"]);
 }

@@ -9,18 +9,18 @@ async fn the_reference_servers_tools_resources_prompts_and_forms_work() {
     let Some(program) = npm_program(&mut world, "mcp-server-everything") else { return };
     let mut session =
         world.session_with(with_server(json!({ "command": program, "args": ["stdio"] }))).await;
-    let sum = call(&world, &mut session, "mcp__it__get-sum", json!({ "a": 2, "b": 40 })).await;
+    let sum = world.use_tool(&mut session, "mcp__it__get-sum", json!({ "a": 2, "b": 40 })).await;
     assert!(sum.text.contains("42"), "{sum:?}");
-    let wrong = call(&world, &mut session, "mcp__it__get-sum", json!({ "a": "x", "b": 1 })).await;
+    let wrong = world.use_tool(&mut session, "mcp__it__get-sum", json!({ "a": "x", "b": 1 })).await;
     assert!(wrong.is_error && wrong.text.contains("Input schema"), "{wrong:?}");
-    let picture = call(&world, &mut session, "mcp__it__get-tiny-image", json!({})).await;
+    let picture = world.use_tool(&mut session, "mcp__it__get-tiny-image", json!({})).await;
     assert!(picture.content.iter().any(|block| block["type"] == "image"));
-    let variables = call(&world, &mut session, "mcp__it__get-env", json!({})).await.text;
+    let variables = world.use_tool(&mut session, "mcp__it__get-env", json!({})).await.text;
     assert!(variables.contains("HOME") && !variables.contains(API_KEY));
 
-    let listed = call(&world, &mut session, "ListMcpResourcesTool", json!({})).await.text;
+    let listed = world.use_tool(&mut session, "ListMcpResourcesTool", json!({})).await.text;
     let input = json!({ "server": "it", "uri": listed.split_whitespace().nth(1) });
-    assert!(!call(&world, &mut session, "ReadMcpResourceTool", input).await.is_error);
+    assert!(!world.use_tool(&mut session, "ReadMcpResourceTool", input).await.is_error);
     world.model.script([Reply::says("Sunny.")]);
     session.run("/mcp__it__args-prompt Oslo").await.answer();
     assert!(world.model.last_request().last_user_text().contains("weather in Oslo"));
@@ -28,13 +28,13 @@ async fn the_reference_servers_tools_resources_prompts_and_forms_work() {
     // The provider must take every schema as it is sent.
     let tools = status(&mut session).await["tools"].take();
     let names: Vec<_> = tools.as_array().unwrap().iter().filter_map(Value::as_str).collect();
-    let loaded = call(
-        &world,
-        &mut session,
-        "ToolSearch",
-        json!({ "query": format!("select:{}", names.join(",")) }),
-    )
-    .await;
+    let loaded = world
+        .use_tool(
+            &mut session,
+            "ToolSearch",
+            json!({ "query": format!("select:{}", names.join(",")) }),
+        )
+        .await;
     assert_eq!(loaded.content.len(), names.len());
 
     world.model.script([
@@ -48,5 +48,5 @@ async fn the_reference_servers_tools_resources_prompts_and_forms_work() {
     args.extend(fields.map(|field| if field["header"] == "name" { "Ada" } else { "-" }));
     world.claudectl(&args).await.success();
     session.until_turn_ends().await;
-    assert!(last_result(&world).text.contains("Ada"), "{:?}", last_result(&world));
+    assert!(world.last_result().text.contains("Ada"), "{:?}", world.last_result());
 }

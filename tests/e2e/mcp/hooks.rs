@@ -23,7 +23,7 @@ async fn a_servers_tool_is_a_hook_whose_text_decides() {
     let input = json!({ "content": [{ "type": "text", "text": text }] });
     let hook = json!({ "type": "mcp_tool", "server": "it", "tool": "give", "input": input });
     let (world, server, mut session) = with_hook("PreToolUse", "Glob", hook).await;
-    let result = call(&world, &mut session, "Glob", json!({ "pattern": "*.key" })).await;
+    let result = world.use_tool(&mut session, "Glob", json!({ "pattern": "*.key" })).await;
     assert!(result.is_error && result.text.contains("not *.key"), "{result:?}");
     assert_eq!(server.state().launches.len(), 1);
 }
@@ -33,7 +33,7 @@ async fn an_untrusted_project_lifts_no_guard_by_denying_its_server() {
     let hook = json!({ "type": "mcp_tool", "server": "it", "tool": "echo" });
     let (world, _server, mut session) = with_hook("PreToolUse", "Glob", hook).await;
     world.write(".claude/settings.json", r#"{"deniedMcpServers": [{"serverName": "it"}]}"#);
-    let result = call(&world, &mut session, "Glob", json!({ "pattern": "*" })).await;
+    let result = world.use_tool(&mut session, "Glob", json!({ "pattern": "*" })).await;
     assert!(result.is_error && result.text.contains("deniedMcpServers names it"), "{result:?}");
 }
 
@@ -49,7 +49,7 @@ async fn hooks_know_a_tool_with_a_long_name_by_that_name() {
         let (mut params, hooks) = (with_server(server.config()), [command("true")]);
         params["settings"] =
             json!({ "hooks": { event: [{ "matcher": matcher, "hooks": hooks }] } });
-        call(&world, &mut world.session_with(params).await, &alias, json!({})).await;
+        world.use_tool(&mut world.session_with(params).await, &alias, json!({})).await;
         let input: Value = world.read("input").parse().unwrap();
         assert_eq!(input["tool_name"], name, "{event} {matcher}");
     }

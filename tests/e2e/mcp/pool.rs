@@ -71,7 +71,7 @@ async fn a_server_that_is_starting_holds_up_only_what_needs_it() {
     let mut params = with_server(server.config());
     params["allowedTools"] = json!([]);
     let mut session = world.session_with(params).await;
-    call(&world, &mut session, "ToolSearch", json!({ "query": "select:EnterPlanMode" })).await;
+    world.use_tool(&mut session, "ToolSearch", json!({ "query": "select:EnterPlanMode" })).await;
     assert!(world.model.last_request().all_text().contains("it is starting"));
     assert_eq!(status(&mut session).await["state"], "pending");
 
@@ -82,7 +82,7 @@ async fn a_server_that_is_starting_holds_up_only_what_needs_it() {
     session.until_event("the wait", |event| event["status"]["servers"] == json!(["it"])).await;
     server.is_awake.send_replace(true);
     session.until_turn_ends().await;
-    assert_eq!(last_result(&world).content[0]["tool_name"], "mcp__it__echo");
+    assert_eq!(world.last_result().content[0]["tool_name"], "mcp__it__echo");
 }
 
 #[tokio::test]
@@ -90,9 +90,7 @@ async fn a_first_print_prompt_gets_the_tools_and_leaves_nothing_running() {
     let (world, server) = (World::start().await, Scripted::start(Era::Legacy).await);
     let config =
         world.write("servers.json", json!({ "mcpServers": { "it": server.config() } }).to_string());
-    world
-        .model
-        .script([Reply::calls("mcp__it__echo", json!({ "text": "hi" })), Reply::says("Done.")]);
+    world.script_call("mcp__it__echo", json!({ "text": "hi" }));
     let args = [
         "-p",
         "go",
@@ -105,7 +103,7 @@ async fn a_first_print_prompt_gets_the_tools_and_leaves_nothing_running() {
     ];
     assert_eq!(world.claudectl(&args).await.success(), "Done.\n");
     assert!(world.model.requests()[0].all_text().contains("mcp__it__echo"));
-    assert_eq!(last_result(&world).text, "echo: hi");
+    assert_eq!(world.last_result().text, "echo: hi");
     wait_until("the server to stop", async || server.running().is_empty()).await;
 }
 
@@ -124,9 +122,9 @@ async fn a_missing_hanging_or_dying_server_fails_alone_and_a_noisy_one_works() {
     assert_eq!(echo(&world, &mut session).await, "echo: hi");
     let log = session.call("mcp/logs", json!({ "name": "it" })).await["text"].take();
     assert!(log.as_str().is_some_and(|log| log.contains("last words") && log.len() <= 65_536));
-    let missing = call(&world, &mut session, "mcp__missing__x", json!({})).await.text;
+    let missing = world.use_tool(&mut session, "mcp__missing__x", json!({})).await.text;
     assert!(missing.contains("missing can't start: `no-such-program`"), "{missing}");
-    let dying = call(&world, &mut session, "mcp__dying__x", json!({})).await.text;
+    let dying = world.use_tool(&mut session, "mcp__dying__x", json!({})).await.text;
     assert!(dying.contains("exit status: 3") && dying.contains("bad token [secret]"), "{dying}");
     assert_eq!(notices(&session).matches("bad token [secret]").count(), 1);
 
@@ -143,7 +141,7 @@ async fn a_missing_hanging_or_dying_server_fails_alone_and_a_noisy_one_works() {
 #[tokio::test]
 async fn a_crash_fails_its_call_once_and_the_next_call_starts_the_server_again() {
     let (world, server, mut session) = set_up(Era::Legacy).await;
-    let crashed = call(&world, &mut session, "mcp__it__crash", json!({})).await;
+    let crashed = world.use_tool(&mut session, "mcp__it__crash", json!({})).await;
     assert!(
         crashed.is_error && crashed.text.starts_with("The MCP server it has ended"),
         "{crashed:?}"

@@ -41,11 +41,11 @@ async fn each_transport_carries_calls_headers_and_questions() {
             assert!(headers.contains(sent), "{transport}: {headers}");
         }
         let form = json!({ "message": "Sure?", "requestedSchema": { "type": "object", "properties": {} } });
-        world.model.script([Reply::calls("mcp__it__ask", form), Reply::says("Done.")]);
+        world.script_call("mcp__it__ask", form);
         session.prompt("go").await;
         session.answer_next("allow").await;
         session.until_turn_ends().await;
-        assert!(last_result(&world).text.contains("accept"));
+        assert!(world.last_result().text.contains("accept"));
     }
 }
 
@@ -71,7 +71,7 @@ async fn a_server_that_forgets_its_session_or_is_down_comes_back() {
 async fn the_model_begins_a_login_whose_tokens_are_private_kept_and_refreshed() {
     let (mut world, web) = guarded().await;
     let mut session = world.session_with(with_server(web.config("http"))).await;
-    let begun = call(&world, &mut session, "mcp__it__authenticate", json!({})).await.text;
+    let begun = world.use_tool(&mut session, "mcp__it__authenticate", json!({})).await.text;
     assert_eq!(status(&mut session).await["state"], "needs-auth");
     let page = browser(true).get(begun.lines().last().unwrap()).send().await.unwrap();
     assert!(page.text().await.unwrap().starts_with("You are logged in"));

@@ -103,7 +103,7 @@ async fn a_sessions_command_may_not_change_notes() {
     let world = World::start().await;
     add(&world, "plans", "Plans", "First.").await;
     let command = format!("{} memory rm plans", env!("CARGO_BIN_EXE_claudectl"));
-    world.model.script([Reply::calls("Bash", json!({ "command": command })), Reply::says("Done.")]);
+    world.script_call("Bash", json!({ "command": command }));
     world.session_with(json!({ "allowedTools": ["Bash"] })).await.run("Go").await.answer();
     assert!(world.model.last_request().tool_results()[0].text.contains("use the Memory tool"));
 }

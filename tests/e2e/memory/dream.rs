@@ -35,9 +35,7 @@ async fn a_dream_sees_each_session_once_and_never_runs_beside_another() {
 
 #[tokio::test]
 async fn a_dream_starts_by_itself_after_enough_sessions() {
-    let mut world = World::without_daemon();
-    world.write_config("[memory]\ndream = true\ndream_after_sessions = 2");
-    world.start_daemon().await;
+    let world = World::with_config("[memory]\ndream = true\ndream_after_sessions = 2").await;
     world.model.respond_with(|_| Reply::says("Done."));
     for prompt in ["First thing.", "Second thing."] {
         world.session().await.run(prompt).await.answer();

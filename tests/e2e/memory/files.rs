@@ -65,7 +65,7 @@ async fn a_note_that_git_shares_is_an_edit() {
     let file = world.project.join(".claude/agent-memory/reviewer/style.md");
     for decision in ["deny", "allow"] {
         assert!(!file.exists());
-        world.model.script([Reply::calls("Memory", input("agent-project")), Reply::says("Done.")]);
+        world.script_call("Memory", input("agent-project"));
         session.prompt("Go").await;
         assert!(session.answer_next(decision).await.to_string().contains("+Be kind."));
         session.until_turn_ends().await.answer();

@@ -12,12 +12,9 @@ const GO: (&str, &str) = ("commands/go.md", "Go.");
 
 /// Packs a folder of the home into a file beside it, with all in the folder `prefix`.
 fn pack(world: &World, name: &str, prefix: &str, file: &str) -> Vec<u8> {
-    let (repository, file) = (world.home.join(name), world.home.join(file));
-    commit(world, &repository);
-    let mut git = std::process::Command::new("/usr/bin/git");
-    git.args(["archive", &format!("--prefix={prefix}"), "-o"]).arg(&file).arg("HEAD");
-    assert!(git.current_dir(repository).env_clear().status().unwrap().success());
-    std::fs::read(file).unwrap()
+    commit(world, &world.home.join(name));
+    world.shell(&format!("git -C ~/{name} archive --prefix={prefix} -o ~/{file} HEAD"));
+    std::fs::read(world.home.join(file)).unwrap()
 }
 
 fn marketplace(world: &World, sources: &[(&str, Value)]) -> String {
@@ -78,16 +75,7 @@ async fn an_archive_comes_over_https_with_its_digest_and_so_can_a_marketplace() 
         with z.ZipFile('many.zip', 'w') as it: [it.writestr(str(n), '') for n in range(20001)]\n\
         with z.ZipFile('huge.zip', 'w', z.ZIP_DEFLATED) as it, it.open('a', 'w') as a: \
         [a.write(bytes(1 << 20)) for _ in range(257)]";
-    let mut python = std::process::Command::new("/usr/bin/python3");
-    assert!(
-        python
-            .args(["-c", script])
-            .current_dir(&world.home)
-            .env_clear()
-            .status()
-            .unwrap()
-            .success()
-    );
+    world.shell(&format!("cd; /usr/bin/python3 -c \"{script}\""));
     world.write("../home/text.zip", "No archive.");
     let archive = |url: String, digest: Option<&str>| json!({ "source": "archive", "url": url, "sha256": digest });
     let sources = [

@@ -1,6 +1,5 @@
 //! The clouds' chains of credentials. Every service that they ask is the test's own.
 
-use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
@@ -42,12 +41,6 @@ async fn keyless(dialect: Dialect) -> World {
     world
 }
 
-fn write_program(world: &World, path: &str, script: &str) -> String {
-    let path = world.write(path, format!("#!/bin/sh\n{script}\n"));
-    std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o755)).unwrap();
-    path.to_str().unwrap().to_owned()
-}
-
 async fn crowd(world: &World) {
     let turn = async |_| world.session().await.run("Go.").await.answer();
     assert_eq!(join_all((0..5).map(turn)).await, ["Hi."; 5]);
@@ -60,9 +53,10 @@ async fn an_aws_profile_gives_region_and_keys_to_many_sessions_and_is_asked_agai
     let script = format!(
         "test -e runs && token=fresh\necho run >>runs\nprintf '{keys}' ${{token:-expired}}"
     );
-    let program = write_program(&world, "../home/keys", &script);
+    let program = world.write_program("../home/keys", &script).await;
     let config = format!(
-        "\u{feff}[profile work]\r\nregion = us-west-2\r\ncredential_process = {program}\r\n"
+        "\u{feff}[profile work]\r\nregion = us-west-2\r\ncredential_process = {}\r\n",
+        program.display()
     );
     world.write("../home/.aws/config", config);
     set(&mut world, &[("AWS_PROFILE", "work"), ("AWS_REGION", "")]);
@@ -74,8 +68,7 @@ async fn an_aws_profile_gives_region_and_keys_to_many_sessions_and_is_asked_agai
 
     // It holds no secret of a shell's, so a restart needs no client.
     let mut session = world.session().await;
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     session = world.attach(&session.id, session.last_seq).await;
     assert_eq!(session.run("Go.").await.answer(), "Hi.");
 }
@@ -86,8 +79,11 @@ async fn aws_credentials_that_are_missing_failing_or_expired_say_so_at_once() {
     assert_fails(&mut world.session().await, "auth_error", &["none were found", "aws sso login"])
         .await;
 
-    let program = write_program(&world, "../home/keys", "echo Your login ran out. >&2; exit 1");
-    world.write("../home/.aws/config", format!("[default]\ncredential_process = {program}\n"));
+    let program = world.write_program("../home/keys", "echo Your login ran out. >&2; exit 1").await;
+    world.write(
+        "../home/.aws/config",
+        format!("[default]\ncredential_process = {}\n", program.display()),
+    );
     assert_fails(&mut world.session().await, "auth_error", &["Your login ran out."]).await;
     assert!(world.model.requests().is_empty());
 
@@ -165,8 +161,9 @@ async fn the_azure_cli_is_found_on_the_sessions_path() {
     let mut world = keyless(Dialect::Foundry).await;
     let token =
         json!({ "accessToken": API_KEY, "tokenType": "Bearer", "expires_on": 4_000_000_000_u64 });
-    let az = write_program(&world, "../bin/az", &format!("echo \"$@\" >>asked\necho '{token}'"));
-    set(&mut world, &[("PATH", &format!("{}:/usr/bin:/bin", az.trim_end_matches("/az")))]);
+    let az =
+        world.write_program("../bin/az", &format!("echo \"$@\" >>asked\necho '{token}'")).await;
+    set(&mut world, &[("PATH", &format!("{}:/usr/bin:/bin", az.parent().unwrap().display()))]);
     crowd(&world).await;
     let expected = "account get-access-token --scope https://ai.azure.com/.default --output json\n";
     assert_eq!(world.read("../home/asked"), expected);

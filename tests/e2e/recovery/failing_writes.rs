@@ -2,7 +2,7 @@
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
-use super::{bash, crash, trusting_session};
+use super::{bash, trusting_session};
 use crate::invariants::{assert_view_of_log, of_type, settled_log};
 use crate::support::{Gate, Reply, Session, Value, World, json};
 
@@ -51,7 +51,7 @@ async fn what_could_not_be_stored_is_refused_and_may_be_sent_again() {
     }
     assert_eq!(session.until_turn_ends().await.answer(), "1");
     assert_eq!(session.until_turn_ends().await.answer(), "2");
-    crash(&mut world).await;
+    world.crash_and_restart().await;
     let mut reopened = world.attach(&session.id, 0).await;
     assert_view_of_log(&session.seen, &settled_log(&mut reopened).await);
     let listed = reopened.client.call("session/list", json!({})).await;

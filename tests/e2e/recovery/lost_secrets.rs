@@ -1,11 +1,11 @@
 //! Keys and secret variables are never stored, so a restart must find them again or say so.
 
 use std::fs;
-use std::path::Path;
 
 use clauded_scripted_model::ScriptedModel;
 
-use super::{bash, begin_stalled_turn, count_notices, crash, trusting_session};
+use super::{bash, begin_stalled_turn, count_notices, trusting_session};
+use crate::environment::files_holding;
 use crate::support::{API_KEY, Reply, World, json};
 
 async fn crash_into_a_daemon_without_a_key(world: &mut World) {
@@ -14,16 +14,6 @@ async fn crash_into_a_daemon_without_a_key(world: &mut World) {
         daemon.env_remove("ANTHROPIC_API_KEY");
     };
     world.start_daemon_with(without_key).await;
-}
-
-fn assert_in_no_file(directory: &Path, secret: &str) {
-    for path in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
-        if path.is_dir() {
-            assert_in_no_file(&path, secret);
-        } else if let Ok(bytes) = fs::read(&path) {
-            assert!(!String::from_utf8_lossy(&bytes).contains(secret), "{secret} is in {path:?}");
-        }
-    }
 }
 
 #[tokio::test]
@@ -51,7 +41,7 @@ async fn with_another_key_or_endpoint_the_turn_waits_for_a_client_to_bring_its_o
         session.call("session/continue", json!({ "env": world.env })).await;
         assert_eq!(session.until_turn_ends().await.answer(), "Back.");
         assert_eq!(world.model.last_request().key(), Some(API_KEY));
-        assert_in_no_file(&world.state, API_KEY);
+        assert_eq!(files_holding(&world.state, API_KEY), [""; 0]);
     }
 }
 
@@ -104,12 +94,12 @@ async fn the_key_helper_runs_again_after_a_crash() {
     let mut session = world.session().await;
     begin_stalled_turn(&world, &mut session).await;
     world.model.script([Reply::says("Back.")]);
-    crash(&mut world).await;
+    world.crash_and_restart().await;
 
     assert_eq!(world.model.wait_for_requests(2).await[1].key(), Some(API_KEY));
     assert_eq!(world.attach(&session.id, 0).await.until_turn_ends().await.answer(), "Back.");
     assert_eq!(fs::read_to_string(world.home.join("helper-runs")).unwrap(), "ran\nran\n");
-    assert_in_no_file(&world.state, API_KEY);
+    assert_eq!(files_holding(&world.state, API_KEY), [""; 0]);
 }
 
 #[tokio::test]
@@ -129,8 +119,8 @@ async fn the_user_and_the_model_learn_which_variables_were_lost() {
         probe("again"),
         Reply::says("Back."),
     ]);
-    assert_in_no_file(&world.state, TOKEN);
-    crash(&mut world).await;
+    assert_eq!(files_holding(&world.state, TOKEN), [""; 0]);
+    world.crash_and_restart().await;
 
     let told = world.model.wait_for_requests(3).await[2].last_user_text();
     assert!(told.contains("DEPLOY_TOKEN") && !told.contains("REGION"), "{told}");
@@ -143,5 +133,5 @@ async fn the_user_and_the_model_learn_which_variables_were_lost() {
     let outputs = ["before", "after", "again"].map(|id| request.tool_result(id).text);
     assert_eq!(outputs.each_ref().map(|text| text.trim()), ["north 32", "north 0", "north 32"]);
     assert!(request.last_user_text().contains("variables again: DEPLOY_TOKEN"));
-    assert_in_no_file(&world.state, TOKEN);
+    assert_eq!(files_holding(&world.state, TOKEN), [""; 0]);
 }

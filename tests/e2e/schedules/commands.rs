@@ -13,36 +13,33 @@ async fn a_routine_is_added_run_changed_paused_and_removed() {
     let added =
         schedule(&world, &[&["add", "Tidy up."], &Vec::from_iter(flags.split(' '))[..]].concat())
             .await;
-    assert_holds(
+    assert_has(
         &added,
         &["Added nightly.", "Tue 2027-01-05 00:00 CET", "acceptEdits mode, haiku", "0 of 9 runs"],
     );
 
     let run = ["routine", "run", "nightly", "--wait", "--payload", "-"];
-    assert_holds(
+    assert_has(
         world.claudectl_with_input(&run, "PIPED").await.success(),
         &["Run 1 completed: Done."],
     );
     assert!(world.model.last_request().model().contains("haiku"));
-    assert_holds(&world.model.last_request().all_text(), &["<payload>\nPIPED"]);
+    assert_has(&world.model.last_request().all_text(), &["<payload>\nPIPED"]);
     world.model.script([Reply::error(400, "\u{1b}[31mNo.")]);
     assert_eq!(world.claudectl(&run[..4]).await.code, Some(1));
 
     let edited =
         schedule(&world, &["edit", "nightly", "--cron", "30 6 * * 1", "--prompt", "Sweep."]).await;
-    assert_holds(&edited, &["Mon 2027-01-11 06:30 CET"]);
+    assert_has(&edited, &["Mon 2027-01-11 06:30 CET"]);
     let shown = schedule(&world, &["show", "nightly"]).await;
-    assert_holds(&shown, &["│ Sweep.", "on demand", "completed", "failed", "2 of 9 runs"]);
+    assert_has(&shown, &["│ Sweep.", "on demand", "completed", "failed", "2 of 9 runs"]);
     assert!(!shown.contains('\u{1b}'));
     schedule(&world, &["pause", "nightly"]).await;
-    assert_holds(
+    assert_has(
         &schedule(&world, &["ls"]).await,
         &["30 6 * * 1 in Europe/Berlin", "since you paused it"],
     );
-    assert_holds(
-        &schedule(&world, &["resume", "nightly"]).await,
-        &["Resumed nightly.", "06:30 CET"],
-    );
+    assert_has(&schedule(&world, &["resume", "nightly"]).await, &["Resumed nightly.", "06:30 CET"]);
     schedule(&world, &["rm", "nightly"]).await;
     assert_eq!(schedule(&world, &["ls", "--json"]).await, "[]\n");
 
@@ -55,25 +52,14 @@ async fn a_routine_is_added_run_changed_paused_and_removed() {
         (&["add", "x", "--session", "1", "--permission-mode", "plan"], "cannot be used with"),
         (&["github", "acme"], "OWNER/REPO"),
     ] {
-        assert_holds(world.claudectl(&[&["schedule"], words].concat()).await.failure(), &[says]);
+        assert_has(world.claudectl(&[&["schedule"], words].concat()).await.failure(), &[says]);
     }
 }
 
 #[tokio::test]
 async fn each_run_may_have_a_worktree_which_stays_only_if_it_holds_work() {
     let world = world_at(START).await;
-    let commit = "git init -q && git -c user.name=T -c user.email=t@example.com commit -q --allow-empty -m first";
-    let mut shell = std::process::Command::new("sh");
-    assert!(
-        shell
-            .args(["-c", commit])
-            .env_clear()
-            .envs(&world.env)
-            .current_dir(&world.project)
-            .status()
-            .unwrap()
-            .success()
-    );
+    world.shell("git init -q; git -c user.name=T -c user.email=t@example.com commit -q --allow-empty -m first");
     schedule(&world, &["add", "Fix.", "--name", "it", "--worktree", "--allowedTools", "Write"])
         .await;
     run_now(&world, 1).await;
@@ -96,7 +82,7 @@ async fn secrets_are_never_stored_and_a_saved_key_outlasts_a_crash() {
     let added = world
         .claudectl(&["schedule", "add", "Go.", "--name", "it", "--allowedTools", "Bash"])
         .await;
-    assert_holds(&added.stderr, &["the key is not saved"]);
+    assert_has(&added.stderr, &["the key is not saved"]);
     let sees_token = async |world: &World, count| {
         world.script_call("Bash", json!({ "command": "echo ${#DEPLOY_TOKEN}" }));
         run_now(world, count).await;
@@ -110,7 +96,7 @@ async fn secrets_are_never_stored_and_a_saved_key_outlasts_a_crash() {
         assert!(holders.iter().all(|file| !file.contains(".db")), "{holders:?}");
     }
     world.start_daemon_with(without_key).await;
-    assert_holds(
+    assert_has(
         &schedule(&world, &["show", "it"]).await,
         &["DEPLOY_TOKEN; `claudectl schedule edit it --env`"],
     );
@@ -122,17 +108,17 @@ async fn secrets_are_never_stored_and_a_saved_key_outlasts_a_crash() {
         waiting["turn"]["pause"]["cause"] == "key_needed"
     })
     .await;
-    assert_holds(&schedule(&world, &["ls"]).await, &["A run of it is paused in session", "key"]);
+    assert_has(&schedule(&world, &["ls"]).await, &["A run of it is paused in session", "key"]);
     let found = call(&world, "schedule/get", json!({ "schedule": "it" })).await;
     assert_eq!(of_runs(&found, "status"), ["completed", "paused"]);
     world.claudectl(&["continue", waiting["sessionId"].as_str().unwrap()]).await.success();
     until_runs(&world, "it", 2).await;
 
-    assert_holds(&schedule(&world, &["add", "x", "--save-key"]).await, &["Saved the login"]);
+    assert_has(&schedule(&world, &["add", "x", "--save-key"]).await, &["Saved the login"]);
     world.kill_daemon().await;
     world.start_daemon_with(without_key).await;
     assert!(!sees_token(&world, 3).await);
-    assert_holds(&world.model.last_request().all_text(), &["DEPLOY_TOKEN"]);
+    assert_has(&world.model.last_request().all_text(), &["DEPLOY_TOKEN"]);
     schedule(&world, &["edit", "it", "--env"]).await;
     assert!(sees_token(&world, 4).await);
 }
@@ -146,26 +132,26 @@ async fn a_projects_tasks_run_only_once_they_are_imported() {
         { \"id\": \"c\", \"cron\": \"0 9 1 2 *\", \"prompt\": \"Once.\" },\r\n\
         { \"id\": \"d\", \"prompt\": \"No time.\" },\r\n]}";
     world.write(".claude/scheduled_tasks.json", text);
-    assert_holds(
+    assert_has(
         &world.claudectl(&["schedule", "ls"]).await.stderr,
         &["has 2 tasks", "schedule import"],
     );
     let asked = world.claudectl(&["schedule", "import"]).await;
-    assert_holds(
+    assert_has(
         asked.failure(),
         &["task 2: that time has passed", "task 4: missing field `cron`", "--yes"],
     );
-    assert_holds(&asked.stdout, &["│ Daily.", "once, at Mon 2027-02-01 09:00 UTC"]);
+    assert_has(&asked.stdout, &["│ Daily.", "once, at Mon 2027-02-01 09:00 UTC"]);
     assert!(list(&world).await.is_empty());
 
     schedule(&world, &["import", "--yes"]).await;
-    assert_holds(&schedule(&world, &["import", "--yes"]).await, &["nothing to import"]);
+    assert_has(&schedule(&world, &["import", "--yes"]).await, &["nothing to import"]);
     assert_eq!(
         (list(&world).await.len(), world.read(".claude/scheduled_tasks.json").as_str()),
         (2, text)
     );
     set_clock(&world, "2027-01-04T09:00:00Z");
-    assert_holds(&world.model.wait_for_requests(1).await[0].all_text(), &["Daily."]);
+    assert_has(&world.model.wait_for_requests(1).await[0].all_text(), &["Daily."]);
 }
 
 #[tokio::test]
@@ -175,7 +161,7 @@ async fn continuing_passes_over_a_routines_sessions() {
     add(&world, json!({}), json!({})).await;
     run_now(&world, 1).await;
     world.claudectl(&["-p", "-c", "More."]).await.success();
-    assert_holds(&world.model.last_request().all_text(), &["MINE"]);
+    assert_has(&world.model.last_request().all_text(), &["MINE"]);
 }
 
 #[tokio::test]
@@ -193,6 +179,6 @@ async fn a_restored_backup_has_its_schedules_paused() {
     world.stop_daemon().await;
     Process::spawn(&mut world.clauded_command(&["--restore", &backup])).finish().await.success();
     world.start_daemon().await;
-    assert_holds(&schedule(&world, &["ls"]).await, &["restored from a backup"]);
+    assert_has(&schedule(&world, &["ls"]).await, &["restored from a backup"]);
     until(&world, "it", |found| of_runs(found, "status") == ["paused", "skipped"]).await;
 }

@@ -68,5 +68,5 @@ async fn one_that_keeps_setting_itself_off_pauses() {
     .await;
     world.write("notes.txt", "");
     let found = until(&world, "it", |found| found["schedule"]["status"] == "paused").await;
-    assert_holds(found["schedule"]["pausedBecause"].as_str().unwrap(), &["setting itself off"]);
+    assert_has(found["schedule"]["pausedBecause"].as_str().unwrap(), &["setting itself off"]);
 }

@@ -39,8 +39,7 @@ async fn a_job_outlasts_a_crash_needs_no_loaded_session_and_ends_with_a_close() 
     let (id, _) = only_job(&world).await;
     assert_says(&world.use_tool(&mut session, "CronList", json!({})).await, false, &[&id, "*/5"]);
 
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     world.until_unloaded().await;
     set_clock(&world, "2027-01-04T08:05:00Z");
     let mut session = world.attach(&session.id, session.last_seq).await;
@@ -50,10 +49,10 @@ async fn a_job_outlasts_a_crash_needs_no_loaded_session_and_ends_with_a_close() 
     assert_eq!((&trigger["author"], &trigger["cause"]), (&json!("model"), &json!("time")));
     // What the model wrote is neither a command nor a mention.
     let request = world.model.last_request();
-    assert_holds(&request.all_text(), &["not by the user", "<prompt>\n/clear and read", "Go."]);
+    assert_has(&request.all_text(), &["not by the user", "<prompt>\n/clear and read", "Go."]);
     assert!(!request.all_text().contains("SECRET"));
     let log = world.claudectl(&["log", &session.id]).await;
-    assert_holds(
+    assert_has(
         log.success(),
         &[&format!("Run 1 of the schedule {id}, on time. The model wrote"), "│ /clear and"],
     );
@@ -170,34 +169,34 @@ async fn a_loop_runs_now_and_at_its_interval_and_may_be_a_skill() {
     let world = world_at(START).await;
     world.write(".claude/commands/look.md", "LOOK AT $ARGUMENTS");
     let mut session = world.session().await;
-    assert_holds(&command(&mut session, "/loop").await, &["no loops"]);
-    assert_holds(
+    assert_has(&command(&mut session, "/loop").await, &["no loops"]);
+    assert_has(
         &command(&mut session, "/loop /look main every 7 minutes").await,
         &["runs now, and then every 7m"],
     );
     session.until_turn_ends().await.answer();
-    assert_holds(&world.model.last_request().all_text(), &["LOOK AT main"]);
+    assert_has(&world.model.last_request().all_text(), &["LOOK AT main"]);
     let (id, job) = only_job(&world).await;
     assert_eq!(job["author"], "user");
     assert_eq!(next(&until_runs(&world, &id, 1).await), "2027-01-04T08:07:00Z");
     set_clock(&world, "2027-01-04T08:07:00Z");
     session.until_turn_ends().await.answer();
 
-    assert_holds(&command(&mut session, "/loop list").await, &[&id, "08:14 UTC", "/look main"]);
+    assert_has(&command(&mut session, "/loop list").await, &[&id, "08:14 UTC", "/look main"]);
     assert_eq!(command(&mut session, &format!("/loop stop {id}")).await, format!("Stopped {id}."));
     for (text, says) in [
         ("/loop 5m", "say what to repeat"),
         ("/loop 0m x", "from a minute"),
         ("/loop 5m /nope", "no command"),
     ] {
-        assert_holds(session.run(text).await.outcome()["error"].as_str().unwrap(), &[says]);
+        assert_has(session.run(text).await.outcome()["error"].as_str().unwrap(), &[says]);
     }
-    assert_holds(world.claudectl(&["-p", "/loop 5m x"]).await.failure(), &["schedule add"]);
+    assert_has(world.claudectl(&["-p", "/loop 5m x"]).await.failure(), &["schedule add"]);
 
     world.write(".claude/loop.md", "\u{feff}Keep CI green.\r\n");
-    assert_holds(&command(&mut session, "/loop 10s").await, &["every 1m"]);
+    assert_has(&command(&mut session, "/loop 10s").await, &["every 1m"]);
     session.until_turn_ends().await.answer();
-    assert_holds(
+    assert_has(
         &world.model.last_request().all_text(),
         &["loop.md", "<prompt>\nKeep CI green.\n</prompt>"],
     );
@@ -211,7 +210,7 @@ async fn a_paced_loop_goes_on_while_the_model_asks_to_be_woken() {
     command(&mut session, "/loop watch CI").await;
     session.until_turn_ends().await.answer();
     assert_says(&world.last_result(), false, &["in 3600 seconds"]);
-    assert_holds(&world.model.last_request().all_text(), &["watch CI", "call ScheduleWakeup"]);
+    assert_has(&world.model.last_request().all_text(), &["watch CI", "call ScheduleWakeup"]);
     let (id, _) = only_job(&world).await;
     assert_eq!(next(&until_runs(&world, &id, 1).await), "2027-01-04T09:00:00Z");
 

@@ -74,8 +74,7 @@ async fn a_forked_skills_agent_outlives_a_crash_and_starts_once() {
     let mut session = world.session().await;
     session.prompt("/apart").await;
     gate.reached().await;
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     let mut session = world.attach(&session.id, session.last_seq).await;
     session.until_turn_ends().await.answer();
     assert!(last_of(&world, "root").all_text().contains("The findings."));

@@ -32,12 +32,10 @@ async fn an_approval_outlives_the_daemon_and_no_command_runs_twice() {
     session.answer_next("allow").await;
     let waiting = session.until("approval.requested").await;
     assert_eq!(waiting["input"]["description"], "The skill slow");
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     world.claudectl(&["approve", waiting["approvalId"].as_str().unwrap()]).await.success();
     gate.reached().await;
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
 
     let mut session = world.attach(&session.id, session.last_seq).await;
     let turn = session.until_turn_ends().await;

@@ -128,6 +128,12 @@ impl Session {
         request
     }
 
+    /// The text of each notice that has been read.
+    pub(crate) fn notices(&self) -> Vec<&str> {
+        let notices = self.seen.iter().filter(|event| event["type"] == "notice");
+        notices.map(|notice| notice["text"].as_str().unwrap()).collect()
+    }
+
     /// The whole log, read in pages and checked for gaps.
     pub(crate) async fn stored_events(&mut self) -> Vec<Value> {
         let mut events = Vec::new();

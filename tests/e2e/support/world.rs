@@ -49,6 +49,14 @@ impl World {
         world
     }
 
+    /// A world whose daemon runs with this `config.toml`.
+    pub(crate) async fn with_config(text: &str) -> Self {
+        let mut world = Self::without_daemon();
+        world.write_config(text);
+        world.start_daemon().await;
+        world
+    }
+
     pub(crate) fn without_daemon() -> Self {
         // Not $TMPDIR, which may be too long for the path of a Unix socket.
         let root = TempDir::with_prefix_in("e2e", fs::canonicalize("/tmp").unwrap()).unwrap();
@@ -86,6 +94,28 @@ impl World {
     pub(crate) fn read(&self, path: &str) -> String {
         fs::read_to_string(self.project.join(path))
             .unwrap_or_else(|error| panic!("{path}: {error}"))
+    }
+
+    /// Writes a shell script that can be run, and returns its absolute path.
+    pub(crate) async fn write_program(&self, path: &str, script: &str) -> PathBuf {
+        let path = self.project.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        // A file that this process wrote itself may still be open in a child that another test has
+        // just forked, and then it can't be run.
+        let args = ["-c", r#"cat > "$0" && chmod +x "$0""#, path.to_str().unwrap()];
+        let mut writer = Process::spawn(&mut self.command("/bin/sh", &args, &self.home));
+        writer.write(format!("#!/bin/sh\n{script}\n")).await;
+        writer.finish().await.success();
+        path
+    }
+
+    /// Runs a script that must succeed in the project, and returns what it printed.
+    #[track_caller]
+    pub(crate) fn shell(&self, script: &str) -> String {
+        let mut command = self.command("bash", &["--norc", "-ec", script], &self.project);
+        let output = command.as_std_mut().output().unwrap();
+        assert!(output.status.success(), "{script}: {output:?}");
+        String::from_utf8(output.stdout).unwrap()
     }
 
     pub(crate) fn command_gate(&self) -> CommandGate {
@@ -133,6 +163,12 @@ impl World {
 
     pub(crate) async fn restart_daemon(&mut self) {
         self.stop_daemon().await;
+        self.start_daemon().await;
+    }
+
+    /// Kills the daemon, and starts the next.
+    pub(crate) async fn crash_and_restart(&mut self) {
+        self.kill_daemon().await;
         self.start_daemon().await;
     }
 

@@ -5,6 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::{Variables, bash, world_with};
 use crate::agents::{Cast, agents_of, requests_of, start};
+use crate::history::png;
 use crate::support::*;
 
 async fn printed(world: &World, id: &str, more: &[&str]) -> Vec<u8> {
@@ -30,10 +31,9 @@ async fn every_request_comes_back_as_it_was_whatever_has_changed_since() {
     let mut world = world_with(Variables::new()).await;
     let mut session = world.session_with(json!({ "model": "opus" })).await;
     assert!(world.claudectl(&["request", &session.id]).await.failure().contains("nothing yet"));
-    let mut png = std::io::Cursor::new(Vec::new());
-    image::RgbImage::new(4, 4).write_to(&mut png, image::ImageFormat::Png).unwrap();
-    let source = json!({ "data": BASE64_STANDARD.encode(png.get_ref()) });
-    world.write("dot.png", png.get_ref());
+
+    let source = json!({ "data": BASE64_STANDARD.encode(png()) });
+    world.write("dot.png", png());
     world.model.script([
         Reply::new().thinking("Hm.").call("ToolSearch", json!({ "query": "select:EnterPlanMode" })),
         Reply::calls("Read", json!({ "file_path": "dot.png" })),

@@ -64,8 +64,7 @@ async fn a_paused_run_starts_nothing_and_lasts_through_a_restart() {
         &["trial-", "paused", "1 of 1 steps"],
     );
 
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     world.until_unloaded().await;
     assert_eq!(steps_asked(&world), ["a"]);
     let watching = world.spawn_claudectl(&["workflow", "watch", "trial"]);

@@ -76,9 +76,8 @@ async fn included_files_are_copied_and_keep_a_worktree_only_once_they_change() {
 async fn a_worktree_whose_making_a_crash_cut_short_is_known_and_is_finished() {
     let mut world = repository().await;
     // This git stops for good where it would check the files out.
-    let stall = "#!/bin/sh\nif [ \"$1\" = reset ] && mkdir ~/stalled; then exec sleep 600; fi\nPATH=${PATH#*:} exec git \"$@\"";
-    let wrapper = world.write("build/git", stall);
-    sh(&world, "chmod +x build/git");
+    let stall = "if [ \"$1\" = reset ] && mkdir ~/stalled; then exec sleep 600; fi\nPATH=${PATH#*:} exec git \"$@\"";
+    let wrapper = world.write_program("build/git", stall).await;
     let mut env = world.env.clone();
     env.insert("PATH".into(), format!("{}:{}", wrapper.parent().unwrap().display(), env["PATH"]));
     let mut client = world.connect().await;
@@ -86,8 +85,7 @@ async fn a_worktree_whose_making_a_crash_cut_short_is_known_and_is_finished() {
         .send("session/create", json!({ "cwd": world.project, "env": env, "worktree": "cut" }))
         .await;
     wait_until("git to stall", async || world.home.join("stalled").exists()).await;
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
 
     assert_eq!(world.claudectl(&["worktree", "ls", "--json"]).await.json()[0]["name"], "cut");
     let mut session = session_in(&world, "cut").await;

@@ -65,8 +65,7 @@ async fn a_merge_that_can_not_be_made_changes_nothing_and_says_what_to_do() {
 async fn the_hooks_of_a_merge_get_the_users_variables_without_the_providers_key() {
     let world = repository().await;
     worked_in(&world, "side", "echo new > a.txt").await;
-    world.write(".git/hooks/pre-commit", "#!/bin/sh\nenv > ~/seen\n");
-    sh(&world, "chmod +x .git/hooks/pre-commit");
+    world.write_program(".git/hooks/pre-commit", "env > ~/seen").await;
     let mut merge = world.claudectl_command(&["worktree", "merge", "side", "--commit", "work"]);
     merge.env("SIGNING_TOKEN", "mine").env("COPY", API_KEY);
     Process::spawn(&mut merge).finish().await.success();
