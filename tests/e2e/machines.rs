@@ -20,9 +20,10 @@ pub(crate) async fn laptop_and_desk(scope: &str) -> (World, World) {
 }
 
 /// On a loopback address of its own, so that no other test can take its port while it is down.
+/// Those in 127.0.10.x belong to the tests of `lan`.
 async fn listening() -> World {
     static LAST: AtomicU8 = AtomicU8::new(1);
-    let address = format!("127.0.10.{}:0", LAST.fetch_add(1, Ordering::Relaxed));
+    let address = format!("127.0.11.{}:0", LAST.fetch_add(1, Ordering::Relaxed));
     let world = World::start().await;
     world.claudectl(&["remote", "enable", "--listen", &address]).await.success();
     world

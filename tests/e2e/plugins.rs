@@ -102,7 +102,7 @@ async fn the_trust_prompt_names_a_file_of_servers_that_it_cannot_list() {
 
 #[tokio::test]
 async fn a_plugin_from_git_is_shown_first_pinned_and_updated_only_on_request() {
-    let world = World::start().await;
+    let Some(world) = crate::sandbox::world().await else { return };
     let hooks = |command: &str| {
         json!({ "hooks": { "Notification": [{ "hooks": [{ "type": "command", "command": command }] }] } }).to_string()
     };

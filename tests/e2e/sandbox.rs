@@ -9,13 +9,20 @@ pub(crate) use crate::components::leave_out;
 use crate::history::assert_has;
 use crate::support::*;
 
-pub(crate) async fn world() -> Option<World> {
+/// If not, the test is left out.
+pub(crate) fn is_available() -> bool {
     let options = ["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"];
-    if Command::new("bwrap").args(options).output().is_ok_and(|output| output.status.success()) {
-        return Some(World::start().await);
+    let probe = Command::new("bwrap").args(options).env_clear().env("PATH", PATH).output();
+    let can_run = probe.is_ok_and(|output| output.status.success());
+    if !can_run {
+        leave_out("bubblewrap can't run here");
     }
-    leave_out("bubblewrap can't run here");
-    None
+    can_run
+}
+
+/// `None` means that the test is left out.
+pub(crate) async fn world() -> Option<World> {
+    if is_available() { Some(World::start().await) } else { None }
 }
 
 async fn sandboxed(world: &World, mut settings: Value) -> Session {

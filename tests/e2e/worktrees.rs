@@ -218,6 +218,9 @@ async fn a_folder_that_only_lies_among_the_worktrees_gets_no_trust() {
 
 #[tokio::test]
 async fn the_sandbox_lets_a_worktree_commit_and_keeps_it_from_the_main_checkout() {
+    if !crate::sandbox::is_available() {
+        return;
+    }
     let world = repository().await;
     world.write("x.env", "hidden value");
     let params = json!({ "worktree": "side", "sandbox": true, "disallowedTools": ["Read(*.env)"] });

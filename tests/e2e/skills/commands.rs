@@ -103,7 +103,7 @@ async fn an_interrupt_stops_a_command_and_a_skill_can_steer() {
 
 #[tokio::test]
 async fn commands_run_in_the_sandbox_when_it_is_on() {
-    let world = World::start().await;
+    let Some(world) = crate::sandbox::world().await else { return };
     user_skill(&world, "reach", "", "!`touch inside; touch ~/outside || echo kept out`");
     world.model.script([done()]);
     let settings = json!({ "permissions": { "allow": ["Bash"] } });

@@ -21,4 +21,4 @@ pub(crate) use self::process::{Process, Signal, is_alive, send_signal};
 pub(crate) use self::session::{Session, Turn};
 pub(crate) use self::tool_use::assert_says;
 pub(crate) use self::wait::{in_time, wait_until};
-pub(crate) use self::world::World;
+pub(crate) use self::world::{PATH, World};

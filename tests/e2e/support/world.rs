@@ -20,6 +20,9 @@ use super::{
     API_KEY, Client, Process, Session, Signal, Value, in_time, is_alive, json, wait_until,
 };
 
+/// Where a world finds its programs, whatever the PATH of the test is.
+pub(crate) const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
 /// Dropping it ends the daemon, and fails the test if the model refused a request.
 pub(crate) struct World {
     pub(crate) model: ScriptedModel,
@@ -65,7 +68,7 @@ impl World {
         fs::create_dir(&project).unwrap();
         let model = ScriptedModel::start().unwrap();
         let env = [
-            ("PATH", "/usr/local/bin:/usr/bin:/bin"),
+            ("PATH", PATH),
             ("HOME", home.to_str().unwrap()),
             ("SHELL", "/bin/bash"),
             ("ANTHROPIC_API_KEY", API_KEY),

@@ -121,7 +121,9 @@ async fn leave_for_every_page_is_none_for_a_private_one_and_a_yes_covers_one_por
 
 #[tokio::test]
 async fn a_name_that_leads_to_a_private_address_asks_before_it_connects() {
-    let Some(_) = crate::sandbox::world().await else { return };
+    if !crate::sandbox::is_available() {
+        return;
+    }
     let (mut world, site, proxy) =
         (World::without_daemon(), Site::start().await, Site::start().await);
     // The daemon alone sees a hosts file in which the name leads to loopback.
