@@ -93,14 +93,6 @@ async fn the_settings_show_no_secret_option() {
 }
 
 #[tokio::test]
-async fn the_trust_prompt_names_a_file_of_servers_that_it_cannot_list() {
-    let world = World::start().await;
-    world.write(".mcp.json", r#"{"env": 1, "mcpServers": {"db": {"command": "./server"}}}"#);
-    let granted = world.claudectl(&["trust"]).await;
-    assert!(granted.stdout.contains(".mcp.json"), "{}{}", granted.stdout, granted.stderr);
-}
-
-#[tokio::test]
 async fn a_plugin_from_git_is_shown_first_pinned_and_updated_only_on_request() {
     let Some(world) = crate::sandbox::world().await else { return };
     let hooks = |command: &str| {

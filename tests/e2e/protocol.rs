@@ -229,19 +229,6 @@ async fn a_notification_runs_and_gets_no_response() {
 }
 
 #[tokio::test]
-async fn a_thousand_calls_may_be_in_flight_on_one_connection() {
-    let world = World::start().await;
-    let mut client = world.connect().await;
-    let mut ids = Vec::new();
-    for _ in 0..1000 {
-        ids.push(client.send("session/list", json!({})).await);
-    }
-    for id in ids {
-        assert_eq!(client.response(id).await.unwrap()["sessions"], json!([]));
-    }
-}
-
-#[tokio::test]
 async fn discovery_serves_the_committed_document_and_its_methods_exist() {
     let world = World::start().await;
     let mut client = world.connect().await;

@@ -57,7 +57,7 @@ async fn the_question_of_a_hooks_call_goes_to_no_other_session() {
 }
 
 #[tokio::test]
-async fn reconnect_starts_another_process_and_a_prompts_last_argument_takes_all_that_is_left() {
+async fn reconnect_starts_another_process() {
     let (world, server, mut session) = set_up(Era::Legacy).await;
     echo(&world, &mut session).await;
     let first = server.running()[0].pid;
@@ -69,7 +69,11 @@ async fn reconnect_starts_another_process_and_a_prompts_last_argument_takes_all_
         &session.run("/mcp reconnect x").await.outcome().to_string(),
         &["no MCP server `x`"],
     );
+}
 
+#[tokio::test]
+async fn a_prompts_last_argument_takes_all_that_is_left() {
+    let (world, server, mut session) = set_up(Era::Legacy).await;
     world.model.script([Reply::says("Hello.")]);
     session.run(r#"/mcp__it__greet "Ann Lee" "very" warmly"#).await.answer();
     let arguments = json!({ "who": "Ann Lee", "how": "\"very\" warmly" });

@@ -87,3 +87,11 @@ async fn each_scope_has_its_own_hundred_servers() {
     assert_eq!([count("user"), count("project")], [3, 100]);
     assert_has(listed["problems"][0].as_str().unwrap(), &["shared100", "there are 100 already"]);
 }
+
+#[tokio::test]
+async fn the_trust_prompt_names_a_file_of_servers_that_it_cannot_list() {
+    let world = World::start().await;
+    world.write(".mcp.json", r#"{"env": 1, "mcpServers": {"db": {"command": "./server"}}}"#);
+    let granted = world.claudectl(&["trust"]).await;
+    assert!(granted.stdout.contains(".mcp.json"), "{}{}", granted.stdout, granted.stderr);
+}
