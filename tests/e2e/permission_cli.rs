@@ -233,7 +233,8 @@ async fn why_explains_the_calls_that_log_and_approvals_name() {
     let one = world.claudectl(&["why", &session.id, "two"]).await;
     assert_has(one.success(), &["deny   Write", "toolu_two", "rule Edit(b) from"]);
     assert!(!one.stdout.contains("toolu_one"));
-    world.claudectl(&["why", &session.id, "three"]).await.failure();
+    let unknown = world.claudectl(&["why", &session.id, "three"]).await;
+    assert_has(unknown.failure(), &["no decision was made on such a call"]);
 }
 
 #[tokio::test]
@@ -247,7 +248,10 @@ async fn approve_saves_the_suggested_or_a_given_rule() {
     let suggested = approval["suggestions"][0].as_str().unwrap();
     assert_has(world.claudectl(&["approvals"]).await.success(), &[suggested]);
     let id = approval["approvalId"].as_str().unwrap();
-    world.claudectl(&["approve", id, "--rule", "Edit(a"]).await.failure();
+    assert_has(
+        world.claudectl(&["approve", id, "--rule", "Edit(a"]).await.failure(),
+        &["`Edit(a`"],
+    );
     world.claudectl(&["approve", id, "--always=user", "--rule", "Edit(a)"]).await.success();
     let user = fs::read_to_string(world.home.join(".claude/settings.json")).unwrap();
     assert_eq!(user.parse::<Value>().unwrap(), json!({ "permissions": { "allow": ["Edit(a)"] } }));

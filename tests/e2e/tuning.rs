@@ -57,7 +57,7 @@ async fn plan_mode_raises_the_model_and_its_end_lowers_it_again() {
         let mut session = world.session_with(json!({ "model": chosen })).await;
         for (mode, family) in [("plan", planning), ("default", working)] {
             session.call("session/update", json!({ "permissionMode": mode })).await;
-            session.run("go").await;
+            session.run("go").await.answer();
             let request = world.model.last_request();
             assert!(request.model().contains(family), "{chosen} in {mode}: {}", request.model());
         }

@@ -120,7 +120,7 @@ async fn in_the_new_protocol_a_question_outlives_the_daemon() {
 }
 
 #[tokio::test]
-async fn in_the_old_protocol_it_ends_with_its_call() {
+async fn in_the_old_protocol_a_question_ends_with_its_call() {
     let (mut world, server, mut session) = set_up(Era::Legacy).await;
     asked(&world, &mut session).await;
     world.crash_and_restart().await;

@@ -3,6 +3,7 @@
 use std::fs;
 
 use super::*;
+use crate::support::assert_says;
 
 #[tokio::test]
 async fn the_models_deletion_can_be_undone_and_the_users_leaves_nothing() {
@@ -103,7 +104,9 @@ async fn a_sessions_command_may_not_change_notes() {
     let world = World::start().await;
     add(&world, "plans", "Plans", "First.").await;
     let command = format!("{} memory rm plans", env!("CARGO_BIN_EXE_claudectl"));
-    world.script_call("Bash", json!({ "command": command }));
-    world.session_with(json!({ "allowedTools": ["Bash"] })).await.run("Go").await.answer();
-    assert!(world.model.last_request().tool_results()[0].text.contains("use the Memory tool"));
+    let mut session = world.session_with(json!({ "allowedTools": ["Bash"] })).await;
+    let result = world.use_tool(&mut session, "Bash", json!({ "command": command })).await;
+    assert_says(&result, true, &["use the Memory tool"]);
+    let note = world.claudectl(&["memory", "show", "plans", "--json"]).await.json();
+    assert_eq!(note["body"], "First.");
 }

@@ -111,7 +111,7 @@ async fn a_request_can_be_read_while_it_is_under_way_and_after_it_was_interrupte
 }
 
 #[tokio::test]
-async fn so_can_those_of_a_subagent_and_of_a_fork() {
+async fn the_requests_of_a_subagent_and_of_a_fork_come_back_too() {
     let mut world = world_with(Variables::new()).await;
     let cast = Cast::new(&world);
     cast.script(
