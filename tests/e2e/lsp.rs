@@ -154,11 +154,17 @@ async fn results_obey_read_rules_and_quote_nothing_outside_the_project() {
 }
 
 #[tokio::test]
-async fn a_server_that_crashes_or_keeps_silent_fails_alone_with_its_name() {
-    let world = toy_world("request_seconds = 5", "maxRestarts = 1").await;
+async fn a_server_that_keeps_silent_fails_with_its_name() {
+    let world = toy_world("request_seconds = 0.2", "").await;
     let mut session = trusted_session(&world).await;
     let silent = ask(&world, &mut session, "documentSymbol", ("a.toy", 1, 1)).await;
-    assert_says(&silent, true, &["toy gave no answer within 5s"]);
+    assert_says(&silent, true, &["toy gave no answer within 200ms"]);
+}
+
+#[tokio::test]
+async fn a_server_that_crashes_fails_alone_with_its_name() {
+    let world = toy_world("", "maxRestarts = 1").await;
+    let mut session = trusted_session(&world).await;
     world.write("b.toy", "crash_now");
     for _ in 0..3 {
         let result = hover(&world, &mut session, "b.toy").await;
