@@ -135,7 +135,7 @@ async fn a_daemon_is_discovered_only_if_it_was_told_to_announce_itself() {
     let _on_laptop = network.laptop.enter();
     let laptop = World::without_daemon();
     let discover = async || {
-        let found = laptop.claudectl(&["host", "discover", "--wait", "2", "--json"]).await.json();
+        let found = laptop.claudectl(&["host", "discover", "--wait", "1", "--json"]).await.json();
         found.as_array().unwrap().iter().map(|it| it["address"].clone()).collect::<Vec<_>>()
     };
     let udp_sockets = || {

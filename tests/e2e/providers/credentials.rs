@@ -136,7 +136,7 @@ async fn a_google_service_account_signs_for_one_token_and_a_machine_has_its_own(
 
 #[tokio::test]
 async fn an_entra_token_is_for_foundrys_scope_and_is_renewed_without_being_refused() {
-    let (mut world, (host, asked)) = (keyless(Dialect::Foundry).await, token_service(8).await);
+    let (mut world, (host, asked)) = (keyless(Dialect::Foundry).await, token_service(3).await);
     set(&mut world, &[("AZURE_TENANT_ID", "tenant"), ("AZURE_CLIENT_ID", "client")]);
     set(
         &mut world,

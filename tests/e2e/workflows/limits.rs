@@ -25,15 +25,29 @@ async fn a_broken_script_is_refused_before_anyone_is_asked() {
 }
 
 #[tokio::test]
-async fn a_script_that_runs_away_fails_alone() {
-    let (world, stage) =
-        Stage::with("[workflows]\nscript_seconds = 1.5\nscript_memory_mb = 8").await;
+async fn a_script_that_never_ends_fails_alone() {
+    // Each has a world of its own, so that their times run out together.
+    let check = async |body| {
+        let (world, stage) = Stage::with("[workflows]\nscript_seconds = 1.5").await;
+        stage.script(body);
+        let told = run_to_end(&world, &mut allowing(&world).await).await;
+        assert_has(&told, &["has failed", "endless loop"]);
+        assert_unharmed(&world).await;
+    };
+    let bodies = [
+        "for (;;) try { for (;;); } catch {}",
+        "await agent('step:a'); for (;;) await 0",
+        "for (;;) new Promise(() => { for (;;); })",
+        "void /(a+)+b/.test('a'.repeat(60))",
+    ];
+    futures_util::future::join_all(bodies.map(check)).await;
+}
+
+#[tokio::test]
+async fn a_script_that_outgrows_a_limit_or_breaks_fails_alone() {
+    let (world, stage) = Stage::with("[workflows]\nscript_memory_mb = 8").await;
     let mut session = allowing(&world).await;
     for (body, expected) in [
-        ("for (;;) try { for (;;); } catch {}", "endless loop"),
-        ("await agent('step:a'); for (;;) await 0", "endless loop"),
-        ("for (;;) new Promise(() => { for (;;); })", "endless loop"),
-        ("void /(a+)+b/.test('a'.repeat(60))", "endless loop"),
         ("const all = []; for (;;) all.push('x'.repeat(1e5) + all.length)", "more than 8 MB"),
         ("const down = () => down() + 1; down()", "stack"),
         ("await new Promise(() => {})", "nothing will settle"),
@@ -43,6 +57,11 @@ async fn a_script_that_runs_away_fails_alone() {
         stage.script(body);
         assert_has(&run_to_end(&world, &mut session).await, &["has failed", expected]);
     }
+    assert_unharmed(&world).await;
+}
+
+/// No script's process is left, and the daemon still serves.
+async fn assert_unharmed(world: &World) {
     let children = || procfs::children(world.endpoint().pid).len();
     wait_until("only the reaper to be left", async || children() == 1).await;
     assert_eq!(world.session().await.run("Still there?").await.answer(), "ok");
