@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use tokio::process::Command;
 
 use self::editor::Editor;
-use crate::agents::{Cast, start};
+use crate::agents::{Cast, call, start};
 use crate::components::node;
 use crate::mcp::server::{Era, Scripted};
 use crate::mcp::web::Web;
@@ -39,10 +39,6 @@ async fn run(world: &World, scenario: &str, argument: Value) -> bool {
     let output = output.finish().await;
     assert_eq!(output.code, Some(0), "{}", output.stderr);
     true
-}
-
-fn call(id: &str, tool: &str, input: Value) -> Reply {
-    Reply::new().call_with_id(id, tool, input)
 }
 
 fn questions() -> Value {

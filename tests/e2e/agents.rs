@@ -13,8 +13,10 @@ mod teams;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use clauded_scripted_model::{Request, Usage};
+use clauded_scripted_model::Request;
 
+use crate::budgets::{cents, dear};
+use crate::history::configured_world;
 use crate::support::*;
 
 /// Many sessions ask the model at once, so each has a script of its own. A prompt names its script
@@ -72,11 +74,11 @@ pub(crate) fn start(job: &str, more: Value) -> Reply {
     call(job, "Agent", assignment(job, more))
 }
 
-fn call(id: &str, tool: &str, input: Value) -> Reply {
+pub(crate) fn call(id: &str, tool: &str, input: Value) -> Reply {
     Reply::new().call_with_id(id, tool, input)
 }
 
-fn write(path: &str) -> Reply {
+pub(crate) fn write(path: &str) -> Reply {
     call(path, "Write", json!({ "file_path": path, "content": "x" }))
 }
 
@@ -89,9 +91,7 @@ pub(crate) async fn cast_world() -> (World, Cast) {
 }
 
 async fn world_with(config: &str) -> (World, Cast) {
-    let mut world = World::without_daemon();
-    world.write_config(config);
-    world.start_daemon().await;
+    let world = configured_world(config).await;
     let cast = Cast::new(&world);
     (world, cast)
 }
@@ -104,6 +104,14 @@ pub(crate) async fn agents_of(session: &mut Session) -> Vec<Value> {
 pub(crate) async fn agent(session: &mut Session, name: &str) -> Value {
     let agents = agents_of(session).await;
     agents.into_iter().rfind(|agent| agent["agent"]["name"] == name).expect(name)
+}
+
+/// A turn with nobody there lasts until all agents rest.
+async fn run_to_rest(session: &mut Session, text: &str) -> Turn {
+    session.prompt_with(json!({ "content": text, "headless": true })).await;
+    let turn = session.until_turn_ends().await;
+    turn.answer();
+    turn
 }
 
 async fn until_closed(session: &mut Session, name: &str) {
@@ -234,9 +242,7 @@ async fn stopping_an_agent_stops_all_under_it_and_its_parent_gets_its_progress()
 #[tokio::test]
 async fn the_root_costs_what_its_tree_does_and_no_request_starts_past_its_budget() {
     let (world, cast) = cast_world().await;
-    // $0.30 on the default model.
-    let dear =
-        |reply: Reply| reply.usage(Usage { input: 100_000, output: 10_000, ..Usage::default() });
+
     cast.script("root", [dear(start("a", json!({})))]);
     cast.script("a", [dear(start("b", json!({})))]);
     cast.script("b", (0..9).map(|_| dear(Reply::calls("Glob", json!({ "pattern": "*" })))));
@@ -244,19 +250,19 @@ async fn the_root_costs_what_its_tree_does_and_no_request_starts_past_its_budget
     let turn = session.run("Go.").await;
     assert_eq!((turn.reason(), world.model.requests().len()), ("max_budget", 4));
 
-    let cents = |of: &Value| (of["usage"]["costUsd"].as_f64().unwrap() * 100.0).round() as u64;
+    let spent = |of: &Value| cents(&of["usage"]["costUsd"]);
     let root = session.call("session/get", json!({})).await;
-    assert_eq!((cents(&root), cents(turn.outcome())), (120, 120));
+    assert_eq!((spent(&root), spent(turn.outcome())), (120, 120));
     assert_eq!(root["usage"]["inputTokens"], 400_000);
-    assert_eq!(agents_of(&mut session).await.iter().map(cents).collect::<Vec<_>>(), [30, 60]);
+    assert_eq!(agents_of(&mut session).await.iter().map(spent).collect::<Vec<_>>(), [30, 60]);
     let report = session.call("cost/report", json!({ "by": "session" })).await;
     assert_eq!(
-        (report["rows"][0]["label"].as_str(), cents(&report["rows"][0])),
+        (report["rows"][0]["label"].as_str(), spent(&report["rows"][0])),
         (Some("b: The b work"), 60)
     );
     let all = session.client.call("cost/report", json!({ "by": "session" })).await;
-    assert_eq!((all["rows"].as_array().unwrap().len(), cents(&all["rows"][0])), (1, 120));
-    assert_eq!((all["todayUsd"].as_f64().unwrap() * 100.0).round(), 120.0);
+    assert_eq!((all["rows"].as_array().unwrap().len(), spent(&all["rows"][0])), (1, 120));
+    assert_eq!(cents(&all["todayUsd"]), 120);
 }
 
 #[tokio::test]

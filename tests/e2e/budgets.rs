@@ -2,22 +2,16 @@
 
 use clauded_scripted_model::Usage;
 
+use crate::history::configured_world;
 use crate::support::*;
 
 /// $0.30 on the default model.
-fn dear(reply: Reply) -> Reply {
+pub(crate) fn dear(reply: Reply) -> Reply {
     reply.usage(Usage { input: 100_000, output: 10_000, ..Usage::default() })
 }
 
 fn never_done(world: &World) {
     world.model.respond_with(|_| dear(Reply::calls("Glob", json!({ "pattern": "*" }))));
-}
-
-async fn world_with(config: &str) -> World {
-    let mut world = World::without_daemon();
-    world.write_config(config);
-    world.start_daemon().await;
-    world
 }
 
 #[track_caller]
@@ -26,7 +20,7 @@ fn assert_over_budget(turn: &Turn, says: &str) {
     assert!(turn.outcome()["error"].as_str().unwrap().contains(says), "{}", turn.outcome());
 }
 
-fn cents(usd: &Value) -> u64 {
+pub(crate) fn cents(usd: &Value) -> u64 {
     (usd.as_f64().unwrap() * 100.0).round() as u64
 }
 
@@ -52,7 +46,7 @@ async fn a_sessions_budget_spans_its_turns_restarts_and_rewinds_until_it_is_rais
 
 #[tokio::test]
 async fn the_daily_budget_binds_all_sessions_also_after_a_deletion_and_a_restart() {
-    let mut world = world_with("[model]\ndaily_budget_usd = 0.5").await;
+    let mut world = configured_world("[model]\ndaily_budget_usd = 0.5").await;
     never_done(&world);
     let mut first = world.session().await;
     assert_over_budget(&first.run("go").await, "daily budget");
@@ -81,7 +75,7 @@ async fn a_spent_budget_stops_the_judge_and_a_summary_too() {
 
 #[tokio::test]
 async fn a_budget_needs_a_price_which_the_config_can_give() {
-    let world = world_with(
+    let world = configured_world(
         "[models.\"own:8b\"]\nwindow = 500_000\nprice = { input = 1, output = 10, cache_read = 0 }",
     )
     .await;

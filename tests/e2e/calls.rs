@@ -1,5 +1,8 @@
 //! Tool calls in the loop: their order, their results, and the state that they leave.
 
+use std::fs::{File, FileTimes};
+use std::time::UNIX_EPOCH;
+
 use crate::support::*;
 
 async fn free_session(world: &World) -> Session {
@@ -49,21 +52,15 @@ async fn safe_calls_run_ten_at_a_time_and_an_unsafe_one_runs_alone() {
 #[tokio::test]
 async fn a_read_runs_while_its_reply_streams_but_a_command_waits_for_the_reply_to_be_stored() {
     let world = World::start().await;
-    let file = world.write("a.txt", "early");
-    let long_ago = std::time::UNIX_EPOCH;
-    let accessed = || std::fs::metadata(&file).unwrap().accessed().unwrap();
-    std::fs::File::open(&file)
-        .unwrap()
-        .set_times(std::fs::FileTimes::new().set_accessed(long_ago))
-        .unwrap();
-    // Reading the file is the only sign that the call has run, and not every mount keeps it.
-    let probe = world.write("probe", "x");
-    std::fs::File::open(&probe)
-        .unwrap()
-        .set_times(std::fs::FileTimes::new().set_accessed(long_ago))
-        .unwrap();
+    let [file, probe] = ["a.txt", "probe"].map(|name| {
+        let file = File::open(world.write(name, "early")).unwrap();
+        file.set_times(FileTimes::new().set_accessed(UNIX_EPOCH)).unwrap();
+        file
+    });
+    let was_read = |file: &File| file.metadata().unwrap().accessed().unwrap() != UNIX_EPOCH;
+    // The time of access is the only sign that the call has run, and not every mount keeps it.
     world.read("probe");
-    let shows_reads = std::fs::metadata(&probe).unwrap().accessed().unwrap() != long_ago;
+    let shows_reads = was_read(&probe);
 
     let gate = Gate::new();
     let reply = Reply::new().call_with_id("early", "Read", json!({ "file_path": "a.txt" }));
@@ -73,7 +70,7 @@ async fn a_read_runs_while_its_reply_streams_but_a_command_waits_for_the_reply_t
     let mut session = free_session(&world).await;
     session.prompt("go").await;
     session.until("text.delta").await;
-    wait_until("the early read", async || !shows_reads || accessed() != long_ago).await;
+    wait_until("the early read", async || !shows_reads || was_read(&file)).await;
     assert_eq!(world.read("a.txt"), "early");
     gate.release();
     session.until_turn_ends().await;

@@ -15,7 +15,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use crate::history::{assert_has, ctl, listed, trusted_session, work, write};
 use crate::support::*;
 
-async fn open_database(path: &Path) -> SqliteConnection {
+pub(crate) async fn open_database(path: &Path) -> SqliteConnection {
     SqliteConnectOptions::new().filename(path).connect().await.unwrap()
 }
 

@@ -11,6 +11,7 @@ pub(crate) mod terminal;
 use std::time::Duration;
 
 use self::terminal::Terminal;
+use crate::history::bash;
 use crate::support::*;
 
 const UP: &str = "\x1b[A";
@@ -34,8 +35,8 @@ pub(crate) async fn only_session(world: &World) -> Value {
     sessions[0].clone()
 }
 
-fn bash(command: &str) -> Reply {
-    Reply::calls("Bash", json!({ "command": command }))
+fn paste(text: &str) -> String {
+    format!("\x1b[200~{text}\x1b[201~")
 }
 
 #[tokio::test]

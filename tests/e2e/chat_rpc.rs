@@ -1,10 +1,7 @@
 //! What the daemon does for any interactive client.
 
+use crate::history::bash;
 use crate::support::*;
-
-fn bash(command: &str) -> Reply {
-    Reply::calls("Bash", json!({ "command": command }))
-}
 
 fn new_session(world: &World) -> Value {
     json!({ "newSession": { "cwd": world.project, "env": world.env } })

@@ -2,18 +2,15 @@
 
 use std::process::Stdio;
 
+use crate::history::bash;
 use crate::support::*;
-
-fn bash(command: &str) -> Reply {
-    Reply::calls("Bash", json!({ "command": command }))
-}
 
 async fn sessions(world: &World) -> Vec<Value> {
     world.claudectl(&["ls", "--json"]).await.json().as_array().unwrap().clone()
 }
 
 /// Runs `-p` with JSON output, and returns the result.
-async fn ask(world: &World, args: &[&str]) -> Value {
+pub(crate) async fn ask(world: &World, args: &[&str]) -> Value {
     world.claudectl(&[&["--output-format", "json", "-p"], args].concat()).await.json()
 }
 

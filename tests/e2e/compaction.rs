@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use clauded_scripted_model::Request;
 
+use crate::agents::call;
 use crate::invariants::{of_type, settled_log};
 use crate::support::*;
 
@@ -66,10 +67,6 @@ fn summary(text: &str) -> Reply {
 
 fn words(tokens: usize) -> String {
     format!("{}\n", "abc ".repeat(50)).repeat(tokens / 50)
-}
-
-fn call(id: &str, name: &str, input: Value) -> Reply {
-    Reply::new().call_with_id(id, name, input)
 }
 
 /// Writes a file of this size that begins with "top of NAME", and reads it in a call with that id.

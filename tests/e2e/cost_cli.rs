@@ -1,26 +1,13 @@
 //! Cost, context and slash commands, as claudectl shows them.
 
-use clauded_scripted_model::Usage;
-
+use crate::budgets::dear;
 use crate::chat::terminal::Terminal;
+use crate::cli::ask;
+use crate::history::ctl;
 use crate::support::*;
-
-/// $0.30 on the default model.
-fn dear(reply: Reply) -> Reply {
-    reply.usage(Usage { input: 100_000, output: 10_000, ..Usage::default() })
-}
 
 fn glob() -> Reply {
     Reply::calls("Glob", json!({ "pattern": "*" }))
-}
-
-/// Runs `-p` with JSON output, and returns the result.
-async fn ask(world: &World, args: &[&str]) -> Value {
-    world.claudectl(&[&["--output-format", "json", "-p"], args].concat()).await.json()
-}
-
-async fn printed(world: &World, args: &[&str]) -> String {
-    world.claudectl(args).await.success().to_owned()
 }
 
 #[track_caller]
@@ -39,7 +26,7 @@ async fn effort_and_fast_mode_reach_the_model_and_stay_with_the_session() {
         (&["-c"], "low"),
         (&["-c", "--effort", "max"], "max"),
     ] {
-        printed(&world, &[&["-p", "go"], args].concat()).await;
+        ctl(&world, &[&["-p", "go"], args].concat()).await;
         let request = world.model.last_request();
         assert_eq!(request.body["output_config"]["effort"], effort);
         assert_eq!(request.speed(), "fast");
@@ -68,7 +55,7 @@ async fn with_print_a_budget_holds_for_that_prompt_alone() {
     let result = ask(&world, &["go", "--max-budget-usd", "0.5"]).await;
     let fields = ["subtype", "is_error", "num_turns"].map(|key| &result[key]);
     assert_eq!(json!(fields), json!(["error_max_budget_usd", true, 2]));
-    assert_eq!(printed(&world, &["-c", "-p", "go on"]).await, "Done.\n");
+    assert_eq!(ctl(&world, &["-c", "-p", "go on"]).await, "Done.\n");
 }
 
 #[tokio::test]
@@ -88,7 +75,7 @@ total                     3  300.0k           0      0   30.0k       $?
 $? includes a model whose price is not known.
 All sessions today, where prices are known: $0.60
 ";
-    assert_eq!(printed(&world, &["cost"]).await, expected);
+    assert_eq!(ctl(&world, &["cost"]).await, expected);
     let report = world.claudectl(&["cost", "--by", "day", "--days", "2", "--json"]).await.json();
     assert_eq!(report["total"]["inputTokens"], 300_000);
     assert_eq!(report["total"]["costUsd"], Value::Null);
@@ -99,7 +86,7 @@ All sessions today, where prices are known: $0.60
         ("request", &["#", "$0.3000", "#", "$0.3000", "total"]),
         ("tool", &["CALLS", "Glob", "estimates"]),
     ] {
-        assert_in_order(&printed(&world, &["cost", id, "--by", by]).await, parts);
+        assert_in_order(&ctl(&world, &["cost", id, "--by", by]).await, parts);
     }
 }
 
@@ -110,9 +97,9 @@ async fn context_prints_the_picture_that_the_command_does() {
     let result = ask(&world, &["go"]).await;
     let id = result["session_id"].as_str().unwrap();
 
-    let picture = printed(&world, &["context", id]).await;
+    let picture = ctl(&world, &["context", id]).await;
     assert_in_order(&picture, &["of 1.0M tokens", "System prompt", "Free"]);
-    assert_eq!(printed(&world, &["-c", "-p", "/context"]).await, picture);
+    assert_eq!(ctl(&world, &["-c", "-p", "/context"]).await, picture);
     let context = world.claudectl(&["context", id, "--json"]).await.json();
     assert_eq!(context["picture"], picture.trim_end());
 }
@@ -171,7 +158,7 @@ async fn log_and_export_mark_commands_compactions_and_cache_misses() {
             "/clear",
             "The conversation was cleared.",
         ];
-        assert_in_order(&printed(&world, &[command, &session.id]).await, &parts);
+        assert_in_order(&ctl(&world, &[command, &session.id]).await, &parts);
     }
 }
 
@@ -186,7 +173,7 @@ async fn the_chat_lists_completes_and_runs_commands() {
     assert_in_order(&shown, &["/compact", "/context  Show what fills", "/cost", "Tab completes"]);
     terminal.press("n\t\r").await;
     terminal.until_shown("Kept for compaction").await;
-    let picture = printed(&world, &["-c", "-p", "/context"]).await;
+    let picture = ctl(&world, &["-c", "-p", "/context"]).await;
     terminal.until_shown(&format!("> /context\n{picture}")).await;
 
     world.write(".claude/commands/db/migrate.md", "Move the schema on.");

@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 
 use clauded_scripted_model::Request;
 use futures_util::future::join_all;
-use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection};
+use sqlx::{AssertSqlSafe, Connection};
 
+use crate::care::open_database;
 use crate::invariants::{assert_prefix_only_grows, assert_view_of_log, of_type, settled_log};
 use crate::support::{Reply, Session, Value, World, json};
 
@@ -46,8 +46,7 @@ fn respond(request: &Request) -> Reply {
 }
 
 async fn run_sql(world: &World, sql: &str) {
-    let options = SqliteConnectOptions::new().filename(world.state.join("clauded.db"));
-    let mut connection = options.connect().await.unwrap();
+    let mut connection = open_database(&world.state.join("clauded.db")).await;
     sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await.unwrap();
     connection.close().await.unwrap();
 }

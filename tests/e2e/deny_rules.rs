@@ -1,5 +1,6 @@
 //! Deny rules on a real disk and a real repository, and what a denial tells the user.
 
+use crate::history::bash;
 use crate::permission_cli::assert_shows;
 use crate::sandbox::shell;
 use crate::support::*;
@@ -22,11 +23,7 @@ async fn print(world: &World, call: Reply, flags: &[&str]) -> (String, String) {
     world.model.script([call, Reply::says("Done.")]);
     let output = world.claudectl(&[&["-p", "go"], flags].concat()).await;
     output.success();
-    (world.model.last_request().tool_results().pop().unwrap().text, output.stderr)
-}
-
-fn bash(command: &str) -> Reply {
-    Reply::calls("Bash", json!({ "command": command }))
+    (world.last_result().text, output.stderr)
 }
 
 #[tokio::test]

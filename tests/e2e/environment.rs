@@ -4,6 +4,8 @@ use std::path::Path;
 
 use clauded_scripted_model::ScriptedModel;
 
+use crate::history::configured_world;
+use crate::hooks::write_settings;
 use crate::support::*;
 
 /// The world's environment with these changes. `None` removes a variable.
@@ -23,9 +25,7 @@ async fn session_with_env(world: &World, env: Value) -> Session {
 }
 
 async fn output_of(world: &World, session: &mut Session, command: &str) -> String {
-    world.model.script([Reply::calls("Bash", json!({ "command": command })), Reply::says("Done.")]);
-    session.run("run it").await.answer();
-    world.model.last_request().tool_results().pop().unwrap().text
+    world.use_tool(session, "Bash", json!({ "command": command })).await.text
 }
 
 fn local_server() -> ScriptedModel {
@@ -33,11 +33,6 @@ fn local_server() -> ScriptedModel {
     server.configure(|options| options.key = None);
     server.respond_with(|_| Reply::says("Local."));
     server
-}
-
-fn write_settings(world: &World, settings: &Value) {
-    std::fs::create_dir_all(world.home.join(".claude")).unwrap();
-    std::fs::write(world.home.join(".claude/settings.json"), settings.to_string()).unwrap();
 }
 
 /// The database's events as text, since a search of its bytes could miss a compressed one.
@@ -115,9 +110,7 @@ async fn with_no_environment_a_session_gets_the_login_shells_and_the_daemons_key
 
 #[tokio::test]
 async fn no_key_or_token_reaches_a_command_or_the_disk_and_secrets_reach_only_commands() {
-    let mut world = World::without_daemon();
-    world.write_config("log_level = \"trace\"");
-    world.start_daemon().await;
+    let world = configured_world("log_level = \"trace\"").await;
     let changes = [("COPY", Some(API_KEY)), ("DEPLOY_TOKEN", Some("deploy-0123456789"))];
     let mut session = session_with_env(&world, env_with(&world, &changes)).await;
     let output =

@@ -46,8 +46,11 @@ async fn until_state(client: &mut Client, id: &str, state: &str) -> Value {
     found
 }
 
-fn runs(command: &str) -> Reply {
-    Reply::calls("Bash", json!({ "command": command }))
+/// Waits until the notifying command has written this many to `~/notices`, and returns all.
+async fn until_notices(world: &World, count: usize) -> Vec<Value> {
+    let read = || std::fs::read_to_string(world.home.join("notices")).unwrap_or_default();
+    wait_until("notices", async || read().matches('\n').count() >= count).await;
+    read().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 /// Unlike one that stalls, it does not count as silent after ten seconds.

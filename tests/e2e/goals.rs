@@ -5,6 +5,8 @@ use std::sync::Arc;
 use clauded_scripted_model::{Request, Usage};
 
 use crate::agents::{Cast, cast_world, last_of, requests_of, start};
+use crate::history::bash;
+use crate::hooks::{command, set_hooks};
 use crate::support::*;
 
 fn verdict(ok: bool, impossible: bool, reason: &str) -> Reply {
@@ -74,7 +76,7 @@ async fn an_impossible_goal_ends_a_script_with_an_error() {
 async fn the_goals_command_must_succeed_before_the_judge_is_asked() {
     let (world, cast) = cast_world().await;
     world.write("sub/.keep", "");
-    let bash = |command| Reply::calls("Bash", json!({ "command": command }));
+
     cast.script(
         "root",
         [bash("cd sub"), Reply::says("Done."), bash("echo made > ../out"), Reply::says("Now.")],
@@ -236,11 +238,8 @@ async fn a_goal_that_makes_no_sense_is_refused() {
 async fn a_prompt_that_a_hook_blocks_sets_no_goal() {
     let (world, cast) = cast_world().await;
     cast.script("side", [verdict(true, false, "Yes.")]);
-    let command = r#"! grep -q '"prompt": *"/goal use hunter2' || exit 2"#;
-    let hooks = json!([{ "hooks": [{ "type": "command", "command": command }] }]);
-    let settings = json!({ "hooks": { "UserPromptSubmit": hooks } });
-    std::fs::create_dir_all(world.home.join(".claude")).unwrap();
-    std::fs::write(world.home.join(".claude/settings.json"), settings.to_string()).unwrap();
+    let guard = r#"! grep -q '"prompt": *"/goal use hunter2' || exit 2"#;
+    set_hooks(&world, &[("UserPromptSubmit", "", command(guard))]);
     let mut session = world.session().await;
     session.run("/goal use hunter2").await;
     assert!(goal_of(&mut session).await.is_null());

@@ -13,6 +13,8 @@ mod transcripts;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::ChildStdout;
 
+use crate::agents::write;
+use crate::history::json_lines;
 use crate::support::*;
 
 const DUPLEX: [&str; 2] = ["--output-format=stream-json", "--input-format=stream-json"];
@@ -80,15 +82,6 @@ fn user(text: &str) -> Value {
     json!({ "type": "user", "message": { "role": "user", "content": text } })
 }
 
-/// All of standard output, which must hold nothing else.
-fn messages(stdout: &str) -> Vec<Value> {
-    stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
 fn of_type(messages: &[Value], kind: &str) -> Vec<Value> {
     messages.iter().filter(|it| it["type"] == kind || it["subtype"] == kind).cloned().collect()
-}
-
-fn write(path: &str) -> Reply {
-    Reply::new().call_with_id(path, "Write", json!({ "file_path": path, "content": "x" }))
 }

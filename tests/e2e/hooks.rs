@@ -13,12 +13,13 @@ mod sources;
 mod tasks;
 mod turns;
 
+use crate::history::{bash, configured_world};
 use crate::support::*;
 
 /// A command that appends its input to a file that [`inputs`] reads.
 const RECORD: &str = "cat >> \"$HOME/inputs\"";
 
-fn command(text: &str) -> Value {
+pub(crate) fn command(text: &str) -> Value {
     json!({ "type": "command", "command": text })
 }
 
@@ -36,13 +37,13 @@ fn objecting(reason: &str) -> Value {
     command(&format!("{RECORD}; echo '{reason}' >&2; exit 2"))
 }
 
-fn with(mut hook: Value, field: &str, value: impl Into<Value>) -> Value {
+pub(crate) fn with(mut hook: Value, field: &str, value: impl Into<Value>) -> Value {
     hook[field] = value.into();
     hook
 }
 
 /// Settings with these hooks, each as its event, its matcher and its handler.
-fn settings(hooks: &[(&str, &str, Value)]) -> Value {
+pub(crate) fn settings(hooks: &[(&str, &str, Value)]) -> Value {
     let mut events = serde_json::Map::new();
     for (event, matcher, hook) in hooks {
         let groups = events.entry(*event).or_insert(json!([])).as_array_mut().unwrap();
@@ -51,11 +52,11 @@ fn settings(hooks: &[(&str, &str, Value)]) -> Value {
     json!({ "hooks": events })
 }
 
-fn write_settings(world: &World, settings: &Value) {
+pub(crate) fn write_settings(world: &World, settings: &Value) {
     world.write("../home/.claude/settings.json", serde_json::to_string_pretty(settings).unwrap());
 }
 
-fn set_hooks(world: &World, hooks: &[(&str, &str, Value)]) {
+pub(crate) fn set_hooks(world: &World, hooks: &[(&str, &str, Value)]) {
     write_settings(world, &settings(hooks));
 }
 
@@ -85,10 +86,6 @@ fn assert_has(input: &Value, fields: Value) {
     }
 }
 
-fn bash(text: &str) -> Reply {
-    Reply::calls("Bash", json!({ "command": text }))
-}
-
 /// A turn with one reply that makes calls.
 async fn act(world: &World, session: &mut Session, calls: Reply) -> Turn {
     world.model.script([calls, Reply::says("Done.")]);
@@ -111,11 +108,6 @@ fn outcomes(turn: &Turn) -> Vec<&str> {
 
 fn result(turn: &Turn) -> &Value {
     turn.of_type("tool.completed").pop().unwrap()
-}
-
-/// The last call's, as the model got it.
-fn result_text(world: &World) -> String {
-    world.model.last_request().tool_results().pop().unwrap().text
 }
 
 fn exists(world: &World, path: &str) -> bool {

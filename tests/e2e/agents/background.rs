@@ -187,11 +187,9 @@ async fn a_coordinator_only_directs_and_its_workers_have_all_tools() {
 async fn a_prompts_budget_binds_its_agents_together_after_its_turn_has_ended() {
     let (world, cast) = cast_world().await;
     let [first, second] = [Gate::new(), Gate::new()];
-    // $0.30 on the default model.
-    let usage = Usage { input: 100_000, output: 10_000, ..Usage::default() };
     let look = || Reply::calls("Glob", json!({ "pattern": "*" }));
     cast.script("root", [start("a", in_background()), start("b", in_background())]);
-    cast.script("a", [look().usage(usage).hold(&first), look().usage(usage)]);
+    cast.script("a", [dear(look()).hold(&first), dear(look())]);
     cast.script("b", [look().hold(&second)]);
     let mut session = world.session().await;
     session.prompt_with(json!({ "content": "Go.", "maxBudgetUsd": 0.5 })).await;

@@ -268,8 +268,7 @@ async fn a_definition_can_ask_for_the_background_and_for_a_worktree() {
     let kinds = ["verification", "apart", "guide", "Plan"];
     cast.script("root", kinds.map(|kind| of_type(kind, kind)));
     let mut session = world.session().await;
-    session.prompt_with(json!({ "content": "Go.", "headless": true })).await;
-    session.until_turn_ends().await.answer();
+    run_to_rest(&mut session, "Go.").await;
 
     let result = |kind| last_of(&world, "root").tool_result(kind).text;
     assert_eq!(kinds.map(|kind| result(kind).contains("background")), [true, false, false, false]);

@@ -1,16 +1,7 @@
 //! Where agents meet hooks, monitors and each other's names.
 
 use super::*;
-
-/// The `hooks` of a settings file or a definition, with one handler.
-fn hook(event: &str, command: &str, wakes: bool) -> Value {
-    let handler = json!({ "type": "command", "command": command, "asyncRewake": wakes });
-    json!({ event: [{ "hooks": [handler] }] })
-}
-
-fn set_hooks(world: &World, hooks: Value) {
-    world.write("../home/.claude/settings.json", json!({ "hooks": hooks }).to_string());
-}
+use crate::hooks::{command, set_hooks, settings, with};
 
 fn define(world: &World, name: &str, fields: &str) {
     let text = format!("---\nname: {name}\ndescription: Works.\n{fields}\n---\nWork.");
@@ -32,7 +23,8 @@ async fn turns_started(session: &mut Session) -> usize {
 #[tokio::test]
 async fn an_agent_with_a_malformed_hook_ends_and_lets_its_parent_close() {
     let (world, cast) = cast_world().await;
-    define(&world, "typo", &format!("hooks: {}", hook("Stopp", "true", false)));
+    let own = settings(&[("Stopp", "", command("true"))]);
+    define(&world, "typo", &format!("hooks: {}", own["hooks"]));
     cast.script("root", [start("a", json!({ "subagent_type": "typo" }))]);
     let mut session = world.session().await;
     assert!(json!(session.run("Go.").await.of_type("notice")).to_string().contains("Stopp"));
@@ -51,7 +43,7 @@ async fn no_hook_lets_an_agent_do_what_its_definition_forbids() {
         define(&world, "narrow", "tools: Bash(git diff:*)");
         let output = json!({ "hookSpecificOutput": answer });
         let for_commands = format!("if grep -q '\"tool_name\":\"Bash'; then echo '{output}'; fi");
-        set_hooks(&world, hook(event, &for_commands, false));
+        set_hooks(&world, &[(event, "", command(&for_commands))]);
         let mut session = world.session().await;
         for (kind, reason) in [("Explore", "may only read"), ("narrow", "gives it only")] {
             cast.script("root", [start(kind, json!({ "subagent_type": kind }))]);
@@ -79,7 +71,8 @@ async fn an_agent_that_is_denied_bash_runs_no_command_as_a_monitor() {
 async fn a_fork_is_guarded_by_the_hooks_of_its_parents_definition() {
     let (world, cast) = cast_world().await;
     let guard = "if grep -q 'touch no'; then echo Guarded. >&2; exit 2; fi";
-    define(&world, "guarded", &format!("hooks: {}", hook("PreToolUse", guard, false)));
+    let own = settings(&[("PreToolUse", "", command(guard))]);
+    define(&world, "guarded", &format!("hooks: {}", own["hooks"]));
     cast.script("root", [start("a", json!({ "subagent_type": "guarded" }))]);
     cast.script("a", [start("twin", json!({ "subagent_type": null }))]);
     cast.script("twin", [touch("Bash")]);
@@ -115,7 +108,7 @@ async fn a_hook_in_the_background_does_not_wake_an_agent_that_was_stopped() {
     let (world, cast) = cast_world().await;
     let gate = world.command_gate();
     let late = format!("{}; echo The build broke. >&2; exit 2", gate.command());
-    set_hooks(&world, hook("SubagentStart", &late, true));
+    set_hooks(&world, &[("SubagentStart", "", with(command(&late), "asyncRewake", true))]);
     let held = Gate::new();
     cast.script("root", [start("a", json!({}))]);
     cast.script("a", [Reply::says("Half").hold(&held)]);
@@ -132,19 +125,6 @@ async fn a_hook_in_the_background_does_not_wake_an_agent_that_was_stopped() {
 }
 
 #[tokio::test]
-async fn a_stop_hook_in_the_background_wakes_a_session_only_so_often_for_each_prompt() {
-    let (world, _cast) = cast_world().await;
-    set_hooks(&world, hook("Stop", "echo Not yet. >&2; exit 2", true));
-    let mut session = world.session().await;
-    for prompts in 1..=2 {
-        session.prompt("Go.").await;
-        let notice = session.until("notice").await;
-        assert!(notice["text"].as_str().unwrap().contains("8 times"), "{notice}");
-        assert_eq!(world.model.requests().len(), 9 * prompts);
-    }
-}
-
-#[tokio::test]
 async fn an_agent_whose_name_is_all_hex_digits_and_a_dash_is_not_taken_for_another_session() {
     let (world, cast) = cast_world().await;
     define(&world, "e2e", "");
@@ -154,8 +134,7 @@ async fn an_agent_whose_name_is_all_hex_digits_and_a_dash_is_not_taken_for_anoth
 
     let name = agents_of(&mut session).await[0]["agent"]["name"].take();
     cast.script("root", [call("more", "SendMessage", json!({ "to": name, "message": "Again." }))]);
-    session.prompt_with(json!({ "content": "Tell it.", "headless": true })).await;
-    session.until_turn_ends().await.answer();
+    run_to_rest(&mut session, "Tell it.").await;
     assert_says(&last_of(&world, "root").tool_result("more"), false, &[]);
     assert!(last_of(&world, "a").all_text().contains("Again."));
 }

@@ -163,7 +163,6 @@ async fn a_team_goes_on_after_an_orderly_restart() {
         "root",
         [call("send", "SendMessage", json!({ "to": "mate", "message": "Wake up." }))],
     );
-    session.prompt_with(json!({ "content": "Again.", "headless": true })).await;
-    session.until_turn_ends().await.answer();
+    run_to_rest(&mut session, "Again.").await;
     assert!(last_of(&world, "root").all_text().contains("Woken."));
 }

@@ -39,8 +39,7 @@ async fn an_isolated_agents_changes_stay_in_its_worktree_and_an_untouched_one_go
         [call("more", "SendMessage", json!({ "to": "b", "message": "Write it." }))],
     );
     cast.script("b", [write("late.txt")]);
-    session.prompt_with(json!({ "content": "Again.", "headless": true })).await;
-    session.until_turn_ends().await.answer();
+    run_to_rest(&mut session, "Again.").await;
     assert!(gone.join("late.txt").exists());
 
     let name = kept.file_name().unwrap().to_str().unwrap();

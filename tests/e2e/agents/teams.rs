@@ -10,14 +10,6 @@ fn send(id: &str, to: &str, message: impl Into<Value>) -> Reply {
     call(id, "SendMessage", json!({ "to": to, "message": message.into() }))
 }
 
-/// A turn with nobody there lasts until the whole team rests.
-async fn run_to_rest(session: &mut Session, text: &str) -> Turn {
-    session.prompt_with(json!({ "content": text, "headless": true })).await;
-    let turn = session.until_turn_ends().await;
-    turn.answer();
-    turn
-}
-
 #[tokio::test]
 async fn teammates_write_to_each_other_and_to_all_and_shut_down_when_they_agree() {
     let (world, cast) = cast_world().await;
@@ -97,9 +89,7 @@ async fn a_teammate_that_must_plan_changes_nothing_until_its_lead_approves() {
 
 #[tokio::test]
 async fn two_agents_that_always_answer_each_other_hit_the_limit() {
-    let mut world = World::without_daemon();
-    world.write_config("[agents]\nmax_messages = 5");
-    world.start_daemon().await;
+    let world = configured_world("[agents]\nmax_messages = 5").await;
     world.model.respond_with(|request| {
         let last = request.messages().last().unwrap().to_string();
         let to = |name| Reply::calls("SendMessage", json!({ "to": name, "message": "Your turn." }));

@@ -3,22 +3,13 @@
 use base64::Engine as _;
 
 use super::terminal::Terminal;
-use super::{CTRL_C, CTRL_D, DOWN, ESC, UP, only_session};
+use super::{CTRL_C, CTRL_D, DOWN, ESC, UP, only_session, paste};
 use crate::chat_rpc::write_user_file;
+use crate::history::png;
 use crate::support::*;
-
-pub(super) fn paste(text: &str) -> String {
-    format!("\x1b[200~{text}\x1b[201~")
-}
 
 fn numbered(count: usize) -> String {
     (1..=count).map(|number| format!("line {number}\n")).collect()
-}
-
-fn png() -> Vec<u8> {
-    let mut bytes = std::io::Cursor::new(Vec::new());
-    image::RgbImage::new(4, 4).write_to(&mut bytes, image::ImageFormat::Png).unwrap();
-    bytes.into_inner()
 }
 
 #[tokio::test]

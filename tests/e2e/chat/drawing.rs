@@ -1,8 +1,9 @@
 //! What reaches the terminal: whole screens, colours, signals to the user, and hostile text.
 
 use super::terminal::Terminal;
-use super::{CTRL_D, DOWN, bash, read_dialog};
+use super::{CTRL_D, DOWN, read_dialog};
 use crate::chat_rpc::write_user_file;
+use crate::history::bash;
 use crate::support::*;
 
 const HOSTILE: &str = "\x1b]0;pwned\x07\x1b[2J\x1b]52;c;cHduZWQ=\x1b\\\u{9b}31m\u{202e}";

@@ -1,13 +1,14 @@
 //! What was typed or shown keeps its place and its meaning.
 
 use super::terminal::Terminal;
-use super::{CTRL_C, CTRL_D, DOWN, UP, bash, read_dialog};
+use super::{CTRL_C, CTRL_D, DOWN, UP, paste, read_dialog};
+use crate::history::{bash, png};
 use crate::support::*;
 
 const UNFOLD: &str = "\x18\x0f";
 
 fn folded_paste(first_line: &str) -> String {
-    format!("\x1b[200~{first_line}\n{}end\x1b[201~", "more\n".repeat(8))
+    paste(&format!("{first_line}\n{}end", "more\n".repeat(8)))
 }
 
 #[tokio::test]
@@ -80,12 +81,10 @@ async fn the_history_loses_neither_a_draft_nor_an_edit() {
 async fn a_cleared_draft_comes_back_with_its_image() {
     let world = World::start().await;
     world.model.script([Reply::says("A square.")]);
-    let mut png = std::io::Cursor::new(Vec::new());
-    image::RgbImage::new(4, 4).write_to(&mut png, image::ImageFormat::Png).unwrap();
-    let shot = world.write("shot.png", png.into_inner());
+    let shot = world.write("shot.png", png());
     let mut terminal = Terminal::chat(&world, &[], 80).await;
 
-    terminal.press(&format!("see \x1b[200~{}\x1b[201~{CTRL_C}{UP}\r", shot.display())).await;
+    terminal.press(&format!("see {}{CTRL_C}{UP}\r", paste(shot.to_str().unwrap()))).await;
     terminal.until_shown("A square.").await;
     assert_eq!(world.model.last_request().blocks_of_type("image").len(), 1);
 }

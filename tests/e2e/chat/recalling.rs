@@ -2,9 +2,8 @@
 
 use base64::Engine as _;
 
-use super::composing::paste;
 use super::terminal::Terminal;
-use super::{CTRL_D, DOWN, UP, only_session};
+use super::{CTRL_D, DOWN, UP, only_session, paste};
 use crate::support::*;
 
 fn square(side: u32) -> Vec<u8> {

@@ -1,16 +1,13 @@
 //! Acting on a session from the chat: its commands, its failures, its past and its agents.
 
 use super::terminal::Terminal;
-use super::{CTRL_D, DOWN, ESC, UP, bash, only_session, read_dialog};
+use super::{CTRL_D, DOWN, ESC, UP, only_session, read_dialog};
 use crate::chat_rpc::write_user_file;
+use crate::history::{bash, write};
 use crate::support::*;
 
 const SHIFT_DOWN: &str = "\x1b[1;2B";
 const ALT_P: &str = "\x1bp";
-
-fn write(path: &str, content: &str) -> Reply {
-    Reply::calls("Write", json!({ "file_path": path, "content": content }))
-}
 
 #[tokio::test]
 async fn one_command_goes_to_the_background_and_esc_says_that_it_stopped_only_the_other() {

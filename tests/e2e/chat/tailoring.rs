@@ -1,8 +1,9 @@
 //! The chat as the user has set it up: Vim mode, their keys, and their preferences.
 
 use super::terminal::Terminal;
-use super::{DOWN, ESC, bash, read_dialog};
+use super::{DOWN, ESC, read_dialog};
 use crate::chat_rpc::write_user_file;
+use crate::history::bash;
 use crate::support::*;
 
 #[tokio::test]

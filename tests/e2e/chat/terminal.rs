@@ -102,7 +102,6 @@ impl Terminal {
         self.child.id().unwrap()
     }
 
-    #[allow(dead_code, reason = "the manual's picture uses it")]
     pub(crate) fn screen(&self) -> &vt100::Screen {
         self.emulator.screen()
     }

@@ -5,7 +5,7 @@ use super::*;
 async fn search(world: &World, script: &Script, session: &mut Session, query: &str) -> String {
     script.replies([Reply::calls("Transcript", json!({ "query": query }))]);
     session.run("Look it up.").await.answer();
-    world.model.last_request().tool_results().pop().unwrap().text
+    world.last_result().text
 }
 
 #[tokio::test]

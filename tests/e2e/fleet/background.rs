@@ -1,14 +1,15 @@
 //! `claudectl --bg`.
 
-use super::{runs, until_state};
+use super::until_state;
 use crate::chat::terminal::Terminal;
+use crate::history::bash;
 use crate::support::{Reply, World, json};
 
 #[tokio::test]
 async fn it_prints_the_id_and_leaves_calls_waiting_for_the_user() {
     let world = World::start().await;
     let mut client = world.connect().await;
-    world.model.script([runs("touch allowed"), runs("touch asked")]);
+    world.model.script([bash("touch allowed"), bash("touch asked")]);
     let output = world.claudectl(&["--bg", "Work", "--allowedTools", "Bash(touch allowed)"]).await;
     let id = output.success().trim();
     assert!(output.stderr.contains(&format!("claudectl attach {id:.8}")), "{output:?}");

@@ -1,8 +1,9 @@
 //! Looking after many sessions disturbs none of them, and misses none that needs the user.
 
-use super::{runs, start_until};
+use super::{prompt_in, start_in, start_until, until_notices, until_state};
 use crate::chat::terminal::Terminal;
-use crate::support::{Reply, Value, World, assert_says, json, wait_until};
+use crate::history::{bash, configured_world};
+use crate::support::{Reply, Value, World, assert_says, json};
 
 #[tokio::test]
 async fn a_reply_leaves_a_session_its_own_variables() {
@@ -25,7 +26,7 @@ async fn a_reply_leaves_a_session_its_own_variables() {
 #[tokio::test]
 async fn a_deleted_session_does_not_reorder_the_rows_under_a_choice() {
     let world = World::start().await;
-    world.model.script([runs("touch a"), runs("touch b"), Reply::says("Ok."), Reply::says("Ok.")]);
+    world.model.script([bash("touch a"), bash("touch b"), Reply::says("Ok."), Reply::says("Ok.")]);
     start_until(&world, "First", "waiting").await;
     start_until(&world, "Second", "waiting").await;
     let third = start_until(&world, "Third", "done").await;
@@ -51,17 +52,12 @@ const NOTIFY: &str = "[notify]\ndelay_seconds = 0.01\ninterval_seconds = 0.01\n\
 
 /// Waits for the notice with this number, and returns its title.
 async fn notice(world: &World, number: usize) -> Value {
-    let read = || std::fs::read_to_string(world.home.join("notices")).unwrap_or_default();
-    wait_until("a notice", async || read().matches('\n').count() >= number).await;
-    let whole: Value = serde_json::from_str(read().lines().nth(number - 1).unwrap()).unwrap();
-    whole["title"].clone()
+    until_notices(world, number).await[number - 1]["title"].take()
 }
 
 #[tokio::test]
 async fn watched_turns_do_not_crowd_out_a_notice() {
-    let mut world = World::without_daemon();
-    world.write_config(NOTIFY);
-    world.start_daemon().await;
+    let world = configured_world(NOTIFY).await;
     world.model.respond_with(|_| Reply::says("Done."));
     start_until(&world, "First", "done").await;
     notice(&world, 1).await;
@@ -83,13 +79,13 @@ async fn a_pause_is_told_once_its_last_client_has_left() {
     std::fs::write(world.home.join("go"), "").unwrap();
     world.start_daemon_with(|daemon| _ = daemon.env_remove("ANTHROPIC_API_KEY")).await;
     let (attached, mut client) = (world.attach(&id, 0).await, world.connect().await);
-    super::prompt_in(&mut client, &id, "Go on").await;
-    super::until_state(&mut client, &id, "paused").await;
+    prompt_in(&mut client, &id, "Go on").await;
+    until_state(&mut client, &id, "paused").await;
 
     // Once this one is told of, the pause has been passed over. Another key keeps it paused.
     world.env.insert("ANTHROPIC_API_KEY".into(), "another-dummy-key".into());
     world.model.respond_with(|_| Reply::error(400, "bad"));
-    super::start_in(&world, &mut client, &world.project, "Other").await;
+    start_in(&world, &mut client, &world.project, "Other").await;
     assert!(notice(&world, 1).await.as_str().unwrap().starts_with("“Other”"));
     drop(attached);
     assert_eq!(notice(&world, 2).await, "“Keyless” is paused");
@@ -116,7 +112,7 @@ async fn a_notice_that_was_due_at_a_crash_is_sent_after_it() {
     let command = "[notify]\ncommand = 'cat >> notices'\n";
     world.write_config(&format!("{command}delay_seconds = 600"));
     world.start_daemon().await;
-    world.model.script([runs("touch a")]);
+    world.model.script([bash("touch a")]);
     start_until(&world, "First", "waiting").await;
     world.kill_daemon().await;
 

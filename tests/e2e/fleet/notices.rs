@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use axum::http::{HeaderMap, StatusCode, Uri};
 
-use super::{endless, prompt_in, runs, start_in, start_until};
+use super::{endless, prompt_in, start_in, start_until, until_notices};
+use crate::history::{bash, configured_world};
 use crate::support::{API_KEY, Gate, Reply, Value, World, json, wait_until};
 
 const QUICK: &str = "[notify]\ndelay_seconds = 0.01\ninterval_seconds = 0.01\n";
@@ -40,31 +41,17 @@ impl Webhook {
     }
 }
 
-async fn world_with(config: &str) -> World {
-    let mut world = World::without_daemon();
-    world.write_config(config);
-    world.start_daemon().await;
-    world
-}
-
-/// Waits for this many, and returns all.
-async fn notices(world: &World, count: usize) -> Vec<Value> {
-    let read = || std::fs::read_to_string(world.home.join("notices")).unwrap_or_default();
-    wait_until("notices", async || read().matches('\n').count() >= count).await;
-    read().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
 #[tokio::test]
 async fn each_occasion_is_told_once_and_only_with_nobody_attached() {
-    let world = world_with(&format!("{QUICK}{TO_FILE}")).await;
-    world.model.script([Reply::says("Watched."), runs("touch a"), Reply::says("Printed.")]);
+    let world = configured_world(&format!("{QUICK}{TO_FILE}")).await;
+    world.model.script([Reply::says("Watched."), bash("touch a"), Reply::says("Printed.")]);
     let mut attached = world.session().await;
     attached.run("Attached").await;
     attached.prompt("Ask").await;
     attached.until("approval.requested").await;
     world.claudectl(&["-p", "Print"]).await.success();
 
-    world.model.script([runs("touch b"), Reply::says("Fine."), Reply::error(400, "bad")]);
+    world.model.script([bash("touch b"), Reply::says("Fine."), Reply::error(400, "bad")]);
     let mut expected = Vec::new();
     for (prompt, state, kind, predicate) in [
         ("Build", "waiting", "approval", "needs an approval"),
@@ -75,22 +62,22 @@ async fn each_occasion_is_told_once_and_only_with_nobody_attached() {
         let (title, body) =
             (format!("“{prompt}” {predicate}"), format!("claudectl attach {id:.8}"));
         expected.push(json!({ "kind": kind, "title": title, "body": body, "sessionIds": [id] }));
-        assert_eq!(notices(&world, expected.len()).await, expected);
+        assert_eq!(until_notices(&world, expected.len()).await, expected);
     }
     drop(attached);
-    assert_eq!(notices(&world, 4).await[3]["title"], "“Attached” needs an approval");
+    assert_eq!(until_notices(&world, 4).await[3]["title"], "“Attached” needs an approval");
 }
 
 #[tokio::test]
 async fn a_failure_is_told_although_the_next_prompt_has_begun() {
-    let world = world_with(&format!("{QUICK}{TO_FILE}details = true")).await;
+    let world = configured_world(&format!("{QUICK}{TO_FILE}details = true")).await;
     let (gate, mut client) = (Gate::new(), world.connect().await);
     world.model.script([Reply::error(400, "no such model").hold(&gate), endless()]);
     let id = start_in(&world, &mut client, &world.project, "First").await;
     prompt_in(&mut client, &id, "Second").await;
     gate.release();
 
-    let notice = &notices(&world, 1).await[0];
+    let notice = &until_notices(&world, 1).await[0];
     let title = "“First” has failed, and gone on with its next prompt";
     assert_eq!([&notice["kind"], &notice["title"]], ["failed", title]);
     assert!(notice["body"].as_str().unwrap().contains("no such model"), "{notice}");
@@ -99,10 +86,10 @@ async fn a_failure_is_told_although_the_next_prompt_has_begun() {
 #[tokio::test]
 async fn a_burst_becomes_one_notice_and_a_slow_command_holds_no_turn_up() {
     let command = "command = 'cat >> notices; until [ -e go ]; do sleep 0.01; done'\n";
-    let world = world_with(&format!("{QUICK}{command}")).await;
+    let world = configured_world(&format!("{QUICK}{command}")).await;
     world.model.respond_with(|_| Reply::says("Done."));
     start_until(&world, "First", "done").await;
-    notices(&world, 1).await;
+    until_notices(&world, 1).await;
     let read = start_until(&world, "Read meanwhile", "done").await;
     world.connect().await.call("session/seen", json!({ "sessionId": read })).await;
     for number in 0..7 {
@@ -111,7 +98,7 @@ async fn a_burst_becomes_one_notice_and_a_slow_command_holds_no_turn_up() {
         world.connect().await.call("session/update", json!({ "sessionId": id })).await;
     }
     std::fs::write(world.home.join("go"), "").unwrap();
-    let digest = &notices(&world, 2).await[1];
+    let digest = &until_notices(&world, 2).await[1];
     assert_eq!(digest["title"], "7 sessions have news");
     assert!(
         digest["body"].as_str().unwrap().ends_with("has finished\nand 2 more\nclaudectl agents"),
@@ -122,21 +109,22 @@ async fn a_burst_becomes_one_notice_and_a_slow_command_holds_no_turn_up() {
 #[tokio::test]
 async fn details_hold_no_secret_and_no_control_character() {
     let mut world =
-        world_with(&format!("{QUICK}{TO_FILE}details = true\non = ['approval', 'finished']")).await;
+        configured_world(&format!("{QUICK}{TO_FILE}details = true\non = ['approval', 'finished']"))
+            .await;
     world.env.insert("DEPLOY_TOKEN".into(), "plainlookingvalue".into());
     world.model.script([Reply::error(400, "not asked for")]);
     start_until(&world, "Fail", "failed").await;
     let withheld = "(left out, as it may hold a secret)";
     let cases = [
         (
-            runs("touch 'a b'"),
+            bash("touch 'a b'"),
             "Build".into(),
             "waiting",
             "“Build” needs an approval",
             "Bash: touch 'a b'",
         ),
         (
-            runs("deploy plainlookingvalue"),
+            bash("deploy plainlookingvalue"),
             "Ship".into(),
             "waiting",
             "“Ship” needs an approval",
@@ -160,7 +148,7 @@ async fn details_hold_no_secret_and_no_control_character() {
     for (index, (reply, prompt, state, title, detail)) in cases.into_iter().enumerate() {
         world.model.script([reply]);
         let id = start_until(&world, &prompt, state).await;
-        let notice = &notices(&world, index + 1).await[index];
+        let notice = &until_notices(&world, index + 1).await[index];
         assert_eq!(
             [&notice["title"], &notice["body"]],
             [title, &format!("{detail}\nclaudectl attach {id:.8}")]
@@ -197,8 +185,8 @@ async fn a_webhook_gets_what_ntfy_reads_and_is_tried_again() {
     let webhook = Webhook::start(&[503]).await;
     let config =
         format!("{QUICK}url = '{}'\nheaders = {{ Authorization = 'Bearer tk' }}", webhook.url);
-    let world = world_with(&config).await;
-    world.model.script([runs("touch a")]);
+    let world = configured_world(&config).await;
+    world.model.script([bash("touch a")]);
     let id = start_until(&world, "a&b=c", "waiting").await;
     let address = "/hidden-topic?title=%E2%80%9Ca%26b%3Dc%E2%80%9D+needs+an+approval&priority=high";
     assert_eq!(webhook.post(2).await, [address, "Bearer tk", &format!("claudectl attach {id:.8}")]);

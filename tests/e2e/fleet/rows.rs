@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{endless, prompt_in, rate_limit, runs, start_in, start_until, until_state};
+use super::{endless, prompt_in, rate_limit, start_in, start_until, until_state};
+use crate::history::bash;
 use crate::support::{Client, Gate, Reply, Value, World, json};
 
 /// A client that keeps the rows that a subscription reports.
@@ -48,7 +49,7 @@ async fn a_follower_sees_a_session_ask_work_finish_and_go() {
     let (mut follower, mut client) =
         (Follower::new(&world, json!({})).await, world.connect().await);
     let command = "until [ -e go ]; do sleep 0.01; done; touch went";
-    world.model.script([runs(command), Reply::says("Done.")]);
+    world.model.script([bash(command), Reply::says("Done.")]);
     let id = start_in(&world, &mut client, &world.project, "Run it").await;
 
     let row = follower.until_state(&id, "waiting").await;
@@ -83,7 +84,7 @@ async fn the_recap_sums_up_what_came_after_the_seen_position_and_survives_a_cras
         Reply::calls("Write", json!({ "file_path": world.project.join(name), "content": "x" }))
     };
     world.model.script([write("old"), Reply::says("One.")]);
-    world.model.script([write("new"), runs("exit 3"), Reply::error(400, "no such model")]);
+    world.model.script([write("new"), bash("exit 3"), Reply::error(400, "no such model")]);
     let mut session =
         world.session_with(json!({ "allowedTools": ["Write", "Edit", "Bash"] })).await;
     let seen_seq = session.run("First").await.outcome()["seq"].clone();
@@ -122,15 +123,6 @@ async fn the_recap_sums_up_what_came_after_the_seen_position_and_survives_a_cras
 }
 
 #[tokio::test]
-async fn a_printed_run_is_not_unread() {
-    let world = World::start().await;
-    world.model.script([Reply::says("Hello.")]);
-    world.claudectl(&["-p", "Hi"]).await.success();
-    let list = world.connect().await.call("fleet/list", json!({})).await;
-    assert_eq!(list["sessions"][0]["state"], "idle");
-}
-
-#[tokio::test]
 async fn a_rate_limit_shows_and_continuing_retries_at_once() {
     let world = World::start().await;
     let mut follower = Follower::new(&world, json!({})).await;
@@ -166,7 +158,7 @@ async fn what_holds_an_agent_up_shows_in_its_roots_row() {
     world.model.script([
         call,
         rate_limit(),
-        runs("touch a"),
+        bash("touch a"),
         Reply::says("No."),
         Reply::says("Done."),
     ]);

@@ -1,7 +1,8 @@
 //! The fleet view, on a real pseudo-terminal.
 
-use super::{endless, rate_limit, runs, start_in, start_until, until_state};
+use super::{endless, rate_limit, start_in, start_until, until_state};
 use crate::chat::terminal::Terminal;
+use crate::history::bash;
 use crate::support::{Reply, Signal, Value, World, json, wait_until};
 
 const UP: &str = "\x1b[A";
@@ -36,7 +37,7 @@ async fn approvals(world: &World) -> Vec<Value> {
 async fn sessions_are_grouped_by_need_at_any_width() {
     let world = World::start().await;
     let mut client = world.connect().await;
-    world.model.script([Reply::says("Bumped."), runs("pytest -k div"), endless(), rate_limit()]);
+    world.model.script([Reply::says("Bumped."), bash("pytest -k div"), endless(), rate_limit()]);
     start_until(&world, "bump-deps", "done").await;
     let waiting = start_until(&world, "div-fix", "waiting").await;
     start_in(&world, &mut client, &world.project, "日本語のドキュメントを書く 🦀").await;
@@ -126,7 +127,7 @@ async fn a_key_and_a_resize_that_come_together_both_count() {
 #[tokio::test]
 async fn approvals_are_answered_in_place_one_after_another() {
     let world = World::start().await;
-    world.model.script([runs("touch one"), runs("touch two"), runs("touch three")]);
+    world.model.script([bash("touch one"), bash("touch two"), bash("touch three")]);
     world.model.respond_with(|_| Reply::says("Done."));
     for prompt in ["First", "Second", "Third"] {
         start_until(&world, prompt, "waiting").await;
@@ -161,7 +162,7 @@ async fn approvals_are_answered_in_place_one_after_another() {
 #[tokio::test]
 async fn stray_typing_and_pasting_never_answer() {
     let world = World::start().await;
-    world.model.script([runs("touch a")]);
+    world.model.script([bash("touch a")]);
     start_until(&world, "Ask", "waiting").await;
     for typed in
         ["see step 1\r", "1 more thing\r", "12\r", "y\r", "\x1b[200~1\r\x1b[201~\r", "v1\r"]
@@ -179,7 +180,7 @@ async fn stray_typing_and_pasting_never_answer() {
 #[tokio::test]
 async fn a_choice_stays_with_its_approval_and_rows_hold_still_under_it() {
     let world = World::start().await;
-    world.model.script([runs("touch a"), runs("touch b"), Reply::says("Fine."), runs("touch c")]);
+    world.model.script([bash("touch a"), bash("touch b"), Reply::says("Fine."), bash("touch c")]);
     start_until(&world, "First", "waiting").await;
     start_until(&world, "Second", "waiting").await;
     let mut terminal = fleet(&world, 80, READY).await;
@@ -348,7 +349,7 @@ async fn a_new_need_rings_and_shows_in_the_title_and_no_text_acts_on_the_termina
     let mut terminal = fleet(&world, 80, "No sessions yet").await;
     world.restart_daemon().await;
     let evil = "\x1b]0;x\x07\x1b[2J\u{9b}\u{202e}";
-    world.model.script([runs(&format!("rm a\u{200b}b{evil}")), Reply::says(format!("said{evil}"))]);
+    world.model.script([bash(&format!("rm a\u{200b}b{evil}")), Reply::says(format!("said{evil}"))]);
     start_until(&world, &format!("t{evil}"), "waiting").await;
     let screen = terminal.until_shown(READY).await;
     assert!(screen.contains(r"$ rm a\u{200b}b\u{1b}]0;x\u{7}\u{1b}[2J\u{9b}\u{202e}"), "{screen}");

@@ -87,7 +87,7 @@ async fn a_damaged_first_line_never_crashes_the_client_or_the_daemon() {
         }
         let output =
             world.claudectl_with_input(&DUPLEX, &format!("{line}\n{}\n", user("Hi."))).await;
-        let results = of_type(&messages(&output.stdout), "result");
+        let results = of_type(&json_lines(&output.stdout), "result");
         match output.code {
             Some(0) => assert_eq!(results[0]["result"], "Fine.", "{line}"),
             Some(1 | 2) => assert!(!output.stderr.is_empty() || !results.is_empty(), "{line}"),

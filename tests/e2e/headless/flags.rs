@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::agents::{agent, cast_world, start};
+use crate::worktrees::sh;
 
 #[tokio::test]
 async fn a_flag_that_cannot_be_honoured_says_why_and_starts_nothing() {
@@ -195,17 +196,7 @@ async fn completions_work_in_bash_and_the_manual_has_a_page_for_each_command() {
 #[tokio::test]
 async fn every_listing_prints_json() {
     let world = World::start().await;
-    assert!(
-        std::process::Command::new("git")
-            .arg("init")
-            .env_clear()
-            .envs(&world.env)
-            .current_dir(&world.project)
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
+    sh(&world, "git init -q");
     world.write(
         "../home/.claude.json",
         r#"{"mcpServers": {"off": {"command": "false", "disabled": true}}}"#,

@@ -66,7 +66,7 @@ async fn a_block_that_cannot_be_taken_fails_only_its_own_prompt() {
     linked["message"]["content"] =
         json!([{ "type": "image", "source": { "type": "url", "url": world.model.url() } }]);
     let input = format!("{}\n{linked}\n{}\n", user("First."), user("Third."));
-    let all = messages(world.claudectl_with_input(&DUPLEX, &input).await.success());
+    let all = json_lines(world.claudectl_with_input(&DUPLEX, &input).await.success());
     let results = of_type(&all, "result");
     assert_eq!([&results[0]["result"], &results[2]["result"]], ["One.", "Three."]);
     assert!(results[1]["errors"][0].as_str().unwrap().contains("base64"));
@@ -134,7 +134,7 @@ async fn pasted_text_follows_the_typed_text_and_mentions_nothing() {
     message["uuid"] = json!("first");
     message["pasted_content"] = json!(["plums @a.txt", [{ "type": "text", "text": "pears" }]]);
     let output = world.claudectl_with_input(&DUPLEX, &format!("{message}\n")).await;
-    assert_eq!(of_type(&messages(output.success()), "result")[0]["user_message_uuid"], "first");
+    assert_eq!(of_type(&json_lines(output.success()), "result")[0]["user_message_uuid"], "first");
     let heard = world.model.last_request().all_text();
     let has = ["Look:\n\n```\nplums", "pears", "unasked figs"].map(|it| heard.contains(it));
     assert_eq!(has, [true, true, false], "{heard}");

@@ -254,7 +254,7 @@ async fn the_outputs_of_tools_have_the_fields_that_the_sdk_declares() {
     let calls = cases.iter().map(|(tool, input, _)| Reply::calls(tool, input.clone()));
     crate::agents::Cast::new(&world).script("root", calls);
     let flags = ["-p", "Go.", "--output-format=stream-json", "--permission-mode=acceptEdits"];
-    let results = of_type(&messages(world.claudectl(&flags).await.success()), "user");
+    let results = of_type(&json_lines(world.claudectl(&flags).await.success()), "user");
     assert_eq!(results.len(), cases.len());
     for ((tool, _, fields), result) in cases.iter().zip(results) {
         let output = result["tool_use_result"].as_object().unwrap_or_else(|| panic!("{result}"));

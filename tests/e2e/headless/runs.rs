@@ -95,7 +95,7 @@ async fn a_refused_run_takes_nothing_back_and_an_accepted_one_has_its_own_system
     let world = World::start().await;
     world.model.respond_with(|_| Reply::says("Yes."));
     let first = ["-p", "One.", "--output-format=stream-json", "--system-prompt=A"];
-    let first = messages(world.claudectl(&first).await.success());
+    let first = json_lines(world.claudectl(&first).await.success());
     let uuid = of_type(&first, "assistant")[0]["uuid"].as_str().unwrap().to_owned();
     let at = format!("--resume-session-at={uuid}");
     world.claudectl(&["-p", "Two.", "-c"]).await.success();

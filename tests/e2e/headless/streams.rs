@@ -4,12 +4,12 @@ use clauded_scripted_model::Usage;
 
 use super::*;
 use crate::agents::{cast_world, start};
+use crate::budgets::{cents, dear};
+use crate::history::configured_world;
 
 #[tokio::test]
 async fn one_prompt_prints_its_turn_in_order_and_a_dropped_attempt_is_closed() {
-    let mut world = World::without_daemon();
-    world.write_config("[model]\nretry_delay_seconds = 0.001");
-    world.start_daemon().await;
+    let world = configured_world("[model]\nretry_delay_seconds = 0.001").await;
     let gate = Gate::new();
     let lost = Reply::says("Lost").hold(&gate).cut();
     world.model.script([
@@ -23,7 +23,7 @@ async fn one_prompt_prints_its_turn_in_order_and_a_dropped_attempt_is_closed() {
     drop(process.child.stdin.take());
     process.until_output("Lost").await;
     gate.release();
-    let all = messages(process.finish().await.success());
+    let all = json_lines(process.finish().await.success());
 
     let kind = |it: &Value| it["subtype"].as_str().or(it["type"].as_str()).unwrap().to_owned();
     let mut kinds: Vec<_> = all.iter().map(kind).collect();
@@ -48,9 +48,7 @@ async fn one_prompt_prints_its_turn_in_order_and_a_dropped_attempt_is_closed() {
 #[tokio::test]
 async fn piped_prompts_each_get_a_result_and_share_one_budget() {
     let world = World::start().await;
-    // $0.30 on the default model.
-    let usage = Usage { input: 100_000, output: 10_000, ..Usage::default() };
-    world.model.respond_with(move |_| Reply::says("Yes.").usage(usage));
+    world.model.respond_with(|_| dear(Reply::says("Yes.")));
     let mut named = user("One.");
     named["uuid"] = json!("mine");
     let lines = [
@@ -66,7 +64,7 @@ async fn piped_prompts_each_get_a_result_and_share_one_budget() {
         .claudectl_with_input(&[&DUPLEX[..], &["--max-budget-usd=0.5"]].concat(), &input)
         .await;
 
-    let all = messages(&output.stdout);
+    let all = json_lines(&output.stdout);
     let results = of_type(&all, "result");
     let subtypes: Vec<_> = results.iter().map(|it| it["subtype"].as_str().unwrap()).collect();
     assert_eq!(
@@ -75,7 +73,7 @@ async fn piped_prompts_each_get_a_result_and_share_one_budget() {
     );
     assert_eq!(results[0]["user_message_uuids"], json!(["mine"]));
     assert!(results[2]["result"].as_str().unwrap().contains("0.30"));
-    assert_eq!((results[3]["total_cost_usd"].as_f64().unwrap() * 100.0).round(), 60.0);
+    assert_eq!(cents(&results[3]["total_cost_usd"]), 60);
     assert_eq!(
         (output.code, of_type(&all, "init").len(), world.model.requests().len()),
         (Some(1), 5, 2)
@@ -217,11 +215,11 @@ async fn a_result_waits_for_background_agents_and_a_task_can_be_read_and_stopped
 
 #[tokio::test]
 async fn an_agents_call_and_its_parents_each_get_a_result_though_their_ids_are_equal() {
-    let (world, cast) = crate::agents::cast_world().await;
-    cast.script("root", [crate::agents::start("a", json!({}))]);
+    let (world, cast) = cast_world().await;
+    cast.script("root", [start("a", json!({}))]);
     cast.script("a", [Reply::new().call_with_id("a", "Glob", json!({ "pattern": "*" }))]);
     let output = world.claudectl(&["-p", "Go.", "--output-format=stream-json"]).await;
-    let results = of_type(&messages(output.success()), "user");
+    let results = of_type(&json_lines(output.success()), "user");
     let parents: Vec<_> = results.iter().map(|it| &it["parent_tool_use_id"]).collect();
     assert_eq!(parents, [&json!("a"), &Value::Null]);
 }
@@ -250,7 +248,7 @@ async fn a_resume_at_a_message_takes_back_only_the_turn_that_it_names() {
     let world = World::start().await;
     world.model.respond_with(|_| Reply::says("Yes."));
     let input = format!("{}\n{}\n", user("One."), user("Two."));
-    let all = messages(world.claudectl_with_input(&DUPLEX, &input).await.success());
+    let all = json_lines(world.claudectl_with_input(&DUPLEX, &input).await.success());
     let at =
         format!("--resume-session-at={}", of_type(&all, "assistant")[0]["uuid"].as_str().unwrap());
     let second = of_type(&all, "result")[1]["user_message_uuids"][0].clone();

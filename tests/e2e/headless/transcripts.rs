@@ -20,7 +20,7 @@ fn file_of(world: &World, id: &str) -> PathBuf {
 
 /// Each line must follow from the one before.
 fn prompts_in(world: &World, id: &str) -> Vec<Value> {
-    let mut lines = messages(&std::fs::read_to_string(file_of(world, id)).unwrap());
+    let mut lines = json_lines(&std::fs::read_to_string(file_of(world, id)).unwrap());
     lines.retain(|line| line["uuid"].is_string());
     assert!(lines.windows(2).all(|pair| pair[0]["uuid"] == pair[1]["parentUuid"]), "{lines:#?}");
     of_type(&lines, "user").iter().map(|line| line["message"]["content"].clone()).collect()

@@ -14,7 +14,7 @@ async fn a_guard_gets_the_call_and_exit_code_two_blocks_it_even_in_bypass_mode()
     let call = Reply::new().call_with_id("c1", "Bash", json!({ "command": "touch a" }));
     let turn = act(&world, &mut session, call).await;
 
-    assert!(!exists(&world, "a") && result_text(&world).contains("The hook said: Use make."));
+    assert!(!exists(&world, "a") && world.last_result().text.contains("The hook said: Use make."));
     assert_eq!(
         (result(&turn)["outcome"].as_str(), outcomes(&turn)),
         (Some("denied"), vec!["blocked"])
@@ -115,11 +115,11 @@ async fn a_rewritten_input_is_validated_checked_against_the_rules_and_shown_for_
 
     rewrite(json!({ "command": "touch denied" }), "allow".into());
     act(&world, &mut session, bash("ls")).await;
-    assert!(!exists(&world, "denied") && result_text(&world).contains("the deny rule"));
+    assert!(!exists(&world, "denied") && world.last_result().text.contains("the deny rule"));
 
     rewrite(json!({ "command": 5 }), "allow".into());
     act(&world, &mut session, bash("ls")).await;
-    assert!(result_text(&world).contains("`command` must be a string"));
+    assert!(world.last_result().text.contains("`command` must be a string"));
 }
 
 #[tokio::test]
@@ -154,7 +154,7 @@ async fn a_read_that_a_hook_matches_does_not_start_while_its_reply_streams() {
     session.until("text.delta").await;
     gate.release();
     session.until_turn_ends().await;
-    assert_eq!(result_text(&world), "1\tnew\n");
+    assert_eq!(world.last_result().text, "1\tnew\n");
 }
 
 #[tokio::test]
@@ -170,7 +170,8 @@ async fn a_permission_request_hook_answers_before_an_approval_exists_and_where_n
     let mut session = world.session().await;
     let turn = act(&world, &mut session, bash("mkdir a")).await;
     assert!(
-        turn.of_type("approval.requested").is_empty() && result_text(&world).contains("Not today.")
+        turn.of_type("approval.requested").is_empty()
+            && world.last_result().text.contains("Not today.")
     );
     let input = &inputs(&world)[0];
     assert_has(
@@ -227,7 +228,11 @@ async fn hooks_can_approve_a_plan_and_answer_a_question_but_not_as_the_user() {
     session.call("session/update", json!({ "permissionMode": "plan" })).await;
     act(&world, &mut session, Reply::calls("AskUserQuestion", json!({ "questions": questions })))
         .await;
-    assert!(result_text(&world).ends_with("B (given by a hook)"), "{}", result_text(&world));
+    assert!(
+        world.last_result().text.ends_with("B (given by a hook)"),
+        "{}",
+        world.last_result().text
+    );
     let turn =
         act(&world, &mut session, Reply::calls("ExitPlanMode", json!({ "plan": "Do it." }))).await;
     assert_eq!(result(&turn)["outcome"], "ok");
@@ -317,7 +322,7 @@ async fn after_a_call_a_hook_can_replace_the_result_object_or_add_context_but_no
     world.write("secret", "hunter2");
     act(&world, &mut session, bash("cat secret")).await;
     let request = world.model.last_request();
-    assert_eq!(result_text(&world), "[redacted]");
+    assert_eq!(world.last_result().text, "[redacted]");
     assert!(request.last_user_text().contains("Lint fails."));
     assert!(
         request

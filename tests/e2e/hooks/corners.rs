@@ -28,7 +28,7 @@ async fn a_launcher_gets_no_code_from_a_project_until_that_is_trusted() {
     let turn = act(&world, &mut session, bash("echo $PATH")).await;
     assert!(!exists(&world, "../home/supplied"));
     assert_eq!(world.read("../home/places"), format!("{}\n", world.project.display()).repeat(2));
-    assert_eq!(result_text(&world), format!("{}:/more\n", world.env["PATH"]));
+    assert_eq!(world.last_result().text, format!("{}:/more\n", world.env["PATH"]));
     assert!(runs(&turn)[1]["stderr"].to_string().contains("npx ran outside the project"));
 
     ctl(&world, &["trust"]).await;
@@ -168,6 +168,6 @@ async fn a_searchs_response_has_its_query_and_what_was_found() {
     world.model.script([call, found.text("At noon."), Reply::says("Done.")]);
     world.session_with(json!({ "allowedTools": ["WebSearch"] })).await.run("Go.").await.answer();
     let response = &inputs(&world)[0]["tool_response"];
-    assert_has(response, json!({ "query": "tides", "results": [result_text(&world)] }));
+    assert_has(response, json!({ "query": "tides", "results": [world.last_result().text] }));
     assert!(response["results"].to_string().contains("https://sea.invalid/tides"), "{response}");
 }

@@ -46,7 +46,7 @@ async fn a_missing_noisy_hanging_or_crashing_hook_fails_alone() {
     for hook in &hooks[..6] {
         set_hooks(&world, &[("PreToolUse", "", with(hook.clone(), "onFailure", "block"))]);
         act(&world, &mut session, bash("touch b")).await;
-        assert!(!exists(&world, "b") && result_text(&world).contains("The hook failed"));
+        assert!(!exists(&world, "b") && world.last_result().text.contains("The hook failed"));
     }
 }
 
@@ -166,9 +166,7 @@ async fn a_rewritten_input_waits_for_its_approval_through_a_crash() {
 
 #[tokio::test]
 async fn a_stop_of_the_daemon_cuts_a_hook_off_after_the_grace_and_withholds_what_it_looked_at() {
-    let mut world = World::without_daemon();
-    world.write_config("[sessions]\nstop_grace_seconds = 0.01\n");
-    world.start_daemon().await;
+    let mut world = configured_world("[sessions]\nstop_grace_seconds = 0.01\n").await;
     let gate = world.command_gate();
     world.write("secret", "hunter2");
     set_hooks(&world, &[("PostToolUse", "", command(&gate.command()))]);
@@ -181,7 +179,7 @@ async fn a_stop_of_the_daemon_cuts_a_hook_off_after_the_grace_and_withholds_what
     world.restart_daemon().await;
     let turn = world.attach(&session.id, 0).await.until_turn_ends().await;
     assert_eq!((&*turn.answer(), outcomes(&turn)), ("Done.", vec!["cancelled"]));
-    assert!(result_text(&world).contains("which is lost"), "{}", result_text(&world));
+    assert!(world.last_result().text.contains("which is lost"), "{}", world.last_result().text);
 }
 
 #[tokio::test]

@@ -29,7 +29,7 @@ async fn a_servers_tool_is_a_guard_that_gets_parts_of_the_event() {
         )],
     );
     act(&world, &mut session, bash("touch a")).await;
-    assert!(!exists(&world, "a") && result_text(&world).ends_with("No touch a."));
+    assert!(!exists(&world, "a") && world.last_result().text.ends_with("No touch a."));
 
     set_hooks(
         &world,
@@ -54,10 +54,10 @@ async fn a_servers_result_can_be_replaced_and_its_prompt_blocked() {
         ],
     );
     act(&world, &mut session, Reply::calls("mcp__it__echo", json!({ "text": "hi" }))).await;
-    assert_eq!(result_text(&world), "[redacted]");
+    assert_eq!(world.last_result().text, "[redacted]");
     assert_eq!(inputs(&world)[0]["tool_response"], json!([{ "type": "text", "text": "echo: hi" }]));
     act(&world, &mut session, bash("echo hi")).await;
-    assert_eq!(result_text(&world), "hi\n");
+    assert_eq!(world.last_result().text, "hi\n");
 
     assert_eq!(session.run("/mcp__it__greet Ann").await.reason(), "prompt_blocked");
     assert_has(
@@ -74,7 +74,7 @@ async fn a_servers_question_can_be_answered_declined_or_overruled() {
         Reply::calls("mcp__it__ask", json!({ "message": "How old?", "requestedSchema": schema }))
     };
     let accept = json!({ "action": "accept", "content": { "age": 30 } });
-    let answer = |world: &World| result_text(world).parse::<Value>().unwrap();
+    let answer = |world: &World| world.last_result().text.parse::<Value>().unwrap();
     for (hook, wanted) in [
         (answering(accept.clone()), accept.clone()),
         (objecting("No."), json!({ "action": "decline" })),

@@ -88,7 +88,7 @@ async fn what_a_hook_writes_to_its_env_file_reaches_commands_and_secrets_are_nev
     let mut session = world.session_with(json!({ "allowedTools": ["Bash"] })).await;
     let show = || bash("echo \"${PATH##*:},$STAGE,${#DB_PASSWORD},$OLD\"");
     act(&world, &mut session, show()).await;
-    assert_eq!(result_text(&world), "/opt/x,a b,7,\n");
+    assert_eq!(world.last_result().text, "/opt/x,a b,7,\n");
 
     act(
         &world,
@@ -96,7 +96,7 @@ async fn what_a_hook_writes_to_its_env_file_reaches_commands_and_secrets_are_nev
         bash("mkdir sub; cd sub").call("Bash", json!({ "command": "echo $STAGE" })),
     )
     .await;
-    assert_eq!(result_text(&world), "sub\n");
+    assert_eq!(world.last_result().text, "sub\n");
     assert_has(
         &inputs(&world)[0],
         json!({ "hook_event_name": "CwdChanged", "old_cwd": world.project, "new_cwd": world.project.join("sub") }),
@@ -105,7 +105,7 @@ async fn what_a_hook_writes_to_its_env_file_reaches_commands_and_secrets_are_nev
     world.restart_daemon().await;
     let mut session = world.attach(&session.id, session.last_seq).await;
     let turn = act(&world, &mut session, show()).await;
-    assert_eq!(result_text(&world), "/opt/x,sub,0,\n");
+    assert_eq!(world.last_result().text, "/opt/x,sub,0,\n");
     assert!(turn.of_type("notice")[0]["text"].as_str().unwrap().contains("without DB_PASSWORD"));
     assert_eq!(crate::environment::files_holding(&world.state, "hunter2"), [""; 0]);
 }
@@ -210,9 +210,7 @@ async fn each_instruction_file_is_reported_with_why_it_was_loaded() {
 
 #[tokio::test]
 async fn a_model_switch_can_be_refused_and_a_fallback_is_reported() {
-    let mut world = World::without_daemon();
-    world.write_config("[model]\nmax_retries = 0\n");
-    world.start_daemon().await;
+    let world = configured_world("[model]\nmax_retries = 0\n").await;
     let after = command(&format!("{RECORD}; echo Be brief."));
     set_hooks(
         &world,

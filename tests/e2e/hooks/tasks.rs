@@ -8,7 +8,7 @@ async fn a_hook_can_take_a_new_task_back_and_keep_another_open() {
     let create =
         |subject| Reply::calls("TaskCreate", json!({ "subject": subject, "description": "Soon." }));
     act(&world, &mut session, create("Vague")).await;
-    assert!(result_text(&world).contains("Name a ticket."));
+    assert!(world.last_result().text.contains("Name a ticket."));
     assert_has(
         &inputs(&world)[0],
         json!({ "hook_event_name": "TaskCreated", "task_id": "1", "task_subject": "Vague", "task_description": "Soon." }),
@@ -34,7 +34,7 @@ async fn a_hook_can_take_a_new_task_back_and_keep_another_open() {
         json!({ "hook_event_name": "TaskCompleted", "task_id": id, "task_subject": "Clear" }),
     );
     act(&world, &mut session, Reply::calls("TaskList", json!({}))).await;
-    assert_eq!(result_text(&world), "#2 [pending] Clear");
+    assert_eq!(world.last_result().text, "#2 [pending] Clear");
 }
 
 #[tokio::test]
@@ -58,7 +58,7 @@ async fn hooks_make_and_remove_worktrees_without_git() {
         &inputs(&world)[1],
         json!({ "hook_event_name": "WorktreeRemove", "worktree_path": copy }),
     );
-    assert!(result_text(&world).ends_with("is removed.") && !copy.exists());
+    assert!(world.last_result().text.ends_with("is removed.") && !copy.exists());
 
     let mut session = world.session_with(json!({ "worktree": "other" })).await;
     assert_eq!(session.call("session/get", json!({})).await["cwd"], json!(copy));

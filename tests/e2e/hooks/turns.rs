@@ -38,7 +38,7 @@ async fn a_prompt_gets_context_or_is_kept_from_the_model_for_good() {
     assert_eq!(world.claudectl(&["ls", "--json"]).await.json()[0]["title"], "Named by a hook");
 
     act(&world, &mut session, Reply::calls("Transcript", json!({ "query": "hunter" }))).await;
-    assert!(result_text(&world).starts_with("Nothing"), "{}", result_text(&world));
+    assert!(world.last_result().text.starts_with("Nothing"), "{}", world.last_result().text);
     let transcript = world.read(inputs(&world)[0]["transcript_path"].as_str().unwrap());
     assert!(transcript.contains("Turn left.") && !transcript.contains("hunter"));
 }
@@ -78,9 +78,7 @@ async fn continue_false_ends_the_turn_before_the_call_runs() {
 
 #[tokio::test]
 async fn a_failed_request_fires_stop_failure_and_an_interrupt_fires_interrupt_and_neither_stop() {
-    let mut world = World::without_daemon();
-    world.write_config("[model]\nmax_retries = 0\n");
-    world.start_daemon().await;
+    let world = configured_world("[model]\nmax_retries = 0\n").await;
     let events = [
         ("Stop", ""),
         ("StopFailure", "server_error"),
