@@ -161,7 +161,8 @@ async fn doctor_finds_a_daemon_program_of_another_version() {
     crate::service::put_on_path(&mut world, "clauded", "echo clauded 0.0.1").await;
 
     let mut command = tokio::process::Command::new(claudectl);
-    let output = Process::spawn(command.arg("doctor").env_clear().envs(&world.env)).finish().await;
+    command.arg("doctor").current_dir(&world.project).env_clear().envs(&world.env);
+    let output = Process::spawn(command.kill_on_drop(true)).finish().await;
     assert_has(output.failure(), &["1 problem"]);
     assert_has(&output.stdout, &["FAIL program   clauded 0.0.1", env!("CARGO_PKG_VERSION")]);
 }

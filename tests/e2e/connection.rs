@@ -309,7 +309,7 @@ async fn a_started_daemon_holds_none_of_the_clients_descriptors() {
     let world = World::without_daemon();
     let script = format!("'{}' ls --json 7>&1", env!("CARGO_BIN_EXE_claudectl"));
     let mut shell = tokio::process::Command::new("/bin/sh");
-    shell.args(["-c", &script]).env_clear().envs(&world.env);
+    shell.args(["-c", &script]).current_dir(&world.project).env_clear().envs(&world.env);
     // This waits for the end of the output, which a daemon with descriptor 7 would keep open.
     assert_eq!(Process::spawn(&mut shell).finish().await.success(), "[]\n");
 }

@@ -66,8 +66,9 @@ async fn print_waits_for_background_agents_and_gives_them_its_flags() {
     );
     let refused = call("bash", "Bash", json!({ "command": "touch no" }));
     cast.script("a", [write("yes").hold(&gate), refused, Reply::says("Half of it.")]);
-    let process =
+    let mut process =
         world.spawn_claudectl(&["-p", "Go.", "--output-format", "json", "--allowedTools", "Write"]);
+    process.child.stdin.take();
     wait_until("the parent's answer", async || requests_of(&world, "root").len() == 2).await;
     gate.release();
 
@@ -163,8 +164,9 @@ async fn a_coordinator_only_directs_and_its_workers_have_all_tools() {
         "w",
         [write("yes"), Reply::says("Built.").hold(&built), Reply::says("Tested.").hold(&tested)],
     );
-    let process =
+    let mut process =
         world.spawn_claudectl(&["-p", "Go.", "--coordinator", "--permission-mode", "acceptEdits"]);
+    process.child.stdin.take();
     for (gate, requests) in [(built, 3), (tested, 5)] {
         wait_until("the coordinator", async || requests_of(&world, "root").len() == requests).await;
         gate.release();

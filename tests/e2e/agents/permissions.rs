@@ -131,7 +131,8 @@ async fn rules_name_agent_types_and_forks() {
     let mut session = world.session_with(rules).await;
     session.run("Go.").await.answer();
     assert_eq!(agents_of(&mut session).await.len(), 1);
-    assert!(last_of(&world, "root").tool_result("a").text.contains("Agent(Explore)"));
+    assert_says(&last_of(&world, "root").tool_result("a"), true, &["Agent(Explore)"]);
+    assert_says(&last_of(&world, "root").tool_result("b"), true, &["(fork)"]);
     let checked =
         world.claudectl(&["check", "Agent(Explore)", "--disallowedTools", "Agent(Explore)"]).await;
     assert_eq!(checked.code, Some(4));

@@ -137,4 +137,5 @@ async fn an_agent_shares_its_roots_servers_and_has_those_of_its_definition() {
     world.session_with(params).await.run("Go.").await.answer();
     let failed = |job| ["it", "own"].map(|id| last_of(&world, job).tool_result(id).is_error);
     assert_eq!((failed("a"), failed("root")), ([false, false], [false, true]));
+    assert_eq!(shared.received("initialize").len(), 1);
 }

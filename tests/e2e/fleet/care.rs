@@ -61,6 +61,7 @@ async fn watched_turns_do_not_crowd_out_a_notice() {
     world.model.respond_with(|_| Reply::says("Done."));
     start_until(&world, "First", "done").await;
     notice(&world, 1).await;
+    // As many as the notifier keeps pending.
     for _ in 0..256 {
         world.session().await.run("Watched").await;
     }

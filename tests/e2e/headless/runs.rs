@@ -21,7 +21,8 @@ async fn a_prompt_behind_a_killed_run_gets_its_hooks_and_no_schema_even_after_a_
         json!({ "UserPromptSubmit": [{ "hooks": [{ "command": "echo From the hook." }] }] });
     world.write("../home/.claude/settings.json", json!({ "hooks": hooks }).to_string());
     world.model.script([Reply::new().stall(), hands_in(json!(7)), Reply::says("Plain.")]);
-    let run = world.spawn_claudectl(&["-p", "Count.", "--bare", NUMBER, "--betas=one-1"]);
+    let mut run = world.spawn_claudectl(&["-p", "Count.", "--bare", NUMBER, "--betas=one-1"]);
+    run.child.stdin.take();
     world.model.wait_for_requests(1).await;
     run.signal(Signal::KILL);
     let mut session = latest(&world).await;

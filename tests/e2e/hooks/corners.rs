@@ -105,7 +105,7 @@ async fn the_transcript_has_a_prompt_at_its_own_time_also_unanswered_but_not_a_b
 }
 
 #[tokio::test]
-async fn the_newer_tools_responses_have_the_fields_that_hooks_read() {
+async fn the_responses_of_tools_beyond_files_and_commands_have_the_fields_that_hooks_read() {
     let (world, _) = start(&[("PostToolUse", "*", command(RECORD))]).await;
     let notebook = r#"{"cells": [{"id": "a", "cell_type": "code", "source": "1"}], "nbformat": 4}"#;
     let path = world.write("a.ipynb", notebook);

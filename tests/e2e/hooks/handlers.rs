@@ -75,6 +75,7 @@ async fn a_prompt_hook_asks_a_small_model_and_its_cost_is_the_turns() {
     let turn = session.run("Build the shed.").await;
     assert_eq!((&*turn.answer(), outcomes(&turn)), ("Tested.", vec!["blocked", "ok"]));
     assert_eq!(turn.of_type("side.completed")[0]["purpose"], "hook");
+    assert_eq!(turn.outcome()["usage"]["outputTokens"], world.model.total_usage().output);
     let requests = world.model.requests();
     let asked = requests[1].last_user_text();
     assert!(

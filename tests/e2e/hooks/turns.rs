@@ -98,7 +98,10 @@ async fn a_failed_request_fires_stop_failure_and_an_interrupt_fires_interrupt_an
     session.prompt("Go.").await;
     gate.reached().await;
     session.call("session/interrupt", json!({})).await;
+    // A turn waits for its Stop hooks, so one that had fired would be counted.
+    session.until_turn_ends().await;
     let mut later = until_inputs(&world, 3).await.split_off(1);
+    assert_eq!(later.len(), 2, "{later:?}");
     later.sort_by_key(|input| input["hook_event_name"].to_string());
     assert_has(
         &later[0],
