@@ -2,10 +2,13 @@
 
 mod composing;
 mod drawing;
+mod failures;
 mod keeping;
+mod paging;
 mod recalling;
 mod steering;
 mod tailoring;
+mod tasks;
 pub(crate) mod terminal;
 
 use std::time::Duration;
@@ -259,43 +262,6 @@ async fn closing_the_terminal_leaves_the_turn_running() {
     terminal.press(&CTRL_C.repeat(2)).await;
     assert!(terminal.exit().await.success());
     assert_eq!(world.model.requests().len(), 1);
-}
-
-#[tokio::test]
-async fn a_retry_names_its_cause_host_attempt_and_countdown() {
-    let world = World::start().await;
-    world.model.script([Reply::error(429, "Slow down").header("retry-after", "50")]);
-    let mut terminal = Terminal::chat(&world, &["go"], 200).await;
-
-    let shown = terminal.until_shown("; attempt ").await;
-    let line = shown.lines().find(|line| line.starts_with("! 127.0.0.1")).expect(&shown);
-    assert!(line.contains("Slow down") && line.ends_with(" s"), "{line}");
-}
-
-#[tokio::test]
-async fn a_crashed_daemon_is_started_again_and_the_cut_reply_marked() {
-    let mut world = World::start().await;
-    world.model.script([Reply::says("First try").stall(), Reply::says("Second try.")]);
-    let mut terminal = Terminal::chat(&world, &["go"], 80).await;
-    terminal.until_shown("First try").await;
-
-    world.kill_daemon().await;
-    let shown = terminal.until_shown("Second try.").await;
-    assert!(shown.contains("First try\n\n  The unfinished text above was dropped."), "{shown}");
-}
-
-#[tokio::test]
-async fn a_stopped_daemon_is_waited_for_and_then_gets_what_was_typed() {
-    let mut world = World::start().await;
-    world.model.script([Reply::says("Back again.")]);
-    let mut terminal = Terminal::chat(&world, &[], 80).await;
-
-    world.stop_daemon().await;
-    terminal.press("hello\r").await;
-    terminal.until_shown("the daemon was stopped").await;
-    terminal.until_shown("sending: hello").await;
-    world.start_daemon().await;
-    terminal.until_shown("Back again.").await;
 }
 
 #[tokio::test]
