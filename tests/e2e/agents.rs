@@ -205,8 +205,8 @@ async fn depth_and_count_have_limits_and_the_count_starts_anew_with_each_prompt(
 
 #[tokio::test]
 async fn stopping_an_agent_stops_all_under_it_and_its_parent_gets_its_progress() {
+    let (world, cast) = cast_world().await;
     for way in ["task/stop", "session/interrupt", "session/close", "the root's interrupt"] {
-        let (world, cast) = cast_world().await;
         let gate = world.command_gate();
         cast.script("root", [start("a", json!({}))]);
         let found =

@@ -32,6 +32,11 @@ pub(crate) async fn read_dialog(terminal: &mut Terminal, text: &str) -> String {
     shown
 }
 
+/// Unlike [`Terminal::until_idle`], it does not wait out a message that the footer shows for a while.
+async fn until_answered(terminal: &mut Terminal, reply: &str) {
+    terminal.until(reply, |text| text.contains(reply) && !text.contains("Esc interrupts")).await;
+}
+
 pub(crate) async fn only_session(world: &World) -> Value {
     let sessions = world.claudectl(&["ls", "--json"]).await.json();
     assert_eq!(sessions.as_array().unwrap().len(), 1, "{sessions}");

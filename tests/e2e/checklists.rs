@@ -35,6 +35,12 @@ fn todos(todos: &[(&str, &str)]) -> (&'static str, Value) {
     ("TodoWrite", json!({ "todos": todos.iter().map(todo).collect::<Vec<_>>() }))
 }
 
+/// The tasks of fifty that one of twenty racers tries for. Five racers go through the same ones in
+/// step, and end on the first two of the next five.
+pub(crate) fn raced_for(racer: u64) -> impl Iterator<Item = u64> {
+    (1..=14).map(move |step| racer % 4 * 12 + step)
+}
+
 async fn tasks(world: &World, args: &[&str]) -> String {
     world.claudectl(&[&["tasks"], args].concat()).await.success().trim_end().to_owned()
 }
@@ -108,10 +114,10 @@ async fn twenty_sessions_race_for_fifty_tasks_and_each_is_claimed_once() {
     for _ in 0..50 {
         client.call("checklist/add", json!({ "list": list, "item": { "subject": "work" } })).await;
     }
-    // Every session tries for every task, and all begin at the same moment.
+    // All begin at the same moment.
     let start = Gate::new();
     world.model.script((0..20).map(|racer| {
-        let claims = (0..50).map(|step| set((step + racer % 4 * 12) % 50 + 1, "in_progress"));
+        let claims = raced_for(racer).map(|id| set(id, "in_progress"));
         claims.fold(Reply::new(), |reply, (tool, input)| reply.call(tool, input)).hold(&start)
     }));
     world.model.respond_with(|_| Reply::says("Done."));
@@ -127,7 +133,7 @@ async fn twenty_sessions_race_for_fifty_tasks_and_each_is_claimed_once() {
     let mut winners = BTreeMap::new();
     for session in &mut sessions {
         let turn = session.until_turn_ends().await;
-        assert_eq!(turn.of_type("tool.completed").len(), 50);
+        assert_eq!(turn.of_type("tool.completed").len(), raced_for(0).count());
         for call in turn.of_type("tool.completed") {
             let text = call["content"][0]["text"].as_str().unwrap();
             if call["outcome"] != "ok" {

@@ -40,6 +40,7 @@ async fn a_grandchild_and_its_sibling_ask_at_once_and_a_client_of_the_root_answe
 
 #[tokio::test]
 async fn the_roots_mode_rules_and_tools_bind_every_descendant_whatever_its_definition_says() {
+    let (world, cast) = cast_world().await;
     let bold = json!({ "bold": { "prompt": "Be bold.", "permissionMode": "bypassPermissions", "tools": ["Write", "Agent"] } });
     for (session_has, prompt_has) in [
         (json!({ "permissionMode": "plan" }), json!({})),
@@ -50,17 +51,17 @@ async fn the_roots_mode_rules_and_tools_bind_every_descendant_whatever_its_defin
         (json!({ "permissionMode": "dontAsk" }), json!({})),
         (json!({}), json!({ "headless": true })),
     ] {
-        let (world, cast) = cast_world().await;
         let kind = || json!({ "subagent_type": "bold" });
         cast.script("root", [start("a", kind())]);
         cast.script("a", [start("b", kind())]);
         cast.script("b", [write("no")]);
-        let (mut create, mut prompt) = (session_has.clone(), prompt_has);
+        let (mut create, mut prompt) = (session_has.clone(), prompt_has.clone());
         (create["agents"], prompt["content"]) = (bold.clone(), json!("Go."));
         let mut session = world.session_with(create).await;
         session.prompt_with(prompt).await;
         session.until_turn_ends().await.answer();
-        assert!(last_of(&world, "b").tool_result("no").is_error, "{session_has}");
+        assert!(last_of(&world, "b").tool_result("no").is_error, "{session_has} {prompt_has}");
+        assert_eq!(agents_of(&mut session).await.len(), 2, "{session_has} {prompt_has}");
         assert!(!world.project.join("no").exists());
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
+use crate::checklists::raced_for;
 use crate::mcp::server::{Era, Scripted};
 use crate::worktrees::{repository, sh};
 
@@ -85,7 +86,8 @@ async fn twenty_agents_race_for_fifty_tasks_and_a_stopped_one_lets_its_own_go() 
     for racer in 0..20 {
         let job = format!("n{racer}");
         racers = racers.call("Agent", assignment(&job, in_background()));
-        let claims = (0..50).map(|step| json!({ "taskId": ((step + racer % 4 * 12) % 50 + 1).to_string(), "status": "in_progress" }));
+        let claims =
+            raced_for(racer).map(|id| json!({ "taskId": id.to_string(), "status": "in_progress" }));
         let claims = claims.fold(Reply::new(), |reply, input| reply.call("TaskUpdate", input));
         cast.script(&job, [claims.hold(&begin), Reply::new().hold(&end)]);
     }

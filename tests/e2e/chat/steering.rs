@@ -1,7 +1,7 @@
 //! Acting on sessions from the chat: rewinding, changing the model, leaving and switching.
 
 use super::terminal::Terminal;
-use super::{CTRL_D, ESC, UP, only_session, read_dialog};
+use super::{CTRL_D, ESC, UP, only_session, read_dialog, until_answered};
 use crate::chat_rpc::write_user_file;
 use crate::history::{bash, write};
 use crate::support::*;
@@ -50,11 +50,10 @@ async fn esc_twice_previews_a_rewind_which_can_be_redone() {
     wait_until("the redo", async || world.read("a.txt") == "two\n").await;
     world.model.script([Reply::says("Third done.")]);
     terminal.press("third\r").await;
-    terminal.until_shown("Third done.").await;
+    until_answered(&mut terminal, "Third done.").await;
     assert!(world.model.last_request().all_text().contains("Second done."));
 
     // As tmux passes two quick presses on.
-    terminal.until_idle("Third done.").await;
     Terminal::with_typed_ahead(&world, &["-c"], 80, &ESC.repeat(2))
         .until_shown("Rewind to before")
         .await;

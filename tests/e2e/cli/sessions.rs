@@ -149,7 +149,7 @@ async fn watch_prints_each_change_of_state_once_and_outlasts_a_restart() {
     world.claudectl(&["rm", &session.id]).await.success();
     both_show("deleted   the job\n", r#"{"type":"session.deleted""#).await;
 
-    lines.signal(Signal::INT);
+    lines.signal(Signal::TERM);
     let output = lines.finish().await.stdout;
     let states: Vec<_> =
         output.lines().map(|line| line.split_whitespace().nth(2).unwrap()).collect();

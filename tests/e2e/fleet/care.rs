@@ -1,5 +1,7 @@
 //! Looking after many sessions disturbs none of them, and misses none that needs the user.
 
+use futures_util::future::join_all;
+
 use super::{prompt_in, start_in, start_until, until_notices, until_state};
 use crate::chat::terminal::Terminal;
 use crate::history::{bash, configured_world};
@@ -61,9 +63,10 @@ async fn watched_turns_do_not_crowd_out_a_notice() {
     world.model.respond_with(|_| Reply::says("Done."));
     start_until(&world, "First", "done").await;
     notice(&world, 1).await;
-    // As many as the notifier keeps pending.
-    for _ in 0..256 {
-        world.session().await.run("Watched").await;
+    // The notifier keeps 256 sessions pending.
+    let watch = async || world.session_with(json!({ "tools": [] })).await.run("Watched").await;
+    for _ in 0..16 {
+        join_all((0..16).map(|_| watch())).await;
     }
     start_until(&world, "Unwatched", "done").await;
     std::fs::write(world.home.join("go"), "").unwrap();
@@ -98,7 +101,7 @@ async fn no_print_run_is_unread_however_quick() {
     let world = World::start().await;
     world.model.respond_with(|_| Reply::says("Done."));
     let args = ["-p", "Quick"];
-    for output in futures_util::future::join_all((0..40).map(|_| world.claudectl(&args))).await {
+    for output in join_all((0..40).map(|_| world.claudectl(&args))).await {
         output.success();
     }
     let rows = world.claudectl(&["agents", "--json"]).await.json();
