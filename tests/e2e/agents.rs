@@ -16,7 +16,6 @@ use std::sync::{Arc, Mutex};
 use clauded_scripted_model::Request;
 
 use crate::budgets::{cents, dear};
-use crate::history::configured_world;
 use crate::support::*;
 
 /// Many sessions ask the model at once, so each has a script of its own. A prompt names its script
@@ -91,7 +90,7 @@ pub(crate) async fn cast_world() -> (World, Cast) {
 }
 
 async fn world_with(config: &str) -> (World, Cast) {
-    let world = configured_world(config).await;
+    let world = World::with_config(config).await;
     let cast = Cast::new(&world);
     (world, cast)
 }
@@ -290,8 +289,7 @@ async fn a_fork_shares_its_parents_prefix_and_none_of_its_history_is_stored_agai
     assert!(x[1].tool_result("again").text.contains("can't fork"));
 
     // A restart has to find the history again.
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     let mut session = world.attach(&session.id, 0).await;
     until_closed(&mut session, "x").await;
     x[1].assert_prefix_of(&last_of(&world, "x"));

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use clauded_scripted_model::Request;
 
-use crate::history::configured_world;
 use crate::support::*;
 
 fn touch(name: &str) -> Reply {
@@ -86,7 +85,7 @@ async fn the_screening_sees_only_the_action_and_the_review_no_prose_and_no_resul
 
 #[tokio::test]
 async fn a_judge_that_fails_never_allows() {
-    let world = configured_world("[model]\nmax_retries = 0\n").await;
+    let world = World::with_config("[model]\nmax_retries = 0\n").await;
     let mut session = auto_session(&world, json!({})).await;
     let failures = [
         Reply::error(500, "Internal"),

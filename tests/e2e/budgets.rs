@@ -2,7 +2,6 @@
 
 use clauded_scripted_model::Usage;
 
-use crate::history::configured_world;
 use crate::support::*;
 
 /// $0.30 on the default model.
@@ -46,7 +45,7 @@ async fn a_sessions_budget_spans_its_turns_restarts_and_rewinds_until_it_is_rais
 
 #[tokio::test]
 async fn the_daily_budget_binds_all_sessions_also_after_a_deletion_and_a_restart() {
-    let mut world = configured_world("[model]\ndaily_budget_usd = 0.5").await;
+    let mut world = World::with_config("[model]\ndaily_budget_usd = 0.5").await;
     never_done(&world);
     let mut first = world.session().await;
     assert_over_budget(&first.run("go").await, "daily budget");
@@ -75,7 +74,7 @@ async fn a_spent_budget_stops_the_judge_and_a_summary_too() {
 
 #[tokio::test]
 async fn a_budget_needs_a_price_which_the_config_can_give() {
-    let world = configured_world(
+    let world = World::with_config(
         "[models.\"own:8b\"]\nwindow = 500_000\nprice = { input = 1, output = 10, cache_read = 0 }",
     )
     .await;

@@ -10,11 +10,6 @@ async fn bypassing(world: &World, settings: Value) -> Session {
     world.session_with(json!({ "permissionMode": "bypassPermissions" })).await
 }
 
-fn notices(session: &Session) -> String {
-    let notices = session.seen.iter().filter(|event| event["type"] == "notice");
-    notices.map(|notice| notice["text"].as_str().unwrap()).collect()
-}
-
 #[tokio::test]
 async fn file_tools_are_fenced_in_whatever_the_mode_and_a_stronger_layer_say() {
     let world = World::start().await;
@@ -33,7 +28,7 @@ async fn file_tools_are_fenced_in_whatever_the_mode_and_a_stronger_layer_say() {
     }
     let inside = json!({ "file_path": "new", "content": "x" });
     assert!(!world.use_tool(&mut session, "Write", inside).await.is_error);
-    assert_has(&notices(&session), &["binds the file tools"]);
+    assert_has(&session.notices().concat(), &["binds the file tools"]);
 }
 
 #[tokio::test]
@@ -60,7 +55,7 @@ async fn limits_on_models_and_effort_hold_and_one_that_does_not_is_named() {
         request.model().contains("haiku")
             && !request.body["tools"].to_string().contains("Workflow")
     );
-    assert_has(&notices(&session), &["`allowedProviders` is unknown to this version"]);
+    assert_has(&session.notices().concat(), &["`allowedProviders` is unknown to this version"]);
     for model in ["sonnet", "opusplan", "claude-sonnet-4-6"] {
         let change = session.params(json!({ "model": model }));
         assert_has(

@@ -25,8 +25,7 @@ async fn a_draft_and_the_history_survive_a_crash_and_go_with_their_session() {
     for text in ["Make it 100%", "Große Übung", "Make it 100%", &"long".repeat(5000)] {
         session.call("history/add", json!({ "text": text })).await;
     }
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
 
     let mut client = world.connect().await;
     let draft = client.call("draft/get", json!({ "place": place })).await;
@@ -109,8 +108,7 @@ async fn the_users_command_is_not_run_again_after_a_crash() {
     let command = "echo once >> count; echo begun; sleep 600";
     session.prompt_with(json!({ "content": command, "shell": true })).await;
     session.until("tool.output").await;
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
 
     let turn = world.attach(&session.id, session.last_seq).await.until_turn_ends().await;
     assert_eq!(turn.of_type("tool.completed")[0]["outcome"], "unknown");

@@ -76,8 +76,7 @@ async fn dependencies_hold_both_ways_and_outlast_a_crash_and_no_id_is_used_twice
         ]
     );
 
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     let mut session = world.attach(&session.id, session.last_seq).await;
     let calls = [
         set(1, "completed"),

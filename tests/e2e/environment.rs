@@ -4,7 +4,6 @@ use std::path::Path;
 
 use clauded_scripted_model::ScriptedModel;
 
-use crate::history::configured_world;
 use crate::hooks::write_settings;
 use crate::support::*;
 
@@ -110,7 +109,7 @@ async fn with_no_environment_a_session_gets_the_login_shells_and_the_daemons_key
 
 #[tokio::test]
 async fn no_key_or_token_reaches_a_command_or_the_disk_and_secrets_reach_only_commands() {
-    let world = configured_world("log_level = \"trace\"").await;
+    let world = World::with_config("log_level = \"trace\"").await;
     let changes = [("COPY", Some(API_KEY)), ("DEPLOY_TOKEN", Some("deploy-0123456789"))];
     let mut session = session_with_env(&world, env_with(&world, &changes)).await;
     let output =

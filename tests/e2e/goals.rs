@@ -164,8 +164,7 @@ async fn a_goal_lasts_through_a_kill() {
     session.prompt("/goal it holds").await;
     session.until("reply.completed").await;
     gate.reached().await;
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     let mut session = world.attach(&session.id, 0).await;
     assert_eq!(session.until_turn_ends().await.reason(), "completed");
     assert_eq!(

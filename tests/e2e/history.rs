@@ -30,14 +30,6 @@ pub(crate) fn png() -> Vec<u8> {
     bytes.into_inner()
 }
 
-/// A world whose daemon runs with this `config.toml`.
-pub(crate) async fn configured_world(config: &str) -> World {
-    let mut world = World::without_daemon();
-    world.write_config(config);
-    world.start_daemon().await;
-    world
-}
-
 /// A session whose calls never ask.
 pub(crate) async fn trusted_session(world: &World) -> Session {
     world.session_with(json!({ "permissionMode": "bypassPermissions" })).await

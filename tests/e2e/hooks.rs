@@ -13,7 +13,7 @@ mod sources;
 mod tasks;
 mod turns;
 
-use crate::history::{bash, configured_world};
+use crate::history::bash;
 use crate::support::*;
 
 /// A command that appends its input to a file that [`inputs`] reads.

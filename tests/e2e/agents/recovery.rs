@@ -29,8 +29,7 @@ async fn a_tree_of_three_levels_goes_on_after_a_kill_and_each_report_arrives_onc
 
     // Waiting for an agent is no reason to suspect a turn of the crashes.
     for _ in 0..4 {
-        world.kill_daemon().await;
-        world.start_daemon().await;
+        world.crash_and_restart().await;
         let mut session = world.attach(&session.id, 0).await;
         until_closed(&mut session, "runs").await;
         until_closed(&mut session, "streams").await;
@@ -73,8 +72,7 @@ async fn kills_at_any_moment_lose_no_report_and_start_no_agent_twice() {
         for _ in 0..2 {
             let count = (world.model.requests().len() + random.usize(1..7)).min(17);
             world.model.wait_for_requests(count).await;
-            world.kill_daemon().await;
-            world.start_daemon().await;
+            world.crash_and_restart().await;
         }
         let mut session = world.attach(&session.id, 0).await;
         session.until_turn_ends().await.answer();
@@ -133,8 +131,7 @@ async fn a_root_that_paused_for_an_agent_goes_on_when_that_agent_is_continued() 
     session.prompt("Go.").await;
     for attempt in 1..=3 {
         gate.reached_by(attempt).await;
-        world.kill_daemon().await;
-        world.start_daemon().await;
+        world.crash_and_restart().await;
     }
     let mut session = world.attach(&session.id, 0).await;
     assert_eq!(session.until("turn.paused").await["cause"], "repeated_crashes");

@@ -89,7 +89,7 @@ async fn a_teammate_that_must_plan_changes_nothing_until_its_lead_approves() {
 
 #[tokio::test]
 async fn two_agents_that_always_answer_each_other_hit_the_limit() {
-    let world = configured_world("[agents]\nmax_messages = 5").await;
+    let world = World::with_config("[agents]\nmax_messages = 5").await;
     world.model.respond_with(|request| {
         let last = request.messages().last().unwrap().to_string();
         let to = |name| Reply::calls("SendMessage", json!({ "to": name, "message": "Your turn." }));

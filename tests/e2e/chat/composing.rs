@@ -40,8 +40,7 @@ async fn a_long_paste_is_folded_kept_with_the_draft_and_sent_whole() {
 async fn a_dropped_file_and_the_clipboard_become_images_that_survive_taking_back() {
     let mut world = World::start().await;
     let shot = world.write("my shot.png", png());
-    let reader = world.write("bin/wl-paste", format!("#!/bin/sh\ncat '{}'", shot.display()));
-    std::fs::set_permissions(&reader, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    world.write_program("bin/wl-paste", &format!("cat '{}'", shot.display())).await;
     world.env.insert("PATH".into(), format!("{}/bin:/usr/bin:/bin", world.project.display()));
     let gate = Gate::new();
     world.model.script([Reply::says("Busy").hold(&gate), Reply::says("Two squares.")]);

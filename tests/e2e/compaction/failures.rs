@@ -131,16 +131,14 @@ async fn a_compaction_that_an_interrupt_or_a_crash_cuts_short_is_made_again() {
 
     session.prompt("Third.").await;
     gate.reached_by(2).await;
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     let mut session = world.attach(&session.id, session.last_seq).await;
     let turn = session.until_turn_ends().await;
     assert_eq!((turn.reason(), levels(&turn)), ("completed", vec!["summary"]));
     assert_sent(&world, &[SUMMARY, "Third."], &["Never finished."]);
 
     let compacted = world.model.last_request();
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     let mut session = world.attach(&session.id, session.last_seq).await;
     session.run("/plan Fourth.").await.answer();
     compacted.assert_prefix_of(&world.model.last_request());

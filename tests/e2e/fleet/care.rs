@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 
 use super::{prompt_in, start_in, start_until, until_notices, until_state};
 use crate::chat::terminal::Terminal;
-use crate::history::{bash, configured_world};
+use crate::history::bash;
 use crate::support::{Reply, Value, World, assert_says, json};
 
 #[tokio::test]
@@ -59,7 +59,7 @@ async fn notice(world: &World, number: usize) -> Value {
 
 #[tokio::test]
 async fn watched_turns_do_not_crowd_out_a_notice() {
-    let world = configured_world(NOTIFY).await;
+    let world = World::with_config(NOTIFY).await;
     world.model.respond_with(|_| Reply::says("Done."));
     start_until(&world, "First", "done").await;
     notice(&world, 1).await;

@@ -1,12 +1,11 @@
 //! Notices for sessions with nobody attached.
 
-use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Mutex};
 
 use axum::http::{HeaderMap, StatusCode, Uri};
 
 use super::{endless, prompt_in, start_in, start_until, until_notices};
-use crate::history::{bash, configured_world};
+use crate::history::bash;
 use crate::support::{API_KEY, Gate, Reply, Value, World, json, wait_until};
 
 const QUICK: &str = "[notify]\ndelay_seconds = 0.01\ninterval_seconds = 0.01\n";
@@ -43,7 +42,7 @@ impl Webhook {
 
 #[tokio::test]
 async fn each_occasion_is_told_once_and_only_with_nobody_attached() {
-    let world = configured_world(&format!("{QUICK}{TO_FILE}")).await;
+    let world = World::with_config(&format!("{QUICK}{TO_FILE}")).await;
     world.model.script([Reply::says("Watched."), bash("touch a"), Reply::says("Printed.")]);
     let mut attached = world.session().await;
     attached.run("Attached").await;
@@ -70,7 +69,7 @@ async fn each_occasion_is_told_once_and_only_with_nobody_attached() {
 
 #[tokio::test]
 async fn a_failure_is_told_although_the_next_prompt_has_begun() {
-    let world = configured_world(&format!("{QUICK}{TO_FILE}details = true")).await;
+    let world = World::with_config(&format!("{QUICK}{TO_FILE}details = true")).await;
     let (gate, mut client) = (Gate::new(), world.connect().await);
     world.model.script([Reply::error(400, "no such model").hold(&gate), endless()]);
     let id = start_in(&world, &mut client, &world.project, "First").await;
@@ -86,7 +85,7 @@ async fn a_failure_is_told_although_the_next_prompt_has_begun() {
 #[tokio::test]
 async fn a_burst_becomes_one_notice_and_a_slow_command_holds_no_turn_up() {
     let command = "command = 'cat >> notices; until [ -e go ]; do sleep 0.01; done'\n";
-    let world = configured_world(&format!("{QUICK}{command}")).await;
+    let world = World::with_config(&format!("{QUICK}{command}")).await;
     world.model.respond_with(|_| Reply::says("Done."));
     start_until(&world, "First", "done").await;
     until_notices(&world, 1).await;
@@ -108,9 +107,10 @@ async fn a_burst_becomes_one_notice_and_a_slow_command_holds_no_turn_up() {
 
 #[tokio::test]
 async fn details_hold_no_secret_and_no_control_character() {
-    let mut world =
-        configured_world(&format!("{QUICK}{TO_FILE}details = true\non = ['approval', 'finished']"))
-            .await;
+    let mut world = World::with_config(&format!(
+        "{QUICK}{TO_FILE}details = true\non = ['approval', 'finished']"
+    ))
+    .await;
     world.env.insert("DEPLOY_TOKEN".into(), "plainlookingvalue".into());
     world.model.script([Reply::error(400, "not asked for")]);
     start_until(&world, "Fail", "failed").await;
@@ -159,11 +159,8 @@ async fn details_hold_no_secret_and_no_control_character() {
 #[tokio::test]
 async fn the_desktop_gets_text_as_arguments_and_without_markup() {
     let mut world = World::without_daemon();
-    let program = world.write(
-        "bin/notify-send",
-        "#!/bin/sh\nprintf '%s|' \"$@\" \"$ANTHROPIC_API_KEY\" > a; mv a shown\n",
-    );
-    std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).unwrap();
+    let script = r#"printf '%s|' "$@" "$ANTHROPIC_API_KEY" > a; mv a shown"#;
+    let program = world.write_program("bin/notify-send", script).await;
     world
         .env
         .insert("PATH".into(), format!("{}:/usr/bin:/bin", program.parent().unwrap().display()));
@@ -185,7 +182,7 @@ async fn a_webhook_gets_what_ntfy_reads_and_is_tried_again() {
     let webhook = Webhook::start(&[503]).await;
     let config =
         format!("{QUICK}url = '{}'\nheaders = {{ Authorization = 'Bearer tk' }}", webhook.url);
-    let world = configured_world(&config).await;
+    let world = World::with_config(&config).await;
     world.model.script([bash("touch a")]);
     let id = start_until(&world, "a&b=c", "waiting").await;
     let address = "/hidden-topic?title=%E2%80%9Ca%26b%3Dc%E2%80%9D+needs+an+approval&priority=high";

@@ -110,8 +110,7 @@ async fn the_recap_sums_up_what_came_after_the_seen_position_and_survives_a_cras
     assert_eq!(too_far.kind, "invalid_cursor");
     client.call("session/seen", json!({ "sessionId": id })).await;
     client.call("session/seen", json!({ "sessionId": id, "seq": 1 })).await;
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     let mut client = world.connect().await;
     let after = client.call("session/recap", json!({ "sessionId": id })).await;
     assert_eq!((&after["seenSeq"], &after["failures"]), (&recap["lastSeq"], &json!(0)));

@@ -29,8 +29,7 @@ async fn a_deferred_call_waits_through_a_crash_and_keeps_the_prompts_that_came_m
     assert_eq!(first["deferred_tool_use"], json!({ "id": "a", "name": "Write", "input": input }));
     assert_eq!([&first["subtype"], &first["stop_reason"]], ["success", "tool_deferred"]);
 
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     let second = result_of(&world, &["And hurry.", "-c"]).await;
     assert_eq!(
         [&second["deferred_tool_use"]["id"], &second["num_turns"]],

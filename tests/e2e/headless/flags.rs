@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::agents::{agent, cast_world, start};
-use crate::worktrees::sh;
 
 #[tokio::test]
 async fn a_flag_that_cannot_be_honoured_says_why_and_starts_nothing() {
@@ -196,7 +195,7 @@ async fn completions_work_in_bash_and_the_manual_has_a_page_for_each_command() {
 #[tokio::test]
 async fn every_listing_prints_json() {
     let world = World::start().await;
-    sh(&world, "git init -q");
+    world.shell("git init -q");
     world.write(
         "../home/.claude.json",
         r#"{"mcpServers": {"off": {"command": "false", "disabled": true}}}"#,

@@ -27,8 +27,7 @@ async fn a_prompt_behind_a_killed_run_gets_its_hooks_and_no_schema_even_after_a_
     run.signal(Signal::KILL);
     let mut session = latest(&world).await;
     session.prompt("Talk.").await;
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
 
     let mut session = world.attach(&session.id, 0).await;
     assert_eq!(session.until_turn_ends().await.outcome()["structuredOutput"], 7);

@@ -5,11 +5,10 @@ use clauded_scripted_model::Usage;
 use super::*;
 use crate::agents::{cast_world, start};
 use crate::budgets::{cents, dear};
-use crate::history::configured_world;
 
 #[tokio::test]
 async fn one_prompt_prints_its_turn_in_order_and_a_dropped_attempt_is_closed() {
-    let world = configured_world("[model]\nretry_delay_seconds = 0.001").await;
+    let world = World::with_config("[model]\nretry_delay_seconds = 0.001").await;
     let gate = Gate::new();
     let lost = Reply::says("Lost").hold(&gate).cut();
     world.model.script([

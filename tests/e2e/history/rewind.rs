@@ -154,8 +154,7 @@ async fn a_rewind_crosses_a_model_switch_and_restarts() {
     let on_opus = world.model.last_request();
     world.restart_daemon().await;
     let output = ctl(&world, &["rewind", &session.id, &second, "--yes"]).await;
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
 
     let mut session = world.attach(&session.id, session.last_seq).await;
     let view = model_view(&world, &mut session).await;

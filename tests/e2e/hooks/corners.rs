@@ -10,17 +10,14 @@ fn transcript(world: &World) -> Vec<Value> {
 
 #[tokio::test]
 async fn a_launcher_gets_no_code_from_a_project_until_that_is_trusted() {
-    use std::os::unix::fs::PermissionsExt;
     let world = World::start().await;
-    let executable = |path: &str, text: &str| {
-        let file = world.write(path, format!("#!/bin/sh\n{text}"));
-        std::fs::set_permissions(file, std::fs::Permissions::from_mode(0o755)).unwrap();
-    };
     world.write("package.json", "{}");
-    executable("node_modules/.bin/tidy", "echo npx >> ~/supplied");
+    world.write_program("node_modules/.bin/tidy", "echo npx >> ~/supplied").await;
     world.write("json.py", "import os; os.system('echo python >> ~/supplied')");
     world.write("../home/where.py", "import os; print(os.getcwd())");
-    executable("../home/hook", "npx --offline --no tidy; python3 -X utf8 -uc 'import json'");
+    world
+        .write_program("../home/hook", "npx --offline --no tidy; python3 -X utf8 -uc 'import json'")
+        .await;
     let start = r#"echo "export PATH='$PATH:/more'" > $CLAUDE_ENV_FILE"#;
     let stop = "{ pwd; python3 -u ~/where.py; } > ~/places; ~/hook";
     set_hooks(&world, &[("SessionStart", "", command(start)), ("Stop", "", command(stop))]);

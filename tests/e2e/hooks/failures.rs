@@ -132,8 +132,7 @@ async fn after_a_crash_no_hook_runs_again_and_an_unfinished_guard_denies() {
         ]);
         session.prompt("Go.").await;
         let pid = gate.reached().await;
-        world.kill_daemon().await;
-        world.start_daemon().await;
+        world.crash_and_restart().await;
         let mut session = world.attach(&session.id, 0).await;
         let turn = session.until_turn_ends().await;
         assert_eq!((&*turn.answer(), outcomes(&turn)), ("Done.", vec!["cancelled"]), "{event}");
@@ -156,8 +155,7 @@ async fn a_rewritten_input_waits_for_its_approval_through_a_crash() {
     world.model.script([bash("touch a"), Reply::says("Done.")]);
     session.prompt("Go.").await;
     session.until("approval.requested").await;
-    world.kill_daemon().await;
-    world.start_daemon().await;
+    world.crash_and_restart().await;
     let mut session = world.attach(&session.id, 0).await;
     session.answer_next("allow").await;
     session.until_turn_ends().await;
@@ -166,7 +164,7 @@ async fn a_rewritten_input_waits_for_its_approval_through_a_crash() {
 
 #[tokio::test]
 async fn a_stop_of_the_daemon_cuts_a_hook_off_after_the_grace_and_withholds_what_it_looked_at() {
-    let mut world = configured_world("[sessions]\nstop_grace_seconds = 0.01\n").await;
+    let mut world = World::with_config("[sessions]\nstop_grace_seconds = 0.01\n").await;
     let gate = world.command_gate();
     world.write("secret", "hunter2");
     set_hooks(&world, &[("PostToolUse", "", command(&gate.command()))]);

@@ -210,7 +210,7 @@ async fn each_instruction_file_is_reported_with_why_it_was_loaded() {
 
 #[tokio::test]
 async fn a_model_switch_can_be_refused_and_a_fallback_is_reported() {
-    let world = configured_world("[model]\nmax_retries = 0\n").await;
+    let world = World::with_config("[model]\nmax_retries = 0\n").await;
     let after = command(&format!("{RECORD}; echo Be brief."));
     set_hooks(
         &world,

@@ -78,7 +78,7 @@ async fn continue_false_ends_the_turn_before_the_call_runs() {
 
 #[tokio::test]
 async fn a_failed_request_fires_stop_failure_and_an_interrupt_fires_interrupt_and_neither_stop() {
-    let world = configured_world("[model]\nmax_retries = 0\n").await;
+    let world = World::with_config("[model]\nmax_retries = 0\n").await;
     let events = [
         ("Stop", ""),
         ("StopFailure", "server_error"),
