@@ -1,23 +1,24 @@
 //! The ways in which a program can run a turn, and the main features through each at two sizes.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use crate::browser::Browser;
 use crate::editor::Editor;
 use crate::report::Report;
-use crate::support::{Reply, Value, World, json};
-use crate::workload::{self, lines, median_of, scaled, timed};
+use crate::support::{Reply, Turn, Value, World, json};
+use crate::workload::{self, lines, median_of, scaled};
 
 const RUNS: usize = 3;
 const LAST_WORDS: &str = "That is all.";
 const ALLOWED: &str = "--allowedTools=Bash,Write";
 
-#[derive(Clone, Copy)]
 pub(crate) enum Face {
     Rpc,
     Print,
     Acp,
     StreamJson,
+    Console(Box<Browser>),
 }
 
 /// A turn whose size is a count of something.
@@ -61,10 +62,10 @@ pub(crate) async fn run(report: &mut Report) {
     let mut world = workload::world();
     world.write("file.txt", lines(500, 0));
     world.start_daemon().await;
-    for Feature { what, usual, script } in FEATURES {
-        let usual = scaled(*usual).max(1);
-        for face in Face::ALL {
-            let time_of = async |count| {
+    for mut face in Face::each(&world) {
+        for Feature { what, usual, script } in FEATURES {
+            let usual = scaled(*usual).max(1);
+            let mut time_of = async |count| {
                 median_of(RUNS, async || face.time_turn(&world, "Go.", script(count)).await).await
             };
             let (small, large) = (time_of(usual).await, time_of(10 * usual).await);
@@ -85,27 +86,29 @@ fn write(bytes: usize) -> Reply {
 }
 
 impl Face {
-    pub(crate) const ALL: [Self; 4] = [Self::Rpc, Self::Print, Self::Acp, Self::StreamJson];
-
-    /// From connecting or starting the client to the end of a new session's first turn.
-    pub(crate) async fn time_turn(self, world: &World, text: &str, script: Vec<Reply>) -> Duration {
-        world.model.script(script);
-        world.model.respond_with(|_| Reply::says(LAST_WORDS));
-        timed(async { assert!(self.answer(world, text).await.trim_end().ends_with(LAST_WORDS)) })
-            .await
+    /// The browser starts last, so that it takes no time from the others.
+    pub(crate) fn each(world: &World) -> impl Iterator<Item = Self> {
+        let console = std::iter::once_with(|| Browser::start(world).map(Box::new)).flatten();
+        [Self::Rpc, Self::Print, Self::Acp, Self::StreamJson]
+            .into_iter()
+            .chain(console.map(Self::Console))
     }
 
-    /// No call of the turn may fail or be denied.
-    async fn answer(self, world: &World, text: &str) -> String {
-        match self {
-            Self::Rpc => {
-                let params = json!({ "allowedTools": ["Bash", "Write"] });
-                let turn = world.session_with(params).await.run(text).await;
-                for call in turn.of_type("tool.completed") {
-                    assert_eq!(call["outcome"], "ok", "{call}");
-                }
-                turn.answer()
-            }
+    /// From connecting or starting the client to the end of a new session's first turn. The
+    /// console is open already. No call of the turn may fail or be denied.
+    pub(crate) async fn time_turn(
+        &mut self,
+        world: &World,
+        text: &str,
+        script: Vec<Reply>,
+    ) -> Duration {
+        world.model.script(script);
+        world.model.respond_with(|_| Reply::says(LAST_WORDS));
+        let new_session =
+            async || world.session_with(json!({ "allowedTools": ["Bash", "Write"] })).await;
+        let began = Instant::now();
+        let answer = match self {
+            Self::Rpc => answer_of(&new_session().await.run(text).await),
             Self::Print => {
                 let output = world.claudectl_with_input(&["-p", ALLOWED], text).await;
                 assert!(!output.stderr.to_lowercase().contains("denied"), "{}", output.stderr);
@@ -134,8 +137,23 @@ impl Face {
                 assert_eq!(result["permission_denials"], json!([]));
                 result["result"].as_str().unwrap().to_owned()
             }
-        }
+            Self::Console(browser) => {
+                let id = new_session().await.id;
+                let time = browser.prompt(&id, text, LAST_WORDS).await;
+                answer_of(&world.attach(&id, 0).await.until_turn_ends().await);
+                return time;
+            }
+        };
+        assert!(answer.trim_end().ends_with(LAST_WORDS));
+        began.elapsed()
     }
+}
+
+fn answer_of(turn: &Turn) -> String {
+    for call in turn.of_type("tool.completed") {
+        assert_eq!(call["outcome"], "ok", "{call}");
+    }
+    turn.answer()
 }
 
 impl fmt::Display for Face {
@@ -145,6 +163,7 @@ impl fmt::Display for Face {
             Self::Print => "`-p`",
             Self::Acp => "ACP",
             Self::StreamJson => "stream-json",
+            Self::Console(_) => "the console",
         })
     }
 }

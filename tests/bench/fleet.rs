@@ -1,16 +1,10 @@
 //! The fleet view with a thousand sessions, and what following the fleet adds to a step.
 
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
-
-use clauded_scripted_model::Usage;
-
+use crate::reading::Reading;
 use crate::report::Report;
 use crate::support::{Reply, World, json};
 use crate::terminal::Terminal;
-use crate::workload::{
-    self, call_all, create_sessions, median, prompt, prose, scaled, timed, typical,
-};
+use crate::workload::{self, add_sessions, median, prose, scaled, timed, typical};
 
 const SESSIONS: usize = 1000;
 const STEPS: usize = 20;
@@ -19,12 +13,7 @@ pub(crate) async fn run(report: &mut Report) {
     let mut world = workload::world();
     world.model.respond_with(|_| Reply::says("Done."));
     world.start_daemon().await;
-    let mut client = world.connect().await;
-    let ids = create_sessions(&world, &mut client, SESSIONS).await;
-    call_all(&mut client, "session/subscribe", ids.clone()).await;
-    let prompts = ids.iter().zip(0..).map(|(id, number)| prompt(id, "only", prose(60, number)));
-    call_all(&mut client, "session/prompt", prompts).await;
-    workload::until_turns_complete(&mut client, SESSIONS).await;
+    add_sessions(&world, SESSIONS, |number| prose(60, number)).await;
     world.restart_daemon().await;
 
     for (what, args, shown) in
@@ -56,15 +45,7 @@ pub(crate) async fn run(report: &mut Report) {
 
 async fn steps(report: &mut Report, world: &World) {
     world.write("file.txt", "text");
-    let times = Arc::new(Mutex::new(Vec::new()));
-    let recorded = Arc::clone(&times);
-    world.model.respond_with(move |request| {
-        let mut times = recorded.lock().unwrap();
-        times.push((request.arrived_at, Instant::now()));
-        let read = Reply::calls("Read", json!({ "file_path": "file.txt" }));
-        let reply = if times.len() <= STEPS { read } else { Reply::says("Done.") };
-        reply.usage(Usage { input: 100, output: 10, ..Usage::default() })
-    });
+    let reading = Reading::of(world, vec!["file.txt".into(); STEPS]);
     let (mut follower, mut gaps) = (world.connect().await, [Vec::new(), Vec::new()]);
     // In turns, so that other load on the machine falls on both alike.
     for is_followed in [false, true].repeat(scaled(100)) {
@@ -74,8 +55,7 @@ async fn steps(report: &mut Report, world: &World) {
             follower.next_event(subscription.insert(id)).await;
         }
         world.session().await.run("Read on.").await.answer();
-        let times = std::mem::take(&mut *times.lock().unwrap());
-        gaps[usize::from(is_followed)].extend(times.windows(2).map(|pair| pair[1].0 - pair[0].1));
+        gaps[usize::from(is_followed)].extend(reading.take_gaps());
         if let Some(id) = subscription {
             follower.call("fleet/unsubscribe", json!({ "subscription": id })).await;
         }

@@ -60,7 +60,9 @@ pub(crate) async fn prompt(report: &mut Report) {
     world.write_config("model.default = 'wide'\nmodels.wide.window = 4_000_000");
     world.start_daemon().await;
     let text = text_of(scaled(50).div_ceil(10)) + "needle7x";
-    for face in Face::ALL {
+    let mut turns = 0;
+    for mut face in Face::each(&world) {
+        turns += RUNS;
         let time = median_of(RUNS, async || face.time_turn(&world, &text, Vec::new()).await).await;
         let megabytes = text.len() / 1_000_000;
         report.time(format!("A turn with a prompt of {megabytes} MB through {face}"), time);
@@ -71,7 +73,7 @@ pub(crate) async fn prompt(report: &mut Report) {
         timed(async {
             let found = client.call("session/search", json!({ "query": "needle7x" })).await;
             let hits = found["hits"].as_array().unwrap();
-            assert_eq!(hits.len(), RUNS * Face::ALL.len());
+            assert_eq!(hits.len(), turns);
             assert!(hits.iter().all(|hit| hit["snippet"].as_str().unwrap().ends_with("needle7x")));
         })
         .await

@@ -6,6 +6,7 @@
 
 mod acp;
 mod agents;
+mod browser;
 mod chat;
 mod console;
 mod crowd;

@@ -1,13 +1,11 @@
 //! What sharing an MCP server saves, and what hundreds of its tools cost a new session, also
 //! together with hundreds of skills.
 
-use std::time::Instant;
-
 use crate::mcp_server::{Era, Scripted, tool};
 use crate::report::Report;
 use crate::skills::{self, SKILLS};
-use crate::support::{Reply, World, json};
-use crate::workload::{self, call_all, create_sessions, prompt, prose, typical};
+use crate::support::{Reply, json};
+use crate::workload::{self, call_all, create_sessions, prompt, prose, time_to_request, typical};
 
 const SESSIONS: usize = 50;
 const TOOLS: u64 = 500;
@@ -17,12 +15,7 @@ pub(crate) async fn run(report: &mut Report) {
     world.model.configure(|options| options.record = true);
     world.model.respond_with(|_| Reply::says("Hello."));
     world.start_daemon().await;
-    let first_request = async |world: &World| {
-        let began = Instant::now();
-        assert_eq!(world.claudectl(&["-p", "Hi."]).await.success(), "Hello.\n");
-        world.model.last_request().arrived_at - began
-    };
-    let bare_time = typical(async || first_request(&world).await).await;
+    let bare_time = typical(async || time_to_request(&world).await).await;
     let bare_bytes = world.model.last_request().raw_body.len();
 
     let described = |number| {
@@ -56,7 +49,7 @@ pub(crate) async fn run(report: &mut Report) {
         .add(format!("Servers started for {SESSIONS} sessions that each call one"), started, "")
         .goal_under(2.0);
 
-    let time = typical(async || first_request(&world).await).await;
+    let time = typical(async || time_to_request(&world).await).await;
     let request = world.model.last_request();
     assert!(request.all_text().contains("look_up_record_of_kind_0"));
     let growth = (request.raw_body.len() - bare_bytes) as f64 / 1e3;
@@ -67,7 +60,7 @@ pub(crate) async fn run(report: &mut Report) {
     report.time(format!("The same, with {TOOLS} tools"), time).goal_under(20.0);
 
     (0..SKILLS).for_each(|number| skills::write(&world, number));
-    let time = typical(async || first_request(&world).await).await;
+    let time = typical(async || time_to_request(&world).await).await;
     report.time(format!("The same, with {TOOLS} tools and {SKILLS} skills"), time).goal_under(20.0);
     let request = world.model.last_request();
     assert!(request.all_text().contains("look_up_record_of_kind_0"));

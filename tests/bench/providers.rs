@@ -1,13 +1,11 @@
 //! What providers cost: at the start while they are unused, and in a step through each dialect.
 
-use std::time::Duration;
-
 use clauded_scripted_model::AWS_SECRET;
 
 use crate::reading::Reading;
 use crate::report::Report;
-use crate::support::{World, json};
-use crate::workload::{self, median, memory, prose, scaled};
+use crate::support::json;
+use crate::workload::{self, median, prose, scaled, time_to_listen};
 
 const PROVIDERS: usize = 20;
 const STEPS: usize = 50;
@@ -31,9 +29,9 @@ async fn start(report: &mut Report) {
     // In turns, so that other load on the machine falls on both alike.
     for _ in 0..scaled(100) {
         for (world, times, bytes) in &mut worlds {
-            times.push(time_to_listen(world).await);
-            *bytes = memory(world);
-            world.stop_daemon().await;
+            let (time, memory) = time_to_listen(world).await;
+            times.push(time);
+            *bytes = memory;
         }
     }
     let [(_, plain, plain_bytes), (_, unused, unused_bytes)] = worlds;
@@ -42,14 +40,6 @@ async fn start(report: &mut Report) {
     let measure = format!("Added by {PROVIDERS} unused providers");
     report.time(measure, median(unused).saturating_sub(plain)).goal_under(1.0);
     report.size("Idle memory that they add", unused_bytes.saturating_sub(plain_bytes));
-}
-
-/// By the file's own time, since the wait for it polls.
-async fn time_to_listen(world: &mut World) -> Duration {
-    let began = std::time::SystemTime::now();
-    world.start_daemon().await;
-    let written = world.state.join("endpoint.json").metadata().unwrap().modified().unwrap();
-    written.duration_since(began).unwrap_or_default()
 }
 
 async fn steps(report: &mut Report) {

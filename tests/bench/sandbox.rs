@@ -26,10 +26,7 @@ pub(crate) async fn run(report: &mut Report) {
             times.push(time(&world, session, *confinement).await);
         }
     }
-    let [plain, read_only, sandboxed] = times.map(|mut times| {
-        times.sort();
-        times[ROUNDS / 2]
-    });
+    let [plain, read_only, sandboxed] = times.map(workload::median);
     report.time("A command that does nothing", plain);
     report.time("Added by holding it to reading", read_only.saturating_sub(plain));
     report.time("Added by the sandbox", sandboxed.saturating_sub(plain)).goal_under(10.0);

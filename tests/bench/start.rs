@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use crate::report::Report;
-use crate::support::{Reply, World, json, procfs, wait_until};
-use crate::workload::{self, memory, typical};
+use crate::support::{Reply, json, procfs, wait_until};
+use crate::workload::{self, memory, time_to_request, typical};
 
 pub(crate) async fn run(report: &mut Report) {
     let mut world = workload::world();
@@ -19,11 +19,6 @@ pub(crate) async fn run(report: &mut Report) {
         1024 * procfs::counter(reaper, "smaps_rollup", "Pss").unwrap(),
     );
 
-    let time_to_request = async |world: &World| {
-        let began = Instant::now();
-        assert_eq!(world.claudectl(&["-p", "Hi."]).await.success(), "Hello.\n");
-        world.model.last_request().arrived_at - began
-    };
     let warm = typical(async || time_to_request(&world).await).await;
     report.time("`claudectl -p` to its first request", warm).goal_under(25.0);
 

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use crate::report::Report;
-use crate::support::{Process, Reply, Signal, World, json};
-use crate::workload::{self, call_all, create_sessions, prompt, prose, scaled, timed, typical};
+use crate::support::{Reply, World, json};
+use crate::workload::{self, add_sessions, prose, scaled, time_to_listen, timed, typical};
 
 const FEW: usize = 10;
-const AT_ONCE: usize = 250;
 
 pub(crate) async fn run(report: &mut Report) {
     let many = scaled(20_000);
@@ -53,15 +52,7 @@ async fn world_with(sessions: usize) -> World {
     let mut world = workload::world();
     world.model.respond_with(|_| Reply::says(prose(1800, fastrand::u64(..))));
     world.start_daemon().await;
-    for first in (0..sessions).step_by(AT_ONCE) {
-        let mut client = world.connect().await;
-        let ids = create_sessions(&world, &mut client, AT_ONCE.min(sessions - first)).await;
-        call_all(&mut client, "session/subscribe", ids.clone()).await;
-        let text = |number| format!("{} needle{number}x", prose(200, number as u64));
-        let prompts = ids.iter().zip(first..).map(|(id, number)| prompt(id, "only", text(number)));
-        call_all(&mut client, "session/prompt", prompts).await;
-        workload::until_turns_complete(&mut client, ids.len()).await;
-    }
+    add_sessions(&world, sessions, |it| format!("{} needle{it}x", prose(200, it))).await;
     world.restart_daemon().await;
     world
 }
@@ -70,17 +61,7 @@ async fn time_to_run(world: &World, args: &[&str]) -> Duration {
     typical(async || timed(async { world.claudectl(args).await.success().len() }).await).await
 }
 
-/// The daemon prints its address once it accepts connections, so no polling blurs the time.
 async fn time_to_start(world: &mut World) -> Duration {
     world.stop_daemon().await;
-    typical(async || {
-        let began = std::time::Instant::now();
-        let mut daemon = Process::spawn(&mut world.clauded_command(&["--listen", "127.0.0.1:0"]));
-        daemon.until_output("listens on").await;
-        let time = began.elapsed();
-        daemon.signal(Signal::TERM);
-        daemon.finish().await.success();
-        time
-    })
-    .await
+    typical(async || time_to_listen(world).await.0).await
 }

@@ -23,7 +23,5 @@ pub(crate) async fn run(report: &mut Report) {
     .await;
     report.time(format!("A workflow of {count} one-step agents"), time).goal_under(10_000.0);
     let peak = workload::peak_memory(&world);
-    report
-        .add("The daemon's peak resident memory meanwhile", peak as f64 / 1e6, "MB")
-        .goal_under(150.0);
+    report.size("The daemon's peak resident memory meanwhile", peak).goal_under(150.0);
 }

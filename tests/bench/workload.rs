@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::support::{Client, Value, World, json, procfs};
+use crate::support::{Client, Process, Signal, Value, World, json, procfs};
 
 const RUNS: usize = 11;
 
@@ -78,6 +78,38 @@ pub(crate) async fn timed<T>(work: impl Future<Output = T>) -> Duration {
     let began = Instant::now();
     work.await;
     began.elapsed()
+}
+
+/// From the spawn of `claudectl -p`. The model must record requests, and say "Hello."
+pub(crate) async fn time_to_request(world: &World) -> Duration {
+    let began = Instant::now();
+    assert_eq!(world.claudectl(&["-p", "Hi."]).await.success(), "Hello.\n");
+    world.model.last_request().arrived_at - began
+}
+
+/// The daemon prints its address once it accepts connections, so no polling blurs the time. Also
+/// returns its memory then.
+pub(crate) async fn time_to_listen(world: &World) -> (Duration, u64) {
+    let began = Instant::now();
+    let mut daemon = Process::spawn(&mut world.clauded_command(&["--listen", "127.0.0.1:0"]));
+    daemon.until_output("listens on").await;
+    let measured = (began.elapsed(), memory(world));
+    daemon.signal(Signal::TERM);
+    daemon.finish().await.success();
+    measured
+}
+
+/// Adds sessions that have each had one turn. `text` makes the prompt from a session's number.
+pub(crate) async fn add_sessions(world: &World, count: usize, text: impl Fn(u64) -> String) {
+    const AT_ONCE: usize = 250;
+    for first in (0..count).step_by(AT_ONCE) {
+        let mut client = world.connect().await;
+        let ids = create_sessions(world, &mut client, AT_ONCE.min(count - first)).await;
+        call_all(&mut client, "session/subscribe", ids.clone()).await;
+        let prompts = ids.iter().zip(first as u64..).map(|(id, it)| prompt(id, "only", text(it)));
+        call_all(&mut client, "session/prompt", prompts).await;
+        until_turns_complete(&mut client, ids.len()).await;
+    }
 }
 
 /// Sends all calls before it reads the first result.

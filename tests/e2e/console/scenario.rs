@@ -49,7 +49,11 @@ impl Scenario {
 
     /// For a step that waits for the test.
     pub(crate) async fn go_on(&mut self) {
-        self.node.stdin.as_mut().unwrap().write_all(b"\n").await.unwrap();
+        self.tell("").await;
+    }
+
+    pub(crate) async fn tell(&mut self, line: &str) {
+        self.node.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).await.unwrap();
     }
 
     pub(crate) async fn finish(mut self) {

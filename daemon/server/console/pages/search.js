@@ -45,7 +45,7 @@ export function searchPage(context, firstQuery, signal) {
       hits.append(...found.hits.map((it) => hit(it, query)));
       const next = found.nextCursor;
       fill(remark, `${next ? "The latest " : ""}${count(hits.childElementCount, "hit")}`);
-      fill(end, next && button("Show more", () => search(next), "quiet page"));
+      fill(end, next && button("Show more", () => search(next), "quiet more"));
     } catch (error) {
       fill(hits);
       fill(remark, sentence(messageOf(error)));

@@ -64,12 +64,11 @@ export function agentsPanel(context, sessionId, signal) {
       params,
       signal,
     );
+    const children = Map.groupBy(agents, (it) => it.agent?.parentId);
     /** @type {(session: Session, depth: number) => ReturnType<typeof row>[]} */
     const branch = (session, depth) => [
       row(session, depth),
-      ...agents
-        .filter((it) => it.agent?.parentId === session.sessionId)
-        .flatMap((it) => branch(it, depth + 1)),
+      ...(children.get(session.sessionId) ?? []).flatMap((it) => branch(it, depth + 1)),
     ];
     update(branch(root, 0));
     isAtWork = agents.some(({ turn }) => turn);

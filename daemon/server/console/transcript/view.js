@@ -47,8 +47,8 @@ export function transcriptView(log, blobs, wanted, signal) {
     isAtEnd = true;
     draw();
   };
-  const earlier = button("Show earlier", loadEarlier, "quiet page");
-  const later = button("Show later", () => log.loadLater(), "quiet page");
+  const earlier = button("Show earlier", loadEarlier, "quiet more");
+  const later = button("Show later", () => log.loadLater(), "quiet more");
   const jump = button("Latest ↓", toEnd, "jump");
   const column = h("div.column", earlier, list, later);
   const scroller = h("div.scroller", { tabIndex: 0 }, column);
