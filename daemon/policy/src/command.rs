@@ -91,7 +91,9 @@ impl Policy<'_> {
             let rules = findings.gaps.iter().map(|gap| gap.rules.clone());
             return self.left_open(gap.reason.clone(), together(rules));
         }
-        if !findings.rules.is_empty() {
+        // A rule for one part does not vouch for another that only looks read-only.
+        let needs_confining = unconfinable.is_some() && findings.is_only_read_only();
+        if !findings.rules.is_empty() && !needs_confining {
             return allowed_by(findings.rules).into();
         }
         if let Some(name) = findings.secret {

@@ -39,6 +39,9 @@ pub(crate) struct Script {
     pub(crate) has_loop: bool,
     /// The first secret variable whose value it uses for more than a test.
     pub(crate) secret: Option<String>,
+    /// The first that it only tests, and whether it may show what a test has looked at.
+    pub(crate) tested_secret: Option<String>,
+    pub(crate) shows_tests: bool,
 }
 
 /// One simple command.
@@ -139,6 +142,12 @@ impl Word {
 
     fn is_number(&self) -> bool {
         !self.is_unknown() && self.text.chars().all(|c| matches!(c, '0'..='9' | '-' | UNKNOWN))
+    }
+}
+
+impl Script {
+    pub(crate) fn shown_secret(&self) -> Option<&str> {
+        self.secret.as_deref().or(self.tested_secret.as_deref().filter(|_| self.shows_tests))
     }
 }
 

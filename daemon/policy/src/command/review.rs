@@ -74,7 +74,7 @@ pub(super) fn review<'a>(
     let hidden = policy.sandbox.filter(|_| !is_allowed || policy.mode == PermissionMode::Plan);
     let mut review = Review {
         policy,
-        findings: Findings { secret: script.secret.as_deref(), ..Findings::default() },
+        findings: Findings { secret: script.shown_secret(), ..Findings::default() },
         entries_left: MAX_ENTRIES,
         writes_files: script.parts.iter().any(writes_files),
         script,

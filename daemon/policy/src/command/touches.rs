@@ -180,6 +180,13 @@ impl Review<'_> {
         }
         self.write(part, &target, needs_cover);
         let Some(origin) = origin else { return };
+        let may_be_many = source.text.contains(['*', '?', '['])
+            || (touch.descent.is_some()
+                && self.script.parts.iter().any(|it| it.program() == "mkdir"));
+        if may_be_many && files.kind(&origin.resolved).is_none() {
+            let what = format!("what {} brings, which is only known once it runs", shown(part));
+            self.could_match_any(true, &what);
+        }
         if is_directory(&origin) && touch.descent.is_some() {
             self.copy_tree(part, &origin, &target, needs_cover);
         }
@@ -202,6 +209,7 @@ impl Review<'_> {
         if let Some(name) = brought.filter(|_| matters) {
             self.findings.protected.get_or_insert_with(|| (*name).to_owned());
         }
+        self.bring_tree(part, origin, target);
         if files.kind(&target.resolved).is_some() {
             self.change_tree(part, target, &Descent::default());
             if needs_cover {

@@ -114,6 +114,26 @@ impl Review<'_> {
         }
     }
 
+    /// Holds each file below `origin` against the rules for writing it below `target`.
+    pub(super) fn bring_tree(&mut self, part: &Part, origin: &Target, target: &Target) {
+        let restricts = |kind| {
+            self.policy.find_rule(kind, |rules| rules.get(rules.paths(true).first()?)).is_some()
+        };
+        if !restricts(RuleKind::Deny) && !restricts(RuleKind::Ask) {
+            return;
+        }
+        let (descent, anywhere) = (Descent::default(), Places(Vec::new()));
+        let is_complete = self.walk(origin, &descent, &anywhere, true, &mut |review, file, _| {
+            if let Ok(below) = file.named.strip_prefix(&origin.named) {
+                let (named, resolved) = (target.named.join(below), target.resolved.join(below));
+                review.found(part, &Target { named, resolved }, true);
+            }
+        });
+        if !is_complete {
+            self.give_up(part, "goes through too many files to check", true, false);
+        }
+    }
+
     fn places(&self, writes: bool, root: &Target, is_anywhere: bool) -> Places {
         let mut places = Vec::new();
         for rules in

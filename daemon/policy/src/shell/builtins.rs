@@ -110,6 +110,9 @@ impl Flow<'_> {
                 };
                 let mut options = arguments.iter().take_while(|word| word.text != "--");
                 let is_plain = options.clone().all(is_known);
+                let traces = |word: &Word| word.text.starts_with('-') && word.text.contains('x');
+                self.script.shows_tests |=
+                    options.clone().any(|it| traces(it) || it.text == "xtrace");
                 if !is_plain
                     && !options.all(|word| is_known(word) || matches!(&word.text[..], "-a" | "+a"))
                 {

@@ -127,6 +127,7 @@ impl Flow<'_> {
     }
 
     pub(super) fn note_use(&mut self, name: &str) {
+        self.script.shows_tests |= matches!(name, "_" | "BASH_REMATCH" | "MATCH" | "match");
         if self.secrets.iter().any(|secret| secret == name) {
             self.script.secret.get_or_insert_with(|| name.to_owned());
         }
@@ -141,9 +142,10 @@ impl Flow<'_> {
         if words.iter().flatten().any(may_print) {
             return follow(self);
         }
-        let secrets = std::mem::take(&mut self.secrets);
+        let used = self.script.secret.take();
         let outcome = follow(self);
-        self.secrets = secrets;
+        let tested = std::mem::replace(&mut self.script.secret, used);
+        self.script.tested_secret = self.script.tested_secret.take().or(tested);
         outcome
     }
 

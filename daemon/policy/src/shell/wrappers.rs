@@ -347,10 +347,8 @@ impl Flow<'_> {
 fn mentions(part: &Part, input: &Stream) -> Vec<String> {
     let (name, arguments) = (part.program(), part.arguments());
     let texts = arguments.iter().map(|word| word.text.as_str());
-    let runs = |word: &Word| matches!(word.text.as_str(), "run" | "exec");
-    if is_listed(LAUNCHERS, name)
-        || (is_listed(RUNNERS, name) && arguments.first().is_some_and(runs))
-    {
+    let runs = |word: &Word| matches!(word.text.as_str(), "run" | "exec" | "dlx");
+    if is_listed(LAUNCHERS, name) || (is_listed(RUNNERS, name) && arguments.iter().any(runs)) {
         return loose_words(texts);
     }
     let code = texts.chain(match input {

@@ -97,7 +97,10 @@ fn patterns_that_are_too_large_to_compile_together_all_hold() {
     let rules: Vec<_> = (0..1100).map(|number| format!("Read(./*-{number}.key)")).collect();
     let rules: Vec<_> = rules.iter().map(String::as_str).collect();
     let world = World::new().in_mode(BypassPermissions).with(Deny, &rules);
-    assert!(world.read("a-1099.key").ruling.reason.contains("Read(./*-1099.key)"));
+    for number in [0, 550, 1099] {
+        let reason = world.read(&format!("a-{number}.key")).ruling.reason;
+        assert!(reason.contains(&format!("Read(./*-{number}.key)")), "{reason}");
+    }
 
     let world = World::new().in_mode(BypassPermissions).with(Deny, &["Read(./.env)"]);
     assert_eq!(outcome(&world.bash(&format!("cat {}", "?*".repeat(100_000)))), "ask");
