@@ -98,8 +98,13 @@ impl Menu {
             (true, false, false) => format!("@{name} "),
             (true, false, true) => format!("@\"{name}\" "),
         };
+        // The cursor may be in the middle of the name that is replaced.
+        let is_of_name = |next: char| next.is_ascii_alphanumeric() || "._-/".contains(next);
+        let (rest, mut range) = (&buffer.text()[word.range.end..], word.range.clone());
+        let rest = &rest[..rest.find(|next| !is_of_name(next)).unwrap_or(rest.len())];
+        range.end += if name.ends_with(rest) { rest.len() } else { 0 };
         buffer.checkpoint();
-        buffer.replace(word.range.clone(), &text);
+        buffer.replace(range, &text);
     }
 
     /// Enter takes what was chosen, and what the word plainly begins. Returns whether it also sends.
@@ -287,6 +292,16 @@ mod tests {
             assert!(menu.on_enter(&mut buffer));
             assert_eq!(buffer.text(), sent);
         }
+    }
+
+    #[test]
+    fn a_name_that_is_completed_in_its_middle_leaves_no_tail() {
+        let (mut menu, mut buffer, _) = typed("@src/main.rs, now");
+        buffer.cursor = "@src/mai".len();
+        let query = menu.follow(&buffer).unwrap();
+        menu.take_files(query, vec!["src/main.rs".into()], &mut buffer);
+        menu.accept(&mut buffer);
+        assert_eq!(buffer.text(), "@src/main.rs , now");
     }
 
     #[test]

@@ -27,6 +27,8 @@ pub(super) struct Vim {
 #[derive(Clone, Copy)]
 struct Command {
     count: usize,
+    /// Whether the count was typed. For `G` it is a line's number.
+    is_counted: bool,
     operator: Option<char>,
     key: char,
     argument: char,
@@ -78,7 +80,9 @@ impl Vim {
                 (0..count).for_each(|_| buffer.undo())
             }
             (Command { operator: None, key: '.', .. }, Some((last, typed))) => {
-                self.run(last, buffer);
+                let Command { count, is_counted, .. } =
+                    if command.is_counted { command } else { last };
+                self.run(Command { count, is_counted, ..last }, buffer);
                 if !self.is_normal {
                     buffer.insert(&typed);
                     self.escape(buffer);
@@ -160,8 +164,13 @@ impl Vim {
             }
             '~' => buffer.map(at..counted, other_case),
             'J' if line.end < buffer.text().len() => {
-                buffer.replace(line.end..first_word(buffer, line.end + 1), " ");
-                buffer.cursor = line.end;
+                for _ in 1..command.count.max(2) {
+                    let end = buffer.line(at).end;
+                    if end < buffer.text().len() {
+                        buffer.replace(end..first_word(buffer, end + 1), " ");
+                        buffer.cursor = end;
+                    }
+                }
             }
             _ => buffer.cursor = self.end_of(command, buffer).map_or(at, |(end, _)| end),
         }
@@ -169,9 +178,11 @@ impl Vim {
 
     fn end_of(
         &mut self,
-        Command { count, key, argument, .. }: Command,
+        Command { count, is_counted, key, argument, .. }: Command,
         buffer: &Buffer,
     ) -> Option<(usize, Reach)> {
+        let (at, is_repeat) = (buffer.cursor, matches!(key, ';' | ','));
+        let down = |at, _| motion(buffer, at, 'j', ' ').map_or(at, |(below, _)| below);
         let reversed = |key: char| {
             if key.is_lowercase() { key.to_ascii_uppercase() } else { key.to_ascii_lowercase() }
         };
@@ -181,10 +192,26 @@ impl Vim {
             'f' | 'F' | 't' | 'T' => *self.last_find.insert((key, argument)),
             _ => (key, argument),
         };
-        let first = motion(buffer, buffer.cursor, key, argument)?;
-        Some(
-            (1..count).fold(first, |last, _| motion(buffer, last.0, key, argument).unwrap_or(last)),
-        )
+        match (key, argument) {
+            ('G', _) | ('g', 'g') if is_counted => {
+                Some((first_word(buffer, (1..count).fold(0, down)), Reach::Lines))
+            }
+            ('$', _) => motion(buffer, (1..count).fold(at, down), key, argument),
+            ('f' | 'F' | 't' | 'T', _) => {
+                // `t` stops beside its match, so it goes on from the match itself.
+                let onto = if key.is_lowercase() { 'f' } else { 'F' };
+                let to = |at, key| motion(buffer, at, key, argument);
+                let is_stuck = is_repeat && count == 1 && to(at, key)?.0 == at;
+                let passed = count - 1 + usize::from(is_stuck);
+                to((0..passed).try_fold(at, |at, _| Some(to(at, onto)?.0))?, key)
+            }
+            _ => {
+                let first = motion(buffer, at, key, argument)?;
+                let on =
+                    |last: (usize, _), _| motion(buffer, last.0, key, argument).unwrap_or(last);
+                Some((1..count).fold(first, on))
+            }
+        }
     }
 
     /// What an operator works on, and whether that is whole lines. Those lack their last line end.
@@ -280,16 +307,24 @@ fn parse(keys: &str, is_visual: bool) -> Option<Command> {
         (keys[..keys.len() - rest.len()].parse().unwrap_or(1).min(LARGEST_COUNT), rest.chars())
     }
     let (mut count, mut rest) = counted(keys);
+    let mut is_counted = rest.as_str() != keys;
     let mut key = rest.next()?;
     let operator = ("dcy<>".contains(key) && !is_visual).then_some(key);
     if operator.is_some() {
         let (further, after) = counted(rest.as_str());
+        is_counted |= after.as_str() != rest.as_str();
         (count, rest) = ((count * further).min(LARGEST_COUNT), after);
         key = rest.next()?;
     }
     let has_argument =
         "fFtTrg".contains(key) || (operator.is_some() || is_visual) && "ia".contains(key);
-    Some(Command { count, operator, key, argument: if has_argument { rest.next()? } else { ' ' } })
+    Some(Command {
+        count,
+        is_counted,
+        operator,
+        key,
+        argument: if has_argument { rest.next()? } else { ' ' },
+    })
 }
 
 #[cfg(test)]
@@ -317,6 +352,13 @@ mod tests {
             ("|one two.three four", "2w", "one two|.three four"),
             ("|one two.three four", "WEb", "one two.|three four"),
             ("|a,b,c,d", "f,;;,", "a,b|,c,d"),
+            ("|a,b,c,d", "t,;x", "a,|,c,d"),
+            ("|a,b", "d3f,", "|a,b"),
+            ("|a\nb\nc\nd", "d2G", "|c\nd"),
+            ("|a\nb\nc", "2Gdd", "a\n|c"),
+            ("|a\nb\nc\nd", "3J", "a b| c\nd"),
+            ("|abcde", "x3.", "|e"),
+            ("a|b\ncd\ne", "2D", "|a\ne"),
             ("one |two\nthree", "j$", "one two\nthre|e"),
             ("one |two\nthree", "dw", "one| \nthree"),
             ("|one two three", "cwsix␛w.", "six si|x three"),

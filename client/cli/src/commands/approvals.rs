@@ -137,6 +137,10 @@ fn answers(questions: &[Question], words: &[String]) -> Result<Option<Answers>> 
 /// The labels, if `words` is nothing but the numbers of options.
 fn chosen_labels(question: &Question, words: &str) -> Option<String> {
     let labels = words.split(',').map(|number| {
+        // Among the options 2, 4 and 8, a 2 is the first.
+        if let Some(own) = question.options.iter().find(|option| option.label == number.trim()) {
+            return Some(own.label.as_str());
+        }
         let index = number.trim().parse::<usize>().ok()?.checked_sub(1)?;
         Some(question.options.get(index)?.label.as_str())
     });

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use clauded_connection::Connection;
 use clauded_proto::{
-    ApiClient, ListParams, ListResponse, SearchHit, SearchParams, SessionId, SessionStatus, TimeMs,
-    limits,
+    ApiClient, ListParams, ListResponse, SearchHit, SearchParams, SearchResponse, SessionId,
+    SessionStatus, TimeMs, limits,
 };
 use crossterm::event::{KeyCode, KeyEvent};
 use futures_util::FutureExt;
@@ -69,7 +69,7 @@ pub(crate) async fn pick(connection: &Connection, query: &str) -> Result<Option<
     let chosen = loop {
         if picker.query.text() != searched {
             searched = picker.query.text();
-            searching.set(search(connection, searched.clone()).fuse());
+            searching.set(search(connection, searched.clone(), None).fuse());
         }
         if picker.chosen() != peeked {
             (peeked, picker.tail) = (picker.chosen(), Vec::new());
@@ -98,7 +98,13 @@ pub(crate) async fn pick(connection: &Connection, query: &str) -> Result<Option<
                 Ok(cursor) => listing.set(list(cursor)),
                 Err(error) => break Err(error.into()),
             },
-            hits = &mut searching => picker.take_hits(hits),
+            (is_first, found) = &mut searching => {
+                picker.take_hits(is_first, found.hits);
+                // One talkative session may fill a page.
+                if found.next_cursor.is_some() {
+                    searching.set(search(connection, searched.clone(), found.next_cursor).fuse());
+                }
+            }
             tail = &mut peeking => picker.tail = tail,
         }
     };
@@ -106,12 +112,19 @@ pub(crate) async fn pick(connection: &Connection, query: &str) -> Result<Option<
     chosen
 }
 
-/// A query without a word is refused, and finds nothing.
-async fn search(connection: &Connection, query: String) -> Vec<SearchHit> {
-    tokio::time::sleep(SEARCH_DELAY).await;
-    let params =
-        SearchParams { query, session_id: None, cursor: None, limit: Some(limits::PAGE_ITEMS) };
-    connection.session_search(params).await.map(|found| found.hits).unwrap_or_default()
+/// Also returns whether it is the first page. A query without a word is refused, and finds nothing.
+async fn search(
+    connection: &Connection,
+    query: String,
+    cursor: Option<String>,
+) -> (bool, SearchResponse) {
+    let is_first = cursor.is_none();
+    if is_first {
+        tokio::time::sleep(SEARCH_DELAY).await;
+    }
+    let params = SearchParams { query, session_id: None, cursor, limit: Some(limits::PAGE_ITEMS) };
+    let nothing = SearchResponse { hits: Vec::new(), next_cursor: None };
+    (is_first, connection.session_search(params).await.unwrap_or(nothing))
 }
 
 impl Picker {
@@ -154,8 +167,13 @@ impl Picker {
         page.next_cursor.filter(|_| self.entries.len() < MOST_SESSIONS)
     }
 
-    fn take_hits(&mut self, hits: Vec<SearchHit>) {
-        self.hits = hits.into_iter().rev().map(|hit| (hit.session_id, hit.snippet)).collect();
+    fn take_hits(&mut self, is_first: bool, hits: Vec<SearchHit>) {
+        if is_first {
+            self.hits.clear();
+        }
+        for hit in hits {
+            self.hits.entry(hit.session_id).or_insert(hit.snippet);
+        }
         self.filter();
     }
 
@@ -197,7 +215,7 @@ impl Picker {
         change(&mut self.query);
         if self.query.text() != before {
             self.shown.clear();
-            self.take_hits(Vec::new());
+            self.take_hits(true, Vec::new());
         }
     }
 

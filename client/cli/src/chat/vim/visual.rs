@@ -78,8 +78,13 @@ impl Vim {
         (buffer.anchor, buffer.cursor) = (None, range.start);
         self.operate(operator, range, is_lines, buffer);
         if operator != 'y' {
-            let repeat =
-                |(count, key)| Command { count, operator: Some(operator), key, argument: ' ' };
+            let repeat = |(count, key)| Command {
+                count,
+                is_counted: true,
+                operator: Some(operator),
+                key,
+                argument: ' ',
+            };
             self.last_change = extent.map(|extent| (repeat(extent), String::new()));
             self.insert_start = buffer.cursor;
         }
