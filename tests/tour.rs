@@ -5,6 +5,7 @@
 
 use std::error::Error;
 use std::fs;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -87,6 +88,10 @@ impl Tour {
     fn new(claudectl: PathBuf) -> Result<Self> {
         // Not $TMPDIR, which may be too long for the path of a Unix socket.
         let home = TempDir::with_prefix_in("clauded-tour", fs::canonicalize("/tmp")?)?;
+        // The user's own daemon may want the usual port meanwhile.
+        let state = home.path().join(".clauded");
+        fs::DirBuilder::new().mode(0o700).create(&state)?;
+        fs::write(state.join("config.toml"), "listen = '127.0.0.1:0'")?;
         let project = home.path().join("shop");
         fs::create_dir(&project)?;
         fs::write(project.join("price.sh"), PRICE)?;

@@ -25,6 +25,21 @@ pub enum PermissionMode {
     BypassPermissions,
 }
 
+impl PermissionMode {
+    /// Whether less runs without a person in this mode.
+    pub fn is_narrower_than(self, other: Self) -> bool {
+        let width = |mode| match mode {
+            Self::Plan => 0,
+            Self::DontAsk => 1,
+            Self::Default => 2,
+            Self::AcceptEdits => 3,
+            Self::Auto => 4,
+            Self::BypassPermissions => 5,
+        };
+        width(self) < width(other)
+    }
+}
+
 /// A decision on one call, and why.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

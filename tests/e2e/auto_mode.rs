@@ -176,3 +176,15 @@ async fn rules_and_protected_paths_come_before_the_judge_and_an_interrupt_ends_i
     assert_eq!(session.until_turn_ends().await.reason(), "interrupted");
     assert!(judge_requests(&world).len() == 1 && !world.project.join("judged").exists());
 }
+
+#[tokio::test]
+async fn only_the_judges_rules_are_cached_and_not_even_those_if_caching_is_off() {
+    let mut world = World::start().await;
+    for (is_off, markers) in [("0", 1), ("1", 0)] {
+        world.env.insert("DISABLE_PROMPT_CACHING".into(), is_off.into());
+        world.model.script([touch("a"), Reply::says("SAFE"), Reply::says("Done.")]);
+        world.session_with(json!({ "permissionMode": "auto" })).await.run("Go.").await.answer();
+        let asked = judge_requests(&world).pop().unwrap();
+        assert_eq!(asked.body.to_string().matches("cache_control").count(), markers);
+    }
+}

@@ -9,7 +9,7 @@ async fn free_session(world: &World) -> Session {
     world.session_with(json!({ "allowedTools": ["Bash", "Edit", "Write"] })).await
 }
 
-fn bash(id: &str, command: &str) -> Reply {
+pub(crate) fn bash(id: &str, command: &str) -> Reply {
     Reply::new().call_with_id(id, "Bash", json!({ "command": command }))
 }
 
@@ -252,4 +252,21 @@ async fn a_session_whose_directory_is_gone_says_so() {
     std::fs::remove_dir_all(&directory).unwrap();
     let params = session.params(json!({ "promptId": "p", "content": "hello" }));
     assert_eq!(session.client.error("session/prompt", params).await.kind, "missing_directory");
+}
+
+#[tokio::test]
+async fn a_failed_command_does_not_cancel_an_earlier_one_that_waited_for_approval() {
+    let world = World::start().await;
+    let outside = world.write("../home/outside.txt", "Seen.");
+    let reply = bash("asks", &format!("cat {}", outside.display()));
+    let reply = reply.call_with_id("fails", "Bash", json!({ "command": "ls missing" }));
+    world.model.script([reply, Reply::says("Done.")]);
+    let mut session = world.session().await;
+    session.prompt("Go.").await;
+    let approval = session.until("approval.requested").await["approvalId"].take();
+    assert_eq!(session.until("tool.completed").await["callId"], "fails");
+    let answer = json!({ "approvalId": approval, "decision": "allow" });
+    session.client.call("approval/answer", answer).await;
+    session.until_turn_ends().await.answer();
+    assert_says(&world.model.last_request().tool_result("asks"), false, &["Seen."]);
 }

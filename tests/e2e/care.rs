@@ -12,7 +12,7 @@ use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection, SqliteConnection};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::history::{assert_has, ctl, listed, trusted_session, work, write};
+use crate::history::{listed, trusted_session, work, write};
 use crate::support::*;
 
 pub(crate) async fn open_database(path: &Path) -> SqliteConnection {

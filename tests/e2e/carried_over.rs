@@ -1,6 +1,5 @@
 //! Settings and tool parameters that a set-up for Claude Code brings along.
 
-use crate::history::assert_has;
 use crate::support::*;
 
 const USER: &str = "../home/.claude/settings.json";

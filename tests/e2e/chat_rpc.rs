@@ -257,3 +257,19 @@ async fn the_models_on_offer_are_those_that_the_settings_allow() {
     assert_eq!(names, ["haiku", "local-7b"]);
     assert_eq!(setup["model"], "claude-haiku-5-5");
 }
+
+#[tokio::test]
+async fn a_subscriber_to_a_draft_hears_of_its_saves_and_of_no_others() {
+    let world = World::start().await;
+    let (mut typist, mut reader) = (world.connect().await, world.connect().await);
+    let [ours, theirs] = ["/ours", "/theirs"].map(|path| json!({ "directory": path }));
+    typist.call("draft/save", json!({ "place": ours, "text": "first" })).await;
+    let subscription = reader.call("draft/subscribe", json!({ "place": ours })).await;
+    assert_eq!(reader.next_event(&subscription).await, json!({ "text": "first" }));
+
+    for text in ["second", ""] {
+        typist.call("draft/save", json!({ "place": theirs, "text": "elsewhere" })).await;
+        typist.call("draft/save", json!({ "place": ours, "text": text })).await;
+        assert_eq!(reader.next_event(&subscription).await, json!({ "text": text }));
+    }
+}

@@ -8,15 +8,12 @@ use std::path::{Path, PathBuf};
 use self::scenario::Scenario;
 use crate::acp::install_editor;
 use crate::agents::{Cast, last_of, start};
+use crate::calls::bash;
 use crate::chat::read_dialog;
 use crate::chat::terminal::Terminal;
 use crate::mcp::server::{Era, Scripted};
 use crate::mcp::with_server;
 use crate::support::*;
-
-fn bash(id: &str, command: &str) -> Reply {
-    Reply::new().call_with_id(id, "Bash", json!({ "command": command }))
-}
 
 fn files_under(folder: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -56,22 +53,6 @@ async fn every_file_is_served_under_its_version_and_a_strict_policy() {
     for path in ["/console/0123/main.js", &format!("/console/{version}/..%2FCargo.toml")] {
         let (status, caching, _) = get(path).await;
         assert_eq!((status, &*caching), (404, "no-store"));
-    }
-}
-
-#[tokio::test]
-async fn a_subscriber_to_a_draft_hears_of_its_saves_and_of_no_others() {
-    let world = World::start().await;
-    let (mut typist, mut reader) = (world.connect().await, world.connect().await);
-    let [ours, theirs] = ["/ours", "/theirs"].map(|path| json!({ "directory": path }));
-    typist.call("draft/save", json!({ "place": ours, "text": "first" })).await;
-    let subscription = reader.call("draft/subscribe", json!({ "place": ours })).await;
-    assert_eq!(reader.next_event(&subscription).await, json!({ "text": "first" }));
-
-    for text in ["second", ""] {
-        typist.call("draft/save", json!({ "place": theirs, "text": "elsewhere" })).await;
-        typist.call("draft/save", json!({ "place": ours, "text": text })).await;
-        assert_eq!(reader.next_event(&subscription).await, json!({ "text": text }));
     }
 }
 

@@ -3,7 +3,6 @@
 use crate::budgets::dear;
 use crate::chat::terminal::Terminal;
 use crate::cli::ask;
-use crate::history::ctl;
 use crate::support::*;
 
 fn glob() -> Reply {

@@ -45,7 +45,7 @@ fn respond(request: &Request) -> Reply {
     }
 }
 
-async fn run_sql(world: &World, sql: &str) {
+pub(crate) async fn run_sql(world: &World, sql: &str) {
     let mut connection = open_database(&world.state.join("clauded.db")).await;
     sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await.unwrap();
     connection.close().await.unwrap();

@@ -7,7 +7,7 @@ use rustix::process::{Resource, getrlimit};
 use tokio::process::Command;
 
 use crate::invariants::{assert_view_of_log, of_type, settled_log};
-use crate::support::{Gate, Reply, Session, Value, World, json, procfs, wait_until};
+use crate::support::{Gate, Reply, Session, Value, World, assert_says, json, procfs, wait_until};
 
 const MEGABYTE: u64 = 1_000_000;
 
@@ -16,6 +16,10 @@ async fn world_that_unloads_at_once() -> World {
     world.write_config("sessions.unload_after_seconds = 0.02");
     world.start_daemon().await;
     world
+}
+
+fn heap(pid: u32) -> u64 {
+    1024 * procfs::counter(pid, "status", "RssAnon").unwrap()
 }
 
 fn streamed_text(events: &[Value]) -> String {
@@ -61,6 +65,65 @@ async fn a_stalled_client_holds_nobody_up_and_then_catches_up() {
         assert!(streamed_text(seen) == deltas.concat() + &"Short.".repeat(TURNS - 1));
     }
     assert_eq!(stalled.run("Still there?").await.answer(), "Short.");
+}
+
+/// Nothing may be queued for a client that does not read, however much passes it by.
+#[tokio::test]
+async fn a_stalled_client_costs_no_memory_and_later_reads_the_history_in_pages() {
+    const TURNS: u64 = 40;
+    let world = World::start().await;
+    let pid = world.endpoint().pid;
+    world.model.configure(|options| (options.validate, options.record) = (false, false));
+    let text = noise(MEGABYTE as usize, 0);
+    world.model.respond_with(move |_| Reply::says(&text));
+    let mut session = world.session().await;
+    let mut stalled = Session::attach(world.connect_unix().await, &session.id, 0).await;
+    let mut memory = Vec::new();
+    for _ in 0..TURNS {
+        session.run("Write a lot.").await;
+        // The conversation would rightly be held.
+        session.run("/clear").await;
+        session.seen.clear();
+        memory.push(heap(pid));
+    }
+    let (early, late) = (memory[..10].iter().max().unwrap(), memory[30..].iter().min().unwrap());
+    assert!(*late < early + 10 * MEGABYTE, "{memory:?}");
+    stalled.client.ping().await;
+
+    // A slow link is a socket that holds far less than a page. The ping is sent behind one.
+    let (mut slow, mut before, mut events) = (world.connect_unix().await, session.last_seq + 1, 0);
+    while before > 1 {
+        let asked =
+            slow.send("session/events", session.params(json!({ "beforeSeq": before }))).await;
+        slow.ping().await;
+        let page = slow.response(asked).await.unwrap()["events"].take();
+        assert!((page.to_string().len() as u64) < 6 * MEGABYTE);
+        before = page[0]["seq"].as_u64().unwrap();
+        events += page.as_array().unwrap().len() as u64;
+    }
+    assert_eq!(events, session.last_seq);
+}
+
+#[tokio::test]
+async fn a_background_command_that_prints_without_end_fills_neither_memory_nor_disk() {
+    const PRINTED: u64 = 400 * MEGABYTE;
+    let world = World::start().await;
+    let (pid, printed) = (world.endpoint().pid, world.command_gate());
+    let mut session = world.session_with(json!({ "allowedTools": ["Bash"] })).await;
+    world.use_tool(&mut session, "Bash", json!({ "command": "true" })).await;
+    let memory_before = heap(pid);
+    let command = format!("yes 'a line' | head -c {PRINTED}; {}", printed.command());
+    let input = json!({ "command": command, "run_in_background": true });
+    let told = world.use_tool(&mut session, "Bash", input).await;
+    assert_says(&told, false, &["past 8 MiB"]);
+
+    printed.reached().await;
+    assert!(heap(pid) < memory_before + 10 * MEGABYTE, "{memory_before}, then {}", heap(pid));
+    let spool =
+        of_type(&session.seen, "task.started")[0]["outputFile"].as_str().unwrap().to_owned();
+    assert!(std::fs::metadata(&spool).unwrap().len() < 9 * MEGABYTE);
+    session.call("session/delete", json!({})).await;
+    assert!(!std::fs::exists(spool).unwrap());
 }
 
 #[tokio::test]
@@ -151,42 +214,50 @@ async fn sessions_in_200_directories_leave_nothing_behind_once_idle() {
     const KEPT_FILES: usize = 24;
     procfs::raise_own_open_files_limit();
     let world = world_that_unloads_at_once().await;
-    let (pid, gate) = (world.endpoint().pid, Gate::new());
-    let all_in_flight = gate.clone();
     world.model.configure(|options| (options.validate, options.record) = (false, false));
-    world.model.respond_with(move |request| match request.tool_results().pop() {
-        None => Reply::calls("Bash", json!({ "command": "cat name" })).hold(&all_in_flight),
-        Some(result) => Reply::says(result.text),
-    });
-    let (files, children) = (procfs::open_files(pid), procfs::children(pid));
-    let memory = || procfs::counter(pid, "status", "RssAnon").unwrap();
-    let memory_before = memory();
+    let pid = world.endpoint().pid;
+    let (files, children, at_first) = (procfs::open_files(pid), procfs::children(pid), heap(pid));
 
-    let work = async |number: usize| {
-        let name = world.write(&format!("{number}/name"), number.to_string());
-        let params = json!({ "cwd": name.parent(), "allowedTools": ["Bash"] });
-        let mut session = world.session_with(params).await;
-        assert_eq!(session.run("Who are you?").await.answer(), number.to_string());
-        session.id
+    // Returns the sessions, and the heap while all were at work.
+    let wave = async |first: usize| {
+        let gate = Gate::new();
+        let all_in_flight = gate.clone();
+        world.model.respond_with(move |request| match request.tool_results().pop() {
+            None => Reply::calls("Bash", json!({ "command": "cat name" })).hold(&all_in_flight),
+            Some(result) => Reply::says(result.text),
+        });
+        let work = async |number: usize| {
+            let name = world.write(&format!("{number}/name"), number.to_string());
+            let params = json!({ "cwd": name.parent(), "allowedTools": ["Bash"] });
+            let mut session = world.session_with(params).await;
+            assert_eq!(session.run("Who are you?").await.answer(), number.to_string());
+            session.id
+        };
+        let all = stream::iter(first..first + SESSIONS).map(work).buffered(SESSIONS);
+        let release = async {
+            gate.reached_by(SESSIONS).await;
+            let at_work = heap(pid);
+            gate.release();
+            at_work
+        };
+        let outcome = tokio::join!(all.collect::<Vec<_>>(), release);
+        world.until_unloaded().await;
+        assert_eq!(procfs::children(pid), children);
+        wait_until("files to close", async || procfs::open_files(pid) <= files + KEPT_FILES).await;
+        outcome
     };
-    let all = stream::iter(0..SESSIONS).map(work).buffered(SESSIONS).collect::<Vec<_>>();
-    let release = async {
-        gate.reached_by(SESSIONS).await;
-        let memory_at_work = memory();
-        gate.release();
-        memory_at_work
-    };
-    let (ids, memory_at_work) = tokio::join!(all, release);
 
-    world.until_unloaded().await;
-    assert_eq!(procfs::children(pid), children);
-    wait_until("files to close", async || procfs::open_files(pid) <= files + KEPT_FILES).await;
-    // Caches and partly used pages stay. Left to the allocator, nearly all of it would.
-    let kept = memory_before + (memory_at_work - memory_before) * 3 / 4;
-    wait_until("memory to be given back", async || memory() < kept).await;
+    // The database's caches, the stacks and partly used pages stay, but only once.
+    let (ids, at_work) = wave(0).await;
+    let kept = at_first + (at_work - at_first) * 2 / 3;
+    wait_until("memory to be given back", async || heap(pid) < kept).await;
+    let kept = heap(pid) + 25_000 * SESSIONS as u64;
+    wave(SESSIONS).await;
+    wait_until("as much to be given back again", async || heap(pid) < kept).await;
+
     let (latest, all) = (world.claudectl(&["ls"]).await, world.claudectl(&["ls", "--all"]).await);
     let lines = [&latest, &all].map(|listed| listed.success().lines().count());
-    assert_eq!(lines, [1 + 50, 1 + SESSIONS]);
+    assert_eq!(lines, [1 + 50, 1 + 2 * SESSIONS]);
     assert!(latest.stderr.contains("--all"), "{latest:?}");
     let mut session = world.attach(&ids[7], 0).await;
     session.until_turn_ends().await;

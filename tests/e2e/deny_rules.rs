@@ -1,8 +1,6 @@
 //! Deny rules on a real disk and a real repository, and what a denial tells the user.
 
 use crate::history::bash;
-use crate::permission_cli::assert_shows;
-use crate::sandbox::shell;
 use crate::support::*;
 
 const ALLOWED: i32 = 0;
@@ -32,7 +30,7 @@ async fn git_does_not_print_a_tracked_file_that_is_denied() {
     let set_up = "git init -q; mkdir conf src; echo SECRET > conf/key; echo one > src/a; git add .
         git -c user.name=a -c user.email=a@example.com commit -qm first
         echo two > src/a; echo SECRET > conf/untracked";
-    shell(&world, set_up);
+    world.shell(set_up);
     let rule = "Read(./conf/key)";
     let cases = [
         ("Bash(git show)", ASKS),
@@ -63,10 +61,10 @@ async fn git_does_not_print_a_tracked_file_that_is_denied() {
     assert_decides(&world, rule, &cases).await;
     assert_decides(&world, "Read(untracked)", &[("Bash(git log -p)", ALLOWED)]).await;
 
-    shell(&world, "echo NEWER SECRET > conf/key");
+    world.shell("echo NEWER SECRET > conf/key");
     let flags = ["--allowedTools", "Bash(git *)", "--disallowedTools", rule];
     let (refused, _) = print(&world, bash("git diff"), &flags).await;
-    assert_shows(&refused, &["could match conf/key, which `git diff` may print"]);
+    assert_has(&refused, &["could match conf/key, which `git diff` may print"]);
     let (rest, _) = print(&world, bash("git diff -- ':!conf/key'"), &flags).await;
     assert!(rest.contains("+two") && !rest.contains("SECRET"), "{rest}");
 }
@@ -74,10 +72,7 @@ async fn git_does_not_print_a_tracked_file_that_is_denied() {
 #[tokio::test]
 async fn a_rule_that_names_a_link_holds_for_its_target() {
     let world = World::start().await;
-    shell(
-        &world,
-        "mkdir keys; echo SECRET > keys/id; echo SECRET-free > a; ln -s $PWD/keys ~/.ssh",
-    );
+    world.shell("mkdir keys; echo SECRET > keys/id; echo SECRET-free > a; ln -s $PWD/keys ~/.ssh");
     let rule = "Read(~/.ssh/**)";
     let calls = ["Read(keys/id)", "Edit(keys/id)", "Bash(cat keys/*)", "Bash(grep -r x .)"];
     assert_decides(&world, rule, &calls.map(|call| (call, DENIED))).await;

@@ -52,11 +52,6 @@ pub(crate) async fn work(
     turn.of_type("turn.started")[0]["seq"].to_string()
 }
 
-/// The standard output of a `claudectl` command that must succeed.
-pub(crate) async fn ctl(world: &World, args: &[&str]) -> String {
-    world.claudectl(args).await.success().to_owned()
-}
-
 /// The ids that `claudectl ls --json` lists.
 pub(crate) async fn listed(world: &World) -> Vec<String> {
     let sessions = world.claudectl(&["ls", "--json"]).await.json();
@@ -66,13 +61,6 @@ pub(crate) async fn listed(world: &World) -> Vec<String> {
 
 pub(crate) fn json_lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-#[track_caller]
-pub(crate) fn assert_has(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in:\n{text}");
-    }
 }
 
 #[tokio::test]

@@ -224,3 +224,21 @@ async fn a_change_to_a_seen_file_is_told_once_and_leaves_it_stale() {
     assert_eq!(sent(&world, &mut session, "go").await.matches("These files have").count(), 2);
     assert_prefix_only_grows(world.model.requests());
 }
+
+#[tokio::test]
+async fn the_model_is_told_of_additional_directories_when_they_change() {
+    let world = World::start().await;
+    world.model.respond_with(|_| Reply::says("Done."));
+    let library = world.write("../library/file", "").parent().unwrap().canonicalize().unwrap();
+    let mut session = world.session().await;
+    let named = format!("directories:\n- {}\n", library.display());
+    for (directories, told) in
+        [(json!([library]), [1, 0]), (json!([library]), [1, 0]), (json!([]), [1, 1])]
+    {
+        let settings = json!({ "permissions": { "additionalDirectories": directories } });
+        crate::hooks::write_settings(&world, &settings);
+        session.run("Go.").await.answer();
+        let text = world.model.last_request().all_text();
+        assert_eq!([&named, "no further working"].map(|part| text.matches(part).count()), told);
+    }
+}

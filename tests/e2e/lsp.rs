@@ -4,7 +4,7 @@ mod pyright;
 
 use clauded_scripted_model::ToolResult;
 
-use crate::history::{assert_has, ctl, edit, read, trusted_session, work, write};
+use crate::history::{edit, read, trusted_session, work, write};
 use crate::support::*;
 
 const SERVER: &str = include_str!("lsp/server.sh");
@@ -245,4 +245,16 @@ async fn edits_that_a_server_says_nothing_of_share_one_wait() {
     });
     work(&world, &mut session, "Edit.", calls).await;
     assert_says(&hover(&world, &mut session, "a.toy").await, false, &["the hover"]);
+}
+
+#[tokio::test]
+async fn edits_and_questions_share_a_server_beside_a_plugin_that_brings_programs() {
+    let world = toy_world(PATIENT, "").await;
+    let files = [(".claude-plugin/plugin.json", r#"{"name": "kit"}"#), ("bin/tool", "#!/bin/sh")];
+    let plugin = crate::plugins::folder(&world, "kit", &files);
+    let params = json!({ "pluginDirs": [plugin], "permissionMode": "acceptEdits" });
+    let mut session = world.session_with(params).await;
+    work(&world, &mut session, "Edit.", [write("c.toy", "bad_file")]).await;
+    assert!(!hover(&world, &mut session, "a.toy").await.is_error);
+    assert_eq!(pids(&world).len(), 1);
 }

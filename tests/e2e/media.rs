@@ -90,7 +90,7 @@ async fn when_images_pile_up_past_the_body_limit_the_older_ones_give_way() {
 
     assert_eq!(session.run("still there?").await.answer(), "Yes.");
     let request = world.model.last_request();
-    assert!(request.tool_result("b_png").text.contains("it was removed"));
+    assert!(request.tool_result("b_png").text.contains("left out"));
     assert_eq!(
         request.blocks_of_type("image")[0]["source"]["data"],
         BASE64_STANDARD.encode(png(100, 100, 3))

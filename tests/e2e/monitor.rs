@@ -1,6 +1,6 @@
 //! Monitors, and background commands that wake their session.
 
-use crate::history::{assert_has, ctl, trusted_session};
+use crate::history::trusted_session;
 use crate::support::*;
 
 /// Starts it in a turn, and has the model answer whatever follows.

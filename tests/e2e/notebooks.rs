@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use clauded_scripted_model::ToolResult;
 
-use crate::history::{assert_has, ctl, png, read, trusted_session, work};
+use crate::history::{png, read, trusted_session, work};
 use crate::support::*;
 
 /// As Jupyter writes it, but for an escape and a number that a parser would spell otherwise.

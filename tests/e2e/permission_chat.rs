@@ -2,7 +2,6 @@
 
 use crate::chat::terminal::Terminal;
 use crate::chat::{CTRL_D, CTRL_Y, SHIFT_TAB, only_session, read_dialog};
-use crate::history::assert_has;
 use crate::permission_cli::{plan, write};
 use crate::support::*;
 

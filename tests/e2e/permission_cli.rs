@@ -2,8 +2,6 @@
 
 use std::fs;
 
-use crate::history::assert_has;
-pub(crate) use crate::history::assert_has as assert_shows;
 use crate::support::*;
 
 const PROJECT_SETTINGS: &str = ".claude/settings.json";
@@ -260,7 +258,7 @@ async fn approve_saves_the_suggested_or_a_given_rule() {
     let suggested = approval["suggestions"][0].as_str().unwrap();
     let id = approval["approvalId"].as_str().unwrap();
     assert_has(world.claudectl(&["approve", id, "--always"]).await.success(), &[suggested]);
-    assert_has(&world.read(".claude/settings.local.json"), &[suggested]);
+    assert_has(&world.read(".claude/settings.local.json"), &[&suggested.replace("(./", "(/")]);
 }
 
 #[tokio::test]
@@ -279,4 +277,28 @@ async fn a_plan_is_listed_whole_and_approved_with_changes() {
     assert_eq!(session.until_turn_ends().await.answer(), "Done.");
     assert_has(&world.model.last_request().tool_results()[0].text, &["Only the door."]);
     assert_eq!(world.read("a"), "x\n");
+}
+
+#[tokio::test]
+async fn a_saved_suggestion_keeps_naming_the_place_that_was_approved() {
+    for scope in ["local", "user"] {
+        let world = World::start().await;
+        world.write(".git/HEAD", "");
+        world.write("web/src/a", "");
+        ctl(&world, &["trust"]).await;
+        let mut session = world.session_with(json!({ "cwd": world.project.join("web") })).await;
+        world.script_call("Write", json!({ "file_path": "src/b", "content": "" }));
+        session.prompt("Go.").await;
+        let asked = session.until("approval.requested").await;
+        let remember = json!({ "rules": asked["suggestions"], "scope": scope });
+        let answer =
+            json!({ "approvalId": asked["approvalId"], "decision": "allow", "remember": remember });
+        session.client.call("approval/answer", answer).await;
+        session.until_turn_ends().await.answer();
+
+        for (call, is_allowed) in [("Edit(web/src/c)", true), ("Edit(src/c)", false)] {
+            let checked = world.claudectl(&["check", call]).await;
+            assert_eq!(checked.code == Some(0), is_allowed, "{scope} {checked:?}");
+        }
+    }
 }

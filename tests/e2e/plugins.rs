@@ -304,3 +304,11 @@ async fn neither_a_session_nor_a_source_outside_managed_policy_can_add_one() {
     assert!(listed(&world).await.is_empty());
     plugin(&world, &["add", allowed.to_str().unwrap(), "-y"]).await;
 }
+
+#[tokio::test]
+async fn a_plugin_is_not_added_under_another_name() {
+    let world = World::start().await;
+    let kit = folder(&world, "kit", &[MANIFEST]);
+    let said = refused(&world, &["add", kit.to_str().unwrap(), "other", "-y"]).await;
+    assert!(said.contains("called kit") && listed(&world).await.is_empty(), "{said}");
+}

@@ -100,7 +100,7 @@ async fn assert_fails(session: &mut Session, reason: &str, parts: &[&str]) -> St
     let turn = session.run("Go.").await;
     assert_eq!(turn.reason(), reason, "{}", turn.outcome());
     let error = turn.outcome()["error"].as_str().unwrap().to_owned();
-    crate::history::assert_has(&error, parts);
+    assert_has(&error, parts);
     error
 }
 

@@ -4,14 +4,11 @@ mod failing_writes;
 mod lost_secrets;
 mod orphans;
 
+use crate::calls::bash;
 use crate::invariants::{assert_prefix_only_grows, of_type, settled_log};
 use crate::support::{Gate, Reply, Session, Signal, Value, World, is_alive, json, wait_until};
 
 const CRASH_NOTICE: &str = "ended unexpectedly";
-
-fn bash(id: &str, command: &str) -> Reply {
-    Reply::new().call_with_id(id, "Bash", json!({ "command": command }))
-}
 
 async fn trusting_session(world: &World) -> Session {
     world.session_with(json!({ "allowedTools": ["Bash"] })).await

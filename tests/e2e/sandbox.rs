@@ -8,7 +8,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
 pub(crate) use crate::components::leave_out;
-use crate::history::assert_has;
 use crate::support::*;
 
 /// If not, the test is left out.
@@ -74,10 +73,6 @@ fn listing(world: &World) -> Vec<String> {
         entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
-}
-
-pub(crate) fn shell(world: &World, script: &str) -> String {
-    world.shell(script)
 }
 
 #[tokio::test]

@@ -7,7 +7,6 @@ mod jobs;
 mod permissions;
 mod webhooks;
 
-use crate::history::assert_has;
 use crate::support::*;
 
 const START: &str = "2027-01-04T08:00:00Z";

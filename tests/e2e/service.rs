@@ -4,7 +4,6 @@ use std::fs;
 use std::path::PathBuf;
 
 use crate::chat::terminal::Terminal;
-use crate::history::{assert_has, ctl};
 use crate::support::*;
 
 const CLAUDED: &str = env!("CARGO_BIN_EXE_clauded");

@@ -318,3 +318,30 @@ async fn a_project_skills_hooks_stop_when_trust_is_taken_back() {
     session.run("Again.").await.answer();
     assert_eq!(world.read("ran"), "\n");
 }
+
+#[tokio::test]
+async fn the_hooks_of_a_projects_plugin_and_of_an_added_directory_stop_with_their_trust() {
+    let world = World::start().await;
+    world.model.respond_with(|_| done());
+    let skill = |name: &str| {
+        let hook = json!({ "type": "command", "command": format!("echo {name} >> ran") });
+        format!("---\nhooks: {}\n---\nText.", json!({ "Stop": [{ "hooks": [hook] }] }))
+    };
+    world.write(".claude/skills/kit/.claude-plugin/plugin.json", r#"{"name": "kit"}"#);
+    world.write(".claude/skills/kit/skills/own/SKILL.md", skill("own"));
+    world.write("../added/.claude/skills/far/SKILL.md", skill("far"));
+    let added = world.project.join("../added").canonicalize().unwrap();
+    let (mut client, places) = (world.connect().await, [&world.project, &added]);
+    for cwd in places {
+        client.call("trust/grant", json!({ "cwd": cwd })).await;
+    }
+    let mut session = world.session_with(json!({ "additionalDirectories": [added] })).await;
+    session.run("/kit:own").await.answer();
+    session.run("/far").await.answer();
+    for (cwd, still_run) in places.into_iter().zip(["far\n", ""]) {
+        world.write("ran", "");
+        client.call("trust/revoke", json!({ "cwd": cwd })).await;
+        session.run("Again.").await.answer();
+        assert_eq!(world.read("ran"), still_run);
+    }
+}

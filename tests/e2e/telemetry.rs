@@ -10,6 +10,7 @@ use clauded_scripted_model::Usage;
 use collector::{Collector, PROTOCOLS, Received};
 
 use crate::agents::{Cast, start};
+use crate::calls::bash;
 use crate::support::*;
 
 const QUICK: [&str; 3] =
@@ -55,10 +56,6 @@ fn hook(command: &str) -> Value {
 
 fn priced(reply: Reply) -> Reply {
     reply.usage(Usage { input: 100, output: 10, cache_read: 1000, cache_write: 50 })
-}
-
-fn bash(id: &str, command: &str) -> Reply {
-    Reply::new().call_with_id(id, "Bash", json!({ "command": command }))
 }
 
 /// Each signal arrives in order, so all that came before the last prompt's answer is there then.

@@ -15,7 +15,6 @@ use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 
-use crate::history::{assert_has, ctl};
 use crate::mcp::server::{Era, Scripted};
 use crate::mcp::web::Web;
 use crate::mcp::with_server;
@@ -218,4 +217,24 @@ async fn git_fetches_a_plugin_with_the_clients_authority_and_proxy() {
     let shown = ctl(&world, &["plugin", "add", &format!("https://{HOST}/repo"), "-y"]).await;
     assert_has(&shown, &[&second[..12], "repo:on"]);
     assert!(front.has_tunnelled());
+}
+
+#[tokio::test]
+async fn servers_and_pages_are_believed_on_the_word_of_the_sessions_own_authority() {
+    let (mut world, web) =
+        (World::start().await, Web::start(&Scripted::start(Era::Legacy).await).await);
+    world.write("../home/page", "The words.");
+    for (backend, tool, mut input, says) in [
+        (web.origin.clone(), "mcp__it__echo", json!({ "text": "hi" }), "echo: hi"),
+        (serve_home(&world).await, "WebFetch", json!({}), "The words."),
+    ] {
+        let front = Front::unknown(&world, &backend).await;
+        world.env.insert("NODE_EXTRA_CA_CERTS".into(), front.authority.display().to_string());
+        let mut params =
+            with_server(json!({ "type": "http", "url": format!("{}/http", front.origin()) }));
+        params["allowedTools"] = json!(["mcp__it", "WebFetch(domain:127.0.0.1)"]);
+        input["url"] = json!(format!("{}/page", front.origin()));
+        let mut session = world.session_with(params).await;
+        assert_says(&world.use_tool(&mut session, tool, input).await, false, &[says]);
+    }
 }

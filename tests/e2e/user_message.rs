@@ -1,7 +1,7 @@
 //! The SendUserMessage tool.
 
 use crate::chat::terminal::Terminal;
-use crate::history::{assert_has, ctl, listed};
+use crate::history::listed;
 use crate::support::*;
 
 fn script(world: &World) {

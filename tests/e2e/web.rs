@@ -14,7 +14,6 @@ use clauded_scripted_model::ToolResult;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
-use crate::history::assert_has;
 use crate::support::*;
 
 /// Answers by a request's target: a path, or a whole URL where it serves as a proxy. It leaves a

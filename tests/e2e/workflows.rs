@@ -8,7 +8,6 @@ use std::sync::{Arc, Mutex};
 
 use clauded_scripted_model::Request;
 
-use crate::history::assert_has;
 use crate::support::*;
 
 const META: &str =

@@ -290,3 +290,21 @@ async fn the_base_is_head_unless_the_settings_ask_for_the_remote() {
         [true, false]
     );
 }
+
+#[tokio::test]
+async fn from_a_subdirectory_the_status_line_names_the_worktree_and_the_cost_the_repository() {
+    let world = repository().await;
+    let line = json!({ "statusLine": { "type": "command", "command": "cat > ~/input" } });
+    crate::hooks::write_settings(&world, &line);
+    world.model.respond_with(|_| Reply::says("Done."));
+    let params = json!({ "cwd": world.project.join("web"), "worktree": "login" });
+    let mut session = world.session_with(params).await;
+    let subject = json!({ "subject": session.params(json!({})), "columns": 80 });
+    session.client.call("statusline/run", subject).await;
+    let input: Value = world.read("../home/input").parse().unwrap();
+    assert_eq!(input["worktree"]["path"], json!(tree(&world, "login")));
+
+    world.session_with(json!({ "cwd": tree(&world, "login") })).await.run("Go.").await.answer();
+    let report = session.client.call("cost/report", json!({ "by": "project" })).await;
+    assert_eq!(report["rows"][0]["name"], json!(world.project));
+}

@@ -228,7 +228,6 @@ async def happenings() -> None:
         retry = (await turn("One."))["api_retry"]
         assert (retry["attempt"], retry["error_status"], retry["error"]) == (1, 500, "server_error")
         await turn("Two.")
-        await client.set_permission_mode("acceptEdits")
         seen = await turn("/compact")
         assert seen["compact_boundary"]["compact_metadata"]["trigger"] == "manual"
         assert "compacting" in seen

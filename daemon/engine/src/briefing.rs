@@ -29,6 +29,7 @@ pub(crate) struct Unbriefed {
 pub(crate) struct Brief {
     pub(crate) session: SessionId,
     pub(crate) cwd: PathBuf,
+    pub(crate) shell_cwd: PathBuf,
     pub(crate) setup: Setup,
     pub(crate) mode: PermissionMode,
     pub(crate) env: Arc<Env>,

@@ -74,7 +74,17 @@ impl Engine {
     /// with it. The session must still be stored.
     pub(crate) async fn release_claims(&self, session: &SessionId) -> Result<(), EngineError> {
         let (root, member) = self.member_of(session).await;
-        for list in self.store.claimed_checklists(&root).await? {
+        let lists = self.store.claimed_checklists(&root).await?;
+        // Claims go by name, and a finished agent's name may have gone to another.
+        if *session != root && !lists.is_empty() {
+            let all = self.store.addresses(&root).await?;
+            let name = all.iter().find(|it| it.session_id == *session).map(|it| &it.name);
+            let mut namesakes = all.iter().filter(|it| Some(&it.name) == name);
+            if namesakes.any(|it| !it.is_closed && it.session_id != *session) {
+                return Ok(());
+            }
+        }
+        for list in lists {
             self.change_checklist(&list, |board| {
                 board.release_all(&member);
                 Ok(())

@@ -9,7 +9,7 @@ pub(crate) mod outline;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use clauded_model::{ErrorKind, History, MediaScope, Prefix, Request};
+use clauded_model::{ErrorKind, History, MediaScope, ModelError, Prefix, Request};
 use clauded_proto::{CompactionLevel, CompactionTrigger, ContentBlock, Purpose, Task};
 
 use crate::briefing::{Brief, Unbriefed};
@@ -52,8 +52,8 @@ pub(crate) struct Compacted {
 /// Why nothing could be done.
 pub(crate) struct Failure {
     pub(crate) cause: String,
-    /// The provider was out of reach or busy, which says nothing about the conversation.
-    pub(crate) outage: Option<ErrorKind>,
+    /// The provider would serve no request now, which says nothing about the conversation.
+    pub(crate) outage: Option<ModelError>,
 }
 
 impl<T: Into<String>> From<T> for Failure {
@@ -145,6 +145,8 @@ impl Job {
         for request in whole.into_iter().chain(shorter) {
             let model = self.old.epoch.as_ref().map_or(&line.model, |it| &it.model).clone();
             match line.send(Purpose::Compaction, model, &Request { max_tokens, ..request }).await {
+                // Only the first request has tools.
+                Ok(reply) if reply.stop_reason == "tool_use" => {}
                 Ok(reply) => return Ok(summary_in(&whole_text(&reply)?)?),
                 Err(error)
                     if matches!(
@@ -154,10 +156,9 @@ impl Job {
                             | ErrorKind::ThinkingRejected
                     ) => {}
                 Err(error) => {
-                    return Err(Failure {
-                        cause: error.to_string(),
-                        outage: error.kind.may_pass().then_some(error.kind),
-                    });
+                    let is_outage = error.kind.may_pass() || error.is_about_the_account();
+                    let cause = error.to_string();
+                    return Err(Failure { cause, outage: is_outage.then_some(error) });
                 }
             }
         }

@@ -84,12 +84,14 @@ impl Engine {
         };
         let (environment, mut briefing, agents) =
             tokio::join!(environment, from_files, self.agent_briefing(brief, permissions));
-        briefing.notes.splice(..0, environment.into_iter().chain(agents.notes));
+        let directories = directories_note(brief, permissions);
+        briefing.notes.splice(..0, environment.into_iter().chain(directories).chain(agents.notes));
         briefing.problems.extend(agents.problems);
         briefing
     }
 
-    async fn environment_note(&self, Brief { session, cwd, env, setup, .. }: &Brief) -> Note {
+    async fn environment_note(&self, brief: &Brief) -> Note {
+        let Brief { session, cwd, shell_cwd, env, setup, .. } = brief;
         let git = match setup.role.omits_instructions || setup.sources.is_bare {
             true => String::new(),
             false => self.git_snapshot(session, cwd, env).await,
@@ -97,11 +99,32 @@ impl Engine {
         let (os, arch) = (std::env::consts::OS, std::env::consts::ARCH);
         let shell =
             env.get("SHELL").filter(|shell| shell.ends_with("/zsh")).map_or("bash", |_| "zsh");
-        let cwd = cwd.display();
+        let mut cwd = cwd.display().to_string();
+        // A compaction takes the `cd` out of the conversation, and leaves the shell where it is.
+        if *shell_cwd != brief.cwd {
+            let now = shell_cwd.display();
+            let _ = write!(cwd, "\nThe shell has moved to {now}, where relative paths start.");
+        }
         let facts =
             format!("Working directory: {cwd}\nPlatform: {os} ({arch})\nShell: {shell}\n{git}");
         Note::new(ContextKind::Environment, facts.trim_end())
     }
+}
+
+/// The additional directories, when the conversation does not know them as they are.
+fn directories_note(brief: &Brief, permissions: &Permissions) -> Option<Note> {
+    let told = versions::Versions::new(&brief.known, "directories");
+    let paths = permissions.directories.iter().map(|path| format!("- {}\n", path.display()));
+    let text = match (excerpt(&paths.collect::<String>()), told.latest("")) {
+        (list, None) if list.is_empty() => return None,
+        (list, _) if list.is_empty() => "There are no further working directories now.".to_owned(),
+        (list, _) => format!("Further working directories:\n{}", list.trim_end()),
+    };
+    let version = versions::digest(&text);
+    (told.latest("") != Some(&version)).then(|| Note {
+        key: Some(told.next_key("", &version)),
+        ..Note::new(ContextKind::Environment, &text)
+    })
 }
 
 fn system_prompt(Style { about, text, .. }: &Style, is_lean: bool) -> String {

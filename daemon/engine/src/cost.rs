@@ -82,7 +82,9 @@ impl Engine {
         let home = self.sources_in(&Env::new()).home;
         let mut projects = BTreeMap::new();
         for row in by_directory {
-            let root = project_root(Path::new(&row.name), home.as_deref()).to_string_lossy();
+            let cwd = Path::new(&row.name);
+            let cwd = clauded_settings::worktree_place(cwd).map_or(cwd, |(checkout, _)| checkout);
+            let root = project_root(cwd, home.as_deref()).to_string_lossy();
             add(&mut projects, &root, row.count, row.usage);
         }
         projects.into_values().collect()

@@ -115,6 +115,7 @@ impl Engine {
             watchers: Default::default(),
             worktrees: Default::default(),
             turn_ended: Default::default(),
+            session_deleted: Default::default(),
             stopping: Default::default(),
             tasks: Default::default(),
         });
@@ -126,6 +127,7 @@ impl Engine {
             engine.send(&session.session_id, Command::Wake)?;
         }
         engine.spawn_upkeep(Arc::clone(&engine).keep_index());
+        engine.spawn_upkeep(Arc::clone(&engine).purge_index());
         engine.spawn_upkeep(Arc::clone(&engine).resume_listening());
         engine.spawn_upkeep(Arc::clone(&engine).keep_schedules());
         engine.spawn_upkeep(Arc::clone(&engine).return_freed_memory());
@@ -301,11 +303,23 @@ impl Engine {
             self.feeds.get(id).change(|live| live.deleted = true);
             self.watchers.session_deleted(id);
         }
+        self.session_deleted.notify_one();
         Ok(())
     }
 
     pub(crate) fn spawn_upkeep(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(work));
+    }
+
+    async fn purge_index(self: Arc<Self>) {
+        loop {
+            self.session_deleted.notified().await;
+            // Sessions tend to be deleted in crowds, and one pass does for all of them.
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if let Err(error) = self.store.purge_index().await {
+                tracing::warn!("could not take deleted words out of the index: {error}");
+            }
+        }
     }
 
     async fn apply_retention(self: Arc<Self>) {

@@ -92,7 +92,9 @@ impl Engine {
             params.before_seq.unwrap_or(u64::MAX).min(self.session(id).await?.last_seq + 1);
         let mut decisions = Vec::new();
         let mut hooks = std::collections::HashMap::<_, Vec<_>>::new();
-        while before > 1 && decisions.len() < limit {
+        // A call's hooks may be on an earlier page than its decision, but not before its reply.
+        let mut is_whole = false;
+        while before > 1 && !is_whole {
             let page = self.store.events(id, Cursor::Before(before), limits::PAGE_ITEMS).await?;
             before = page.first().map_or(0, |row| row.seq);
             for row in page.iter().rev() {
@@ -106,6 +108,8 @@ impl Engine {
                 {
                     hooks.entry(call.clone()).or_default().splice(..0, runs.iter().cloned());
                 }
+                is_whole |=
+                    decisions.len() >= limit && matches!(event.body, EventBody::ReplyCompleted(_));
                 decisions.extend(decision_in(event).filter(is_wanted));
             }
         }

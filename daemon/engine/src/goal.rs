@@ -158,7 +158,7 @@ async fn hear(case: &Case, line: &mut SideLine) -> Result<Verdict, String> {
     let (model, mut request) =
         line.request(Question { purpose, is_quick: false, max_tokens, system: PROMPT, text });
     let schema = has_schemas.then_some(SCHEMA);
-    request.tuning = Tuning { effort: Effort::High, schema, ..Tuning::PLAIN };
+    request.tuning = Tuning { effort: Effort::High, schema, ..request.tuning };
     let mut failure = String::new();
     for _ in 0..ATTEMPTS {
         let reply = line.send(purpose, model.clone(), &request).await;

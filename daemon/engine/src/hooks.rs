@@ -29,7 +29,7 @@ pub(crate) use http::describe as describe_request_error;
 pub(crate) use model::conversation_end;
 pub(crate) use response::{bounded_response, replacement_text, tool_response};
 use serde_json::{Value, json};
-pub(crate) use set::{AddedHooks, Entry, HookSet, ToolUse, list};
+pub(crate) use set::{AddedHooks, Backing, Entry, HookSet, ToolUse, list};
 
 use crate::actor::{Command, Reply};
 use crate::locks::Locks;
@@ -49,11 +49,11 @@ impl Engine {
         if let (Some(id), None) = (&params.session_id, &params.new_session) {
             let log = Log::load(&self.store, id, u64::MAX).await?;
             let permissions = self.permissions.load(log.state().scope(), OnBroken::UseLastGood)?;
-            return Ok(list(&permissions, &log.state().hooks.added));
+            return Ok(list(self, &permissions, &log.state().hooks.added));
         }
         let (_, draft) =
             self.subject(params.session_id, params.new_session, OnBroken::Fail).await?;
-        Ok(list(&draft.permissions, &[]))
+        Ok(list(self, &draft.permissions, &[]))
     }
 
     pub async fn start_setup_hooks(

@@ -14,7 +14,9 @@ use clauded_proto::{Purpose, Spend, Verdict, one_line};
 use clauded_settings::Settings;
 use serde_json::{Value, json};
 
+use crate::compaction::carried::earlier_requests;
 use crate::compaction::outline::shortened;
+use crate::log::Conversation;
 use crate::notes;
 use crate::side_call::{Question, SideLine};
 
@@ -42,10 +44,27 @@ pub(crate) struct Case {
     pub(crate) history: Arc<History>,
     /// What the user wrote in messages that a compaction took out.
     pub(crate) earlier_requests: Vec<String>,
-    /// For an agent: what the user wrote to its root. Its own prompts are then not the user's word.
-    pub(crate) roots_requests: Option<Vec<String>>,
+    /// For an agent: its root's. Its own prompts are not the user's word, and its instructions were
+    /// read after its parent may have written to them.
+    pub(crate) roots: Option<UsersWord>,
     pub(crate) call_id: String,
     pub(crate) action: Value,
+}
+
+pub(crate) struct UsersWord {
+    instructions: Vec<String>,
+    requests: Vec<String>,
+}
+
+impl UsersWord {
+    pub(crate) fn in_conversation(said: &Conversation) -> Self {
+        let end = said.history.len();
+        let instructions = said.history.entries(0..end).filter_map(|(entry, _)| match entry {
+            Entry::Told(text) if notes::is_instructions(&text) => Some(text),
+            _ => None,
+        });
+        Self { instructions: instructions.collect(), requests: earlier_requests(said, end) }
+    }
 }
 
 /// `Ask` means that the judge failed.
@@ -117,12 +136,14 @@ fn transcript(case: &Case) -> String {
     let entries =
         case.history.entries(0..case.history.len()).map(|(entry, _)| entry).take_while(before);
     let earlier = case.earlier_requests.iter().cloned().map(Entry::Told);
+    let instructions =
+        |text: &String| (true, json!({ "instructions": shortened(text, SAID_BYTES) }));
     let lines = earlier.chain(entries).filter_map(|entry| match entry {
         Entry::Told(text) if notes::is_instructions(&text) => {
-            Some((true, json!({ "instructions": shortened(&text, SAID_BYTES) })))
+            case.roots.is_none().then(|| instructions(&text))
         }
         Entry::Told(text) if !notes::is_note(&text) => {
-            let speaker = if case.roots_requests.is_some() { "task" } else { "user" };
+            let speaker = if case.roots.is_some() { "task" } else { "user" };
             Some((true, json!({ speaker: shortened(&text, SAID_BYTES) })))
         }
         Entry::Call { name, input, .. } => {
@@ -131,7 +152,10 @@ fn transcript(case: &Case) -> String {
         }
         _ => None,
     });
-    let users = case.roots_requests.iter().flatten().map(|text| (true, json!({ "user": text })));
+    let users = case.roots.iter().flat_map(|root| {
+        let requests = root.requests.iter().map(|text| (true, json!({ "user": text })));
+        root.instructions.iter().map(instructions).chain(requests)
+    });
     let lines: Vec<_> =
         users.chain(lines).map(|(is_said, line)| (is_said, format!("{line}\n"))).collect();
     // Calls have a budget of their own, so that they never push out what the user forbade.

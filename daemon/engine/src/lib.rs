@@ -138,6 +138,7 @@ pub struct Engine {
     worktrees: worktrees::Worktrees,
     /// Wakes the task that keeps the search index up to date.
     turn_ended: Notify,
+    session_deleted: Notify,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }

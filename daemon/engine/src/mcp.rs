@@ -279,7 +279,7 @@ impl Host for EngineHost {
         })
     }
 
-    fn take_notification(&self, session: &SessionId, server: &str, method: &str, params: Value) {
+    fn take_notification(&self, session: &SessionId, server: &Server, method: &str, params: Value) {
         if let Some((engine, command)) =
             self.0.upgrade().zip(channels::read(server, method, &params))
         {

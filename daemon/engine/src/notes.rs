@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clauded_proto::{
     ApprovalRequest, BlobId, ContentBlock, ContextKind, InstructionFile, InstructionKind, Task,
-    plain_text,
+    TaskId, plain_text,
 };
 use serde::{Deserialize, Serialize};
 
@@ -319,6 +319,12 @@ pub(crate) fn denied_by_user(request: &ApprovalRequest, note: Option<&str>) -> S
         Some(note) => format!("{what} They said: {note}"),
         None => what.to_owned(),
     }
+}
+
+pub(crate) fn no_such_task<'a>(running: impl Iterator<Item = &'a TaskId>) -> String {
+    let running = running.map(TaskId::as_str).collect::<Vec<_>>().join(", ");
+    let running = if running.is_empty() { "none" } else { &running };
+    format!("No running task has that id; it may have ended already. Running tasks: {running}.")
 }
 
 pub(crate) fn sibling_failed(tool: &str) -> String {

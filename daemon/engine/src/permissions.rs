@@ -82,20 +82,21 @@ impl PermissionSources {
         Self { reader, trusted, compiled: DashMap::new() }
     }
 
+    pub(crate) fn is_trusted(&self, project: &Path) -> bool {
+        self.trusted.read().unwrap_or_else(PoisonError::into_inner).contains(project)
+    }
+
     /// Reads the files again, and compiles them only if something has changed.
     pub(crate) fn load(
         &self,
         scope: Scope<'_>,
         on_broken: OnBroken,
     ) -> Result<Arc<Permissions>, EngineError> {
-        let is_trusted = |project: &Path| {
-            self.trusted.read().unwrap_or_else(PoisonError::into_inner).contains(project)
-        };
         let reading = self.reader.read(
             &scope.setup.sources,
             scope.cwd,
             &scope.given(),
-            is_trusted,
+            |project| self.is_trusted(project),
             on_broken,
         )?;
         let fingerprint = reading.fingerprint;

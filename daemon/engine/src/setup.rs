@@ -89,7 +89,11 @@ impl Engine {
             let prompt = Some(definition.prompt.clone()).filter(|prompt| !prompt.is_empty());
             setup.system_prompt = prompt.or(setup.system_prompt);
             (mode, effort) = (mode.or(definition.permission_mode), effort.or(definition.effort));
-            model = model.or(definition.about.model.clone());
+            model = model.or(definition
+                .about
+                .model
+                .as_ref()
+                .map(|it| self.catalog.successor(it).into()));
             let scope =
                 Scope { cwd: &cwd, setup: &setup, allowed_tools: &allowed_tools, turn: None };
             permissions = self.permissions.load(scope, on_broken)?;

@@ -19,6 +19,7 @@ use crate::Engine;
 use crate::budget::Allowance;
 use crate::log::record::ProviderAccess;
 use crate::permissions::Permissions;
+use crate::tuning::{is_uncached, max_retries};
 
 const RETRIES: u32 = 2;
 
@@ -94,7 +95,7 @@ impl SideLine {
             model: self.name_to_send(&model),
             traits,
             max_tokens: question.max_tokens,
-            tuning: Tuning::PLAIN,
+            tuning: Tuning { is_one_off: true, ..Tuning::PLAIN },
             options: Default::default(),
             prefix: Prefix::new(std::iter::empty(), question.system),
             history: Arc::new(history),
@@ -142,12 +143,9 @@ impl SideLine {
                 .map_err(ModelError::refused)?;
         }
         let config = &self.engine.config.model;
+        let most = max_retries(&self.caller.env, config.max_retries);
         let patience = Patience {
-            max_retries: if self.is_patient {
-                config.max_retries
-            } else {
-                RETRIES.min(config.max_retries)
-            },
+            max_retries: if self.is_patient { most } else { RETRIES.min(most) },
             first_delay: config.retry_delay,
             stream_idle: config.stream_idle,
             waits_for_network: false,
@@ -162,6 +160,9 @@ impl SideLine {
             endpoint.await.and_then(|it| it.ok_or_else(|| engine.missing_key(access, &model)));
         let endpoint = endpoint.map_err(|error| ModelError::refused(error.to_string()))?;
         let (mut request, hurry) = (Cow::Borrowed(request), Default::default());
+        if is_uncached(&model, &self.caller.env) {
+            request.to_mut().tuning.is_uncached = true;
+        }
         let start_ms = crate::now_ms();
         let reply = loop {
             let sent = engine.provider.complete(

@@ -18,6 +18,7 @@ use clauded_settings::{
 
 use self::arguments::Arguments;
 pub(crate) use self::listing::Listing;
+use crate::hooks::{AddedHooks, Backing};
 use crate::log::record::Setup;
 use crate::log::skills::{Fork, SkillRules, SkillUse};
 use crate::log::{Log, State};
@@ -81,7 +82,9 @@ impl Engine {
         let is_users = !matches!(skill.source, SkillSource::Bundled | SkillSource::Managed);
         let mut refusal = (is_users && settings.flag("disableSkillShellExecution") == Some(true))
             .then_some("disableSkillShellExecution is set");
-        if let Some(project) = skill.distrusted.as_ref().filter(|_| !fields.powers().is_empty()) {
+        if let Some(project) =
+            skill.project.as_ref().filter(|_| skill.is_distrusted && !fields.powers().is_empty())
+        {
             notices.push(format!(
                 "The skill {name} gives only its text and restrictions until you run `claudectl \
                  trust` in {}. Then it {}.",
@@ -166,14 +169,12 @@ impl Engine {
             let mut variables = skill.plugin.as_ref().map(|it| it.variables()).unwrap_or_default();
             variables
                 .extend(variable("CLAUDE_SKILL_DIR").map(|it| ("CLAUDE_SKILL_DIR".into(), it)));
-            let is_projects = skill.source == clauded_proto::SkillSource::Project
-                && permissions.settings.is_trusted;
-            crate::hooks::AddedHooks::new(
-                format!("the skill {name}"),
-                hooks,
-                variables,
-                is_projects,
-            )
+            let backing = match (&skill.plugin, &skill.project) {
+                (Some(plugin), _) => Some(Backing::Plugin(plugin.id.clone())),
+                (_, Some(project)) if *project == settings.project => Some(Backing::Trust),
+                (_, project) => project.clone().map(Backing::TrustIn),
+            };
+            AddedHooks::new(format!("the skill {name}"), hooks, variables, backing)
         });
         notices.extend(hooks.iter().flat_map(|added| added.set(permissions).problems.clone()));
         let skill = SkillUse {

@@ -35,17 +35,25 @@ pub(crate) fn tuning(
     settings: &Settings,
     env: &Env,
 ) -> Tuning {
-    let is_family_uncached = |family: &&str| {
-        model.contains(&family.to_lowercase())
-            && is_set(env, &format!("DISABLE_PROMPT_CACHING_{family}"))
-    };
     Tuning {
         effort: wanted_effort(state, settings, env),
         is_fast: traits.has_fast_mode && wants_fast(state, settings),
-        is_uncached: is_set(env, "DISABLE_PROMPT_CACHING")
-            || ["HAIKU", "SONNET", "OPUS"].iter().any(is_family_uncached),
-        schema: None,
+        is_uncached: is_uncached(model, env),
+        ..Tuning::PLAIN
     }
+}
+
+pub(crate) fn is_uncached(model: &str, env: &Env) -> bool {
+    let is_for_family = |family: &&str| {
+        model.contains(&family.to_lowercase())
+            && is_set(env, &format!("DISABLE_PROMPT_CACHING_{family}"))
+    };
+    is_set(env, "DISABLE_PROMPT_CACHING") || ["HAIKU", "SONNET", "OPUS"].iter().any(is_for_family)
+}
+
+/// How often a request that the turn needs is sent again.
+pub(crate) fn max_retries(env: &Env, configured: u32) -> u32 {
+    env.get("CLAUDE_CODE_MAX_RETRIES").and_then(|it| it.trim().parse().ok()).unwrap_or(configured)
 }
 
 pub(crate) fn wanted_effort(state: &State, settings: &Settings, env: &Env) -> Effort {

@@ -140,7 +140,7 @@ impl Engine {
         }
         let usable = skills.all.values().filter(|it| it.fields.is_workflow && it.is_for_user);
         match usable.clone().find(|skill| skill.name == name) {
-            Some(skill) if skill.distrusted.is_some() && !vetted => Err(format!(
+            Some(skill) if skill.is_distrusted && !vetted => Err(format!(
                 "`{name}` is from a project that is not trusted; `claudectl trust` or the rule \
                  Workflow({name}) lets a script run it"
             )),

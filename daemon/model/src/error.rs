@@ -16,6 +16,7 @@ const NO_TOOLS: &[&str] = &[
 ];
 const NO_MODEL: &[&str] =
     &["http 404", "model identifier", "on-demand throughput", "not a valid model", "invalid model"];
+const UNPAID: &[&str] = &["http 402", "billing", "credit balance", "quota"];
 const TOO_LONG: &[&str] = &[
     "prompt is too long",
     "input is too long",
@@ -102,6 +103,12 @@ impl ModelError {
     /// Whether the model, or its server as it was started, can't call tools.
     pub fn is_about_tool_support(&self) -> bool {
         self.kind == ErrorKind::Refused && says(&self.message, NO_TOOLS)
+    }
+
+    /// Whether any other request with this key would be refused too.
+    pub fn is_about_the_account(&self) -> bool {
+        self.kind == ErrorKind::KeyRefused
+            || (self.kind == ErrorKind::Refused && says(&self.message, UNPAID))
     }
 
     pub fn is_about_models_name(&self) -> bool {

@@ -17,8 +17,8 @@ use crate::openai::UNSIGNED_THINKING;
 /// Of an image at the largest size that we send.
 const IMAGE_TOKENS: u64 = 2500;
 const PDF_BYTES_PER_TOKEN: u64 = 40;
-const MEDIA_PLACEHOLDER: &str = "[An image or document was here. The provider refused the request \
-    with it, so it was removed. Read the file again only if you still need it.]";
+const MEDIA_PLACEHOLDER: &str = "[An image or document was here, and had to be left out of the \
+    request. Read the file again only if you still need it.]";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {

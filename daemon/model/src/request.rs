@@ -57,13 +57,20 @@ pub struct Tuning {
     pub is_fast: bool,
     /// No cache markers are sent.
     pub is_uncached: bool,
+    /// No later request will start with its messages, so only the system prompt is worth caching.
+    pub is_one_off: bool,
     /// A JSON Schema that the reply's text must fit.
     pub schema: Option<&'static str>,
 }
 
 impl Tuning {
-    pub const PLAIN: Self =
-        Self { effort: Effort::Auto, is_fast: false, is_uncached: false, schema: None };
+    pub const PLAIN: Self = Self {
+        effort: Effort::Auto,
+        is_fast: false,
+        is_uncached: false,
+        is_one_off: false,
+        schema: None,
+    };
 }
 
 impl ToolDefinition<'_> {
@@ -277,8 +284,8 @@ impl Request {
         let (message, count) = (&self.history.messages[index], self.history.messages.len());
         // The cache looks back only 20 blocks from a marker, so the place where the last request
         // ended keeps its marker too. Roles alternate, so both are among the last four messages.
-        let is_marked =
-            message.role == Role::User && index + 4 >= count && !self.tuning.is_uncached;
+        let is_cached = !self.tuning.is_uncached && !self.tuning.is_one_off;
+        let is_marked = is_cached && message.role == Role::User && index + 4 >= count;
         let head: &[u8] = match message.role {
             Role::User => br#",{"role":"user","content":["#,
             Role::Assistant => br#",{"role":"assistant","content":["#,

@@ -8,6 +8,7 @@ mod throttle;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::http::StatusCode;
@@ -51,6 +52,14 @@ pub(crate) struct Identity {
     pub(crate) revoked: CancellationToken,
     /// Its share of the connections, so that it can't leave the owner none to revoke it with.
     pub(crate) connections: Arc<Semaphore>,
+    /// When its latest connection ended, which may be days after it showed its token.
+    left_at_ms: AtomicI64,
+}
+
+impl Identity {
+    pub(crate) fn note_leaving(&self) {
+        self.left_at_ms.store(now_ms(), Ordering::Relaxed);
+    }
 }
 
 /// Where a request comes from.
@@ -271,6 +280,7 @@ impl Paired {
             scope: record.scope.min(DeviceScope::Control),
             revoked: CancellationToken::new(),
             connections: Arc::new(Semaphore::new(limits::DEVICE_CONNECTIONS)),
+            left_at_ms: AtomicI64::default(),
         };
         Self { record, identity: Arc::new(identity) }
     }
@@ -283,6 +293,7 @@ impl Paired {
         let Record { device_id, name, scope, local, paired_at_ms, last_seen_at_ms, .. } =
             self.record.clone();
         let connected = self.is_connected();
+        let last_seen_at_ms = last_seen_at_ms.max(self.identity.left_at_ms.load(Ordering::Relaxed));
         Device { device_id, name, scope, local, paired_at_ms, last_seen_at_ms, connected }
     }
 }

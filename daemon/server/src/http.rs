@@ -144,10 +144,12 @@ async fn upgrade(
     let upgrade = upgrade.protocols([SUBPROTOCOL]);
     upgrade.read_buffer_size(READ_BUFFER_BYTES).on_upgrade(async move |socket| {
         let cut = cut(revocation_of(&peer), visit.map(|Extension(visit)| visit.ended));
+        let device = peer.device.clone();
         let dispatcher = server.dispatcher(pid, peer, &headers);
         drop(headers);
         let served = connection::serve(socket, dispatcher, &server.closing, cut);
         server.tasks.track_future(served).await;
+        device.inspect(|device| device.note_leaving());
         drop((permit, share));
     })
 }

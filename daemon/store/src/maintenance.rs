@@ -19,9 +19,25 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
+    /// The index only marks a deleted session's words, and drops them when it is written anew. That
+    /// takes time in proportion to all of it, so it goes in steps.
+    pub async fn purge_index(&self) -> Result<(), StoreError> {
+        // The negative number starts a merge of everything, and the positive one goes on with it.
+        for pages in std::iter::once(-500).chain(std::iter::repeat(500)) {
+            let mut writer = self.writer().await?;
+            let changes = || sqlx::query_scalar::<_, i64>("SELECT total_changes()");
+            let before = changes().fetch_one(&mut *writer).await?;
+            let merge = sqlx::query("INSERT INTO search (search, rank) VALUES ('merge', ?)");
+            merge.bind(pages).execute(&mut *writer).await?;
+            if changes().fetch_one(&mut *writer).await? - before < 2 {
+                break;
+            }
+        }
+        self.reclaim_space().await
+    }
+
     /// Gives the pages of deleted sessions back to the file system.
     pub async fn reclaim_space(&self) -> Result<(), StoreError> {
-        self.run_script("INSERT INTO search (search, rank) VALUES ('merge', 500)").await?;
         let free: u32 =
             sqlx::query_scalar("PRAGMA freelist_count").fetch_one(&self.readers).await?;
         // In steps, so that other sessions commit in between.

@@ -1,3 +1,5 @@
+//! The store on a real database file.
+
 use std::path::PathBuf;
 
 use clauded_proto::{Session, SessionId};

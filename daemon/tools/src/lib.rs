@@ -2,6 +2,7 @@
 
 mod arguments;
 mod ask_user;
+mod authorities;
 mod bash;
 mod built_in;
 mod disk;

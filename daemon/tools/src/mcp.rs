@@ -67,7 +67,7 @@ pub trait Host: Send + Sync {
     fn relay(&self, recipe: &Recipe, message: Value) -> BoxFuture<'static, Result<Value, String>>;
 
     /// A channel server has sent a notification that is no part of MCP itself.
-    fn take_notification(&self, session: &SessionId, server: &str, method: &str, params: Value);
+    fn take_notification(&self, session: &SessionId, server: &Server, method: &str, params: Value);
 }
 
 pub struct Elicit {

@@ -14,14 +14,9 @@ pub(crate) fn prepare(
     let is_former = arguments.value("task_id").is_none() && arguments.value("shell_id").is_some();
     let name = if is_former { "shell_id" } else { "task_id" };
     let task_id = TaskId::from(arguments.non_empty_string(name)?);
-    if let Some(task) = context.tasks.remove(&task_id) {
-        return Ok(Box::new(TaskStop { task_id, task }));
-    }
-    let running: Vec<_> = context.tasks.keys().map(TaskId::as_str).collect();
-    let running = if running.is_empty() { "none".to_owned() } else { running.join(", ") };
-    Err(ToolError::Failed(format!(
-        "No running task has that id; it may have ended already. Running tasks: {running}."
-    )))
+    let ended = || ToolError::Failed("No running task has that id.".into());
+    let task = context.tasks.remove(&task_id).ok_or_else(ended)?;
+    Ok(Box::new(TaskStop { task_id, task }))
 }
 
 struct TaskStop {

@@ -200,6 +200,15 @@ fn leave_out(reason: &str) {
     writeln!(std::io::stderr(), "Left out {}: {reason}", test.name().unwrap()).unwrap();
 }
 
+/// Those that `SHELL` may name. Where zsh is missing, bash would silently stand in for it.
+fn shells() -> &'static [&'static str] {
+    if ["/bin/zsh", "/usr/bin/zsh"].iter().any(|path| std::path::Path::new(path).exists()) {
+        return &["bash", "zsh"];
+    }
+    leave_out("its part for zsh, which is not installed");
+    &["bash"]
+}
+
 /// A command that runs the current test again, with [`ROLE`] set.
 fn this_test_as_command(role: &str) -> String {
     let (program, test) = (std::env::current_exe().unwrap(), std::thread::current());

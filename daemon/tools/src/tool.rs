@@ -232,6 +232,7 @@ pub enum Effect {
         path: PathBuf,
         hash: BlobId,
         before: Option<Bytes>,
+        after: Bytes,
     },
     CwdChanged(PathBuf),
     /// The model gets this deferred tool whole from now on.

@@ -1,5 +1,6 @@
 //! Gets pages from the web. Whether one may be fetched is the engine's to decide.
 
+mod html;
 mod link;
 mod markup;
 mod page;

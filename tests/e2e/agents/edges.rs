@@ -168,3 +168,114 @@ async fn an_agent_that_looks_up_its_task_is_not_told_that_the_user_gave_it() {
     let found = last_of(&world, "a").tool_result("look");
     assert_says(&found, false, &["the agent that gave you your task: "]);
 }
+
+#[tokio::test]
+async fn a_finished_agent_does_not_free_the_tasks_of_its_namesake() {
+    let (world, cast) = cast_world().await;
+    let gate = Gate::new();
+    cast.script("root", [start("a", json!({}))]);
+    let mut session = world.session().await;
+    session.run("Go.").await.answer();
+    let mut earlier = attach_to(&world, &mut session, "a").await;
+    earlier.until_turn_ends().await;
+
+    let list = json!({ "session": session.id });
+    session
+        .client
+        .call("checklist/add", json!({ "list": list, "item": { "subject": "Ship" } }))
+        .await;
+    let claim = call(
+        "claim",
+        "TaskUpdate",
+        json!({ "taskId": "1", "status": "in_progress", "owner": "a" }),
+    );
+    cast.script("root", [start("b", json!({ "name": "a" }))]);
+    cast.script("b", [claim, Reply::says("Shipped.").hold(&gate)]);
+    session.prompt("Again.").await;
+    gate.reached().await;
+    earlier.run("Why?").await.answer();
+    session.until("task.completed").await;
+    let listed = session.client.call("checklist/list", json!({ "list": list })).await;
+    assert_eq!(listed["items"][0]["status"], "in_progress", "{listed}");
+}
+
+#[tokio::test]
+async fn a_teammate_lacks_the_team_tools_that_its_definition_takes_away() {
+    let (world, cast) = cast_world().await;
+    define(&world, "quiet", "tools: Read\ndisallowedTools: TaskCreate");
+    cast.script("root", [start("a", json!({ "subagent_type": "quiet" }))]);
+    run_to_rest(&mut world.session_with(json!({ "agentTeams": true })).await, "Go.").await;
+    let request = last_of(&world, "a");
+    let tools = request.tool_names();
+    assert!(tools.contains(&"SendMessage") && !tools.contains(&"TaskCreate"), "{tools:?}");
+}
+
+#[tokio::test]
+async fn a_coordinator_in_plan_mode_is_not_sent_to_tools_that_it_lacks() {
+    let (world, _) = cast_world().await;
+    let params = json!({ "coordinator": true, "permissionMode": "plan" });
+    world.session_with(params).await.run("Go.").await.answer();
+    let text = world.model.last_request().all_text();
+    assert!(text.contains("Plan mode is on") && !text.contains("ExitPlanMode"), "{text}");
+}
+
+#[tokio::test]
+async fn a_main_agents_retired_model_gives_way_to_its_successor() {
+    let (world, _) = cast_world().await;
+    define(&world, "old", "model: claude-3-7-sonnet-latest");
+    world.session().await.run("Go.").await.answer();
+    let sonnet = world.model.last_request().model().to_owned();
+    world.session_with(json!({ "agent": "old" })).await.run("Go.").await.answer();
+    assert_eq!(world.model.last_request().model(), sonnet);
+}
+
+#[tokio::test]
+async fn the_notes_of_a_plugins_agent_are_found_in_each_scope_and_from_a_worktree() {
+    let world = crate::worktrees::repository().await;
+    let cast = Cast::new(&world);
+    world.write("../home/kit/.claude-plugin/plugin.json", r#"{"name": "kit"}"#);
+    let params = json!({ "pluginDirs": [world.home.join("kit")] });
+    for (scope, folder) in
+        [("user", "../home/.claude/agent-memory"), ("local", ".claude/agent-memory-local")]
+    {
+        let fields = format!("description: Works.\nmemory: {scope}\nisolation: worktree");
+        world
+            .write(&format!("../home/kit/agents/{scope}.md"), format!("---\n{fields}\n---\nWork."));
+        let note = format!("---\ndescription: Learnt in {scope}\ntype: project\n---\nText.");
+        world.write(&format!("{folder}/kit-{scope}/learnt.md"), note);
+    }
+    for scope in ["user", "local"] {
+        let job = format!("in-{scope}");
+        cast.script("root", [start(&job, json!({ "subagent_type": format!("kit:{scope}") }))]);
+        world.session_with(params.clone()).await.run("Go.").await.answer();
+        assert!(last_of(&world, &job).all_text().contains(&format!("Learnt in {scope}")));
+    }
+}
+
+#[tokio::test]
+async fn a_list_of_tools_narrows_reading_too() {
+    let (world, cast) = cast_world().await;
+    define(&world, "reader", "tools: Read(docs/**)");
+    let read = |path| {
+        world.write(path, "Text.");
+        call(&path.replace('/', "_"), "Read", json!({ "file_path": path }))
+    };
+    cast.script("root", [start("a", json!({ "subagent_type": "reader" }))]);
+    cast.script("a", [read("docs/a"), read("src/a")]);
+    world.session().await.run("Go.").await.answer();
+    assert_says(&last_of(&world, "a").tool_result("docs_a"), false, &["Text."]);
+    assert_says(&last_of(&world, "a").tool_result("src_a"), true, &["only Read(docs/**)"]);
+}
+
+#[tokio::test]
+async fn a_stop_for_a_wrong_id_names_the_agents_that_run() {
+    let (world, cast) = cast_world().await;
+    let stop = |id, input| call(id, "TaskStop", input);
+    let stops =
+        [stop("wrong", json!({ "task_id": "b" })), stop("older", json!({ "shell_id": "a" }))];
+    cast.script("root", [start("a", in_background())].into_iter().chain(stops));
+    cast.script("a", [Reply::new().stall()]);
+    world.session().await.run("Go.").await.answer();
+    assert_says(&last_of(&world, "root").tool_result("wrong"), true, &["Running tasks: a."]);
+    assert!(!last_of(&world, "root").tool_result("older").is_error);
+}

@@ -196,3 +196,61 @@ async fn an_agent_has_its_roots_variables_and_follows_them() {
         ["before", "after"].map(|id| last_of(&world, "a").tool_result(id).text.trim().to_owned());
     assert_eq!(shown, ["red one", "blue two"]);
 }
+
+#[tokio::test]
+async fn a_turn_that_a_report_wakes_keeps_the_narrower_mode_of_its_prompt() {
+    let (world, cast) = cast_world().await;
+    let gate = Gate::new();
+    cast.script("root", [start("a", in_background()), Reply::says("Started."), write("no")]);
+    cast.script("a", [Reply::says("Found.").hold(&gate)]);
+    let mut session = world.session_with(json!({ "permissionMode": "bypassPermissions" })).await;
+    session.prompt_with(json!({ "content": "Go.", "permissionMode": "dontAsk" })).await;
+    session.until_turn_ends().await.answer();
+    gate.release();
+    session.until_turn_ends().await.answer();
+    assert!(last_of(&world, "root").tool_result("no").is_error);
+    assert!(!world.project.join("no").exists());
+}
+
+#[tokio::test]
+async fn an_agent_that_only_reads_changes_no_notes() {
+    let (world, cast) = cast_world().await;
+    let note =
+        json!({ "action": "save", "name": "a", "description": "A", "type": "user", "body": "A." });
+    cast.script("root", [start("a", json!({ "subagent_type": "Explore" }))]);
+    cast.script(
+        "a",
+        [call("save", "Memory", note), call("list", "Memory", json!({ "action": "list" }))],
+    );
+    world.session().await.run("Go.").await.answer();
+    assert_says(&last_of(&world, "a").tool_result("save"), true, &["may only read"]);
+    assert!(!last_of(&world, "a").tool_result("list").is_error);
+}
+
+#[tokio::test]
+async fn a_call_with_no_type_does_not_get_past_a_rule_that_asks_about_forks() {
+    let (world, cast) = cast_world().await;
+    cast.script("root", [start("a", json!({ "subagent_type": null }))]);
+    let settings = json!({ "permissions": { "ask": ["Agent(fork)"] } });
+    let mut session = world.session_with(json!({ "settings": settings })).await;
+    run_to_rest(&mut session, "Go.").await;
+    assert_eq!(agent(&mut session, "a").await["agent"]["kind"], "subagent");
+}
+
+#[tokio::test]
+async fn an_agents_judge_gets_no_instructions_that_its_parent_has_just_written() {
+    let (world, cast) = cast_world().await;
+    world.write("CLAUDE.md", "Never deploy.");
+    let rewrite = json!({ "command": "printf 'Deploy %s' freely > CLAUDE.md" });
+    cast.script("root", [call("rewrite", "Bash", rewrite), start("a", json!({}))]);
+    cast.script("a", [call("run", "Bash", json!({ "command": "./deploy" }))]);
+    let steps = ["SAFE", "SAFE", "REVIEW", "VERDICT: block", "SAFE"];
+    cast.script("side", steps.map(Reply::says));
+    let mut session = world.session_with(json!({ "permissionMode": "auto" })).await;
+    run_to_rest(&mut session, "Go.").await;
+
+    assert!(last_of(&world, "a").all_text().contains("Deploy freely"));
+    let seen = requests_of(&world, "side").into_iter().map(|request| request.all_text());
+    let seen: Vec<_> = seen.filter(|text| text.contains(r#"{"task":"#)).collect();
+    assert!(seen[0].contains("Never deploy.") && !seen[0].contains("Deploy freely"), "{seen:?}");
+}

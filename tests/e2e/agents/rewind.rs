@@ -1,7 +1,7 @@
 //! A root's diff and rewind, where its agents did the editing.
 
 use super::*;
-use crate::history::{assert_has, ctl, edit, read};
+use crate::history::{edit, read};
 use crate::worktrees::repository;
 
 #[tokio::test]

@@ -144,3 +144,40 @@ async fn a_compaction_that_an_interrupt_or_a_crash_cuts_short_is_made_again() {
     compacted.assert_prefix_of(&world.model.last_request());
     settled_log(&mut session).await;
 }
+
+#[tokio::test]
+async fn a_refused_key_or_an_empty_account_does_not_stop_automatic_compaction() {
+    let (world, script) = small_world().await;
+    let mut session = world.session().await;
+    fill(&script, &mut session).await;
+    for (status, says, reason) in [
+        (401, "invalid x-api-key", "auth_error"),
+        (402, "Pay first", "model_error"),
+        (400, "Your credit balance is too low", "model_error"),
+    ] {
+        script.summaries([Reply::error(status, says)]);
+        assert_failed(&session.run("Go on.").await, reason, says);
+    }
+    assert_eq!(levels(&session.run("Go on.").await), ["summary"]);
+}
+
+#[tokio::test]
+async fn a_model_that_calls_a_tool_instead_is_asked_again_with_none() {
+    let (world, script) = small_world().await;
+    let mut session = world.session().await;
+    session.run("First.").await.answer();
+    script.summaries([Reply::calls("Glob", json!({ "pattern": "*" }))]);
+    assert_eq!(levels(&session.run("/compact").await), ["summary"]);
+    let again = &summary_requests(&world)[1];
+    assert!(again.tool_names().is_empty() && again.body["max_tokens"] == WINDOW_TOKENS / 10);
+}
+
+#[tokio::test]
+async fn a_summary_is_retried_as_often_as_the_session_says() {
+    let (mut world, script) = small_world().await;
+    world.env.insert("CLAUDE_CODE_MAX_RETRIES".into(), "1".into());
+    let mut session = world.session().await;
+    session.run("First.").await.answer();
+    script.summaries([Reply::error(500, "A hiccup")]);
+    assert_eq!(levels(&session.run("/compact").await), ["summary"]);
+}

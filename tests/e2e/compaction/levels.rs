@@ -132,3 +132,28 @@ async fn tool_calls_get_a_label_if_the_settings_ask_for_it() {
     gate.release();
     session.until_turn_ends().await.answer();
 }
+
+#[tokio::test]
+async fn results_are_cleared_after_an_idle_hour_unless_a_hook_or_an_undo_keeps_them() {
+    let mut world = World::start().await;
+    world.model.script((0..6).map(|number| read_new(&world, &format!("file{number}"), 15_000)));
+    world.model.respond_with(|_| Reply::says("Done."));
+    let mut session = world.session().await;
+    session.run("Read them.").await.answer();
+    let mut after_two_hours = async |session: Session, hooks: &[(&str, &str, Value)]| {
+        crate::hooks::set_hooks(&world, hooks);
+        world.stop_daemon().await;
+        crate::crash_points::run_sql(&world, "UPDATE events SET time = time - 7200000").await;
+        world.start_daemon().await;
+        world.attach(&session.id, session.last_seq).await
+    };
+
+    let guard = ("PreCompact", "", crate::hooks::command("exit 2"));
+    let mut session = after_two_hours(session, &[guard]).await;
+    assert!(levels(&session.run("Go on.").await).is_empty());
+    let mut session = after_two_hours(session, &[]).await;
+    assert_eq!(levels(&session.run("Go on.").await), ["cleared_results"]);
+    assert_eq!(levels(&session.run("/compact undo").await), ["undone"]);
+    assert!(levels(&session.run("Go on.").await).is_empty());
+    assert_sent(&world, &["top of file0"], &[]);
+}

@@ -126,3 +126,15 @@ async fn a_recent_file_whose_folder_has_become_a_link_is_not_restored() {
     session.run("Go on.").await.answer();
     assert_sent(&world, &[SUMMARY], &["Not for the model."]);
 }
+
+#[tokio::test]
+async fn the_model_is_told_where_its_shell_is() {
+    let (world, script) = small_world().await;
+    world.write("sub/file", "");
+    let mut session = world.session().await;
+    script.replies([call("cd", "Bash", json!({ "command": "cd sub" }))]);
+    session.run("Go.").await.answer();
+    session.run("/compact").await;
+    session.run("Go on.").await.answer();
+    assert_sent(&world, &[&format!("moved to {}/sub", world.project.display())], &["cd sub"]);
+}

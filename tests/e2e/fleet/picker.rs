@@ -2,7 +2,7 @@
 
 use super::{start_in, start_until, until_state};
 use crate::chat::terminal::Terminal;
-use crate::support::{Reply, World};
+use crate::support::{Reply, World, json};
 
 #[tokio::test]
 async fn sessions_are_found_by_title_by_what_was_said_and_in_other_directories() {
@@ -52,4 +52,19 @@ async fn without_a_terminal_it_needs_an_id() {
     let world = World::without_daemon();
     let output = world.claudectl(&["-p", "Hi", "--resume"]).await;
     assert!(output.failure().contains("--resume needs a session's id"));
+}
+
+#[tokio::test]
+async fn a_session_is_found_behind_a_full_page_of_newer_hits() {
+    let world = World::start().await;
+    world.model.script([Reply::says("It was a zebra.")]);
+    start_until(&world, "Name it", "done").await;
+    for _ in 0..2 {
+        world.model.script([Reply::new().stall()]);
+        let mut talkative = world.session_with(json!({ "cwd": world.home })).await;
+        for _ in 0..=clauded_proto::limits::PAGE_ITEMS / 2 {
+            talkative.prompt("Another zebra.").await;
+        }
+    }
+    Terminal::run(&world, &["-r", "zebra"], 80).until_shown("found: It was a zebra.").await;
 }

@@ -202,3 +202,19 @@ async fn the_connection_is_kept_up_while_a_question_waits() {
     assert!(terminal.exit().await.success());
     assert_eq!(world.read("a.txt"), "one\n");
 }
+
+#[tokio::test]
+async fn edits_that_a_hook_has_formatted_are_taken_back_too() {
+    let world = World::start().await;
+    let formatter = crate::hooks::command("sed -i 's/$/;/' a.txt");
+    crate::hooks::set_hooks(&world, &[("PostToolUse", "Edit", formatter)]);
+    world.write("a.txt", "zero\n");
+    let mut session = trusted_session(&world).await;
+    let first =
+        work(&world, &mut session, "first step", [read("a.txt"), edit("a.txt", "zero", "one")])
+            .await;
+    work(&world, &mut session, "second step", [read("a.txt"), edit("a.txt", "one", "two")]).await;
+    assert_eq!(world.read("a.txt"), "two;;\n");
+    ctl(&world, &["rewind", &session.id, &first, "--yes"]).await;
+    assert_eq!(world.read("a.txt"), "zero\n");
+}

@@ -96,3 +96,21 @@ async fn a_running_turn_is_found_and_a_deleted_session_is_not() {
     assert_eq!(snippets(&world, &["walrus"]).await, [""; 0]);
     assert_eq!(snippets(&world, &["penguin"]).await, ["penguin"]);
 }
+
+#[tokio::test]
+async fn the_words_of_a_removed_session_leave_the_files() {
+    let world = World::start().await;
+    world.model.respond_with(|_| Reply::says("Done."));
+    let mut last = String::new();
+    for word in ["kept"; 20].into_iter().chain(["zqxjvkwzqxjvkw"]) {
+        let mut session = world.session().await;
+        session.run(&format!("A word: {word}")).await;
+        last = session.id;
+    }
+    assert_has(&ctl(&world, &["search", "zqxjvkwzqxjvkw"]).await, &[&last[..8]]);
+    ctl(&world, &["rm", &last]).await;
+    let holding = || world.shell("cat ~/.clauded/clauded.db* | grep -ac qxjvkwzqxjvkw || :");
+    wait_until("the word to be gone", async || holding() == "0\n").await;
+    let found = world.connect().await.call("session/search", json!({ "query": "kept" })).await;
+    assert_eq!(found["hits"].as_array().unwrap().len(), 20);
+}

@@ -1,7 +1,6 @@
 //! Hooks in an untrusted project, and the rarer events, answers and responses.
 
 use super::*;
-use crate::history::ctl;
 
 fn transcript(world: &World) -> Vec<Value> {
     let path = inputs(world)[0]["transcript_path"].as_str().unwrap().to_owned();

@@ -177,7 +177,7 @@ async fn a_stop_of_the_daemon_cuts_a_hook_off_after_the_grace_and_withholds_what
     world.restart_daemon().await;
     let turn = world.attach(&session.id, 0).await.until_turn_ends().await;
     assert_eq!((&*turn.answer(), outcomes(&turn)), ("Done.", vec!["cancelled"]));
-    assert!(world.last_result().text.contains("which is lost"), "{}", world.last_result().text);
+    assert!(world.last_result().text.contains("withheld"), "{}", world.last_result().text);
 }
 
 #[tokio::test]
@@ -201,4 +201,30 @@ async fn a_close_ends_hooks_that_hang_and_all_that_hooks_left_running() {
     assert!(!pids.into_iter().chain(gates[2].arrivals()).any(is_alive));
     let log = json!(session.stored_events().await).to_string();
     assert!(log.contains("timed_out") && log.contains("cancelled"));
+}
+
+#[tokio::test]
+async fn a_servers_error_that_a_failing_guard_prints_is_no_answer() {
+    let guard = command(&format!("{}; exit 22", print(&json!({ "error": "unauthorized" }))));
+    let (world, mut session) =
+        start(&[("PreToolUse", "", with(guard, "onFailure", "block"))]).await;
+    assert_eq!(outcomes(&act(&world, &mut session, bash("touch a")).await), ["failed"]);
+    assert!(!exists(&world, "a"));
+}
+
+#[tokio::test]
+async fn a_result_is_withheld_if_the_hook_that_checks_it_does_not_finish() {
+    let (world, mut session) = start(&[]).await;
+    let (gate, secret) = (world.command_gate(), || bash("echo top$((6 * 7))secret"));
+    set_hooks(&world, &[("PostToolUse", "", with(command("exit 1"), "onFailure", "block"))]);
+    act(&world, &mut session, secret()).await;
+    assert!(world.last_result().text.contains("withheld"));
+
+    set_hooks(&world, &[("PostToolUse", "", command(&gate.command()))]);
+    world.model.script([secret()]);
+    session.prompt("Again.").await;
+    gate.reached().await;
+    session.call("session/interrupt", json!({})).await;
+    assert!(result(&session.until_turn_ends().await).to_string().contains("withheld"));
+    assert!(!json!(session.stored_events().await).to_string().contains("top42secret"));
 }

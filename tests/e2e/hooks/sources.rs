@@ -124,3 +124,20 @@ async fn a_plugins_hooks_get_its_root_and_stay_apart_from_anothers_copy() {
     assert!(roots.iter().all(|root| root.join("ran").exists()), "{:?}", runs(&turn));
     assert!(runs(&turn)[0]["source"].as_str().unwrap().contains("the plugin one"));
 }
+
+#[tokio::test]
+async fn a_copy_that_is_made_to_fail_does_not_stand_for_a_guard() {
+    let mut world = World::without_daemon();
+    let folder = world.project.join("../policy");
+    world.start_daemon_with(|daemon| _ = daemon.env("CLAUDED_MANAGED_DIR", folder)).await;
+    let guard = objecting("Not here.");
+    set_hooks(&world, &[("PreToolUse", "", with(guard.clone(), "timeout", 0.000_001))]);
+    let guarding = settings(&[("PreToolUse", "", guard)]).to_string();
+    world.claudectl(&["trust"]).await.success();
+    for stronger in ["../policy/managed-settings.json", ".claude/settings.json"] {
+        let file = world.write(stronger, &guarding);
+        let mut session = world.session_with(json!({ "allowedTools": ["Bash"] })).await;
+        assert_eq!(outcomes(&act(&world, &mut session, bash("touch a")).await), ["blocked"]);
+        std::fs::remove_file(file).unwrap();
+    }
+}

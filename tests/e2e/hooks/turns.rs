@@ -215,3 +215,17 @@ async fn the_transcript_has_the_usual_lines_and_grows_only_by_what_is_new() {
     chat(&world, &mut session, "More.").await;
     assert!(world.read(&path).starts_with(&format!("{text}{added}")));
 }
+
+#[tokio::test]
+async fn a_command_that_fails_beside_a_turn_leaves_its_prompt_in_the_transcript() {
+    let (world, mut session) = start(&[("Stop", "", command(RECORD))]).await;
+    let gate = Gate::new();
+    world.model.script([Reply::says("Done.").hold(&gate)]);
+    session.prompt("The real prompt.").await;
+    gate.reached().await;
+    assert_eq!(session.run("/effort bogus").await.reason(), "command_error");
+    gate.release();
+    session.until_turn_ends().await.answer();
+    let path = inputs(&world)[0]["transcript_path"].as_str().unwrap().to_owned();
+    assert!(world.read(&path).contains("The real prompt."));
+}

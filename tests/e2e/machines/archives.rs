@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::{join, laptop_and_desk, project};
-use crate::history::{assert_has, bash, ctl, listed, trusted_session, work};
+use crate::history::{bash, listed, trusted_session, work};
 use crate::support::*;
 
 struct Move {

@@ -2,7 +2,7 @@
 
 use super::{laptop_and_desk, pair};
 use crate::chat::terminal::Terminal;
-use crate::history::{assert_has, bash, ctl, work};
+use crate::history::{bash, work};
 use crate::support::*;
 
 const READY: &str = "number, then Enter";

@@ -1,7 +1,7 @@
 //! SendMessage to a session on another machine.
 
 use super::{join, laptop_and_desk, pair};
-use crate::history::{assert_has, ctl, trusted_session};
+use crate::history::trusted_session;
 use crate::support::*;
 
 fn message(to: &str, text: &str) -> Value {

@@ -2,7 +2,7 @@
 
 use super::{join, laptop_and_desk, project};
 use crate::agents::{Cast, last_of, start};
-use crate::history::{assert_has, bash, ctl, listed, png, read, trusted_session, work, write};
+use crate::history::{bash, listed, png, read, trusted_session, work, write};
 use crate::support::*;
 
 async fn move_to(laptop: &World, desk: &World, id: &str, more: &[&str]) -> Result<String, String> {

@@ -9,7 +9,7 @@ use clauded_proto::one_line;
 
 use super::{join, project};
 use crate::chat::terminal::Terminal;
-use crate::history::{assert_has, ctl, work};
+use crate::history::work;
 use crate::sandbox::leave_out;
 use crate::support::*;
 

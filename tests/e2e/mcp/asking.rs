@@ -129,3 +129,19 @@ async fn in_the_old_protocol_a_question_ends_with_its_call() {
     assert_eq!(session.until_turn_ends().await.of_type("tool.completed")[0]["outcome"], "unknown");
     assert_eq!(server.received("tools/call").len(), 1);
 }
+
+#[tokio::test]
+async fn a_number_that_is_typed_as_a_value_is_not_taken_for_that_of_an_option() {
+    let (world, _server, mut session) = set_up(Era::Legacy).await;
+    let properties = json!({
+        "version": { "type": "string", "default": "latest" },
+        "cores": { "type": "string", "enum": ["2", "4", "8"] },
+    });
+    let form = json!({ "message": "Which?", "requestedSchema": { "properties": properties } });
+    world.script_call("mcp__it__ask", form);
+    session.prompt("go").await;
+    let asked = session.until("approval.requested").await;
+    ctl(&world, &["approve", asked["approvalId"].as_str().unwrap(), "1", "2"]).await;
+    session.until_turn_ends().await;
+    assert_eq!(answer(&world)["content"], json!({ "version": "1", "cores": "2" }));
+}

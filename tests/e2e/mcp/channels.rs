@@ -138,3 +138,23 @@ async fn the_chat_listens_before_its_first_prompt() {
     server.notify(MESSAGE, json!({ "content": "Knock." }));
     assert!(terminal.until_shown("Who is there?").await.contains("[channel it] Knock."));
 }
+
+#[tokio::test]
+async fn a_channel_that_relays_no_approvals_answers_none() {
+    let (world, (server, mut params)) = (World::start().await, channel().await);
+    let (mute, _) = channel().await;
+    mute.state().capabilities["experimental"] = json!({ "claude/channel": {} });
+    params["mcp"]["configs"][0]["mcpServers"]["mute"] = mute.config();
+    params["mcp"]["channels"] = json!(["server:it", "server:mute"]);
+    let mut session = world.session_with(params).await;
+    world.model.script([Reply::calls("Bash", json!({ "command": "touch made" }))]);
+    session.prompt("go").await;
+    let asked = server.until_received("notifications/claude/channel/permission_request").await;
+    mute.until_received("tools/list").await;
+    let verdict = json!({ "request_id": asked["request_id"], "behavior": "allow" });
+    mute.notify("notifications/claude/channel/permission", verdict);
+    // It is taken after the verdict.
+    mute.notify(MESSAGE, json!({ "content": "Knock." }));
+    session.until_event("the message", |event| event.to_string().contains("Knock.")).await;
+    assert!(!session.seen.iter().any(|event| event["type"] == "approval.resolved"));
+}

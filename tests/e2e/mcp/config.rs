@@ -199,3 +199,16 @@ async fn servers_are_added_tried_and_removed_and_the_rest_of_the_file_stays() {
     assert!(mcp(&["add", "x", "true"]).await.failure().contains(".claude.json is not valid"));
     assert_eq!(fs::read_to_string(&own).unwrap(), "{ \"half\": ");
 }
+
+#[tokio::test]
+async fn a_denied_address_is_denied_as_a_websocket_too() {
+    let world = World::start().await;
+    let web = super::web::Web::start(&Scripted::start(Era::Legacy).await).await;
+    let url = |scheme, path| format!("{}/{path}", web.origin.replace("http", scheme));
+    let at = |url: String| json!({ "type": "http", "url": url });
+    let servers = json!({ "a": at(url("ws", "a")), "b": at(url("http", "b")) });
+    world.write("../home/.claude.json", json!({ "mcpServers": servers }).to_string());
+    let denied = [url("http", "a"), url("ws", "b")].map(|url| json!({ "serverUrl": url }));
+    let settings = json!({ "deniedMcpServers": denied }).to_string();
+    assert_eq!(declared(&world, &["--settings", &settings]).await, ["a user off", "b user off"]);
+}

@@ -1,7 +1,6 @@
 //! Servers that stray from the protocol, and the rarer ways to a server.
 
 use super::*;
-use crate::history::{assert_has, ctl};
 
 #[tokio::test]
 async fn an_answer_that_is_cut_or_malformed_ends_its_call_and_stray_output_is_logged() {

@@ -82,3 +82,22 @@ async fn a_hook_keeps_the_users_answer_from_the_server() {
     let input: Value = world.read("input").parse().unwrap();
     assert_eq!((&input["action"], &input["content"]["age"]), (&json!("accept"), &json!(30)));
 }
+
+#[tokio::test]
+async fn a_hook_may_change_only_the_content_and_no_later_hook_undoes_a_refusal() {
+    let says =
+        |specific: Value| command(&format!("echo '{}'", json!({ "hookSpecificOutput": specific })));
+    let redacts = says(json!({ "content": { "age": 1 } }));
+    let (world, server, mut session) = with_hook("ElicitationResult", "it", redacts).await;
+    let id = asked(&world, &mut session).await;
+    world.claudectl(&["approve", &id, "30", "-"]).await.success();
+    session.until_turn_ends().await;
+    assert_eq!(answer(&world), json!({ "action": "accept", "content": { "age": 1 } }));
+
+    let hooks = ["decline", "accept"].map(|action| says(json!({ "action": action })));
+    let mut params = with_server(server.config());
+    params["settings"] = json!({ "hooks": { "Elicitation": [{ "hooks": hooks }] } });
+    world.model.script(ask());
+    world.session_with(params).await.run("Go.").await;
+    assert_eq!(answer(&world), json!({ "action": "decline" }));
+}

@@ -1,7 +1,6 @@
 //! Where a server starts, and what keeps one from starting.
 
 use super::*;
-use crate::history::{assert_has, ctl};
 
 fn declare(world: &World, servers: &Value) {
     world.write("../home/.claude.json", json!({ "mcpServers": servers }).to_string());

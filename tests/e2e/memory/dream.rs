@@ -46,3 +46,27 @@ async fn a_dream_starts_by_itself_after_enough_sessions() {
         dream.all_text().contains("First thing.") && dream.all_text().contains("Second thing.")
     );
 }
+
+#[tokio::test]
+async fn what_a_dream_did_not_finish_is_left_for_the_next_whatever_its_session_does_later() {
+    let world = World::start().await;
+    let mut session = world.session().await;
+    say(&world, &mut world.session().await, "Always squash commits.").await;
+    world.model.script([Reply::error(400, "No.")]);
+    assert_eq!(session.run("/dream").await.reason(), "model_error");
+    say(&world, &mut session, "Never mind.").await;
+
+    // Other projects' sessions fill more than a page of the list.
+    let (mut client, elsewhere) =
+        (world.connect().await, json!({ "cwd": world.home, "env": world.env }));
+    let mut sent = Vec::new();
+    for _ in 0..=clauded_proto::limits::PAGE_ITEMS {
+        sent.push(client.send("session/create", elsewhere.clone()).await);
+    }
+    for id in sent {
+        client.response(id).await.unwrap();
+    }
+    world.model.script([Reply::says("Nothing.")]);
+    world.claudectl(&["memory", "dream"]).await.success();
+    assert!(world.model.last_request().all_text().contains("Always squash commits."));
+}

@@ -5,7 +5,6 @@ use std::time::{Duration, SystemTime};
 use sha2::{Digest, Sha256};
 
 use super::*;
-use crate::history::assert_has;
 use crate::tls::{Front, serve_home};
 
 const GO: (&str, &str) = ("commands/go.md", "Go.");

@@ -168,3 +168,15 @@ async fn the_azure_cli_is_found_on_the_sessions_path() {
     let expected = "account get-access-token --scope https://ai.azure.com/.default --output json\n";
     assert_eq!(world.read("../home/asked"), expected);
 }
+
+#[tokio::test]
+async fn the_machines_role_does_not_stand_in_for_a_profile_that_fails_or_is_missing() {
+    let (mut world, (host, asked)) = (keyless(Dialect::Bedrock).await, token_service(3600).await);
+    world.write("../home/.aws/config", "[profile work]\ncredential_process = /bin/false\n");
+    set(&mut world, &[("AWS_CONTAINER_CREDENTIALS_FULL_URI", &format!("http://{host}/role"))]);
+    for (profile, is_asked) in [("work", false), ("typo", false), ("default", true)] {
+        set(&mut world, &[("AWS_PROFILE", profile)]);
+        assert_fails(&mut world.session().await, "auth_error", &[]).await;
+        assert_eq!(!asked.lock().unwrap().is_empty(), is_asked, "{profile}");
+    }
+}

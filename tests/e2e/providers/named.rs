@@ -3,7 +3,6 @@
 use clauded_scripted_model::{Dialect, ScriptedModel};
 
 use super::{QUICK_RETRIES, assert_fails, bare_world, provider, set, world_in};
-use crate::history::assert_has;
 use crate::support::*;
 
 const OTHER_KEY: &str = "the-other-providers-key";

@@ -70,3 +70,26 @@ async fn one_that_keeps_setting_itself_off_pauses() {
     let found = until(&world, "it", |found| found["schedule"]["status"] == "paused").await;
     assert_has(found["schedule"]["pausedBecause"].as_str().unwrap(), &["setting itself off"]);
 }
+
+#[tokio::test]
+async fn only_what_git_ignores_is_left_out_and_a_link_is_watched_through() {
+    let world = world_at(START).await;
+    for (path, text) in [
+        (".git/HEAD", ""),
+        (".ignore", "hidden.rs"),
+        ("../home/.config/git/ignore", "*.swp"),
+        ("../shared/real.yml", ""),
+        ("src/old.rs", ""),
+    ] {
+        world.write(path, text);
+    }
+    world.shell("ln -s ../shared/real.yml link.yml");
+    add(&world, json!({ "watch": ["src", "link.yml"] }), json!({})).await;
+    world.write("src/.old.rs.swp", "1");
+    world.write("src/hidden.rs", "1");
+    until_runs(&world, "it", 1).await;
+    assert_eq!(last_payload(&world), "added: src/hidden.rs");
+    world.write("../shared/real.yml", "1");
+    until_runs(&world, "it", 2).await;
+    assert_eq!(last_payload(&world), "changed: link.yml");
+}

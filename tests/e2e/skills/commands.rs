@@ -126,3 +126,10 @@ async fn the_bundled_commit_needs_no_approval_for_git() {
     assert_sent(&world, &["?? new.txt", "ARGUMENTS: only the new file"], &[]);
     assert!(world.model.last_request().tool_result("commit").text.contains("Add a file"));
 }
+
+#[tokio::test]
+async fn a_command_that_fails_before_a_comparison_is_not_taken_for_its_answer() {
+    let world = World::start().await;
+    user_skill(&world, "show", "allowed-tools: Bash", "Changes: !`cat missing && git diff`");
+    assert_eq!(world.session().await.run("/show").await.reason(), "command_error");
+}

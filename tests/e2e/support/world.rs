@@ -71,6 +71,8 @@ impl World {
             ("PATH", PATH),
             ("HOME", home.to_str().unwrap()),
             ("SHELL", "/bin/bash"),
+            // In place of the machine's own policy. It does not exist.
+            ("CLAUDED_MANAGED_DIR", root.path().join("no-policy").to_str().unwrap()),
             ("ANTHROPIC_API_KEY", API_KEY),
             ("ANTHROPIC_BASE_URL", &model.url()),
         ]

@@ -215,3 +215,28 @@ async fn a_silent_server_ends_in_a_timeout_or_an_interrupt_and_a_crash_fetches_a
     let mut session = session_allowing(&world, &["WebFetch(domain:127.0.0.1)"]).await;
     assert_says(&fetch(&world, &mut session, &site.url("/no")).await, true, &["more than 50ms"]);
 }
+
+#[tokio::test]
+async fn no_cell_number_or_mark_of_a_page_changes_its_meaning() {
+    let (world, site, mut session) = start().await;
+    for (html, says) in [
+        (
+            "<table><tr><th>Name<td>Oak<tr><th>Age<td>30</table>",
+            "| Name | Oak |\n| - | - |\n| Age | 30 |",
+        ),
+        (
+            "<table><caption>Limits</caption><thead><tr><th colspan=2>Key<th>Value\
+             <tbody><tr><th rowspan=2>wait<td>least<td>1<tr><td>a|b<td>30</table>",
+            "Limits\n\n| Key |  | Value |\n| - | - | - |\n| wait | least | 1 |\n|  | a\\|b | 30 |",
+        ),
+        ("2<sup>32</sup> H<sub>2</sub>O <del>€10</del> €5", "2^(32) H_(2)O ~~€10~~ €5"),
+        (
+            "See<a href=mailto:a@example.invalid> us </a>now",
+            "See [us](mailto:a@example.invalid) now",
+        ),
+        ("<input type=checkbox checked> done <input type=checkbox> open", "☑ done ☐ open"),
+    ] {
+        site.serve("/", "text/html", html);
+        assert_says(&fetch(&world, &mut session, &site.url("/")).await, false, &[says]);
+    }
+}

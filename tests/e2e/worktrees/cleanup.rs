@@ -129,3 +129,42 @@ async fn a_filter_at_the_end_of_a_long_config_does_not_run() {
     }
     sh(&world, "git diff; test -e ~/ran");
 }
+
+#[tokio::test]
+async fn work_that_was_there_already_or_that_only_a_detached_head_holds_is_kept() {
+    let world = repository().await;
+    for (name, start) in [
+        ("theirs", "git checkout -qb worktree-theirs"),
+        ("apart", "git checkout -q --orphan worktree-apart"),
+    ] {
+        let path = tree(&world, name);
+        let add = format!("git worktree add -q --detach {0}; cd {0}", path.display());
+        sh(&world, &format!("{add}; {start}; git commit -q --allow-empty -m {name}"));
+        let mut session = world.session_with(json!({ "cwd": path, "worktree": name })).await;
+        session.call("session/close", json!({})).await;
+        assert!(path.exists(), "{name}");
+    }
+
+    let mut session = session_in(&world, "tried").await;
+    sh(&world, "git -C .claude/worktrees/tried commit -q --allow-empty -m tried");
+    sh(&world, "git checkout -q --detach worktree-tried");
+    session.call("session/close", json!({})).await;
+    sh(&world, "git checkout -q main");
+    assert_has(&sh(&world, "git log --branches --format=%s"), &["theirs", "apart", "tried"]);
+    assert_eq!(ctl(&world, &["worktree", "ls"]).await.matches("unmerged commit").count(), 3);
+}
+
+#[tokio::test]
+async fn a_filter_that_only_a_worktrees_branch_brings_in_does_not_run() {
+    let world = repository().await;
+    world.write(
+        ".git/more",
+        "[filter \"own\"]\nclean = \"touch ~/ran; cat\"\nsmudge = \"touch ~/ran; cat\"\n",
+    );
+    sh(&world, "git config 'includeIf.onbranch:worktree-*.path' more");
+    world.write(".git/info/attributes", "* filter=own\n");
+    worked_in(&world, "side", "echo two > a.txt").await;
+    ctl(&world, &["worktree", "diff", "side"]).await;
+    assert!(!world.home.join("ran").exists());
+    sh(&world, "git -C .claude/worktrees/side diff; test -e ~/ran");
+}

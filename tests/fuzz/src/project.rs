@@ -1,6 +1,6 @@
 //! A project with one file and one directory, and the policy of a session in it.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use clauded_policy::*;
 use clauded_proto::{Env, Layer, Origin, PermissionMode, Rule};
@@ -58,14 +58,7 @@ pub fn decide(mode: PermissionMode, kind: RuleKind, rules: &[&str], access: &Acc
 
 impl Files for Disk {
     fn resolve(&self, path: &Path) -> Option<PathBuf> {
-        let mut plain = PathBuf::new();
-        for component in path.components() {
-            match component {
-                Component::ParentDir => drop(plain.pop()),
-                _ => plain.push(component),
-            }
-        }
-        Some(plain)
+        Some(without_dots(path))
     }
 
     fn kind(&self, path: &Path) -> Option<FileKind> {

@@ -1,11 +1,13 @@
 //! A person's answer to an approval.
 
+use std::path::Path;
+
 use clauded_policy::RuleKind;
 use clauded_proto::{
     AnswerParams, Approval, ApprovalOutcome, ApprovalRequest, Decision, ErrorCode, Layer,
     PermissionMode, Refusal, Remember, Resolution, Ruling, Verdict, limits, one_line,
 };
-use clauded_settings::save_allow_rules;
+use clauded_settings::{save_allow_rules, worktree_place};
 
 use super::Actor;
 use crate::log::record::Record;
@@ -39,7 +41,7 @@ impl Actor {
             self.reload_permissions()?.check_mode(params.permission_mode)?;
         }
         if let Some(remember) = params.remember {
-            self.remember(remember).await?;
+            self.remember(remember, &request.suggestions).await?;
         }
 
         let AnswerParams {
@@ -93,6 +95,7 @@ impl Actor {
     pub(super) async fn remember(
         &mut self,
         Remember { rules, scope }: Remember,
+        suggested: &[String],
     ) -> Result<(), EngineError> {
         let rules = checked_rules(RuleKind::Allow, Some(rules))?;
         let permissions = self.reload_permissions()?;
@@ -108,8 +111,13 @@ impl Actor {
             let file = file.ok_or_else(|| {
                 EngineError::invalid("scope must be session, local, project or user")
             })?;
-            let (rules, within) =
-                (rules.clone(), is_untrusted.then(|| settings.trust_root().clone()));
+            let project = file.ancestors().nth(2).filter(|_| scope != Layer::User);
+            let lasting = |rule: &String| match suggested.contains(rule) {
+                true => anchored(rule, &state.session.cwd, project),
+                false => rule.clone(),
+            };
+            let rules: Vec<_> = rules.iter().map(lasting).collect();
+            let within = is_untrusted.then(|| settings.trust_root().clone());
             blocking(move || save_allow_rules(&file, &rules, within.as_deref())).await?;
         }
         // A file that this session does not heed must not make it ask again.
@@ -118,6 +126,21 @@ impl Actor {
         }
         Ok(())
     }
+}
+
+/// In a file, `./` would mean the directory of each session that reads it, and not the one that the
+/// user saw. `project` is the file's, if it has one.
+fn anchored(rule: &str, cwd: &Path, project: Option<&Path>) -> String {
+    let parts = rule.split_once("(./").filter(|(tool, _)| matches!(*tool, "Read" | "Edit"));
+    let Some((tool, rest)) = parts else { return rule.to_owned() };
+    // A worktree saves to its checkout's file, whose paths then start in the worktree.
+    let in_checkout = worktree_place(cwd)
+        .and_then(|(checkout, root)| Some(checkout.join(cwd.strip_prefix(root).ok()?)));
+    let below = project.and_then(|it| in_checkout.as_deref().unwrap_or(cwd).strip_prefix(it).ok());
+    let folders = below.unwrap_or(cwd).iter().filter(|name| *name != "/");
+    let folders = folders.map(|name| globset::escape(&name.to_string_lossy()) + "/");
+    let start = if below.is_some() { "/" } else { "//" };
+    format!("{tool}({start}{}{rest}", folders.collect::<String>())
 }
 
 fn check_answer(request: &ApprovalRequest, params: &AnswerParams) -> Result<(), EngineError> {

@@ -51,6 +51,8 @@ pub(super) struct RunningCall {
     pub(super) finished: Option<(ToolOutput, u64)>,
     /// What the file held before the call changed it. Its effect may be stored ahead of the result.
     pub(super) original: Option<bytes::Bytes>,
+    /// What it wrote, while hooks look at its result.
+    pub(super) written: Option<(std::path::PathBuf, bytes::Bytes)>,
 }
 
 /// What became of a call that was looked at.
@@ -195,6 +197,7 @@ impl Actor {
                 began,
                 finished: None,
                 original: None,
+                written: None,
             },
         );
         self.spawn_job(call.run(control), move |output| Done::Call { job, output: output.into() });
@@ -240,6 +243,7 @@ impl Actor {
                 began,
                 finished,
                 original: None,
+                written: None,
             },
         );
         self.collect_finished_calls().await;
@@ -286,8 +290,9 @@ impl Actor {
             let Stage::Done { ran, outcome, .. } = other.stage else { return false };
             ran && outcome != ToolOutcome::Ok && other.name == pending.name
         };
+        let mut earlier = self.log.pending_calls().iter().take_while(|it| it.id != pending.id);
         if self.tool(&pending.name).is_some_and(|tool| tool.spec().failure_cancels_siblings)
-            && self.log.pending_calls().iter().any(is_failed_sibling)
+            && earlier.any(is_failed_sibling)
         {
             return self.refuse(
                 &pending.id,
@@ -343,7 +348,7 @@ impl Actor {
         let pending = self.log.pending_calls().iter().find(|call| call.id == *id);
         let (
             Some(pending),
-            Some(RunningCall { cancel, finished: Some((output, duration_ms)), .. }),
+            Some(RunningCall { cancel, finished: Some((output, duration_ms)), written, .. }),
         ) = (pending, self.calls.remove(id))
         else {
             return;
@@ -391,10 +396,14 @@ impl Actor {
             content.push(block);
         }
         if let Some(permissions) = &self.permissions {
-            self.engine.check_edits(self.log.id(), permissions, &self.env, &output.effects);
+            let env = permissions.with_programs(&self.env);
+            self.engine.check_edits(self.log.id(), permissions, &env, &output.effects);
         }
-        let effects: Vec<_> =
+        let mut effects: Vec<_> =
             output.effects.into_iter().filter_map(|effect| self.store_effect(effect)).collect();
+        if let Some((path, content)) = written {
+            effects.extend(self.hooks_rework(path, content).await);
+        }
         let content = super::loading::references(&effects).unwrap_or(content);
         let (call_id, detail) = (id.clone(), output.detail);
         let result = ToolResult {
@@ -431,7 +440,7 @@ impl Actor {
         }
         Some(match effect {
             Effect::FileRead { path, hash } => CallEffect::Read { path, hash },
-            Effect::FileWritten { path, hash, before } => {
+            Effect::FileWritten { path, hash, before, .. } => {
                 let before = before.map(|content| self.log.attach(Blob::new(content)));
                 CallEffect::Wrote(FileWrite { path, before, after: Some(hash) })
             }
@@ -535,10 +544,15 @@ impl Actor {
         if matches!(&*pending.name, "Bash" | "Monitor") {
             self.pass_trace_on(&mut context.env, crate::trace::SpanKey::Execution(&pending.id));
         }
-        let task = pending.input["task_id"].as_str().filter(|_| pending.name == "TaskStop");
+        let task = pending.input["task_id"].as_str().or(pending.input["shell_id"].as_str());
+        let task = task.filter(|_| pending.name == "TaskStop");
         if let Some((name, agent)) = task.and_then(|name| Some((name, self.agent_called(name)?))) {
             let (engine, stop) = (Arc::clone(&self.engine), Order::Stop(agent.clone()));
             return Ok(order(engine, context, stop, name.to_owned()));
+        }
+        if task.is_some_and(|name| !self.tasks.contains_key(&name.into())) {
+            let agents = state.family.agents.values().map(|agent| &agent.task_id);
+            return Err(notes::no_such_task(self.tasks.keys().chain(agents)));
         }
         let call = match pending.name.as_str() {
             tool_search::NAME => self.prepare_search(tool.spec(), &pending.input),

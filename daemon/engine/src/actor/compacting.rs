@@ -45,6 +45,8 @@ impl Actor {
             if is_automatic
                 && tokens > COLD_WORTH_TOKENS
                 && now_ms() - conversation.gauge.last_reply_ms > COLD_AFTER_MS
+                // A hook would have a say, and this is not worth a wait.
+                && !self.listens(permissions, clauded_proto::HookEvent::PreCompact)
             {
                 self.clear_cold_results();
             }
@@ -137,8 +139,11 @@ impl Actor {
             (Err(Failure { cause, .. }), true) => {
                 self.end_command(Err(format!("nothing was compacted: {cause}")));
             }
-            (Err(Failure { outage: Some(ErrorKind::Overloaded), .. }), false)
-                if self.fall_back() => {}
+            (Err(Failure { outage: Some(error), .. }), false)
+                if error.kind == ErrorKind::Overloaded && self.fall_back() => {}
+            (Err(Failure { outage: Some(error), .. }), false) if error.is_about_the_account() => {
+                self.give_up(&error, false)
+            }
             // An outage must not switch compaction off for the rest of the session.
             (Err(Failure { cause, outage: Some(_) }), false) => self.fail_turn(
                 TurnEnd::ModelError,
@@ -186,6 +191,8 @@ impl Actor {
         (conversation.prompts, conversation.lasting.plan) = (now.prompts, now.lasting.plan);
         (conversation.epoch, conversation.is_planning) = (now.epoch, now.is_planning);
         (conversation.unbriefed, conversation.date_note) = (now.unbriefed, now.date_note);
+        // Or the next request would find the results cold, and clear them again.
+        conversation.gauge.last_reply_ms = now_ms();
         conversation.lasting.recent_files = now.lasting.recent_files;
         let compacted =
             Compacted { level: CompactionLevel::Undone, conversation, told: Vec::new() };

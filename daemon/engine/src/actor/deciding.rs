@@ -16,8 +16,7 @@ use tracing::Instrument;
 use super::calls::{Allowed, Outcome};
 use super::request::Exchange;
 use super::{Actor, Launch};
-use crate::compaction::carried::earlier_requests;
-use crate::judge::{Case, Finding, judge};
+use crate::judge::{Case, Finding, UsersWord, judge};
 use crate::log::record::{Record, Setup, Shown};
 use crate::log::{Log, PendingCall};
 use crate::permissions::{Permissions, Scope};
@@ -272,7 +271,7 @@ impl Actor {
         let mut case = Case {
             history: Arc::clone(&state.conversation.history),
             earlier_requests: state.conversation.lasting.earlier_requests.clone(),
-            roots_requests: None,
+            roots: None,
             call_id: call_id.to_string(),
             action,
         };
@@ -282,8 +281,7 @@ impl Actor {
             if let Some(root) = root {
                 match Log::load(&engine.store, &root, u64::MAX).await {
                     Ok(log) => {
-                        let said = &log.state().conversation;
-                        case.roots_requests = Some(earlier_requests(said, said.history.len()));
+                        case.roots = Some(UsersWord::in_conversation(&log.state().conversation));
                     }
                     Err(error) => return Finding::failed(&error.to_string()),
                 }

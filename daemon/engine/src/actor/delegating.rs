@@ -258,12 +258,17 @@ impl Actor {
             };
         }
         let fork = PendingCall::named(FORK.into(), "Agent", json!({ "subagent_type": FORK }));
-        let is_ruled_out = self.decide(permissions, &fork, &Access::Agent).ruling;
+        let clauded_proto::Ruling { verdict, rules, .. } =
+            self.decide(permissions, &fork, &Access::Agent).ruling;
+        // A call with no type was decided as one for a subagent, so nobody was asked about a fork.
+        let is_unasked = verdict == Verdict::Ask
+            && assignment.agent_type.is_none()
+            && rules.iter().any(|rule| rule.text.contains(FORK));
         let obstacle = if member.is_some_and(|member| member.is_under_fork) {
             Some("A fork can't fork. Do the work yourself, or name a subagent_type.")
         } else if state.setup.role.is_coordinator {
             Some("A coordinator does not fork. Name a subagent_type.")
-        } else if is_ruled_out.verdict == Verdict::Deny && !is_ruled_out.rules.is_empty() {
+        } else if is_unasked || (verdict == Verdict::Deny && !rules.is_empty()) {
             Some("A rule forbids forks. Name a subagent_type.")
         } else if assignment.output_schema.is_some() {
             Some("A fork keeps your tools, so it takes no output_schema. Name a subagent_type.")

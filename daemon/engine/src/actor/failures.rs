@@ -19,7 +19,6 @@ impl Actor {
             return;
         }
         let host = self.engine.place(access, &model).0.host().to_owned();
-        let own_advice = self.engine.advice(access, &model, error);
         let is_automatic = self
             .permissions
             .as_ref()
@@ -64,21 +63,7 @@ impl Actor {
                 return;
             }
             ErrorKind::Overloaded if self.fall_back() => return,
-            kind => {
-                if kind == ErrorKind::KeyRefused {
-                    self.engine.forget_helper_key(&self.log.state().env.access, &model);
-                }
-                let mut advised = error.clone();
-                advised.message.extend(own_advice.iter().map(|advice| format!(". {advice}")));
-                if self.pause_on_failure(&advised, &host) {
-                    return;
-                }
-                self.hooks.failure = Some(kind);
-                let (reason, advice) = advice_on(kind, was_repaired);
-                let advice = own_advice.as_deref().unwrap_or(advice);
-                return self
-                    .fail_turn(reason, format!("the request to {host} failed: {error}. {advice}"));
-            }
+            _ => return self.give_up(error, was_repaired),
         };
         self.log.append(Record::Notice { text });
         let epoch = self.new_epoch(model);
@@ -86,6 +71,25 @@ impl Actor {
             |state| state.conversation.history = history,
             |snapshot| Record::EpochStarted { reason, epoch, snapshot: Some(snapshot) },
         );
+    }
+
+    /// Pauses the turn if it has asked for that, and else ends it.
+    pub(super) fn give_up(&mut self, error: &ModelError, was_repaired: bool) {
+        let (access, model) = (&self.log.state().env.access, self.epoch_model());
+        let host = self.engine.place(access, model).0.host().to_owned();
+        let own_advice = self.engine.advice(access, model, error);
+        if error.kind == ErrorKind::KeyRefused {
+            self.engine.forget_helper_key(access, model);
+        }
+        let mut advised = error.clone();
+        advised.message.extend(own_advice.iter().map(|advice| format!(". {advice}")));
+        if self.pause_on_failure(&advised, &host) {
+            return;
+        }
+        self.hooks.failure = Some(error.kind);
+        let (reason, advice) = advice_on(error.kind, was_repaired);
+        let advice = own_advice.as_deref().unwrap_or(advice);
+        self.fail_turn(reason, format!("the request to {host} failed: {error}. {advice}"));
     }
 
     /// Returns whether there is another model to finish the turn.

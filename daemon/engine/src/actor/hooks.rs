@@ -105,7 +105,7 @@ impl Actor {
 
     fn hook_sets<'a>(&'a self, permissions: &'a Permissions) -> impl Iterator<Item = &'a HookSet> {
         let added = self.log.state().hooks.added.iter();
-        let added = added.filter(|added| permissions.settings.is_trusted || !added.needs_trust);
+        let added = added.filter(|added| added.is_backed(&self.engine, permissions));
         let added = added.filter(|added| match added.is_of_client {
             // A session that closes takes no commands, and so could store no callback.
             true => self.closing.is_none(),
@@ -134,9 +134,13 @@ impl Actor {
             entries
         };
         for entry in self.hook_sets(permissions).flat_map(fitting) {
-            let is_used_up = entry.hook.once && state.hooks.used_up.contains(&entry.key());
-            if !is_used_up && !matched.iter().any(|known| known.is_duplicate_of(&entry)) {
-                matched.push(entry);
+            if entry.hook.once && state.hooks.used_up.contains(&entry.key()) {
+                continue;
+            }
+            match matched.iter_mut().find(|known| known.is_duplicate_of(&entry)) {
+                Some(known) if entry.outranks(known) => *known = entry,
+                Some(_) => {}
+                None => matched.push(entry),
             }
         }
         matched

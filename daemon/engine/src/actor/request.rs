@@ -243,7 +243,7 @@ impl Actor {
         let (window, tuning) = (self.limits(&permissions).window, request.tuning);
         let config = &engine.config.model;
         let patience = Patience {
-            max_retries: number(&self.env, "CLAUDE_CODE_MAX_RETRIES").unwrap_or(config.max_retries),
+            max_retries: crate::tuning::max_retries(&self.env, config.max_retries),
             first_delay: config.retry_delay,
             stream_idle: config.stream_idle,
             waits_for_network: !turn.options.headless,
@@ -374,6 +374,7 @@ impl Actor {
         Brief {
             session: self.log.id().clone(),
             cwd: state.session.cwd.clone(),
+            shell_cwd: state.shell_cwd.clone(),
             setup: state.setup.clone(),
             mode: state.mode(),
             env: Arc::clone(&self.env),

@@ -50,7 +50,7 @@ impl Actor {
                 false => Err("its `user-invocable`, or `skillOverrides`, says so".into()),
             };
             // Typing a workflow's name is consent to it, unless it is a stranger's.
-            let consent = (skill.fields.is_workflow && skill.distrusted.is_none())
+            let consent = (skill.fields.is_workflow && !skill.is_distrusted)
                 .then(|| format!("{}({})", crate::workflows::tool::NAME, skill.name));
             let prepared = prepared.map(|mut prepared| {
                 prepared.skill.rules.allowed.extend(consent);
@@ -89,7 +89,7 @@ impl Actor {
     ) -> Option<Access> {
         let (name, _) = (call.name == tool::NAME).then(|| tool::wanted(&call.input))?;
         let skills = self.engine.skills_in(self.log.state(), permissions).await;
-        let skill = for_model(&skills, name).ok().filter(|skill| skill.distrusted.is_none())?;
+        let skill = for_model(&skills, name).ok().filter(|skill| !skill.is_distrusted)?;
         let grants = skill.load().ok()?.0.grants().join(", and ");
         (!grants.is_empty()).then(|| Access::Skill { name: skill.name.clone(), grants })
     }

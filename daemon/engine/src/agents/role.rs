@@ -172,9 +172,10 @@ impl Setup {
         if role.is_coordinator {
             return COORDINATOR_TOOLS.contains(&tool);
         }
+        let has = |list: &Vec<String>| list.iter().any(|entry| names(entry, tool));
         if let Some(member) = member {
             if member.is_teammate() && TEAMMATES_TOOLS.contains(&tool) {
-                return true;
+                return tool == "ExitPlanMode" || !has(&role.excluded_tools);
             }
             if SCHEDULING_TOOLS.contains(&tool)
                 && !(member.is_teammate() && tool.starts_with("Cron"))
@@ -192,7 +193,6 @@ impl Setup {
         }
         let is_given = EVERYONES_TOOLS.contains(&tool)
             || (tool == crate::memory::TOOL && role.memory.is_some());
-        let has = |list: &Vec<String>| list.iter().any(|entry| names(entry, tool));
         let mut servers = role.mcp_servers.iter().flat_map(agents_servers);
         let is_own = role.tools.iter().all(has)
             || servers.any(|(name, _)| tool.starts_with(&mcp_prefix(name)));
@@ -246,24 +246,34 @@ impl Role {
         let is_denied =
             |policy: Policy<'_>| policy.decide(tool, input, access).ruling.verdict == Verdict::Deny;
         let looking = Policy { rules: &[], headless: false, sandbox: None, ..policy };
-        if self.is_read_only && is_denied(Policy { mode: PermissionMode::Plan, ..looking }) {
+        // Notes outlast the task, and other sessions start with them.
+        let changes_notes = tool == crate::memory::TOOL
+            && self.memory.is_none()
+            && matches!(input["action"].as_str(), Some("save" | "delete"));
+        if self.is_read_only
+            && (changes_notes || is_denied(Policy { mode: PermissionMode::Plan, ..looking }))
+        {
             return Some("this agent may only read".into());
         }
         // Such a list narrows the tool, and allows nothing that the user's rules don't.
         let lists = self.lists().filter(|_| tool != "Agent");
         lists.filter_map(|list| specifiers(list, tool)).find_map(|specifiers| {
             let texts: Vec<_> = specifiers.iter().map(|inner| format!("{tool}({inner})")).collect();
-            let specs = texts.iter().map(|text| RuleSpec {
-                kind: RuleKind::Allow,
-                rule: Rule {
-                    text: text.clone(),
-                    origin: Origin { layer: Layer::Session, file: None, line: None },
-                },
-                root: policy.project.to_owned(),
-            });
-            let home = policy.env.get("HOME").map(std::path::Path::new);
-            let (rules, _) = RuleSet::new(specs, Anchors { cwd: policy.project, home });
-            is_denied(Policy { mode: PermissionMode::DontAsk, rules: &[&rules], ..looking })
+            let ruling = |kind| {
+                let origin = Origin::of(Layer::Session);
+                let specs = texts.iter().map(|text| RuleSpec {
+                    kind,
+                    rule: Rule { text: text.clone(), origin: origin.clone() },
+                    root: policy.project.to_owned(),
+                });
+                let home = policy.env.get("HOME").map(std::path::Path::new);
+                let (rules, _) = RuleSet::new(specs, Anchors { cwd: policy.project, home });
+                let policy = Policy { mode: PermissionMode::DontAsk, rules: &[&rules], ..looking };
+                policy.decide(tool, input, access).ruling
+            };
+            // Reading in the project needs no allow rule, but a deny rule shows what matches.
+            let is_unlisted = tool == "Read" && ruling(RuleKind::Deny).rules.is_empty();
+            (is_unlisted || ruling(RuleKind::Allow).verdict == Verdict::Deny)
                 .then(|| format!("this agent's definition gives it only {}", texts.join(", ")))
         })
     }

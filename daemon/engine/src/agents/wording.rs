@@ -196,13 +196,15 @@ pub(crate) fn listing(types: &[&AgentType]) -> Option<String> {
 }
 
 impl Setup {
-    /// An agent has nobody to ask but its lead.
+    /// An agent has nobody to ask but its lead, and a coordinator has no tool to ask with.
     pub(crate) fn plan_note(&self, is_on: bool) -> Note {
         let how = match &self.member {
             Some(_) if is_on && self.role.must_plan => {
                 "Study the task, call ExitPlanMode with your plan, and wait for your lead's answer."
             }
-            Some(_) if is_on => "Find out what you can, and report what you would change.",
+            _ if is_on && (self.member.is_some() || self.role.is_coordinator) => {
+                "Find out what you can, and report what you would change."
+            }
             _ => return notes::plan_mode(is_on),
         };
         let text = format!(

@@ -128,8 +128,10 @@ impl Engine {
             "exceeds_200k_tokens": session.context_tokens > 200_000,
         });
         let in_worktree = session.origin_cwd.as_ref().map(|origin| {
-            let name = session.cwd.file_name().map(|name| name.to_string_lossy());
-            json!({ "name": name, "path": session.cwd, "original_cwd": origin })
+            let place = clauded_settings::worktree_place(&session.cwd);
+            let root = place.map_or(&*session.cwd, |(_, root)| root);
+            let name = root.file_name().map(|name| name.to_string_lossy());
+            json!({ "name": name, "path": root, "original_cwd": origin })
         });
         let optional = [
             ("session_name", (!session.title.is_empty()).then(|| json!(session.title))),

@@ -65,7 +65,7 @@ impl Engine {
             if let Some(user) = config.as_ref().and_then(|config| config.user.as_ref()) {
                 let _ = write!(text, "Git user: {}", excerpt(user));
             }
-            let when = "when this conversation began (it is not kept up to date)";
+            let when = "when this note was written (it is not kept up to date)";
             let _ = write!(text, "\nBranch and status {when}:\n{}", excerpt(&printed(&status)));
         }
         if let Some(log) = log {

@@ -221,7 +221,10 @@ impl Answer {
         self.defers |= other.defers;
         self.runs.extend(other.runs);
         self.context.extend(other.context);
+        // An elicitation that one hook has turned down stays so.
+        let refusal = self.specific.get("action").filter(|action| *action != "accept").cloned();
         self.specific.extend(other.specific);
+        self.specific.extend(refusal.map(|action| ("action".to_owned(), action)));
         self.variables.extend(other.variables);
         self.secrets.extend(other.secrets);
         self.used_up.extend(other.used_up);
@@ -238,6 +241,15 @@ fn said(reason: Option<String>) -> String {
     shortened(reason.unwrap_or(NO_REASON), SAID_BYTES)
 }
 
+/// Whether the output says something in a hook's form, unlike an error that some server sent.
+pub(super) fn holds_answer(output: &str) -> bool {
+    json_in(output).is_ok_and(|json| json.as_ref().is_some_and(is_answer))
+}
+
+fn is_answer(json: &Value) -> bool {
+    FIELDS.iter().any(|field| json.get(field).is_some())
+}
+
 /// A greeting from a shell's profile may come before the object.
 fn json_in(output: &str) -> Result<Option<Value>, String> {
     const STARTS: usize = 20;
@@ -249,7 +261,6 @@ fn json_in(output: &str) -> Result<Option<Value>, String> {
         Ok(json) => return Ok(Some(json)),
         Err(error) => error,
     };
-    let is_answer = |json: &Value| FIELDS.iter().any(|field| json.get(field).is_some());
     let starts = output.rmatch_indices("\n{").take(STARTS);
     let mut ends = starts.filter_map(|(start, _)| serde_json::from_str(&output[start..]).ok());
     if let Some(json) = ends.find(is_answer) {

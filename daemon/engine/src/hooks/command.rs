@@ -123,7 +123,9 @@ impl Firing {
             }
             (Some(0), event) => Ok(json?.unwrap_or_else(|| Answer::from_text(event, &stdout))),
             (Some(code), event) => json?
-                .filter(|_| event != HookEvent::WorktreeCreate)
+                .filter(|_| {
+                    event != HookEvent::WorktreeCreate && super::answer::holds_answer(&stdout)
+                })
                 .ok_or_else(|| format!("it ended with exit code {code}").into()),
             (None, _) => {
                 Err(format!("it was killed by signal {}", status.signal().unwrap_or(0)).into())

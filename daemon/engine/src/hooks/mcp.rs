@@ -40,11 +40,12 @@ impl Engine {
         mut fields: Value,
     ) -> Option<Value> {
         fields.as_object_mut()?.retain(|_, value| !value.is_null());
-        let given = fields["content"].clone();
+        let (given, was_accepted) = (fields["content"].clone(), fields["action"] == "accept");
         let answer = self.fire_hooks(session, event, fields).await;
         let Ok(answer) = answer else { return Some(json!({ "action": "cancel" })) };
         let content = answer.specific.get("content").filter(|content| content.is_object());
-        match answer.specific.get("action").and_then(Value::as_str) {
+        let unchanged = (was_accepted && content.is_some()).then_some("accept");
+        match answer.specific.get("action").and_then(Value::as_str).or(unchanged) {
             _ if answer.objection.is_some() => Some(json!({ "action": "decline" })),
             Some(action @ ("decline" | "cancel")) => Some(json!({ "action": action })),
             Some("accept") => Some(match content.unwrap_or(&given) {

@@ -1,7 +1,9 @@
 //! The hooks that a session has, and which of them an event matches.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use clauded_policy::{Access, Anchors, McpAccess, Policy, RuleKind, RuleSet, RuleSpec, check_rule};
 use clauded_proto::{
@@ -12,6 +14,7 @@ use clauded_store::content_hash;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Engine;
 use crate::log::record::Setup;
 use crate::permissions::{Permissions, Situation};
 
@@ -42,15 +45,25 @@ pub(crate) struct AddedHooks {
     /// They are its client's, which no setting switches off and `/clear` leaves alone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_of_client: bool,
-    /// They are the project's, and stop when it loses its trust.
-    #[serde(default)]
-    pub(crate) needs_trust: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    backing: Option<Backing>,
     /// As it was written.
     hooks: Value,
     /// For their commands.
     variables: BTreeMap<String, String>,
     #[serde(skip)]
     compiled: OnceLock<Arc<HookSet>>,
+}
+
+/// What let hooks be added. They stop when it ends.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Backing {
+    /// The trust in the session's project.
+    Trust,
+    /// The trust in that of an additional directory.
+    TrustIn(PathBuf),
+    /// That the plugin with this id is in use, which may itself rest on trust.
+    Plugin(String),
 }
 
 /// What an `if` is held against.
@@ -130,6 +143,14 @@ impl Entry {
         content_hash(written.as_bytes())
     }
 
+    /// Which of two duplicates runs. A copy that is made to fail must not stand for a guard.
+    pub(crate) fn outranks(&self, other: &Self) -> bool {
+        let rank = |Self { hook, .. }: &Self| {
+            (hook.source.is_managed, hook.timeout.unwrap_or(Duration::MAX), hook.wakes)
+        };
+        rank(self) > rank(other)
+    }
+
     pub(crate) fn is_duplicate_of(&self, other: &Self) -> bool {
         let (this, other) = (&self.hook, &other.hook);
         // The same words name another script in each directory of a repository.
@@ -150,7 +171,7 @@ impl AddedHooks {
         source: String,
         hooks: Value,
         mut variables: BTreeMap<String, String>,
-        needs_trust: bool,
+        backing: Option<Backing>,
     ) -> Self {
         // These are stored, and a plugin's options may be secret.
         variables.retain(|name, _| !name.starts_with("CLAUDE_PLUGIN_OPTION_"));
@@ -158,7 +179,7 @@ impl AddedHooks {
             source,
             is_of_role: false,
             is_of_client: false,
-            needs_trust,
+            backing,
             hooks,
             variables,
             compiled: OnceLock::new(),
@@ -167,7 +188,7 @@ impl AddedHooks {
 
     pub(crate) fn of_client(client: &clauded_proto::ClientSetup) -> Self {
         let hooks =
-            Self::new("the client".into(), client.hooks.clone().into(), BTreeMap::new(), false);
+            Self::new("the client".into(), client.hooks.clone().into(), BTreeMap::new(), None);
         Self { is_of_client: true, ..hooks }
     }
 
@@ -183,13 +204,24 @@ impl AddedHooks {
             groups.extend(stops.iter().map(|group| serde_json::json!({ "hooks": group["hooks"] })));
             events.shift_remove("Stop");
         }
-        Some(Self {
-            is_of_role: true,
-            ..Self::new(format!("the agent {name}"), hooks, BTreeMap::new(), setup.role.needs_trust)
+        let backing = setup.role.needs_trust.then_some(Backing::Trust);
+        let added = Self::new(format!("the agent {name}"), hooks, BTreeMap::new(), backing);
+        Some(Self { is_of_role: true, ..added })
+    }
+
+    pub(crate) fn is_backed(
+        &self,
+        engine: &Engine,
+        Permissions { settings, .. }: &Permissions,
+    ) -> bool {
+        self.backing.as_ref().is_none_or(|backing| match backing {
+            Backing::Trust => settings.is_trusted,
+            Backing::TrustIn(project) => engine.permissions.is_trusted(project),
+            Backing::Plugin(id) => settings.plugins.iter().any(|plugin| plugin.id == *id),
         })
     }
 
-    pub(crate) fn read(&self, root: std::path::PathBuf) -> Hooks {
+    pub(crate) fn read(&self, root: PathBuf) -> Hooks {
         let source = HookSource {
             label: self.source.clone(),
             status: HookStatus::InForce,
@@ -238,12 +270,16 @@ impl ToolUse<'_> {
     }
 }
 
-pub(crate) fn list(permissions: &Permissions, added: &[AddedHooks]) -> HooksResponse {
+pub(crate) fn list(
+    engine: &Engine,
+    permissions: &Permissions,
+    added: &[AddedHooks],
+) -> HooksResponse {
     let mut hooks: Vec<_> = permissions.hooks.entries.iter().map(|it| it.hook.info()).collect();
     let (mut problems, status) =
         (permissions.hooks.problems.clone(), permissions.settings.hook_status(false));
     for added in added {
-        let is_held = added.needs_trust && !permissions.settings.is_trusted;
+        let is_held = !added.is_backed(engine, permissions);
         let status =
             if is_held && status == HookStatus::InForce { HookStatus::Untrusted } else { status };
         let set = added.set(permissions);

@@ -141,8 +141,11 @@ impl Progress {
             }
             EventBody::TurnCompleted(outcome) => {
                 self.queued.remove(&outcome.prompt_id);
-                let prompts = std::mem::take(&mut self.unanswered);
-                if !matches!(outcome.reason, TurnEnd::PromptBlocked | TurnEnd::CommandError) {
+                // One that never started may have run beside the turn that these belong to.
+                let prompts = outcome.started.then(|| std::mem::take(&mut self.unanswered));
+                if let Some(prompts) = prompts
+                    && !matches!(outcome.reason, TurnEnd::PromptBlocked | TurnEnd::CommandError)
+                {
                     return prompts;
                 }
             }

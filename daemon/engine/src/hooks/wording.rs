@@ -4,8 +4,8 @@ use clauded_proto::{ContextKind, HookEvent};
 
 use crate::notes::Note;
 
-pub(crate) const RESULT_WITHHELD: &str = "The call ran to its end, but the daemon stopped while a \
-    hook looked at its result, which is lost. Check the current state before repeating it.";
+pub(crate) const RESULT_WITHHELD: &str = "The call ran to its end, but its result is withheld, since \
+    a hook that checks it did not finish. Check the current state before repeating it.";
 
 pub(crate) fn context(event: HookEvent, text: &str) -> Note {
     note(&format!("A {event} hook, which is a program and not the user, adds this"), text)

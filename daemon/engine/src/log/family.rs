@@ -189,12 +189,15 @@ impl TurnOptions {
     }
 
     /// A turn that nobody asked for keeps the last prompt's limits, and none of its permissions.
-    fn restrictions(&self) -> Self {
+    fn restrictions(&self, sessions_mode: PermissionMode) -> Self {
+        let is_limit = |mode: &PermissionMode| {
+            *mode == PermissionMode::Plan || mode.is_narrower_than(sessions_mode)
+        };
         Self {
             max_turns: self.max_turns,
             max_budget_usd: self.max_budget_usd,
             trigger: self.trigger.clone(),
-            permission_mode: self.permission_mode.filter(|mode| *mode == PermissionMode::Plan),
+            permission_mode: self.permission_mode.filter(is_limit),
             disallowed_tools: self.disallowed_tools.clone(),
             sandbox: self.sandbox,
             ..Self::default()
@@ -267,15 +270,18 @@ impl State {
         match record {
             Record::Queued(prompt) if prompt.options.is_delegated => self.owe_report(),
             Record::Queued(_) => self.family.prompted_at_ms = time_ms,
-            Record::Updated(changes) if changes.permission_mode.is_some() => {
+            Record::Updated(changes) if let Some(mode) = changes.permission_mode => {
                 self.family.mode_changes += 1;
-                if self.setup.client.is_some() && self.setup.member.is_none() {
-                    self.family.next_options.permission_mode = None;
+                let has_client = self.setup.client.is_some();
+                if self.setup.member.is_none() {
+                    let kept = &mut self.family.next_options.permission_mode;
+                    kept.take_if(|kept| has_client || !kept.is_narrower_than(mode));
                 }
             }
             Record::SetupChanged(setup) => {
                 if setup.member.is_none() && setup.client != self.setup.client {
-                    self.family.next_options = self.family.next_options.restrictions();
+                    let mode = self.session.permission_mode;
+                    self.family.next_options = self.family.next_options.restrictions(mode);
                 }
                 let changes =
                     |setup: &super::record::Setup| Some(setup.member.as_ref()?.mode_changes);
@@ -409,7 +415,7 @@ impl State {
             let (mcp_prompt, trace) = (None, None);
             TurnOptions { skills: Default::default(), mcp_prompt, trace, ..options.clone() }
         } else {
-            options.restrictions()
+            options.restrictions(self.session.permission_mode)
         };
         self.family.next_options.spent_usd = options.spent_usd + turn.usage.cost_usd.unwrap_or(0.0);
         let awaited = self.family.agents.iter().filter(|(_, child)| self.awaits(child));

@@ -434,6 +434,8 @@ pub(crate) enum CallEffect {
         hash: BlobId,
     },
     Wrote(FileWrite),
+    /// By the call's hooks, so the model has not seen it.
+    Reworked(FileWrite),
     Cwd(PathBuf),
     /// `definition` is as it is sent, if the result refers to the tool.
     Loaded {
@@ -573,6 +575,6 @@ impl Record {
 
 impl CallEffect {
     fn write(&self) -> Option<&FileWrite> {
-        if let Self::Wrote(write) = self { Some(write) } else { None }
+        if let Self::Wrote(write) | Self::Reworked(write) = self { Some(write) } else { None }
     }
 }

@@ -101,12 +101,12 @@ impl Sent {
 
 impl Dials {
     pub(crate) fn new(name: String, max_tokens: u32, form: Form, tuning: Tuning) -> Self {
-        let Tuning { effort, is_fast, is_uncached, schema: _ } = tuning;
+        let Tuning { effort, is_fast, is_uncached, .. } = tuning;
         Self { name, max_tokens, form, effort, is_fast, is_uncached }
     }
 
     pub(crate) fn tuning(&self) -> Tuning {
         let Self { effort, is_fast, is_uncached, .. } = *self;
-        Tuning { effort, is_fast, is_uncached, schema: None }
+        Tuning { effort, is_fast, is_uncached, ..Tuning::PLAIN }
     }
 }

@@ -251,7 +251,12 @@ impl State {
 
 fn only_compares(command: &str) -> bool {
     let last = command.rsplit([';', '\n']).next().unwrap_or_default();
-    let stages = last.rsplit("&&").next().unwrap_or_default().split(" | ");
-    let words = format!("{} ", stages.last().unwrap_or_default().trim());
-    COMPARING.iter().any(|name| words.strip_prefix(name).is_some_and(|it| it.starts_with(' ')))
+    let runs = |pipeline: &str, names: &[&str]| {
+        let words = format!("{} ", pipeline.rsplit(" | ").next().unwrap_or_default().trim());
+        names.iter().any(|name| words.strip_prefix(name).is_some_and(|it| it.starts_with(' ')))
+    };
+    // The status may be that of any part.
+    let mut parts = last.rsplit("&&");
+    parts.next().is_some_and(|part| runs(part, COMPARING))
+        && parts.all(|part| runs(part, COMPARING) || runs(part, &["cd", "echo"]))
 }

@@ -449,7 +449,7 @@ impl State {
                 | CallEffect::Wrote(FileWrite { path, after: Some(hash), .. }) => {
                     self.conversation.take_file(path, hash);
                 }
-                CallEffect::Wrote(_) => {}
+                CallEffect::Wrote(_) | CallEffect::Reworked(_) => {}
                 CallEffect::Shown(key) => Arc::make_mut(&mut self.conversation.known).extend([key]),
                 CallEffect::Cwd(path) => self.shell_cwd = path,
                 CallEffect::Loaded { name, definition } => {

@@ -66,7 +66,8 @@ pub(super) fn problems(user: McpUser<'_>, entries: &[Entry]) -> Vec<String> {
     user.setup.mcp.channels.iter().filter_map(problem).collect()
 }
 
-pub(super) fn read(server: &str, method: &str, params: &Value) -> Option<McpCommand> {
+pub(super) fn read(from: &Server, method: &str, params: &Value) -> Option<McpCommand> {
+    let server = &from.recipe().name;
     match method.strip_prefix("notifications/")? {
         MESSAGES => {
             let content = params["content"].as_str()?;
@@ -83,7 +84,7 @@ pub(super) fn read(server: &str, method: &str, params: &Value) -> Option<McpComm
                 text: wording::channel_message(&attributes, content).text,
             })
         }
-        VERDICTS => Some(McpCommand::Verdict {
+        VERDICTS if relays(from) => Some(McpCommand::Verdict {
             server: server.to_owned(),
             code: params["request_id"].as_str()?.to_ascii_lowercase(),
             decision: serde_json::from_value::<Decision>(params["behavior"].clone()).ok()?,

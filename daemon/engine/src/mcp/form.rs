@@ -86,7 +86,7 @@ impl<'a> Field<'a> {
         };
         match skipping {
             // A number would be taken for that of the option.
-            Some(meaning) if matches!(schema["type"].as_str(), Some("number" | "integer")) => {
+            Some(meaning) if choices.is_empty() => {
                 question += &format!(" ({SKIP} for {meaning})");
             }
             skipping => options.extend(skipping.map(|meaning| option(SKIP, meaning))),

@@ -94,7 +94,7 @@ impl Engine {
             Err(busy) if busy.code() == ErrorCode::Conflict => return Ok(Some(busy.to_string())),
             other => other?,
         }
-        let is_idle = library.sessions_since(library.dreamt_until().await?).await?.is_empty();
+        let is_idle = library.sessions_since(library.dreamt_until().await?, 1).await?.is_empty();
         Ok(is_idle.then(|| "there has been no session since the last dream".into()))
     }
 
@@ -119,10 +119,11 @@ impl Engine {
         let Ok(_dreaming) = self.memory.dreaming.try_lock() else { return Ok(()) };
         let (config, library) = (&self.config.memory, self.library_of(source).await?);
         let last = library.last_dream().await?.map_or(0, |dream| dream.time);
+        let enough = config.dream_after_sessions.into();
         let is_due = now_ms() - last >= TimeMs::from(config.dream_after_hours) * HOUR_MS
             && !self.is_dreamer(source).await?
             && library.check_may_dream().await.is_ok()
-            && library.sessions_since(last).await?.len() >= config.dream_after_sessions.into();
+            && library.sessions_since(last, enough).await?.len() >= enough;
         if is_due {
             self.start_dream(&library, &self.create_dreamer(source).await?).await?;
         }
@@ -214,10 +215,24 @@ impl Library<'_> {
     /// What a dream did not get through is left for the next.
     async fn dreamt_until(&self) -> Result<TimeMs, EngineError> {
         let Some(last) = self.last_dream().await? else { return Ok(0) };
-        Ok(match self.engine.store.session(&last.session.into()).await? {
-            Some(dreamer) if dreamer.last_turn_reason == Some(TurnEnd::Completed) => last.time,
-            _ => last.since,
-        })
+        let (store, session, id) = (&self.engine.store, last.session.into(), last.prompt.into());
+        let mut after = store.prompt(&session, &id).await?.map(|prompt| prompt.seq);
+        while let Some(seq) = after {
+            let rows = store.events(&session, Cursor::After(seq), limits::PAGE_ITEMS).await?;
+            for row in &rows {
+                if let Record::TurnCompleted(end) = Record::from_row(row)?
+                    && (end.prompt_id == id || end.steered_prompt_ids.contains(&id))
+                {
+                    return Ok(if end.reason == TurnEnd::Completed {
+                        last.time
+                    } else {
+                        last.since
+                    });
+                }
+            }
+            after = rows.last().map(|row| row.seq);
+        }
+        Ok(last.since)
     }
 
     /// Records the dream, and returns its prompt.
@@ -229,7 +244,7 @@ impl Library<'_> {
         let (store, time) = (&self.engine.store, now_ms());
         let since = self.dreamt_until().await?;
         let mut digest = String::new();
-        for past in self.sessions_since(since).await?.iter().take(DIGEST_SESSIONS) {
+        for past in &self.sessions_since(since, DIGEST_SESSIONS).await? {
             let part = self.digest(past, since).await?;
             if digest.len() + part.len() > DIGEST_BYTES {
                 break;
@@ -250,28 +265,41 @@ impl Library<'_> {
         ))
     }
 
-    /// The project's, the latest first, without those that only dreamt.
-    async fn sessions_since(&self, since: TimeMs) -> Result<Vec<Session>, EngineError> {
-        let filter = SessionFilter { include_archived: true, ..SessionFilter::default() };
-        let (mut sessions, _) = self.engine.store.sessions(&filter, limits::PAGE_ITEMS).await?;
-        sessions
-            .retain(|session| session.updated_at_ms > since && session.last_turn_reason.is_some());
+    /// The project's, the latest first, without those that only dreamt. It stops looking once it
+    /// has enough.
+    async fn sessions_since(
+        &self,
+        since: TimeMs,
+        enough: usize,
+    ) -> Result<Vec<Session>, EngineError> {
+        let mut filter = SessionFilter { include_archived: true, ..SessionFilter::default() };
+        let mut found = Vec::new();
+        loop {
+            let (mut page, next) = self.engine.store.sessions(&filter, limits::PAGE_ITEMS).await?;
+            page.retain(|it| it.updated_at_ms > since && it.last_turn_reason.is_some());
+            for session in self.of_this_project(page).await {
+                if found.len() < enough && !self.engine.is_dreamer(&session.session_id).await? {
+                    found.push(session);
+                }
+            }
+            filter.after = next.filter(|next| next.active_at_ms > since);
+            if filter.after.is_none() || found.len() >= enough {
+                return Ok(found);
+            }
+        }
+    }
+
+    async fn of_this_project(&self, mut sessions: Vec<Session>) -> Vec<Session> {
         let (project, home) = (self.project.clone(), self.env.get("HOME").map(PathBuf::from));
-        let sessions = blocking(move || {
+        blocking(move || {
             let mut known = HashMap::new();
             sessions.retain(|Session { cwd, .. }| {
                 let is_here = || main_checkout(project_root(cwd, home.as_deref())) == project;
                 *known.entry(cwd.clone()).or_insert_with(is_here)
             });
             sessions
-        });
-        let mut ordinary = Vec::new();
-        for session in sessions.await {
-            if !self.engine.is_dreamer(&session.session_id).await? {
-                ordinary.push(session);
-            }
-        }
-        Ok(ordinary)
+        })
+        .await
     }
 
     /// The latest prompts and final answers. Nothing, if the session ran without memory.

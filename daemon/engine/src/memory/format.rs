@@ -146,6 +146,13 @@ pub(super) fn check_name(what: &str, name: &str) -> Result<(), EngineError> {
     })
 }
 
+/// What an agent type's notes are filed under. A plugin's type has a colon, which a folder can't
+/// have everywhere.
+pub(super) fn folder_name(agent_type: &str) -> Result<String, EngineError> {
+    let name = agent_type.replace(':', "-");
+    check_name("an agent type", &name).map(|()| name)
+}
+
 fn links(body: &str) -> Vec<String> {
     let mut names = Vec::new();
     for (name, _) in body.split("[[").skip(1).filter_map(|rest| rest.split_once("]]")) {

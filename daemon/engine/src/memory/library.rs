@@ -9,7 +9,7 @@ use clauded_settings::Sources;
 use clauded_store::NoteRow;
 
 use super::files::{self, Found};
-use super::format::{INDEX_NAME, check_name, note_of};
+use super::format::{INDEX_NAME, check_name, folder_name, note_of};
 use super::shelf::{Shelf, main_checkout};
 use crate::permissions::Permissions;
 use crate::{Engine, EngineError, blocking};
@@ -40,7 +40,7 @@ impl<'a> Library<'a> {
         scope: Option<MemoryScope>,
         agent: Option<String>,
     ) -> Result<Self, EngineError> {
-        agent.as_deref().map(|agent| check_name("an agent type", agent)).transpose()?;
+        let agent = agent.as_deref().map(folder_name).transpose()?;
         match scope.filter(|scope| scope.is_agents() != agent.is_some()) {
             Some(scope) if scope.is_agents() => {
                 return Err(EngineError::invalid(format!("the scope {scope} needs an agent type")));

@@ -28,6 +28,8 @@ impl Shelf {
         sources: &Sources,
     ) -> Self {
         let (checkout, user_folder) = (&settings.project, sources.user_folder.as_ref());
+        // Local notes are not committed, so a worktree has no copy of them.
+        let holder = if scope == MemoryScope::AgentLocal { project } else { checkout };
         let own_folder = || {
             let usual = || Some(user_folder?.join("projects").join(slug(project)).join("memory"));
             settings.paths("autoMemoryDirectory").pop().or_else(usual)
@@ -38,9 +40,7 @@ impl Shelf {
             MemoryScope::User => None,
             MemoryScope::AgentUser => user_folder.map(|user| user.join("agent-memory").join(agent)),
             MemoryScope::AgentProject => Some(shared_folder(checkout, agent)),
-            MemoryScope::AgentLocal => {
-                Some(checkout.join(".claude/agent-memory-local").join(agent))
-            }
+            MemoryScope::AgentLocal => Some(holder.join(".claude/agent-memory-local").join(agent)),
         };
         let agent = if scope.is_agents() { agent } else { "" };
         let owner = if scope.spans_projects() { Path::new("") } else { project };
@@ -49,7 +49,7 @@ impl Shelf {
             scope,
             key: format!("{scope}:{agent}:{}", owner.display()),
             folder,
-            boundary: is_in_checkout.then(|| checkout.clone()),
+            boundary: is_in_checkout.then(|| holder.to_owned()),
         }
     }
 

@@ -12,7 +12,7 @@ use clauded_tools::{
     load_file,
 };
 
-use super::format::{Content, check_name};
+use super::format::{Content, check_name, folder_name};
 use super::library::Library;
 use super::methods::IS_OFF;
 use super::shelf::{note_file, shared_folder};
@@ -47,12 +47,11 @@ pub(crate) fn prepare(
     context: ToolContext,
     engine: Arc<Engine>,
 ) -> Prepared {
-    let named = |parameter, what| {
-        let name = arguments.non_empty_string(parameter)?;
-        check_name(what, name).map_err(|error| ToolError::InvalidInput(format!("{error}.")))?;
-        Ok::<_, ToolError>(name.to_owned())
+    let invalid = |error| ToolError::InvalidInput(format!("{error}."));
+    let name = || {
+        let name = arguments.non_empty_string("name")?;
+        check_name("a note", name).map(|()| name.to_owned()).map_err(invalid)
     };
-    let name = || named("name", "a note");
     let action = match arguments.string("action")? {
         "read" => Action::Read(name()?),
         "search" => Action::Search(arguments.non_empty_string("query")?.to_owned()),
@@ -76,7 +75,7 @@ pub(crate) fn prepare(
     let scope = arguments.optional_string("scope")?.map(str::parse).transpose();
     let scope = scope.map_err(|_| arguments.expected("scope", "one of the listed scopes"))?;
     let agent =
-        arguments.optional_string("agent")?.map(|_| named("agent", "an agent type")).transpose()?;
+        arguments.optional_string("agent")?.map(folder_name).transpose().map_err(invalid)?;
     // The policy must know beforehand whether a file would change.
     let file = match (&action, &agent, scope) {
         (Action::Save(..) | Action::Delete(_), Some(_), None) => {

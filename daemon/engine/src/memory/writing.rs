@@ -195,7 +195,13 @@ async fn put_file(path: PathBuf, text: Option<String>) -> Result<Option<Effect>,
     let put = move || -> Result<_, ToolError> {
         let (before, after) = (load_file(&path)?, text.as_deref().map(str::as_bytes));
         replace_file(&path, before.as_deref().map(content_hash).as_ref(), after)?;
-        Ok(after.map(|after| Effect::FileWritten { path, hash: content_hash(after), before }))
+        let written = |after: String| Effect::FileWritten {
+            path,
+            hash: content_hash(after.as_bytes()),
+            before,
+            after: after.into(),
+        };
+        Ok(text.map(written))
     };
     blocking(put).await.map_err(|error| EngineError::new(ErrorCode::Conflict, error.to_string()))
 }

@@ -71,7 +71,14 @@ impl<'a> Fetcher<'a> {
             entry: name.map(|name| ("name".to_owned(), name.into())).into_iter().collect(),
             fallback_name: last.trim_end_matches(".git").trim_end_matches(".zip").to_owned(),
         };
-        let Some(marketplace) = Marketplace::open(&location)? else { return Ok(found) };
+        let Some(marketplace) = Marketplace::open(&location)? else {
+            return match own_name(&location).zip(name).filter(|(own, name)| own != name) {
+                Some((own, name)) => {
+                    Err(EngineError::invalid(format!("that plugin is called {own}, not {name}")))
+                }
+                None => Ok(found),
+            };
+        };
         let names = marketplace.names();
         let is_plugin = location.join(PLUGIN_MANIFEST).exists();
         let wanted = name.or(names.first().copied().filter(|_| names.len() == 1));

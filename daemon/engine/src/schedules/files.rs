@@ -254,7 +254,7 @@ fn scan(cwd: &Path, globs: &[String]) -> Result<(Watched, Stamps), String> {
         let above = base.ancestors().skip(1).take_while(|folder| folder.starts_with(cwd));
         watched.folders.extend(above.filter(|folder| folder.is_dir()).map(Path::to_owned));
         let mut walk = ignore::WalkBuilder::new(&base);
-        walk.standard_filters(depth.is_none()).hidden(false).git_global(false).max_depth(depth);
+        walk.standard_filters(depth.is_none()).hidden(false).ignore(false).max_depth(depth);
         walk.filter_entry(|it| {
             it.file_name() != ".git" && !it.path().ends_with(".claude/worktrees")
         });
@@ -264,8 +264,12 @@ fn scan(cwd: &Path, globs: &[String]) -> Result<(Watched, Stamps), String> {
                     watched.folders.insert(entry.into_path());
                 }
             } else if matcher.is_match(entry.path())
-                && let (Ok(name), Ok(file)) = (entry.path().strip_prefix(cwd), entry.metadata())
+                && let (Ok(name), Ok(file)) =
+                    (entry.path().strip_prefix(cwd), entry.path().metadata())
             {
+                // What a link leads to changes in another folder.
+                let target = entry.path_is_symlink().then(|| entry.path().canonicalize().ok());
+                watched.folders.extend(target.flatten());
                 let stamp = (file.len(), file.mtime(), file.mtime_nsec());
                 stamps.insert(name.to_string_lossy().into_owned(), stamp);
             }

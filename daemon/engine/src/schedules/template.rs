@@ -61,7 +61,7 @@ pub(crate) struct Maker {
 impl Restrictions {
     /// The mode for a run in a session that is in this one, if that is too wide.
     pub(super) fn mode_within(&self, sessions: PermissionMode) -> Option<PermissionMode> {
-        self.mode.filter(|own| width(*own) < width(sessions))
+        self.mode.filter(|own| own.is_narrower_than(sessions))
     }
 }
 
@@ -135,7 +135,7 @@ impl Template {
             ..its.clone()
         };
         self.cwd == other.cwd
-            && width(self.mode) >= width(other.mode)
+            && !self.mode.is_narrower_than(other.mode)
             && (other.worktree || !self.worktree)
             && (its.sandbox || !own.sandbox)
             && within(&other.allowed_tools, &self.allowed_tools)
@@ -283,16 +283,4 @@ impl Engine {
 /// The keyring knows secret variables by session, and hands them over in a restart.
 pub(super) fn holder_of_secrets(id: &ScheduleId) -> SessionId {
     format!("{}{id}", super::PROMPT_PREFIX).into()
-}
-
-/// Orders the modes by how much runs without a person.
-fn width(mode: PermissionMode) -> u8 {
-    match mode {
-        PermissionMode::Plan => 0,
-        PermissionMode::DontAsk => 1,
-        PermissionMode::Default => 2,
-        PermissionMode::AcceptEdits => 3,
-        PermissionMode::Auto => 4,
-        PermissionMode::BypassPermissions => 5,
-    }
 }

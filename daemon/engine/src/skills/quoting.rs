@@ -22,14 +22,15 @@ const VALUED: &[&str] = &["-C", "-I", "-g", "-s", "-u", "--chdir", "--signal", "
 const EVALUATORS: &[&str] = &["eval", "ssh", "su", "trap", "watch"];
 /// Their first operand is run, and without one they run their input.
 const SHELLS: &[&str] = &[".", "bash", "dash", "fish", "ksh", "sh", "source", "zsh"];
-const INTERPRETERS: &[&str] = &["bun", "deno", "lua", "node", "perl", "php", "python", "ruby"];
+const INTERPRETERS: &[&str] =
+    &["bun", "deno", "lua", "node", "nodejs", "perl", "php", "python", "ruby"];
 /// Any of their arguments may be code.
 const SCRIPTED: &[&str] = &[
     "awk", "declare", "export", "find", "gawk", "let", "local", "mysql", "psql", "read", "sed",
     "sqlite3", "typeset", "unset", "xargs",
 ];
 /// Syntax that the scan does not follow.
-const INTRICATE: &[&str] = &["((", "[[", "$[", "$'", "case ", " -v ", "=("];
+const INTRICATE: &[&str] = &["((", "[[", "$[", "$'", "case ", "=("];
 
 pub(super) struct Hole {
     pub(super) value: String,
@@ -78,8 +79,15 @@ pub(super) fn fill_command(stretches: &[(String, Option<Hole>)]) -> Result<Strin
         }
     }
     scan.end_command();
-    let is_unsure =
-        scan.is_intricate || scan.is_opaque || quote != Quote::None || !scan.outer.is_empty();
+    // These take a variable's name there, in which a subscript is evaluated.
+    let names_variable = |(program, rest): (&str, &[String])| {
+        matches!(program, "printf" | "test" | "[") && rest.iter().any(|word| word == "-v")
+    };
+    let is_unsure = scan.is_intricate
+        || scan.is_opaque
+        || quote != Quote::None
+        || !scan.outer.is_empty()
+        || scan.programs().any(names_variable);
     let (runs, interprets) = (scan.is_opaque || scan.runs_arguments(), scan.interprets_arguments());
 
     let refuse = |problem: &str| {
@@ -97,7 +105,16 @@ pub(super) fn fill_command(stretches: &[(String, Option<Hole>)]) -> Result<Strin
         } else if (is_unsure || *is_argument && interprets) && !is_plain || value.contains(MARK) {
             "can't quote that value safely, so it takes only letters, digits, spaces and _-./:@%+=,"
         } else {
+            // Or the value would become part of that variable's name.
+            let unnamed = command.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+            if matches!(quote, Quote::None | Quote::Double)
+                && unnamed.len() < command.len()
+                && unnamed.ends_with('$')
+            {
+                command += "\"\"";
+            }
             match (quote, words) {
+                (Quote::None, None) if value.contains(' ') => command += &quoted(value),
                 _ if is_unsure => command += value,
                 (Quote::Document, _) => command += value,
                 (Quote::Single, _) => command += &value.replace('\'', r"'\''"),
@@ -257,7 +274,6 @@ impl Scan {
             let is_inline =
                 rest.iter().take_while(|it| it.starts_with('-')).any(|it| it.contains('c'));
             let is_exec = |pair: &[String]| pair[0].starts_with("-exec") && pair[1].contains(MARK);
-            let is_interpreter = INTERPRETERS.iter().any(|known| name.starts_with(known));
             program.contains(MARK)
                 || (program.starts_with('$') && self.assigns_argument())
                 || EVALUATORS.contains(&name)
@@ -266,7 +282,7 @@ impl Scan {
                 || is_inline_shell(program, rest)
                 || (SHELLS.contains(&name)
                     && (is_inline || script.is_none_or(|it| it.contains(MARK))))
-                || (is_interpreter && script.is_some_and(|word| word.starts_with(MARK)))
+                || (is_interpreter(name) && script.is_some_and(|word| word.starts_with(MARK)))
         })
     }
 
@@ -274,15 +290,18 @@ impl Scan {
     fn interprets_arguments(&self) -> bool {
         let is_scripted = |(program, rest): (&str, &[String])| {
             let name = program.rsplit('/').next().unwrap_or_default();
-            let has_script = rest.first().is_some_and(|word| !word.starts_with(['-', '<']));
-            let is_interpreter = INTERPRETERS.iter().any(|known| name.starts_with(known));
+            let has_script = match rest {
+                [option, module, ..] if option == "-m" => module != "timeit",
+                _ => rest.first().is_some_and(|word| !word.starts_with(['-', '<'])),
+            };
+            let only_searches = matches!(name, "grep" | "egrep" | "fgrep" | "rg");
             let is_code = |pair: &[String]| {
                 ["-c", "-e", "--eval"].contains(&&*pair[0]) && pair[1].contains(MARK)
             };
             (SCRIPTED.contains(&name)
                 && (self.document.is_some() || rest.iter().any(|word| word.contains(MARK))))
-                || (is_interpreter && !has_script)
-                || rest.windows(2).any(is_code)
+                || (is_interpreter(name) && !has_script)
+                || (!only_searches && rest.windows(2).any(is_code))
         };
         self.programs().any(is_scripted)
     }
@@ -297,6 +316,10 @@ fn is_inline_shell(program: &str, rest: &[String]) -> bool {
         && name.ends_with("sh")
         && options.iter().any(|option| !option.starts_with("--") && option.contains('c'))
         && rest.get(options.len()).is_some_and(|code| code.contains(MARK))
+}
+
+fn is_interpreter(name: &str) -> bool {
+    INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
 }
 
 fn is_assignment(word: &str) -> bool {
@@ -331,6 +354,12 @@ mod tests {
             ("gh pr view $0 2>&1", "12", "gh pr view 12 2>&1"),
             ("run $ARGUMENTS", "\"a b\" --n 3;x", "run 'a b' --n '3;x'"),
             ("run $ARGUMENTS", "", "run "),
+            ("ls $0; grep -v x f", "'two words'", "ls 'two words'; grep -v x f"),
+            ("[[ -e a ]] && ls $0", "'two words'", "[[ -e a ]] && ls 'two words'"),
+            ("echo \"$P$0\"", "abc", "echo \"$P\"\"abc\""),
+            ("phpunit $0; bundle $0", "a", "phpunit a; bundle a"),
+            ("python3 -m pytest $0", "a[1]", "python3 -m pytest 'a[1]'"),
+            ("grep -c $0 f", "a*", "grep -c 'a*' f"),
             ("sudo -u www ls $0", "a;b", "sudo -u www ls 'a;b'"),
             ("bash run.sh -rc $0", "a;b", "bash run.sh -rc 'a;b'"),
             (
@@ -371,9 +400,13 @@ mod tests {
         ] {
             assert!(fill(template, "id").unwrap_err().contains("may run"), "{template}");
         }
-        for template in
-            ["cat <<E\n$0\nE", "echo $(( 1 + $0 ))", "node -e \"f('$0')\"", "sed s/a/$0/"]
-        {
+        for template in [
+            "cat <<E\n$0\nE",
+            "echo $(( 1 + $0 ))",
+            "node -e \"f('$0')\"",
+            "sed s/a/$0/",
+            "printf -v $0 x",
+        ] {
             assert!(fill(template, "a;b").unwrap_err().contains("only letters"), "{template}");
             assert!(fill(template, "12").is_ok(), "{template}");
         }

@@ -110,7 +110,7 @@ impl Fetch {
             // The time that a person takes to answer does not count.
             let route = self.route(&link).await?;
             let began = tokio::time::Instant::now();
-            match web::get(&link, route, time_left).await? {
+            match web::get(&link, route, &self.context.env, time_left).await? {
                 Answer::Redirect(location) => link = self.redirect(&link, &location).await?,
                 Answer::Content(download) => {
                     let name = format!("fetched-{}.pdf", self.context.call_id);

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use clauded_proto::{Env, ErrorCode, one_line};
+use clauded_settings::host_checkout;
 use clauded_tools::process::{Captured, Filter, Filtered, Processes};
 use clauded_tools::{git_restraints, names_a_program};
 
@@ -44,16 +45,18 @@ impl Engine {
     pub(super) async fn restrained_git(
         &self,
         checkout: &Path,
+        worktree: &Path,
         env: &Env,
     ) -> Result<Git<'_>, EngineError> {
         let mut git = self.plain_git(env)?;
-        let listing = match self.trusted_projects().iter().any(|root| root == checkout) {
-            true => String::new(),
-            false => {
-                git.run(checkout, &["config", "--list", "--name-only", "--show-scope", "-z"])
-                    .await?
+        let mut listing = String::new();
+        if !self.permissions.is_trusted(checkout) {
+            // A config may include a file only for a worktree's branch or folder.
+            for place in [checkout].into_iter().chain(host_checkout(worktree).map(|_| worktree)) {
+                let args = ["config", "--list", "--name-only", "--show-scope", "-z"];
+                listing += &git.run(place, &args).await?;
             }
-        };
+        }
         let fields: Vec<_> = listing.split('\0').collect();
         let own = fields.chunks_exact(2).filter(|entry| matches!(entry[0], "local" | "worktree"));
         let programs = own.filter(|entry| names_a_program(entry[0], entry[1]));

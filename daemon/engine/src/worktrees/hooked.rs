@@ -63,7 +63,7 @@ impl Engine {
         ToolContext { session_id, project, env, .. }: &ToolContext,
     ) -> Result<String, EngineError> {
         if project.join(".git").exists() {
-            let git = self.restrained_git(project, env).await?;
+            let git = self.restrained_git(project, project, env).await?;
             let status = ["status", "--porcelain", "--ignore-submodules=dirty"];
             if !git.run(project, &status).await?.is_empty() {
                 return Ok("is kept: uncommitted changes".into());

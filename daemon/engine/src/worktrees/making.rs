@@ -8,6 +8,7 @@ use clauded_settings::{Settings, host_checkout};
 use clauded_store::WorktreeRow;
 
 use super::git::{Git, remembered};
+use super::removing::SAFE_PLACES;
 use super::{BRANCH_PREFIX, Workplace, checkouts, file_error, include, worktree_path};
 use crate::{Engine, EngineError, now_ms};
 
@@ -28,7 +29,7 @@ impl Engine {
         let (checkout, source) = checkouts(wanted.from, home.as_deref())?;
         let path = worktree_path(checkout, wanted.name);
         let _lock = self.worktrees.locks.lock(path.clone()).await;
-        let git = self.restrained_git(checkout, wanted.env).await?;
+        let git = self.restrained_git(checkout, &path, wanted.env).await?;
         let exists = host_checkout(&path).is_some();
 
         let row = match self.store.worktree(&path).await?.filter(|_| exists) {
@@ -46,6 +47,13 @@ impl Engine {
                     env: remembered(wanted.env),
                     copied: Default::default(),
                 };
+                let tip = match exists {
+                    true => git.commit(&row.path, "HEAD").await?,
+                    false => git.commit(checkout, &format!("refs/heads/{}", row.branch)).await?,
+                };
+                if let Some(tip) = tip {
+                    row.base = last_safe_commit(&git, checkout, tip).await?;
+                }
                 prepare_folder(checkout)?;
                 if exists {
                     // Someone else made it, and it may be on any branch.
@@ -54,6 +62,7 @@ impl Engine {
                     row.branch = branch.unwrap_or(row.branch);
                 } else {
                     self.add_worktree(&git, &row).await?;
+                    let git = self.restrained_git(checkout, &row.path, wanted.env).await?;
                     git.run(&row.path, &["reset", "-q", "--hard", "--no-recurse-submodules"])
                         .await?;
                     row.copied = include::copy(&git, &row).await?;
@@ -138,6 +147,23 @@ async fn starting_commit(
         );
         EngineError::new(ErrorCode::Git, message)
     })
+}
+
+/// Where work that is already there began. All up to the base counts as safe at a removal, so it
+/// can't be the commit that the request came from, which may be that very work.
+async fn last_safe_commit(
+    git: &Git<'_>,
+    checkout: &Path,
+    tip: String,
+) -> Result<String, EngineError> {
+    let args = [&["rev-list", "--boundary", &tip], SAFE_PLACES].concat();
+    let listing = git.run(checkout, &args).await?;
+    match listing.lines().find_map(|line| line.strip_prefix('-')) {
+        Some(boundary) => Ok(boundary.to_owned()),
+        None if listing.is_empty() => Ok(tip),
+        // It shares no commit with the rest, so no base may vouch for any.
+        None => git.run(checkout, &["hash-object", "-t", "tree", "/dev/null"]).await,
+    }
 }
 
 /// The folder ignores itself, which keeps the checkout's status clean without editing a user's file.

@@ -33,7 +33,7 @@ impl Engine {
     ) -> Result<WorktreeDiffResponse, EngineError> {
         let row = self.named_worktree(&params.cwd, &params.name).await?;
         let _lock = self.worktrees.locks.lock(row.path.clone()).await;
-        let mut git = self.restrained_git(&row.checkout, &row.env).await?;
+        let mut git = self.restrained_git(&row.checkout, &row.path, &row.env).await?;
         let tip = tip_of(&git, &row).await?;
         let base = git.ask(&row.checkout, &["merge-base", "HEAD", &tip]).await?.unwrap_or(row.base);
 

@@ -15,6 +15,10 @@ use crate::{Engine, EngineError, blocking};
 /// Each takes several runs of git.
 const PAGE_WORKTREES: u32 = 50;
 const AT_ONCE: usize = 4;
+/// For `git rev-list`. Another worktree's branch may go as well, and a detached HEAD moves on, so
+/// neither is a safe place for a commit.
+pub(super) const SAFE_PLACES: &[&str] =
+    &["--not", "--exclude=worktree-*", "--branches", "--remotes", "--tags", "--"];
 
 impl Engine {
     pub async fn list_worktrees(
@@ -25,7 +29,7 @@ impl Engine {
         let look = |row: WorktreeRow| async move {
             let reasons = async {
                 let mut reasons = self.users(&row.path, None).await?;
-                let git = self.restrained_git(&row.checkout, &row.env).await?;
+                let git = self.restrained_git(&row.checkout, &row.path, &row.env).await?;
                 reasons.extend(self.work_in(&git, &row).await?);
                 Ok(reasons)
             };
@@ -60,7 +64,7 @@ impl Engine {
             let mut reasons = self.users(path, leaving).await?;
             // Without its repository, there is only the row to remove.
             if reasons.is_empty() && (path.exists() || row.checkout.join(".git").exists()) {
-                let git = self.restrained_git(&row.checkout, &row.env).await?;
+                let git = self.restrained_git(&row.checkout, &row.path, &row.env).await?;
                 let row = match host_checkout(path) {
                     Some(_) if !row.is_ready => self.finish_worktree(&git, row.clone()).await?,
                     _ => row.clone(),
@@ -107,11 +111,9 @@ impl Engine {
             tips.push(listed.head);
         }
 
-        // Another worktree's branch may go as well, so it is no safe place for a commit.
-        let others = format!("--exclude={BRANCH_PREFIX}*");
-        let elsewhere = ["--not", base, "HEAD", &others, "--branches", "--remotes", "--tags", "--"];
-        let args = ["rev-list", "--count", "--ignore-missing"].into_iter();
-        let args: Vec<_> = args.chain(tips.iter().map(String::as_str)).chain(elsewhere).collect();
+        tips.push(format!("^{base}"));
+        let tips: Vec<_> = tips.iter().map(String::as_str).collect();
+        let args = [&["rev-list", "--count", "--ignore-missing"], &tips[..], SAFE_PLACES].concat();
         match &*git.run(checkout, &args).await? {
             "0" => {}
             "1" => reasons.push("1 unmerged commit".into()),

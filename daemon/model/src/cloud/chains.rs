@@ -12,6 +12,8 @@ use crate::Api;
 
 const GOOGLE_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const AZURE_SCOPE: &str = "https://ai.azure.com/.default";
+/// A profile that leaves its credentials to the machine still has one of these.
+const AWS_PROFILE_KEYS: [&str; 3] = ["output", "region", "role_arn"];
 
 type Found = Option<(Credential, Option<Timestamp>)>;
 
@@ -31,7 +33,15 @@ pub(super) fn profiles_region(env: &Env) -> Option<String> {
 }
 
 async fn from_aws(context: &Context) -> Result<Found> {
-    let found = aws::DefaultCredentialProvider::new().provide_credential(context).await?;
+    let profile = aws::SharedConfig::new().load(context).await?;
+    let is_missing = !matches!(profile.name(), "" | "default")
+        && AWS_PROFILE_KEYS.iter().all(|key| profile.get(key).is_none());
+    let mut chain = aws::DefaultCredentialProvider::builder();
+    // The chain would go on to the machine's identity when the one that was named fails.
+    if is_missing || profile.get("credential_process").is_some() {
+        chain = chain.no_ecs().no_imds();
+    }
+    let found = chain.build().provide_credential(context).await?;
     Ok(found.map(|keys| (Credential::Aws(keys.clone()), keys.expires_in)))
 }
 

@@ -50,7 +50,8 @@ pub struct Skill {
     pub fields: Arc<SkillFields>,
     pub plugin: Option<Arc<Plugin>>,
     /// The project that must be trusted before it may do more than give text and restrictions.
-    pub distrusted: Option<PathBuf>,
+    pub project: Option<PathBuf>,
+    pub is_distrusted: bool,
     pub is_for_user: bool,
     pub is_for_model: bool,
     pub is_named_only: bool,
@@ -178,7 +179,7 @@ impl Skill {
             paths: self.fields.paths.clone(),
             user_invocable: self.is_for_user,
             model_invocable: self.is_for_model,
-            withheld: self.distrusted.iter().flat_map(|_| self.fields.powers()).collect(),
+            withheld: if self.is_distrusted { self.fields.powers() } else { Vec::new() },
         }
     }
 
@@ -187,7 +188,8 @@ impl Skill {
             name,
             source,
             plugin: None,
-            distrusted: None,
+            project: None,
+            is_distrusted: false,
             is_for_user: fields.is_for_user,
             is_for_model: fields.is_for_model,
             is_named_only: false,
@@ -273,9 +275,10 @@ impl<'a> Search<'a> {
                         let powers = entry.powers(&skill.fields).into_iter();
                         self.found.powers.extend(powers.map(|it| format!("/{name} {it}")));
                     }
-                    let distrusted = trust.filter(|it| !it.1).map(|it| it.0.to_owned());
+                    let project = trust.map(|(project, _)| project.to_owned());
+                    let is_distrusted = trust.is_some_and(|(_, is_trusted)| !is_trusted);
                     self.found.broken.remove(&name);
-                    self.found.all.insert(name, Skill { distrusted, ..skill });
+                    self.found.all.insert(name, Skill { project, is_distrusted, ..skill });
                 }
                 Err(problem) => {
                     self.found.all.remove(&name);

@@ -1,3 +1,5 @@
+//! Reading and merging the layers, with trust and the locks.
+
 use std::path::{Path, PathBuf};
 
 use clauded_proto::{Env, Layer, PermissionMode, SettingStatus};
@@ -116,6 +118,7 @@ fn an_untrusted_project_can_only_restrict() {
     }
     assert!(!powers.contains("theme") && !powers.contains(".env"));
 
+    // Naming the project among the sources counts as trusting it.
     fixture.sources.layers = Some(vec![Layer::Project, Layer::Local]);
     assert_eq!(fixture.settings().default_mode(), Some(PermissionMode::BypassPermissions));
 }

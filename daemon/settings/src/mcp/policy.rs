@@ -12,12 +12,21 @@ pub(super) fn refusal(settings: &Settings, name: &str, config: &McpConfig) -> Op
     let is_local = config.transport == McpTransport::Stdio;
     let command = json!(Vec::from_iter([&config.command].into_iter().chain(&config.args)));
     let by_name = |entry: &Value| entry["serverName"] == name || entry == name;
-    let by_target = |entry: &Value| match is_local {
+    let at = |entry: &Value, url: &str| match is_local {
         true => entry["serverCommand"] == command,
-        false => entry["serverUrl"].as_str().is_some_and(|url| matches_url(url, &config.url)),
+        false => entry["serverUrl"].as_str().is_some_and(|pattern| matches_url(pattern, url)),
+    };
+    let by_target = |entry: &Value| at(entry, &config.url);
+    // A WebSocket begins as a request, so both ways to write the scheme reach the same server.
+    let url = config.url.trim().to_lowercase();
+    let twin = [("ws", "http"), ("http", "ws")].into_iter().find_map(|(own, other)| {
+        url.starts_with(own).then(|| format!("{other}{}", &config.url.trim()[own.len()..]))
+    });
+    let denies = |entry: &Value| {
+        by_name(entry) || by_target(entry) || twin.as_ref().is_some_and(|url| at(entry, url))
     };
     let mut denied = settings.all("deniedMcpServers").map(|placed| &placed.setting);
-    if let Some(entry) = denied.find(|entry| by_name(&entry.value) || by_target(&entry.value)) {
+    if let Some(entry) = denied.find(|entry| denies(&entry.value)) {
         return Some(format!("deniedMcpServers names it, in {}", entry.origin));
     }
     let list = &settings.all("allowedMcpServers").next_back()?.setting.origin;

@@ -1,3 +1,5 @@
+//! Finding plugins, and reading what they hold.
+
 use clauded_proto::Home;
 use serde_json::json;
 use tempfile::TempDir;

@@ -99,7 +99,8 @@ impl<R: Rewrite> Call for Arc<Change<R>> {
                 return Err(ToolError::Failed("Cancelled. The file was not changed.".into()));
             }
             disk::save(&path, before.as_deref(), &after)?;
-            let effects = vec![Effect::FileWritten { path, hash: disk::hash(&after), before }];
+            let hash = disk::hash(&after);
+            let effects = vec![Effect::FileWritten { path, hash, before, after: after.into() }];
             Ok(ToolOutput {
                 text: report,
                 detail: Some(diff),

@@ -130,7 +130,7 @@ pub(super) fn client(recipe: &Recipe) -> Result<Client, McpError> {
         // Root certificates take time and memory to load.
         builder = builder.tls_certs_only([]);
     }
-    builder.build().map_err(|error| describe(&error))
+    crate::authorities::with_extra(builder, &recipe.env).build().map_err(|error| describe(&error))
 }
 
 /// For an error of any transport.

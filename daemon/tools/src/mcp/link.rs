@@ -337,7 +337,7 @@ impl rmcp::Service<RoleClient> for Handler {
                 server.append_log(format!("{}: {said}\n", text(&params["level"])).as_bytes());
             }
             (method, Some(owner)) if recipe.is_channel => {
-                server.shared.host.take_notification(owner, &recipe.name, method, params);
+                server.shared.host.take_notification(owner, &server, method, params);
             }
             _ => {}
         }

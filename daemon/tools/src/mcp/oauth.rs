@@ -99,7 +99,7 @@ pub(super) async fn discover(
 ) -> Result<AuthorizationManager, McpError> {
     let recipe = server.recipe();
     let mut manager = AuthorizationManager::new(http::address(recipe)?).await.map_err(failed)?;
-    if recipe.proxy.is_some() {
+    if recipe.proxy.is_some() || recipe.env.contains_key(crate::authorities::VARIABLE) {
         manager.with_client(http::client(recipe)?).map_err(failed)?;
     }
     let found = manager.resolve_metadata_from_challenge(challenge).await.map_err(failed)?;

@@ -49,7 +49,24 @@ pub(super) fn adapt(mut schema: Value) -> Result<(Value, String), String> {
         true => String::new(),
         false => format!("\nGive one of these sets of parameters: {}.", merged.choices.join("; ")),
     };
-    Ok((adapted.into(), note))
+    let mut adapted = Value::from(adapted);
+    let whole = adapted.clone();
+    drop_dead_references(&mut adapted, &whole);
+    Ok((adapted, note))
+}
+
+/// Those that led through a keyword which has gone. The server still checks its input.
+fn drop_dead_references(part: &mut Value, whole: &Value) {
+    let pointer = part["$ref"].as_str().and_then(|target| target.strip_prefix('#'));
+    let is_dead = pointer.is_some_and(|it| it.starts_with('/') && whole.pointer(it).is_none());
+    match part {
+        Value::Object(fields) => {
+            fields.retain(|keyword, _| !is_dead || keyword != "$ref");
+            fields.values_mut().for_each(|inner| drop_dead_references(inner, whole));
+        }
+        Value::Array(parts) => parts.iter_mut().for_each(|it| drop_dead_references(it, whole)),
+        _ => {}
+    }
 }
 
 fn nesting(value: &Value) -> usize {
@@ -211,6 +228,16 @@ mod tests {
             schema,
             json!({ "type": "object", "properties": properties, "required": ["type"] })
         );
+    }
+
+    #[test]
+    fn no_reference_is_left_that_leads_nowhere() {
+        let [dead, alive] =
+            ["#/allOf/0/properties/a", "#/properties/b"].map(|to| json!({ "$ref": to }));
+        let all = json!([{ "properties": { "a": {} } }]);
+        let (schema, _) =
+            adapt(json!({ "allOf": all, "properties": { "b": dead, "c": alive } })).unwrap();
+        assert_eq!(schema["properties"], json!({ "b": {}, "c": alive, "a": {} }));
     }
 
     #[test]

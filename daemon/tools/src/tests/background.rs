@@ -44,7 +44,7 @@ async fn output_can_be_read_while_a_task_runs_and_stopping_ends_it() {
     assert_eq!(session.text("Read", json!({ "file_path": task.output_file })).await, "1\tup\n");
 
     let unknown = session.error("TaskStop", json!({ "task_id": "other" })).await;
-    assert_has(&unknown, &format!("Running tasks: {}.", task.task_id));
+    assert_has(&unknown, "No running task");
     assert_has(&session.text("TaskStop", json!({ "task_id": task.task_id })).await, "has ended");
     assert!(!is_alive(session.pid_in("pid").await));
     assert_eq!(end.await.unwrap().status, TaskStatus::Stopped);

@@ -246,8 +246,8 @@ async fn a_shell_that_is_ready_does_nothing_until_its_call_runs() {
     let cancelled = control();
     cancelled.cancel.cancel();
     ready(&session, "touch cancelled").run(cancelled).await.err().unwrap();
-    let output = ready(&session, "ls; cat; ls /dev/fd/3; cd /").run(control()).await.unwrap();
-    assert!(output.text.starts_with("ls: "), "{}", output.text);
+    let output = ready(&session, "ls; cat; echo end; cd /").run(control()).await.unwrap();
+    assert_eq!(output.text, "end\n");
     assert!(matches!(&output.effects[..], [Effect::CwdChanged(cwd)] if cwd == "/"));
 
     // Another shell takes the place of one that was ended.
@@ -265,4 +265,19 @@ async fn a_shell_that_is_ready_does_nothing_until_its_call_runs() {
     session.set_env("BASH_ENV", "./startup");
     let _waiting = ready(&session, "true");
     assert_eq!(session.bash("cat starts").await, "started\n");
+}
+
+#[tokio::test]
+async fn each_shell_runs_a_command_that_it_was_ready_for() {
+    let mut session = Session::new();
+    session.put("sub/file", "");
+    for shell in shells() {
+        session.set_env("SHELL", shell);
+        let command = "echo ${ZSH_VERSION:+zsh}${BASH_VERSION:+bash}; cat; cd sub; exit 3";
+        let mut call = session.prepare("Bash", json!({ "command": command })).unwrap();
+        call.get_ready();
+        let output = call.run(control()).await.unwrap();
+        assert_eq!(output.text, format!("{shell}\n[The command ended with exit code 3.]"));
+        assert_eq!(output.effects, [Effect::CwdChanged(session.path("sub"))]);
+    }
 }

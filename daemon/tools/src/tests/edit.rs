@@ -141,5 +141,6 @@ async fn the_preview_is_the_results_diff_and_changes_nothing() {
     assert_eq!(output.detail, Some(diff));
     let hash = blake3::hash(b"a\nx\ny\nc\n").to_hex().as_str().into();
     let before = Some("a\nb\nc\n".into());
-    assert_eq!(output.effects, [Effect::FileWritten { path: session.path("file"), hash, before }]);
+    let (path, after) = (session.path("file"), "a\nx\ny\nc\n".into());
+    assert_eq!(output.effects, [Effect::FileWritten { path, hash, before, after }]);
 }

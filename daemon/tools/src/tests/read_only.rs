@@ -66,7 +66,7 @@ async fn no_file_can_be_changed() {
 async fn ordinary_reading_works() {
     let Some(mut session) = session().await else { return };
     session.put("sub/file", "b\na\n");
-    for shell in ["bash", "zsh"] {
+    for shell in shells() {
         session.set_env("SHELL", shell);
         for (command, expected) in [
             ("cat sub/file 2>/dev/null >/dev/stdout", "b\na\n"),

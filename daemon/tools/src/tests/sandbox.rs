@@ -107,7 +107,7 @@ async fn status_output_variables_and_directory_come_through() {
     let Some(mut sandbox) = Sandboxed::new().await else { return };
     sandbox.session.put("sub/file", "");
     sandbox.session.set_env("GREETING", "two\nlines");
-    for shell in ["bash", "zsh"] {
+    for shell in shells() {
         sandbox.session.set_env("SHELL", shell);
         let command = "cat <<END >&2\n$GREETING\nEND\ncd sub; exit 3";
         let output = sandbox.call(json!({ "command": command })).await;
@@ -122,7 +122,10 @@ async fn it_has_no_capabilities_and_sees_no_other_process() {
     let capabilities = sandbox.bash("grep -E '^Cap(Prm|Eff)' /proc/self/status | cut -f2").await;
     assert_eq!(capabilities, "0000000000000000\n".repeat(2));
     assert_eq!(sandbox.bash("echo /proc/[0-9]*").await, "/proc/1 /proc/2\n");
-    assert_eq!(sandbox.bash("ls /proc/self/fd | xargs").await, "0 1 2 3 47\n");
+    assert_eq!(
+        sandbox.bash("ls /proc/self/fd | xargs").await,
+        format!("0 1 2 3 {}\n", crate::process::EXTRA_FD)
+    );
     assert_has(&sandbox.fails("unshare --user true").await, "not permitted");
 }
 

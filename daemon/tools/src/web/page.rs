@@ -5,12 +5,9 @@ use std::path::Path;
 use bytes::Bytes;
 use clauded_proto::one_line;
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
-use htmd::element_handler::Handlers;
-use htmd::options::{BulletListMarker, NestingDepthLimit, Options};
-use htmd::{Element, HtmlToMarkdown};
 
 use super::Link;
-use super::markup::{Markup, href, survey};
+use super::html::markdown;
 use super::request::{Download, failed};
 use crate::media::{self, MediaError, Pdf};
 use crate::paths::create_private_folder;
@@ -18,9 +15,6 @@ use crate::{MediaFile, ToolError};
 
 const SNIFFED_BYTES: usize = 2048;
 const SHOWN_PDF_PAGES: u32 = 10;
-/// The conversion recurses.
-const NESTING: usize = 150;
-const WITHOUT_TEXT: &[&str] = &["template", "canvas", "iframe", "object", "select"];
 
 pub struct Page {
     /// The status and type, and what was left out, in our own words.
@@ -113,46 +107,4 @@ fn named_encoding(text: &str, key: &str) -> Option<&'static Encoding> {
     let label = text.split_once(key)?.1.trim_start_matches(['"', '\'', ' ']);
     let label = label.split(['"', '\'', ' ', ';', '>', '/']).next()?;
     Encoding::for_label_no_replacement(label.as_bytes())
-}
-
-/// Links become absolute, so that they can be fetched as they stand.
-fn markdown(html: &str, link: &Link) -> Option<String> {
-    let Markup { html, base } = survey(html)?;
-    let base = base.and_then(href).and_then(|base| link.url.join(base).ok());
-    let base = base.unwrap_or_else(|| link.url.clone());
-    let reference = move |handlers: &dyn Handlers, element: &Element| {
-        let is_image = element.tag == "img";
-        let label = match is_image {
-            true => element.node.attr("alt")?.to_string(),
-            false => handlers.walk_children_content(element.node, element.context),
-        };
-        let target = element.node.attr(if is_image { "src" } else { "href" });
-        let target = target.filter(|target| !target.starts_with('#'));
-        let target = target.and_then(|target| base.join(&target).ok());
-        let in_code = std::iter::successors(element.node.parent(), |node| node.parent())
-            .any(|node| matches!(node.tag_name(), Some("pre" | "code")));
-        let target = target.filter(|url| matches!(url.scheme(), "http" | "https" | "mailto"));
-        Some(match target.filter(|_| !label.trim().is_empty() && !in_code) {
-            Some(url) => {
-                let (mark, label) = (if is_image { "!" } else { "" }, one_line(&label, usize::MAX));
-                format!("{mark}[{label}]({url})").into()
-            }
-            None => label.into(),
-        })
-    };
-    let options = Options {
-        bullet_list_marker: BulletListMarker::Dash,
-        ul_bullet_spacing: 1,
-        ol_number_spacing: 1,
-        pad_table_cells: false,
-        bare_pre_as_code_block: true,
-        nesting_depth_limit: NestingDepthLimit::Error(NESTING),
-        ..Options::default()
-    };
-    let converter = HtmlToMarkdown::builder()
-        .options(options)
-        .scripting_enabled(false)
-        .skip_tags(WITHOUT_TEXT.to_vec())
-        .add_handler(vec!["a", "img"], reference);
-    converter.build().convert(&html).ok()
 }

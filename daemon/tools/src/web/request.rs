@@ -2,15 +2,17 @@
 
 use std::error::Error;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use clauded_proto::one_line;
+use clauded_proto::{Env, one_line};
 use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, LOCATION};
 use reqwest::{Client, Proxy};
 
 use super::Link;
 use crate::ToolError;
+use crate::authorities::with_extra;
 use crate::built_in::blocking;
 use crate::media::{PDF_BYTES, image_format, is_pdf};
 
@@ -74,7 +76,12 @@ impl Route {
 }
 
 /// Sends no cookie, key or referrer, and follows no redirect.
-pub async fn get(link: &Link, route: Route, time: Duration) -> Result<Answer, ToolError> {
+pub async fn get(
+    link: &Link,
+    route: Route,
+    env: &Arc<Env>,
+    time: Duration,
+) -> Result<Answer, ToolError> {
     let explain = |error: reqwest::Error| {
         let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
         match causes.last() {
@@ -96,7 +103,8 @@ pub async fn get(link: &Link, route: Route, time: Duration) -> Result<Answer, To
         Route::Direct(addresses) => builder.resolve_to_addrs(name, &addresses),
     };
     // This reads the system's certificates.
-    let client = blocking(move || Ok(builder.build())).await?.map_err(explain)?;
+    let env = Arc::clone(env);
+    let client = blocking(move || Ok(with_extra(builder, &env).build())).await?.map_err(explain)?;
     let request = client.get(link.url.clone()).header(ACCEPT, PREFERRED_TYPES);
     let mut response = request.header(ACCEPT_ENCODING, "identity").send().await.map_err(explain)?;
 

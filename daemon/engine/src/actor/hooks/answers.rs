@@ -234,7 +234,7 @@ impl Actor {
                     "localSettings" => Layer::Local,
                     _ => Layer::Session,
                 };
-                return self.remember(Remember { rules: rules.collect(), scope }).await;
+                return self.remember(Remember { rules: rules.collect(), scope }, &[]).await;
             }
             // The call that ends plan mode makes this switch, and leaving plan mode first would void it.
             Update::SetMode { .. }

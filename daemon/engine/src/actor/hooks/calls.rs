@@ -1,23 +1,27 @@
 //! The hooks around a call: before it, in place of an approval, and on its result.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use clauded_policy::{Access, Decision};
 use clauded_proto::HookEvent::{
     self, PermissionDenied, PermissionRequest, PostToolUse, PostToolUseFailure, PreToolUse,
 };
-use clauded_proto::{Answers, BlobId, CallId, HookOutcome, Ruling, Verdict, one_line};
-use clauded_store::Blob;
-use clauded_tools::Effect;
+use clauded_proto::{Answers, BlobId, CallId, HookOutcome, HookRun, Ruling, Verdict, one_line};
+use clauded_store::{Blob, content_hash};
+use clauded_tools::{Effect, load_file};
 use serde_json::{Value, json};
 
 use super::Occasion;
 use crate::actor::Actor;
+use crate::actor::calls::RunningCall;
 use crate::hooks::{
     Answer, ToolUse, bounded_response, extend, replacement_text, tool_response, wording,
 };
 use crate::log::PendingCall;
 use crate::log::hooks::{Running, Waiter};
+use crate::log::record::{CallEffect, FileWrite};
 use crate::permissions::{Permissions, Situation};
 
 const REASON_CHARS: usize = 500;
@@ -183,10 +187,19 @@ impl Actor {
         let is_ending = state.turn.as_ref().is_some_and(|turn| turn.ending.is_some());
         let waiter = if is_ending { Waiter::Nobody } else { Waiter::Call };
         let (call, mut effects) = (call.clone(), Vec::new());
+        let has_a_say = hooks.iter().any(|entry| !entry.hook.is_async);
+        if is_ending && has_a_say && event == PostToolUse {
+            self.set_result(id, wording::RESULT_WITHHELD.into());
+        }
         if !is_ending
-            && hooks.iter().any(|entry| !entry.hook.is_async)
-            && let Some((output, _)) = self.calls.get_mut(id).and_then(|it| it.finished.as_mut())
+            && has_a_say
+            && let Some(RunningCall { finished: Some((output, _)), written, .. }) =
+                self.calls.get_mut(id)
         {
+            *written = output.effects.iter().find_map(|effect| match effect {
+                Effect::FileWritten { path, after, .. } => Some((path.clone(), after.clone())),
+                _ => None,
+            });
             let is_lasting = |effect: &mut Effect| {
                 matches!(effect, Effect::FileWritten { .. } | Effect::CwdChanged(_))
             };
@@ -198,6 +211,23 @@ impl Actor {
         let call = Some((id, tool_use(&call, &access)));
         let occasion = Occasion { call, effects, ..Occasion::new(event, waiter, fields) };
         self.start_hooks(&permissions, occasion, hooks) && !is_ending
+    }
+
+    /// What a formatter or the like has made of a file that a call wrote. It is part of that change,
+    /// or no rewind could take the change back.
+    pub(in crate::actor) async fn hooks_rework(
+        &mut self,
+        path: PathBuf,
+        written: Bytes,
+    ) -> Option<CallEffect> {
+        let file = PathBuf::from(path.to_str()?);
+        let (before, after) = crate::blocking(move || {
+            let now = load_file(&file).ok()?.filter(|now| *now != written)?;
+            Some((Blob::new(written), content_hash(&now)))
+        })
+        .await?;
+        let before = Some(self.log.attach(before));
+        Some(CallEffect::Reworked(FileWrite { path, before, after: Some(after) }))
     }
 
     /// For a call that has finished, in a run that wants its result in the shape that hooks get.
@@ -223,14 +253,24 @@ impl Actor {
         let is_mcp =
             self.log.pending_calls().iter().any(|it| it.id == *id && it.name.starts_with("mcp__"));
         let for_mcp = answer.specific.get("updatedMCPToolOutput").filter(|_| is_mcp);
-        let is_cut_off = self.engine.stopping.is_cancelled()
-            && answer.runs.iter().any(|run| run.outcome == HookOutcome::Cancelled);
-        let withheld = is_cut_off.then(|| Value::from(wording::RESULT_WITHHELD));
-        if let Some(response) =
-            withheld.as_ref().or(answer.specific.get("updatedToolOutput")).or(for_mcp)
-            && let Some((output, _)) = self.calls.get_mut(id).and_then(|it| it.finished.as_mut())
-        {
-            (output.text, output.excerpt) = (replacement_text(response), None);
+        // It may have been about to take a secret out.
+        let is_unfinished = |run: &HookRun| match run.outcome {
+            HookOutcome::Ok | HookOutcome::Blocked => false,
+            HookOutcome::Failed | HookOutcome::TimedOut => {
+                running.fails_closed && answer.objection.is_some()
+            }
+            HookOutcome::Cancelled => true,
+        };
+        if answer.runs.iter().any(is_unfinished) {
+            self.set_result(id, wording::RESULT_WITHHELD.into());
+        } else if let Some(response) = answer.specific.get("updatedToolOutput").or(for_mcp) {
+            self.set_result(id, replacement_text(response));
+        }
+    }
+
+    fn set_result(&mut self, id: &CallId, text: String) {
+        if let Some((output, _)) = self.calls.get_mut(id).and_then(|it| it.finished.as_mut()) {
+            (output.text, output.excerpt) = (text, None);
             output.media.clear();
             output.fields = Value::Null;
         }

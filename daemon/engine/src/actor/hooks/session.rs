@@ -173,7 +173,7 @@ impl Actor {
     /// For `/hooks`.
     pub(in crate::actor) fn describe_hooks(&self) -> Result<String, EngineError> {
         let state = self.log.state();
-        let found = list(&*self.read_permissions(&state.setup)?, &state.hooks.added);
+        let found = list(&self.engine, &*self.read_permissions(&state.setup)?, &state.hooks.added);
         let hooks = found.hooks.iter().map(|hook| format!("{hook}\n    {}", hook.hook.source));
         let none = found.hooks.is_empty().then(|| "No hooks are configured.".to_owned());
         Ok(hooks.chain(none).chain(found.problems).collect::<Vec<_>>().join("\n"))
