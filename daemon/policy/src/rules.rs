@@ -5,12 +5,13 @@ mod paths;
 mod syntax;
 mod wildcard;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use clauded_proto::Rule;
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
 use url::Host;
 
 use crate::Files;
@@ -265,11 +266,19 @@ impl Rules {
             Meaning::Domain(domain) => self.domains.push((domain, id)),
             Meaning::Command(pattern) => self.commands.add(kind, &pattern, id),
             Meaning::Path(path_use, pattern) => {
-                let pattern = PathPattern::of_rule(kind, &pattern, root, anchors)
-                    .ok_or_else(|| RuleError::NoHome(rule.text.clone()))?;
-                match path_use {
-                    PathUse::Read => self.reads.add(pattern, id),
-                    PathUse::Edit => self.edits.add(pattern, id),
+                // An accent has two spellings that look alike, and a restriction must meet both.
+                let mut spellings = BTreeSet::new();
+                if kind != RuleKind::Allow && !pattern.starts_with('!') {
+                    spellings.extend([pattern.nfc().collect(), pattern.nfd().collect()]);
+                }
+                spellings.insert(pattern);
+                for pattern in spellings {
+                    let pattern = PathPattern::of_rule(kind, &pattern, root, anchors)
+                        .ok_or_else(|| RuleError::NoHome(rule.text.clone()))?;
+                    match path_use {
+                        PathUse::Read => self.reads.add(pattern, id),
+                        PathUse::Edit => self.edits.add(pattern, id),
+                    }
                 }
             }
         }

@@ -171,7 +171,7 @@ impl Review<'_> {
             |target: &Target| files.kind(&target.resolved) == Some(FileKind::Directory);
         let name = source.text.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
         let inside = Word::literal(format!("{}/{name}", touch.path.text));
-        let origin = self.locate(source, directory);
+        let (origin, destination) = (self.locate(source, directory), target.named.clone());
         match self.locate(&inside, directory) {
             Some(inside) if is_directory(&target) => target = inside,
             // An earlier part may have made it a directory.
@@ -180,12 +180,10 @@ impl Review<'_> {
         }
         self.write(part, &target, needs_cover);
         let Some(origin) = origin else { return };
-        let may_be_many = source.text.contains(['*', '?', '['])
-            || (touch.descent.is_some()
-                && self.script.parts.iter().any(|it| it.program() == "mkdir"));
-        if may_be_many && files.kind(&origin.resolved).is_none() {
-            let what = format!("what {} brings, which is only known once it runs", shown(part));
-            self.could_match_any(true, &what);
+        let is_glob = source.text.contains(['*', '?', '[']);
+        if (is_glob || touch.descent.is_some()) && files.kind(&origin.resolved).is_none() {
+            let folder = if is_glob { &destination } else { &target.named };
+            self.bring_unseen(part, folder, is_glob || name == ".");
         }
         if is_directory(&origin) && touch.descent.is_some() {
             self.copy_tree(part, &origin, &target, needs_cover);

@@ -116,10 +116,10 @@ impl Review<'_> {
 
     /// Holds each file below `origin` against the rules for writing it below `target`.
     pub(super) fn bring_tree(&mut self, part: &Part, origin: &Target, target: &Target) {
-        let restricts = |kind| {
-            self.policy.find_rule(kind, |rules| rules.get(rules.paths(true).first()?)).is_some()
-        };
-        if !restricts(RuleKind::Deny) && !restricts(RuleKind::Ask) {
+        let is_near = |start: &Path| target.names().any(|name| overlaps(name, start));
+        let is_below = |start: &Path| target.names().any(|name| start.starts_with(name));
+        // A rule against reading that holds further up has already met the source.
+        if !self.starts(true).any(is_near) && !self.starts(false).any(is_below) {
             return;
         }
         let (descent, anywhere) = (Descent::default(), Places(Vec::new()));
@@ -134,19 +134,33 @@ impl Review<'_> {
         }
     }
 
-    fn places(&self, writes: bool, root: &Target, is_anywhere: bool) -> Places {
-        let mut places = Vec::new();
-        for rules in
-            self.policy.rules.iter().flat_map(|set| [set.of(RuleKind::Deny), set.of(RuleKind::Ask)])
-        {
-            let patterns = rules.paths(writes);
-            let all = patterns.starts();
-            let near =
-                all.filter(|path| is_anywhere || root.names().any(|name| overlaps(name, path)));
-            let existing = near.filter(|path| self.policy.files.kind(path).is_some());
-            places.extend(existing.map(PathBuf::from));
+    /// For a copy into `folder` of what an earlier part has yet to make. With `spills`, the names
+    /// that arrive there are unknown too.
+    pub(super) fn bring_unseen(&mut self, part: &Part, folder: &Path, spills: bool) {
+        let what = format!("what {} brings, which is only known once it runs", shown(part));
+        // A rule that holds at any depth would stop every copy of a build's output.
+        let is_staged = spills && self.script.parts.iter().any(|it| it.program() == "mkdir");
+        for writes in [true, false] {
+            let is_met = |start: &Path| {
+                start.starts_with(folder) || (writes && is_staged && folder.starts_with(start))
+            };
+            if self.starts(writes).any(is_met) {
+                self.could_match_any(writes, &what);
+            }
         }
-        Places(places)
+    }
+
+    /// Where the patterns of the deny and ask rules start.
+    fn starts(&self, writes: bool) -> impl Iterator<Item = &Path> {
+        let sets = self.policy.rules.iter();
+        let rules = sets.flat_map(|set| [set.of(RuleKind::Deny), set.of(RuleKind::Ask)]);
+        rules.flat_map(move |rules| rules.paths(writes).starts())
+    }
+
+    fn places(&self, writes: bool, root: &Target, is_anywhere: bool) -> Places {
+        let is_near = |path: &&Path| is_anywhere || root.names().any(|name| overlaps(name, path));
+        let near = self.starts(writes).filter(is_near);
+        Places(near.filter(|path| self.policy.files.kind(path).is_some()).map(Into::into).collect())
     }
 
     /// Visits what the command would, but unless `sees_all`, only on the way to `places`.

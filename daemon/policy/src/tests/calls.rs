@@ -107,6 +107,15 @@ fn patterns_that_are_too_large_to_compile_together_all_hold() {
 }
 
 #[test]
+fn a_deny_rule_meets_both_spellings_of_an_accent() {
+    let spellings = ["caf\u{e9}", "cafe\u{301}"];
+    for written in spellings {
+        let world = World::new().with(Deny, &[&format!("Read(./{written}/**)")]);
+        assert_eq!(spellings.map(|name| outcome(&world.read(&format!("{name}/a")))), ["deny"; 2]);
+    }
+}
+
+#[test]
 fn an_allow_rule_stays_at_its_anchor_and_needs_both_names() {
     let world = World::new().with(Allow, &["Edit(src/**)", "Edit(links/**)"]);
     let outcomes = ["src/a", "docs/src/a", "links/notes/a"].map(|path| outcome(&world.write(path)));
