@@ -161,6 +161,13 @@ await gone(page, ".markdown", "The last words.");
 await click(page, "Latest ↓");
 await shows(page, ".markdown", "The last words.");
 
+step("a very long prompt shows its start, and the rest on demand");
+await go(page, `#/session/${await run(`${"word ".repeat(5000)}the end`)}`);
+await shows(page, ".prompt", "word word");
+await gone(page, ".prompt", "the end");
+await click(page, "Show all of it");
+await shows(page, ".prompt", "the end");
+
 step("the cost chart");
 await page.getByRole("link", { name: "Cost" }).click();
 const [today] = (await call("cost/report", { by: "day" })).rows;

@@ -16,6 +16,8 @@ const NEAR_END_PX = 40;
 const NEAR_START_PX = 300;
 /** A reader at the end has no use for more than this many events. */
 const FOLLOWED_EVENTS = 2000;
+/** Laying out a pasted log of megabytes would take seconds. */
+const PROMPT_CHARS = 20_000;
 
 /**
  * @param {SessionLog} log
@@ -191,10 +193,18 @@ function promptCard({ content, command, trigger, device, timeMs }, blobs) {
   const texts = content.flatMap((block) => (block.type === "text" ? [block.text] : []));
   const time = new Date(timeMs).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   const sender = trigger ? `The schedule ${trigger.name ?? trigger.scheduleId}` : "You";
+  const whole = command ?? texts.join("\n");
+  const text = h("p", { dir: "auto" }, inOrder(whole.slice(0, PROMPT_CHARS)));
+  const showAll = () => {
+    text.textContent = inOrder(whole);
+    more.remove();
+  };
+  const more = button("Show all of it", showAll, "quiet");
   return h(
     "div.prompt",
     h("h2", listed(sender, device, time)),
-    h("p", { dir: "auto" }, inOrder(command ?? texts.join("\n"))),
+    text,
+    whole.length > PROMPT_CHARS && more,
     trigger?.payload && h("blockquote", inOrder(trigger.payload)),
     mediaOf(content, blobs),
   );
