@@ -33,8 +33,15 @@ pub(crate) async fn read_dialog(terminal: &mut Terminal, text: &str) -> String {
 }
 
 /// Unlike [`Terminal::until_idle`], it does not wait out a message that the footer shows for a while.
-async fn until_answered(terminal: &mut Terminal, reply: &str) {
+/// That message hides whether the turn goes on, so the daemon is asked too.
+async fn until_answered(world: &World, terminal: &mut Terminal, reply: &str) {
     terminal.until(reply, |text| text.contains(reply) && !text.contains("Esc interrupts")).await;
+    let mut client = world.connect().await;
+    wait_until("the turn to end", async || {
+        let listed = client.call("session/list", json!({})).await;
+        listed["sessions"].as_array().unwrap().iter().all(|it| it["turn"].is_null())
+    })
+    .await;
 }
 
 pub(crate) async fn only_session(world: &World) -> Value {

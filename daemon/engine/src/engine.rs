@@ -311,14 +311,20 @@ impl Engine {
         self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(work));
     }
 
+    /// Also finishes what a daemon before this one left.
     async fn purge_index(self: Arc<Self>) {
+        // Sessions tend to be deleted in crowds, and one pass does for all of them.
+        const GATHERING: Duration = Duration::from_secs(1);
+        const REST: Duration = Duration::from_secs(600);
         loop {
-            self.session_deleted.notified().await;
-            // Sessions tend to be deleted in crowds, and one pass does for all of them.
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            if let Err(error) = self.store.purge_index().await {
-                tracing::warn!("could not take deleted words out of the index: {error}");
+            tokio::time::sleep(GATHERING).await;
+            if self.store.index_holds_deleted().await.unwrap_or(false) {
+                if let Err(error) = self.store.purge_index().await {
+                    tracing::warn!("could not take deleted words out of the index: {error}");
+                }
+                tokio::time::sleep(REST).await;
             }
+            self.session_deleted.notified().await;
         }
     }
 

@@ -19,8 +19,14 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// The index only marks a deleted session's words, and drops them when it is written anew. That
-    /// takes time in proportion to all of it, so it goes in steps.
+    /// The index only marks a deleted session's words, and drops them when it is written anew.
+    pub async fn index_holds_deleted(&self) -> Result<bool, StoreError> {
+        // FTS5 keeps the pages with those marks under the highest ids.
+        let sql = "SELECT EXISTS (SELECT 1 FROM search_data WHERE id >= 1 << 53)";
+        Ok(sqlx::query_scalar(sql).fetch_one(&self.readers).await?)
+    }
+
+    /// It takes time in proportion to the whole index, so it goes in steps.
     pub async fn purge_index(&self) -> Result<(), StoreError> {
         // The negative number starts a merge of everything, and the positive one goes on with it.
         for pages in std::iter::once(-500).chain(std::iter::repeat(500)) {

@@ -16,6 +16,16 @@ async fn attach_to(world: &World, root: &mut Session, name: &str) -> Session {
     world.attach(agent(root, name).await["sessionId"].as_str().unwrap(), 0).await
 }
 
+/// A root and its agent `a`.
+async fn with_finished_agent(world: &World, cast: &Cast) -> (Session, Session) {
+    cast.script("root", [start("a", json!({}))]);
+    let mut root = world.session().await;
+    root.run("Go.").await.answer();
+    let mut agent = attach_to(world, &mut root, "a").await;
+    agent.until_turn_ends().await;
+    (root, agent)
+}
+
 async fn turns_started(session: &mut Session) -> usize {
     session.stored_events().await.iter().filter(|event| event["type"] == "turn.started").count()
 }
@@ -83,14 +93,8 @@ async fn a_fork_is_guarded_by_the_hooks_of_its_parents_definition() {
 
 #[tokio::test]
 async fn talking_to_a_finished_agent_does_not_lose_the_report_of_its_namesake() {
-    let (world, cast) = cast_world().await;
-    let gate = Gate::new();
-    cast.script("root", [start("a", json!({}))]);
-    let mut session = world.session().await;
-    session.run("Go.").await.answer();
-    let mut earlier = attach_to(&world, &mut session, "a").await;
-    earlier.until_turn_ends().await;
-
+    let ((world, cast), gate) = (cast_world().await, Gate::new());
+    let (mut session, mut earlier) = with_finished_agent(&world, &cast).await;
     cast.script("root", [start("b", json!({ "name": "a" }))]);
     cast.script("b", [Reply::says("The second report.").hold(&gate)]);
     session.prompt("Again.").await;
@@ -171,14 +175,8 @@ async fn an_agent_that_looks_up_its_task_is_not_told_that_the_user_gave_it() {
 
 #[tokio::test]
 async fn a_finished_agent_does_not_free_the_tasks_of_its_namesake() {
-    let (world, cast) = cast_world().await;
-    let gate = Gate::new();
-    cast.script("root", [start("a", json!({}))]);
-    let mut session = world.session().await;
-    session.run("Go.").await.answer();
-    let mut earlier = attach_to(&world, &mut session, "a").await;
-    earlier.until_turn_ends().await;
-
+    let ((world, cast), gate) = (cast_world().await, Gate::new());
+    let (mut session, mut earlier) = with_finished_agent(&world, &cast).await;
     let list = json!({ "session": session.id });
     session
         .client

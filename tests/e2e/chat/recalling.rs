@@ -36,22 +36,22 @@ async fn the_history_its_search_and_a_rewind_bring_a_prompts_images_back() {
     name_images(&world);
     let mut terminal = Terminal::chat(&world, &[], 80).await;
     terminal.press(&format!("Öl {} {}\r", dropped(&world, 4), dropped(&world, 5))).await;
-    until_answered(&mut terminal, "Reply 1: [4, 5]").await;
+    until_answered(&world, &mut terminal, "Reply 1: [4, 5]").await;
     terminal.press(&format!("{UP}\r")).await;
-    until_answered(&mut terminal, "Reply 2: [4, 5]").await;
+    until_answered(&world, &mut terminal, "Reply 2: [4, 5]").await;
     terminal.press(CTRL_D).await;
     terminal.exit().await;
 
     // The draft's own image has the same label as the recalled prompt's first.
     let mut terminal = Terminal::chat(&world, &[], 80).await;
     terminal.press(&format!("new {}{UP}{DOWN}{UP}\r", dropped(&world, 6))).await;
-    until_answered(&mut terminal, "Reply 3: [4, 5]").await;
+    until_answered(&world, &mut terminal, "Reply 3: [4, 5]").await;
     terminal.press(&format!("{UP}{UP}\r")).await;
-    until_answered(&mut terminal, "Reply 4: [6]").await;
+    until_answered(&world, &mut terminal, "Reply 4: [6]").await;
     terminal.press("\x12öL [image #1] [i").await;
     terminal.until_shown("[i\n› Öl [Image #1] [Image #2]\n\n").await;
     terminal.press("\r\r").await;
-    until_answered(&mut terminal, "Reply 5: [4, 5]").await;
+    until_answered(&world, &mut terminal, "Reply 5: [4, 5]").await;
 
     terminal.press("/rewind\r").await;
     terminal.until_shown("No file changes.").await;

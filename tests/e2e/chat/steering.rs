@@ -50,7 +50,7 @@ async fn esc_twice_previews_a_rewind_which_can_be_redone() {
     wait_until("the redo", async || world.read("a.txt") == "two\n").await;
     world.model.script([Reply::says("Third done.")]);
     terminal.press("third\r").await;
-    until_answered(&mut terminal, "Third done.").await;
+    until_answered(&world, &mut terminal, "Third done.").await;
     assert!(world.model.last_request().all_text().contains("Second done."));
 
     // As tmux passes two quick presses on.

@@ -23,6 +23,7 @@ use crate::text::{Paragraph, Row, units};
 
 /// Older ones are not offered. `claudectl search` finds them.
 const MOST_SESSIONS: usize = 20_000;
+const SEARCHED_PAGES: usize = 10;
 /// Spares the daemon a search for each key of a word.
 const SEARCH_DELAY: Duration = Duration::from_millis(120);
 
@@ -65,7 +66,7 @@ pub(crate) async fn pick(connection: &Connection, query: &str) -> Result<Option<
     let mut screen = Fullscreen::enter()?;
     let (mut listing, mut searching) = (Box::pin(list(None)), Box::pin(Fuse::terminated()));
     let mut peeking = Box::pin(Fuse::terminated());
-    let (mut searched, mut peeked) = (String::new(), None);
+    let (mut searched, mut peeked, mut pages) = (String::new(), None, 0);
     let chosen = loop {
         if picker.query.text() != searched {
             searched = picker.query.text();
@@ -101,7 +102,8 @@ pub(crate) async fn pick(connection: &Connection, query: &str) -> Result<Option<
             (is_first, found) = &mut searching => {
                 picker.take_hits(is_first, found.hits);
                 // One talkative session may fill a page.
-                if found.next_cursor.is_some() {
+                pages = if is_first { 1 } else { pages + 1 };
+                if found.next_cursor.is_some() && pages < SEARCHED_PAGES {
                     searching.set(search(connection, searched.clone(), found.next_cursor).fuse());
                 }
             }

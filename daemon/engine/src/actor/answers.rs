@@ -111,7 +111,9 @@ impl Actor {
             let file = file.ok_or_else(|| {
                 EngineError::invalid("scope must be session, local, project or user")
             })?;
-            let project = file.ancestors().nth(2).filter(|_| scope != Layer::User);
+            // In the home directory, the project's file is the user's.
+            let users = state.setup.sources.file_of(Layer::User, &state.session.cwd);
+            let project = file.ancestors().nth(2).filter(|_| Some(&file) != users.as_ref());
             let lasting = |rule: &String| match suggested.contains(rule) {
                 true => anchored(rule, &state.session.cwd, project),
                 false => rule.clone(),

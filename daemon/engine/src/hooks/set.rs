@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use clauded_policy::{Access, Anchors, McpAccess, Policy, RuleKind, RuleSet, RuleSpec, check_rule};
 use clauded_proto::{
@@ -146,7 +145,8 @@ impl Entry {
     /// Which of two duplicates runs. A copy that is made to fail must not stand for a guard.
     pub(crate) fn outranks(&self, other: &Self) -> bool {
         let rank = |Self { hook, .. }: &Self| {
-            (hook.source.is_managed, hook.timeout.unwrap_or(Duration::MAX), hook.wakes)
+            let usual = super::events::default_timeout(hook.event, &hook.handler);
+            (hook.source.is_managed, hook.timeout.unwrap_or(usual), hook.wakes)
         };
         rank(self) > rank(other)
     }

@@ -94,6 +94,8 @@ pub(super) fn fill_command(stretches: &[(String, Option<Hole>)]) -> Result<Strin
         Err(format!("the command that starts `{}` {problem}", one_line(&stretches[0].0, 60)))
     };
     let is_literal = scan.document.as_ref().is_some_and(|(_, is_literal)| *is_literal);
+    let has_arithmetic =
+        stretches.iter().any(|(text, _)| text.contains("((") || text.contains("$["));
     let mut command = String::new();
     for ((text, hole), quote) in stretches.iter().zip(quotes) {
         command += text;
@@ -114,7 +116,9 @@ pub(super) fn fill_command(stretches: &[(String, Option<Hole>)]) -> Result<Strin
                 command += "\"\"";
             }
             match (quote, words) {
-                (Quote::None, None) if value.contains(' ') => command += &quoted(value),
+                (Quote::None, None) if value.contains(' ') && !has_arithmetic => {
+                    command += &quoted(value)
+                }
                 _ if is_unsure => command += value,
                 (Quote::Document, _) => command += value,
                 (Quote::Single, _) => command += &value.replace('\'', r"'\''"),
@@ -357,6 +361,7 @@ mod tests {
             ("ls $0; grep -v x f", "'two words'", "ls 'two words'; grep -v x f"),
             ("[[ -e a ]] && ls $0", "'two words'", "[[ -e a ]] && ls 'two words'"),
             ("echo \"$P$0\"", "abc", "echo \"$P\"\"abc\""),
+            ("echo $(( 1 + $0 ))", "'2 + 3'", "echo $(( 1 + 2 + 3 ))"),
             ("phpunit $0; bundle $0", "a", "phpunit a; bundle a"),
             ("python3 -m pytest $0", "a[1]", "python3 -m pytest 'a[1]'"),
             ("grep -c $0 f", "a*", "grep -c 'a*' f"),
