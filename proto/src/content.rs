@@ -163,6 +163,19 @@ pub fn one_line(text: &str, max_chars: usize) -> String {
     line
 }
 
+/// Whether its script does not mark where words end.
+pub fn is_unspaced(character: char) -> bool {
+    matches!(
+        character,
+        '\u{0e00}'..='\u{0eff}' // Thai and Lao
+        | '\u{2e80}'..='\u{9fff}' // Kana and Han
+        | '\u{ac00}'..='\u{d7af}' // Hangul, whose particles cling to their words
+        | '\u{f900}'..='\u{faff}'
+        | '\u{ff66}'..='\u{ff9f}'
+        | '\u{20000}'..='\u{3ffff}'
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::one_line;

@@ -166,3 +166,17 @@ async fn doctor_finds_a_daemon_program_of_another_version() {
     assert_has(output.failure(), &["1 problem"]);
     assert_has(&output.stdout, &["FAIL program   clauded 0.0.1", env!("CARGO_PKG_VERSION")]);
 }
+
+#[tokio::test]
+async fn doctor_goes_by_the_projects_own_settings() {
+    let mut world = World::without_daemon();
+    world.env.remove("ANTHROPIC_API_KEY");
+    world.start_daemon().await;
+    world.write(".claude/settings.local.json", "{ broken");
+    assert_has(&problems(&world).await.concat(), &["settings: ", "settings.local.json"]);
+    let settings = json!({ "env": { "ANTHROPIC_API_KEY": API_KEY } });
+    world.write(".claude/settings.local.json", settings.to_string());
+    ctl(&world, &["trust"]).await;
+    world.env.remove("ANTHROPIC_BASE_URL");
+    assert_eq!(problems(&world).await, [""; 0]);
+}

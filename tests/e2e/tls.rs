@@ -8,7 +8,7 @@ use axum::body::Bytes;
 use axum::http::Uri;
 use axum::response::{IntoResponse, Redirect, Response};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
@@ -237,4 +237,45 @@ async fn servers_and_pages_are_believed_on_the_word_of_the_sessions_own_authorit
         let mut session = world.session_with(params).await;
         assert_says(&world.use_tool(&mut session, tool, input).await, false, &[says]);
     }
+}
+
+/// A SOCKS 5 proxy that leads [`HOST`] to this address, and no other name anywhere.
+async fn socks_proxy(backend: String) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = format!("socks5://{}", listener.local_addr().unwrap());
+    let serve = async move |mut near: TcpStream| -> std::io::Result<()> {
+        let (mut greeting, mut request) = ([0; 3], [0; 7 + HOST.len()]);
+        near.read_exact(&mut greeting).await?;
+        near.write_all(&[5, 0]).await?;
+        near.read_exact(&mut request).await?;
+        assert_eq!(&request[5..5 + HOST.len()], HOST.as_bytes());
+        near.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
+        let mut far = TcpStream::connect(backend.replace("http://", "")).await?;
+        tokio::io::copy_bidirectional(&mut near, &mut far).await.map(drop)
+    };
+    tokio::spawn(async move {
+        while let Ok((near, _)) = listener.accept().await {
+            let serve = serve.clone();
+            tokio::spawn(async move { serve(near).await });
+        }
+    });
+    address
+}
+
+#[tokio::test]
+async fn the_model_and_a_page_are_reached_through_socks() {
+    let mut world = World::start().await;
+    world.write("../home/page", "The words.");
+    let site = Front::unknown(&world, &serve_home(&world).await).await;
+    for (name, value) in [
+        ("ANTHROPIC_BASE_URL", format!("http://{HOST}")),
+        ("ALL_PROXY", socks_proxy(world.model.url()).await),
+        ("HTTPS_PROXY", socks_proxy(format!("127.0.0.1:{}", site.port)).await),
+        ("NODE_EXTRA_CA_CERTS", site.authority.display().to_string()),
+    ] {
+        world.env.insert(name.into(), value);
+    }
+    let mut session = world.session_with(json!({ "allowedTools": ["WebFetch"] })).await;
+    let input = json!({ "url": format!("https://{HOST}/page") });
+    assert_says(&world.use_tool(&mut session, "WebFetch", input).await, false, &["The words."]);
 }

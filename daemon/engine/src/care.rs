@@ -50,7 +50,11 @@ impl Engine {
                 captured.map_err(|error| format!("{error}; install it, or add it to PATH"))?.stdout;
             Ok(String::from_utf8_lossy(&output).lines().next().unwrap_or_default().to_owned())
         };
-        let sandbox = match self.draft_at_home(env.clone()).await {
+        let cwd = params.cwd.clone().filter(|cwd| cwd.is_dir());
+        let cwd = cwd.unwrap_or_else(|| self.home.root().into());
+        let here = CreateParams { cwd, env: Some(env.clone()), ..Default::default() };
+        let draft = self.draft(&probe, here, OnBroken::Fail).await;
+        let sandbox = match &draft {
             Ok(draft) if draft.permissions.settings.flag("sandbox.enabled") == Some(true) => Some(
                 ("sandbox", check_sandbox(&self.processes, &env).await.map(|()| "it works".into())),
             ),
@@ -77,7 +81,10 @@ impl Engine {
                     }
                 }),
             ),
-            ("key", self.describe_key(env.clone()).await.map_err(|error| error.to_string())),
+            match draft {
+                Ok(draft) => ("key", self.describe_key(draft).map_err(|error| error.to_string())),
+                Err(error) => ("settings", Err(error.to_string())),
+            },
             ("bash", program("bash").await),
             ("git", program("git").await),
         ];
@@ -100,14 +107,7 @@ impl Engine {
         }
     }
 
-    async fn draft_at_home(&self, env: Env) -> Result<Draft, EngineError> {
-        let params =
-            CreateParams { cwd: self.home.root().into(), env: Some(env), ..Default::default() };
-        self.draft(&"check".into(), params, OnBroken::Fail).await
-    }
-
-    async fn describe_key(&self, env: Env) -> Result<String, EngineError> {
-        let draft = self.draft_at_home(env).await?;
+    fn describe_key(&self, draft: Draft) -> Result<String, EngineError> {
         let settings = &draft.permissions.settings;
         let admitted = self.admit_env(draft.env, None, settings)?;
         let (access, model) =

@@ -24,6 +24,9 @@ impl Proxy {
         };
         let own = if base_url.is_tls() { "https_proxy" } else { "http_proxy" };
         let address = variable(own).or_else(|| variable("all_proxy"))?;
+        // The proxy looks names up, as any other does. Here nobody would check what they lead to.
+        let address =
+            address.replacen("socks5://", "socks5h://", 1).replacen("socks4://", "socks4a://", 1);
         let exceptions = variable("no_proxy").unwrap_or_default();
         (!base_url.is_loopback()).then_some(Self { address, exceptions })
     }

@@ -1,6 +1,6 @@
 //! Full-text search. The index follows the log at its own pace, off the path of any turn.
 
-use clauded_proto::SessionId;
+use clauded_proto::{SessionId, is_unspaced};
 use sqlx::{Connection, FromRow, QueryBuilder, Row, Sqlite, SqliteConnection};
 
 use crate::read::{EventColumns, event_row};
@@ -108,17 +108,4 @@ fn space_out(text: &str) -> String {
         }
     }
     spaced
-}
-
-/// Whether its script does not mark where words end.
-pub fn is_unspaced(character: char) -> bool {
-    matches!(
-        character,
-        '\u{0e00}'..='\u{0eff}' // Thai and Lao
-        | '\u{2e80}'..='\u{9fff}' // Kana and Han
-        | '\u{ac00}'..='\u{d7af}' // Hangul, whose particles cling to their words
-        | '\u{f900}'..='\u{faff}'
-        | '\u{ff66}'..='\u{ff9f}'
-        | '\u{20000}'..='\u{3ffff}'
-    )
 }

@@ -240,3 +240,16 @@ async fn no_cell_number_or_mark_of_a_page_changes_its_meaning() {
         assert_says(&fetch(&world, &mut session, &site.url("/")).await, false, &[says]);
     }
 }
+
+#[tokio::test]
+async fn a_prompt_without_spaces_picks_its_passage_too() {
+    let (world, site, mut session) = start().await;
+    let section = |number| {
+        let topic =
+            if number == 80 { "连接超时的默认值是 4711 秒。" } else { "别的。" };
+        format!("# {number}\n\n{topic}{}\n\n", "平常的话。".repeat(80))
+    };
+    site.serve("/", "text/markdown", (0..100).map(section).collect::<String>());
+    let input = json!({ "url": site.url("/"), "prompt": "连接超时的默认值是多少？" });
+    assert_says(&world.use_tool(&mut session, "WebFetch", input).await, false, &["4711"]);
+}

@@ -188,7 +188,7 @@ impl Chat {
             (Action::Submit, _) if self.composer.continue_line() => {}
             (Action::Submit, _) if is_empty => self.go_on(),
             // It was meant for the dialog, and would only puzzle the model.
-            (Action::Submit, _)
+            (Action::Submit | Action::Queue, _)
                 if self.dialog.is_some()
                     && matches!(self.composer.buffer.text().as_bytes(), [b'0'..=b'9']) =>
             {
@@ -435,6 +435,7 @@ mod tests {
     fn keys_that_follow_its_appearance_closely_are_typing_and_a_lone_number_is_no_prompt() {
         check("", "1\r", SHOWN_AT + 100, &[]);
         check("", "1\r1 more\r", SHOWN_AT + 100, &["prompt 1 more"]);
+        check("", "3\tuse make\r", SHOWN_AT + 100, &["prompt use make"]);
     }
 
     #[test]

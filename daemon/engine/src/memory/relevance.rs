@@ -3,8 +3,7 @@
 
 use std::collections::HashSet;
 
-use clauded_proto::MemoryNote;
-use clauded_store::is_unspaced;
+use clauded_proto::{MemoryNote, is_unspaced};
 
 use super::library::Library;
 use super::terms::{head_terms, is_one_word, terms};

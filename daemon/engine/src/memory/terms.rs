@@ -4,8 +4,7 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use clauded_proto::MemoryNote;
-use clauded_store::is_unspaced;
+use clauded_proto::{MemoryNote, is_unspaced};
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 

@@ -164,7 +164,10 @@ fn thin_out(value: &mut Value) {
     match value {
         Value::Object(object) => {
             object.retain(|key, value| {
-                let is_address = key.ends_with("_url") && key != "html_url";
+                let is_of_api =
+                    |url: &str| url.contains("//api.github.com/") || url.contains("/api/v3/");
+                let is_address = ["avatar_url", "gravatar_id"].contains(&key.as_str())
+                    || (key.ends_with("url") && value.as_str().is_some_and(is_of_api));
                 !(is_address || value.is_null() || ["_links", "node_id"].contains(&key.as_str()))
             });
             object.values_mut().for_each(thin_out);

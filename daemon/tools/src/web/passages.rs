@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use clauded_proto::is_unspaced;
+
 const PASSAGE_BYTES: usize = 2000;
 const MOST_WORDS: usize = 64;
 
@@ -11,7 +13,8 @@ pub fn best_passages(text: &str, question: &str, budget: usize) -> String {
     let passages = split(text);
     let question = question.to_lowercase();
     let words = question.split(|c: char| !c.is_alphanumeric() && c != '_');
-    let words: BTreeSet<_> = words.filter(|word| word.len() > 2).take(MOST_WORDS).collect();
+    let words = words.flat_map(pieces).filter(|word| word.len() > 2);
+    let words: BTreeSet<_> = words.take(MOST_WORDS).collect();
     let lowered: Vec<_> = passages.iter().map(|(_, passage)| passage.to_lowercase()).collect();
     let mut scores = vec![0.0; passages.len()];
     for word in words {
@@ -46,6 +49,16 @@ pub fn best_passages(text: &str, question: &str, budget: usize) -> String {
         shown += "\n[…]";
     }
     shown
+}
+
+/// Where a script does not mark its words, each pair of characters stands for one.
+fn pieces(word: &str) -> Vec<&str> {
+    if !word.chars().any(is_unspaced) {
+        return vec![word];
+    }
+    let starts: Vec<_> = word.char_indices().map(|(at, _)| at).chain([word.len()]).collect();
+    let pairs = starts.windows(3).map(|three| &word[three[0]..three[2]]);
+    word.split(is_unspaced).chain(pairs.filter(|pair| pair.chars().all(is_unspaced))).collect()
 }
 
 /// Each with its first line. One ends before a heading if it can, and else with a line.
