@@ -1,8 +1,6 @@
 //! Backups, and checks of the daemon's health.
 
-use clauded_proto::{
-    BackupParams, Check, CheckParams, CreateParams, Env, ErrorCode, Pause, PauseCause,
-};
+use clauded_proto::{BackupParams, Check, CheckParams, CreateParams, ErrorCode, Pause, PauseCause};
 use clauded_settings::{Config, OnBroken};
 use clauded_store::{Store, check_database};
 use clauded_tools::check_sandbox;
